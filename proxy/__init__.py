@@ -1,0 +1,1 @@
+"""An asynchronous admission proxy that runs Kyverno policies."""

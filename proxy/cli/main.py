@@ -1,0 +1,68 @@
+"""The `admission-proxy` command."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from proxy.values.documents import InputError
+from proxy.values.spelling import suggestion
+
+# Each module has `configure(parser)` and `run(arguments) -> int`. Only the one that is asked for is imported.
+COMMANDS = {
+    "serve": "run the webhook",
+    "apply": "evaluate policies against resources, offline",
+    "test": "run kyverno-test.yaml files",
+    "check": "list what is invalid, unsafe or not supported in policies",
+    "jp": "try a JMESPath expression",
+    "cel": "try a CEL expression",
+    "check-url": "print the egress guard's verdict on URLs",
+    "doctor": "audit webhook configurations",
+    "unregister": "take our webhooks out of the cluster and keep them out",
+}
+
+
+class _PrintVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"admission-proxy {version('admission-proxy')}")
+        parser.exit()
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="admission-proxy", description="A Kubernetes admission webhook that runs Kyverno policies unchanged."
+    )
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version and exit")
+    name = argv[0] if argv else ""
+    if name not in COMMANDS:
+        commands = parser.add_subparsers(metavar="COMMAND", required=True)
+        for command, summary in COMMANDS.items():
+            commands.add_parser(command, help=summary)
+        if name and not name.startswith("-"):
+            parser.error(f'unknown command "{name}"{suggestion(name, COMMANDS)}')
+        return parser.parse_args(argv)
+    module = importlib.import_module(f"proxy.cli.{name.replace('-', '_')}")
+    parser = argparse.ArgumentParser(prog=f"admission-proxy {name}", description=COMMANDS[name])
+    parser.set_defaults(run=module.run)
+    module.configure(parser)
+    return parser.parse_intermixed_args(argv[1:])
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parse(sys.argv[1:] if argv is None else argv)
+    try:
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # Otherwise Python reports the closed pipe again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status

@@ -1,0 +1,1 @@
+"""The indexed policy set, its evaluation and the decision."""

@@ -1,0 +1,54 @@
+"""Builds a Python function line by line.
+
+Only our own words and generated names go into the source. Every value from a policy is passed in by `const`.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from types import CodeType, FunctionType
+from typing import Any, Final
+
+MAX_DEPTH: Final = 14
+"""Python refuses more than 20 nested loops and `try` blocks. Past this depth, continue in a new function."""
+
+
+class Source:
+    def __init__(self, *parameters: str) -> None:
+        self._lines = [f"def generated({', '.join(parameters)}):"]
+        self._constants: dict[str, Any] = {"__builtins__": __builtins__}
+        self._variables = 0
+        self.depth = 1
+
+    def const(self, value: object) -> str:
+        """A name by which the function can reach a value."""
+        name = f"c{len(self._constants)}"
+        self._constants[name] = value
+        return name
+
+    def variable(self) -> str:
+        self._variables += 1
+        return f"v{self._variables}"
+
+    def line(self, code: str) -> None:
+        self._lines.append(" " * self.depth + code)
+
+    @contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        self.line(f"{header}:")
+        self.depth += 1
+        length = len(self._lines)
+        yield
+        if len(self._lines) == length:
+            self.line("pass")
+        self.depth -= 1
+
+    def build(self) -> Callable[..., Any]:
+        # Each function gets its own copy of the code, since the interpreter specialises code to its globals.
+        return FunctionType(_compiled("\n".join(self._lines)).replace(), self._constants)
+
+
+@lru_cache(maxsize=2048)
+def _compiled(source: str) -> CodeType:
+    module = compile(source, "<policy>", "exec")
+    return next(constant for constant in module.co_consts if isinstance(constant, CodeType))

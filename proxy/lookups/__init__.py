@@ -1,0 +1,1 @@
+"""The async driver and the data that it fetches for rules."""

@@ -1,0 +1,92 @@
+"""What a rule can ask of the world outside. A lookup is hashable, and is its own cache key."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from proxy.values.data import Json
+
+
+class ApiPath(NamedTuple):
+    """A parsed API server path, with every part decoded. Requests are built from this and never from text."""
+
+    group: str
+    version: str
+    resource: str
+    namespace: str = ""
+    name: str = ""
+    subresource: str = ""
+    query: tuple[tuple[str, str], ...] = ()
+
+
+class ApiCall(NamedTuple):
+    path: ApiPath
+    tenant: str = ""
+    """The namespace that the asking policy is confined to, or nothing for a cluster-scoped policy."""
+    method: str = "GET"
+    body: bytes | None = None
+    max_age: float | None = None
+
+
+class ServiceCall(NamedTuple):
+    url: str
+    literal_origin: bool
+    """Whether the policy's author wrote the scheme, host and port out."""
+    method: str = "GET"
+    headers: tuple[tuple[str, str], ...] = ()
+    body: bytes | None = None
+    ca_bundle: str = ""
+    max_age: float | None = None
+
+
+class GlobalRead(NamedTuple):
+    """The data of a GlobalContextEntry."""
+
+    name: str
+    projection: str = ""
+    max_age: float | None = None
+
+
+class NamespaceRead(NamedTuple):
+    """The Namespace object of the request, for selectors and `namespaceObject`."""
+
+    namespace: str
+
+
+class RolesRead(NamedTuple):
+    """`{"roles": [...], "clusterRoles": [...]}` of the requester."""
+
+    username: str
+    groups: tuple[str, ...]
+
+
+class ResourceOfKind(NamedTuple):
+    """`{"resource": plural, "namespaced": bool}` for a kind, from discovery."""
+
+    api_version: str
+    kind: str
+
+
+Lookup = ApiCall | ServiceCall | GlobalRead | NamespaceRead | RolesRead | ResourceOfKind
+
+
+class Failure(StrEnum):
+    """All that a requester learns about a failed lookup."""
+
+    NOT_FOUND = "not found"
+    FORBIDDEN = "forbidden"
+    UNAVAILABLE = "unavailable"
+    BAD_REPLY = "bad reply"
+    TOO_LARGE = "reply past max-reply-size"
+    REFUSED = "refused"
+    """By a guard of ours. Nothing in a policy can catch it."""
+
+
+class Reply(NamedTuple):
+    value: Json = None
+    cached: bool = False
+    """Whether a live read could give something newer."""
+    taint: int = 0
+    """Marks that only the resolver knows, such as a global entry that holds Secrets."""
+    failure: Failure | None = None
+    cause: str = ""
+    """For the log: a status code or an error class, and never fetched text."""

@@ -1,0 +1,129 @@
+"""One admission request."""
+
+import os
+from time import monotonic, time
+from typing import Final, NamedTuple
+
+from proxy.values.data import Json, text_at
+
+OPERATIONS: Final = ("CREATE", "UPDATE", "DELETE", "CONNECT")
+
+
+class Shape(NamedTuple):
+    """The part of a request that rules are indexed by. A plain tuple of these fields is an equal key."""
+
+    group: str
+    version: str
+    resource: str
+    subresource: str
+    kind: str
+    """The kind of the object that was sent: `Scale` for `deployments/scale`."""
+    operation: str
+    namespace: str
+    """Empty for a cluster-scoped object, Namespaces included."""
+
+
+class MalformedRequest(ValueError):
+    """The document is not an AdmissionRequest."""
+
+
+class Request:
+    """A view of an AdmissionRequest whose envelope has been checked. Its objects may hold anything."""
+
+    __slots__ = (
+        "_arrival_time",
+        "_seed",
+        "key",
+        "namespace",
+        "object",
+        "old_object",
+        "operation",
+        "raw",
+        "received",
+        "uid",
+    )
+
+    _arrival_time: float
+    _seed: str
+
+    def __init__(self, raw: Json) -> None:
+        try:
+            resource = raw.get("resource") or raw["kind"]
+            group = resource.get("group") or ""
+            plural = resource.get("resource") or ""
+            namespace = raw.get("namespace") or ""
+            key = (
+                group,
+                resource["version"],
+                plural,
+                raw.get("subResource") or "",
+                raw["kind"]["kind"],
+                raw["operation"],
+                "" if plural == "namespaces" and not group else namespace,
+            )
+            uid = raw["uid"]
+            "".join((*key, uid, namespace))  # The quickest check that all are strings.
+        except KeyError as error:
+            raise MalformedRequest(f"the request lacks {error}") from None
+        except (AttributeError, TypeError):
+            raise MalformedRequest(
+                "request, request.kind and request.resource must be maps, and uid, operation, namespace and the "
+                "parts of kind and resource must be strings"
+            ) from None
+        if key[5] not in OPERATIONS:
+            raise MalformedRequest(f"request.operation must be one of {', '.join(OPERATIONS)}")
+        self.raw: dict[str, Json] = raw
+        self.key: tuple[str, str, str, str, str, str, str] = key
+        self.uid: str = uid
+        self.operation: str = key[5]
+        self.namespace: str = namespace
+        """As the API server sends it: for a Namespace, its own name."""
+        self.object: Json = raw.get("object")
+        self.old_object: Json = raw.get("oldObject")
+        self.received = monotonic()
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(*self.key)
+
+    @property
+    def kind(self) -> str:
+        return self.key[4]
+
+    @property
+    def subject(self) -> Json:
+        """The object that the request is about: the old one for a DELETE."""
+        return self.old_object if self.object is None else self.object
+
+    @property
+    def name(self) -> str:
+        return (
+            text_at(self.subject, "metadata", "name")
+            or text_at(self.raw, "name")
+            or text_at(self.subject, "metadata", "generateName")
+        )
+
+    @property
+    def username(self) -> str:
+        return text_at(self.raw, "userInfo", "username")
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        user = self.raw.get("userInfo")
+        groups = user.get("groups") if type(user) is dict else None
+        return tuple(group for group in groups if type(group) is str) if type(groups) is list else ()
+
+    @property
+    def dry_run(self) -> bool:
+        return self.raw.get("dryRun") is True
+
+    def arrival_time(self) -> float:
+        if not hasattr(self, "_arrival_time"):
+            self._arrival_time = time() - (monotonic() - self.received)
+        return self._arrival_time
+
+    def seed(self) -> str:
+        """Secret, so that a requester who knows the uid cannot predict what `random` gives."""
+        if not hasattr(self, "_seed"):
+            self._seed = os.urandom(16).hex()
+        return self._seed

@@ -1,0 +1,56 @@
+"""What a rule found."""
+
+from collections.abc import Mapping
+from enum import Flag, StrEnum, auto
+from typing import TYPE_CHECKING, Final, NamedTuple
+
+from proxy.values.data import EMPTY, Json
+
+if TYPE_CHECKING:
+    from proxy.model.rule import Rule
+
+
+class Status(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    ERROR = "error"
+    SKIP = "skip"
+
+
+class Action(Flag):
+    """What a failure leads to. Every failure is also logged and counted."""
+
+    AUDIT = 0
+    DENY = auto()
+    WARN = auto()
+
+
+class Outcome(NamedTuple):
+    """What a rule's `run` returns. Its texts are already redacted."""
+
+    status: Status
+    message: str = ""
+    patched: Json = None
+    """The whole object after a mutation that changed it."""
+    cause: str = ""
+    """For the log alone."""
+    annotations: Mapping[str, str] = EMPTY
+    """Audit annotations."""
+    timed_out: bool = False
+
+
+PASS: Final = Outcome(Status.PASS)
+"""Return this very object for a plain pass: the webhook keeps no result for it."""
+
+
+class Result(NamedTuple):
+    rule: "Rule"
+    outcome: Outcome
+    action: Action
+    """For this request. DENY with a failure, or with an error of a policy that fails closed, refuses it."""
+
+    @property
+    def denies(self) -> bool:
+        status = self.outcome.status
+        refusable = status is Status.FAIL or (status is Status.ERROR and self.rule.policy.fail_closed)
+        return refusable and Action.DENY in self.action

@@ -1,0 +1,117 @@
+"""The one compiled form that classic and CEL policies share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+from proxy.model.fields import Problem
+from proxy.model.request import Shape
+from proxy.model.result import Action, Outcome
+from proxy.model.scope import Scope, Test
+from proxy.values.data import Json
+
+Body = Callable[[Scope], Outcome | None]
+"""None means that the rule has no result for this request."""
+
+
+class Phase(StrEnum):
+    MUTATE = "mutate"
+    VALIDATE = "validate"
+
+
+class Target(NamedTuple):
+    """Requests that a rule may match, for registration. Any part may hold wildcards."""
+
+    group: str
+    version: str
+    kind: str
+    """A kind or a plural name. With a subresource, that of the parent."""
+    subresource: str
+    operations: frozenset[str]
+    implied: bool = False
+    """Set by autogen: the kinds that are left out by default stay out, as they do for a wildcard."""
+
+
+class Matcher(Protocol):
+    @property
+    def targets(self) -> Sequence[Target]: ...
+
+    @property
+    def namespaces(self) -> frozenset[str] | None:
+        """The only values of `Shape.namespace` that can match, or None when there is no such list."""
+
+    def covers(self, shape: Shape) -> bool:
+        """Whether a request of this shape can match in some namespace. It ignores `shape.namespace`."""
+
+    def narrow(self, shape: Shape) -> bool | Test:
+        """The verdict if the shape settles it, or else the test that is left for each request."""
+
+    def explain(self, scope: Scope) -> str:
+        """Why this request matches or does not."""
+
+
+@dataclass(eq=False, slots=True)
+class Policy:
+    kind: str
+    name: str
+    namespace: str
+    document: Json
+    fail_closed: bool = True
+    apply_one: bool = False
+    """`applyRules: One`: the first rule that passes or fails is the last to run."""
+    admission: bool = True
+    """False for a policy that the webhook leaves out."""
+    reinvoke: bool = False
+    """Whether a mutation asks to run again after later ones changed the object."""
+    rules: list["Rule"] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    """A rule with a problem is still in `rules` if its match is known, and gives an error when it runs."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def annotations(self) -> Mapping[str, Json]:
+        return self.document["metadata"].get("annotations") or {}
+
+
+@dataclass(eq=False, slots=True)
+class Rule:
+    policy: Policy
+    name: str
+    """Empty for the kinds that have no named rules."""
+    phase: Phase
+    match: Matcher
+    build: Callable[[], Body]
+    """Gives the body. It is called when a request first needs the rule, so autogen costs nothing until then."""
+    timeout: float
+    action: Action | Callable[[Scope], Action]
+    """A function where it depends on the namespace. DENY for a mutation, whose errors refuse the request."""
+    may_deny: bool
+    generated_from: str | None = None
+    """For an autogen rule, the name of the rule that it was made from."""
+
+    @property
+    def fails_closed(self) -> bool:
+        """Whether it belongs on the webhook that refuses requests when we cannot answer."""
+        return self.may_deny and self.policy.fail_closed
+
+
+@dataclass(eq=False, slots=True)
+class Exemption:
+    """A PolicyException of either API group."""
+
+    name: str
+    namespace: str
+    document: Json
+    covers: Callable[[Rule], bool]
+    applies: Test
+    partial: Json = None
+    """Its spec, if it excuses only a part of a rule. The rule then runs and finds it in `scope.exemptions`."""
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name

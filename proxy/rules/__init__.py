@@ -1,0 +1,1 @@
+"""The bodies of rules: patterns, conditions, merges and Pod Security."""

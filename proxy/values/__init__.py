@@ -1,0 +1,1 @@
+"""Plain values: wildcards, quantities, durations, selectors, images and YAML."""
