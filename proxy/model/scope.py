@@ -113,6 +113,14 @@ class Scope:
             self.generator = Random(f"{self.request.seed()}/{self.rule.policy.key}/{self.rule.name}")
         return self.generator
 
+    def traced(self, read: "Callable[[Scope], T]") -> tuple[T, int]:
+        """A value, and the marks of what was read to make it."""
+        outer, self.taint = self.taint, 0
+        try:
+            return read(self), self.taint
+        finally:
+            self.taint |= outer
+
     def spend(self, steps: int) -> None:
         """Account for work, a step being about a microsecond's worth."""
         self.fuel -= steps

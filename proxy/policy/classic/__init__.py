@@ -1,0 +1,1 @@
+"""ClusterPolicy, Policy and their exceptions."""

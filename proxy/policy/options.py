@@ -1,0 +1,15 @@
+"""The operator's settings that change how a policy compiles."""
+
+from typing import NamedTuple
+
+
+class CompileOptions(NamedTuple):
+    rule_timeout: float = 5.0
+    allow_egress: tuple[str, ...] = ()
+    egress_strict: bool = False
+    """Whether `allow_egress` binds literal origins too."""
+    confine_to: str = ""
+    """A sidecar's namespace: no policy may read the API outside it."""
+    explain: bool = False
+    offline: bool = False
+    """Whether a values file may stand in for variables."""
