@@ -16,6 +16,8 @@ class ApiPath(NamedTuple):
     name: str = ""
     subresource: str = ""
     query: tuple[tuple[str, str], ...] = ()
+    endpoint: str = ""
+    """A path that names no resource, such as `version` or `apis`. Discovery paths have a group or a version instead."""
 
 
 class ApiCall(NamedTuple):

@@ -1,0 +1,139 @@
+"""The one door through which a policy's lookups go: what it may read, and how the result is marked."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from proxy.model.errors import Abort
+from proxy.model.fields import Fault, Field, FieldError
+from proxy.model.lookup import ApiCall, ApiPath, GlobalRead, Lookup, ServiceCall
+from proxy.model.rule import Policy
+from proxy.model.scope import Scope
+from proxy.model.taint import FROM_CLUSTER, FROM_SECRET, FROM_SERVICE, NO_EGRESS, revealed
+from proxy.policy.api_path import PathRefused, check_parts
+from proxy.policy.confinement import holds_secrets, refusal
+from proxy.policy.options import CompileOptions
+from proxy.values.data import Json
+from proxy.values.spelling import suggestion
+
+REVEAL: Final = "admission-proxy/reveal"
+CACHE: Final = "admission-proxy/cache"
+
+_LOOKUP_KEYS: Final = ("configMap", "apiCall", "globalReference")
+_NO_SERVICES: Final = "a namespaced policy cannot call services"
+_NO_GLOBALS: Final = "a namespaced policy cannot read global context"
+
+
+def refused(entry: str, reason: str) -> Abort:
+    """What ends a rule whose lookup is not allowed. `reason` must quote no value."""
+    return Abort(f'lookup "{entry}" was refused: {reason}')
+
+
+class Access:
+    """Bound to one policy. Problems with its `reveal` and `cache` annotations are added to `policy.problems`."""
+
+    def __init__(self, policy: Policy, options: CompileOptions) -> None:
+        self.tenant = policy.namespace
+        self.home = self.tenant or options.confine_to
+        """The only namespace that it may read, if there is such a bound."""
+        self._sidecar = options.confine_to
+        self._revealed: set[str] = set()
+        self._max_ages: dict[str, float] = {}
+        for name, read in ((REVEAL, self._read_reveal), (CACHE, self._read_cache)):
+            if name in policy.annotations:
+                try:
+                    read(Field(policy.annotations[name], ("metadata", "annotations", name)), policy)
+                except FieldError as error:
+                    if error.problem not in policy.problems:
+                        policy.problems.append(error.problem)
+
+    def reveals(self, entry: str) -> bool:
+        return entry in self._revealed
+
+    def check_api(self, field: Field, outline: ApiPath, method: str = "GET") -> None:
+        """At load: raises FieldError if no value could make this call legal. Unknown parts hold `api_path.HOLE`."""
+        if reason := refusal(outline, method, self.tenant, self._sidecar):
+            raise field.error(reason, Fault.UNSAFE)
+
+    def check_service(self, field: Field) -> None:
+        if self.tenant:
+            raise field.error(_NO_SERVICES, Fault.UNSAFE)
+
+    def check_global(self, field: Field) -> None:
+        if self.tenant:
+            raise field.error(_NO_GLOBALS, Fault.UNSAFE)
+
+    def check_outgoing(self, entry: str, marks: int) -> None:
+        """Refuses a call that is built from values with these marks, if they must not leave."""
+        if marks & NO_EGRESS:
+            raise refused(entry, f"it would send data from a Secret that {REVEAL} does not name")
+
+    def read_api(self, scope: Scope, entry: str, path: ApiPath, method: str = "GET", body: bytes | None = None) -> Json:
+        try:
+            reason = refusal(check_parts(path), method, self.tenant, self._sidecar)
+        except PathRefused as error:
+            reason = str(error)
+        if reason:
+            raise refused(entry, reason)
+        if holds_secrets(path):
+            return self._fetch(scope, entry, ApiCall(path, self.tenant, method, body), FROM_SECRET)
+        call = ApiCall(path, self.tenant, method, body, self._max_ages.get(entry))
+        return self._fetch(scope, entry, call, FROM_CLUSTER)
+
+    def call_service(self, scope: Scope, entry: str, call: ServiceCall) -> Json:
+        if self.tenant:
+            raise refused(entry, _NO_SERVICES)
+        if entry in self._max_ages:
+            call = call._replace(max_age=self._max_ages[entry])
+        return self._fetch(scope, entry, call, FROM_SERVICE)
+
+    def read_global(self, scope: Scope, entry: str, name: str, projection: str = "") -> Json:
+        if self.tenant:
+            raise refused(entry, _NO_GLOBALS)
+        return self._fetch(scope, entry, GlobalRead(name, projection, self._max_ages.get(entry)), FROM_CLUSTER)
+
+    def _fetch(self, scope: Scope, entry: str, lookup: Lookup, marks: int) -> Json:
+        outer, scope.taint = scope.taint, 0
+        try:
+            value = scope.fetch(lookup, entry)
+            marks |= scope.taint
+            outer |= revealed(marks) if entry in self._revealed else marks
+            return value
+        finally:
+            scope.taint = outer
+
+    def _read_reveal(self, annotation: Field, policy: Policy) -> None:
+        self._revealed = {_known_entry(annotation, name, policy) for name in _items(annotation)}
+
+    def _read_cache(self, annotation: Field, policy: Policy) -> None:
+        from proxy.values.duration import parse_duration  # Few policies need it.
+
+        for item in _items(annotation):
+            name, _, age = item.partition("=")
+            nanoseconds = parse_duration(age.strip())
+            if nanoseconds is None or nanoseconds < 0:
+                raise annotation.error(f'"{item}" is not an entry and an age, such as "quota=30s"')
+            self._max_ages[_known_entry(annotation, name.strip(), policy)] = nanoseconds / 1e9
+
+
+def _items(annotation: Field) -> list[str]:
+    return [item.strip() for item in annotation.text().split(",") if item.strip()]
+
+
+def _known_entry(annotation: Field, name: str, policy: Policy) -> str:
+    known = sorted(set(_entry_names(policy.document.get("spec"))))
+    if name not in known:
+        raise annotation.error(f'"{name}" names no lookup of this policy{suggestion(name, known)}')
+    return name
+
+
+def _entry_names(value: Json, key: str = "") -> Iterator[str]:
+    """The names of the context entries that fetch, and of CEL variables, which may."""
+    if type(value) is list:
+        for item in value:
+            yield from _entry_names(item, key)
+    elif type(value) is dict:
+        fetches = key == "variables" or (key == "context" and any(each in value for each in _LOOKUP_KEYS))
+        if fetches and type(value.get("name")) is str:
+            yield value["name"]
+        for inner, item in value.items():
+            yield from _entry_names(item, inner)

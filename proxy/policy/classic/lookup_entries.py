@@ -1,0 +1,161 @@
+"""The context entries that fetch: configMap, apiCall and globalReference."""
+
+from collections.abc import Callable
+
+import orjson
+
+from proxy.lang.template import as_text, compile_filter, compile_value, split_template
+from proxy.model.errors import LookupFailed
+from proxy.model.fields import Fault, Field
+from proxy.model.lookup import ApiPath, Failure
+from proxy.model.scope import Reader, Scope
+from proxy.policy.access import refused
+from proxy.policy.api_path import HOLE, NamesNothing, PathRefused, PathTemplate, check_parts, fill_path
+from proxy.policy.environment import Environment
+from proxy.values.data import Json
+
+
+def compile_lookup_entry(entry: Field, name: str, env: Environment) -> Reader:
+    """The reader of a context entry that has one of the three keys."""
+    if entry["configMap"]:
+        return _config_map(entry["configMap"].only("name", "namespace"), name, env)
+    if entry["apiCall"]:
+        return _api_call(
+            entry["apiCall"].only("urlPath", "service", "method", "data", "jmesPath", "default"), name, env
+        )
+    return _global_reference(entry["globalReference"].only("name", "jmesPath"), name, env)
+
+
+def _config_map(field: Field, entry: str, env: Environment) -> Reader:
+    access = env.access
+    fallback = access.home or "default"
+    name_outline, read_name = _text(field["name"].required(), env)
+    namespace_outline, read_namespace = _text(field["namespace"], env)
+    outline = ApiPath("", "v1", "configmaps", namespace_outline or fallback, name_outline)
+    fixed = HOLE not in name_outline + namespace_outline
+    if fixed:
+        try:
+            check_parts(outline)
+        except PathRefused as error:
+            raise field.error(str(error), Fault.UNSAFE) from None
+    access.check_api(field, outline)
+
+    def final_path(scope: Scope) -> ApiPath:
+        return ApiPath("", "v1", "configmaps", read_namespace(scope) or fallback, read_name(scope))
+
+    def read(scope: Scope) -> Json:
+        path = outline
+        if not fixed:
+            path, marks = scope.traced(final_path)
+            access.check_outgoing(entry, marks)
+            if not path.name:
+                raise _names_nothing(entry)
+        found = access.read_api(scope, entry, path)
+        return {"data": found.get("data"), "metadata": found.get("metadata")}
+
+    return read
+
+
+def _api_call(field: Field, entry: str, env: Environment) -> Reader:
+    if bool(field["urlPath"].text()) == bool(field["service"]):
+        raise field.error("exactly one of urlPath and service is required")
+    fetch = _service(field, entry, env) if field["service"] else _api_server(field, entry, env)
+    select = _selection(field["jmesPath"], env)
+    default = field["default"].value
+
+    def read(scope: Scope) -> Json:
+        try:
+            value = fetch(scope)
+        except LookupFailed as error:
+            # The failure of another entry, read for this one's URL, is not this one's to excuse.
+            if default is None or not error.kind.startswith(f'lookup "{entry}"'):
+                raise
+            return default
+        return select(value, scope) if select else value
+
+    return read
+
+
+def _service(field: Field, entry: str, env: Environment) -> Reader:
+    from proxy.policy.service_call import compile_service_call  # Few policies need it.
+
+    access = env.access
+    access.check_service(field["service"])
+    build = compile_service_call(field, entry, env)
+
+    def fetch(scope: Scope) -> Json:
+        call, marks = scope.traced(build)
+        access.check_outgoing(entry, marks)
+        return access.call_service(scope, entry, call)
+
+    return fetch
+
+
+def _api_server(field: Field, entry: str, env: Environment) -> Reader:
+    access = env.access
+    url = field["urlPath"]
+    method = field["method"].choice("GET", "POST", default="GET")
+    parts = split_template(url, env.names)
+    variables = [part for part in parts if not isinstance(part, str)]
+    text = "".join(part if isinstance(part, str) else HOLE for part in parts)
+    try:
+        template = PathTemplate(text, [variable.expression for variable in variables])
+    except PathRefused as error:
+        raise url.error(str(error), Fault.UNSAFE) from None
+    access.check_api(url, template.outline, method)
+    if method == "GET" and field["data"].value:
+        raise field["data"].error("data needs method: POST")
+    data = [
+        (item.only("key", "value")["key"].required().text(), compile_value(item["value"], env.names))
+        for item in field["data"]
+    ]
+    readers = [variable.read for variable in variables]
+
+    def inputs(scope: Scope) -> tuple[tuple[str, ...], bytes | None]:
+        values = tuple([as_text(read(scope)) for read in readers])
+        if method == "GET":
+            return values, None
+        return values, orjson.dumps({key: read(scope) for key, read in data}, option=orjson.OPT_SORT_KEYS)
+
+    def fetch(scope: Scope) -> Json:
+        (values, body), marks = scope.traced(inputs)
+        if marks:
+            access.check_outgoing(entry, marks)
+        try:
+            path = fill_path(template, values)
+        except PathRefused as error:
+            raise refused(entry, str(error)) from None
+        except NamesNothing:
+            raise _names_nothing(entry) from None
+        return access.read_api(scope, entry, path, method, body)
+
+    return fetch
+
+
+def _global_reference(field: Field, entry: str, env: Environment) -> Reader:
+    access = env.access
+    access.check_global(field)
+    _, read_name = _text(field["name"].required(), env)
+    select = _selection(field["jmesPath"], env)
+
+    def read(scope: Scope) -> Json:
+        name, _, projection = read_name(scope).partition(".")
+        value = access.read_global(scope, entry, name, projection)
+        return select(value, scope) if select else value
+
+    return read
+
+
+def _selection(field: Field, env: Environment) -> Callable[[Json, Scope], Json] | None:
+    return compile_filter(field, env.names) if field.text() else None
+
+
+def _text(field: Field, env: Environment) -> tuple[str, Callable[[Scope], str]]:
+    """The text with HOLE for each variable, and the reader of its final form."""
+    parts = split_template(field, env.names) if field.text() else []
+    outline = "".join(part if isinstance(part, str) else HOLE for part in parts)
+    return outline, lambda scope: "".join([p if isinstance(p, str) else as_text(p.read(scope)) for p in parts])
+
+
+def _names_nothing(entry: str) -> LookupFailed:
+    return LookupFailed(entry, Failure.NOT_FOUND, "a variable is empty or does not fit its part of the path")
