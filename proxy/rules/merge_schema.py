@@ -1,0 +1,58 @@
+"""How the lists and maps of built-in kinds merge. scripts/generate_merge_schema.py writes the table."""
+
+from functools import cache
+from typing import Final
+
+from proxy.values.data import EMPTY, Json, text_at
+
+
+class Schema:
+    """What is known about one field. The fields of a list are those of its items."""
+
+    __slots__ = ("_children", "_fields", "atomic", "list_type", "map_keys", "merge_keys")
+
+    def __init__(self, entry: Json, fields: Json) -> None:
+        self.merge_keys: tuple[str, ...] | None = tuple(entry["merge"]) if "merge" in entry else None
+        """For a strategic merge: the keys that identify an item, () for a set of scalars, None to replace the list."""
+        self.list_type: str = entry.get("list", "")
+        """For server-side apply: "atomic", "set" or "map". Empty for all but the lists that we know."""
+        self.map_keys: tuple[str, ...] = tuple(entry.get("keys", ()))
+        """For server-side apply: the keys that identify an item of a list of type "map"."""
+        self.atomic: bool = entry.get("atomic", False)
+        """For server-side apply: whether this map is only ever replaced whole."""
+        self._fields = fields
+        self._children: dict[str, Schema] = {}
+
+    def field(self, name: str) -> "Schema":
+        if name not in self._fields:
+            return UNKNOWN
+        child = self._children.get(name)
+        if child is None:
+            entry = self._fields[name]
+            child = self._children[name] = Schema(entry, _table()["types"].get(entry.get("of"), EMPTY))
+        return child
+
+
+UNKNOWN: Final = Schema(EMPTY, EMPTY)
+CUSTOM_RESOURCE: Final = Schema(EMPTY, {"metadata": {"of": "meta.v1.ObjectMeta"}})
+
+
+def schema_of(resource: Json) -> Schema:
+    """The schema of a whole object, by its apiVersion and kind. Of other kinds only `metadata` is known."""
+    return _kinds().get(f"{text_at(resource, 'apiVersion')}/{text_at(resource, 'kind')}", CUSTOM_RESOURCE)
+
+
+@cache
+def _kinds() -> dict[str, Schema]:
+    table = _table()
+    return {kind: Schema(EMPTY, table["types"][name]) for kind, name in table["kinds"].items()}
+
+
+@cache
+def _table() -> Json:
+    # Policies that only validate pay for none of this.
+    from pathlib import Path
+
+    import orjson
+
+    return orjson.loads(Path(__file__).with_suffix(".json").read_bytes())
