@@ -1,0 +1,184 @@
+"""JSON values built straight from libyaml's events, a document at a time."""
+
+from collections.abc import Iterator
+from typing import IO, Any, Final, NamedTuple
+
+import yaml
+from yaml.cyaml import CParser
+
+from proxy.values.data import MISSING, Json
+from proxy.values.yaml_scalars import key_text, plain_value, tagged_value
+
+_REMEMBERED_SCALARS: Final = 4096
+
+# What the innermost open collection waits for, where that is not the value of an ordinary key.
+_ITEM: Final = object()
+_KEY: Final = object()
+_MERGE: Final = object()
+
+
+class YamlError(ValueError):
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(f"line {line}: {cause}" if line else cause)
+        self.line = line
+        self.cause = cause
+
+
+class Place(NamedTuple):
+    """The line of a value (of its key, in a map), and the places of what it holds."""
+
+    line: int
+    children: "dict[str | int, Place]"
+
+
+def too_deep(max_depth: int) -> str:
+    return f"nested more than {max_depth} levels deep (max-depth)"
+
+
+class _Anchors:
+    """Anchored values, and a count of how much their aliases add to the input."""
+
+    def __init__(self, size: int, max_depth: int, max_growth: int) -> None:
+        self.values: dict[str, Json] = {}
+        self._size = size
+        self._max_depth = max_depth
+        self._max_growth = max_growth
+        self._added = 0
+
+    def expand(self, alias: Any, depth: int) -> Json:
+        value = self.values.get(alias.anchor, MISSING)
+        if value is MISSING:
+            raise ValueError(f"*{alias.anchor} names no finished anchor; a value that starts with * needs quotes")
+        allowed = self._max_growth * max(self._size, alias.end_mark.index)
+        level = [value]
+        while level:
+            inner: list[Json] = []
+            for item in level:
+                if type(item) in (dict, list):
+                    if depth >= self._max_depth:
+                        raise ValueError(too_deep(self._max_depth))
+                    inner += item
+                    if type(item) is dict:
+                        inner += item.values()
+                self._added += len(item) + 2 if type(item) in (str, dict, list) else 2
+                if self._added > allowed:
+                    raise ValueError(f"aliases make it over {self._max_growth} times as large (max-alias-growth)")
+            level = inner
+            depth += 1
+        return value
+
+
+def _merge(target: dict[str, Json], merged: Json) -> None:
+    for source in reversed(merged) if type(merged) is list else (merged,):
+        if type(source) is not dict:
+            raise ValueError("<< takes a map or a list of maps")
+        target.update(source)
+
+
+def read_values(source: bytes | IO[bytes], size: int, max_depth: int, max_growth: int) -> Iterator[tuple[Json, int]]:
+    """Each document with its first line. One flat loop, since it is most of what `apply` spends on a large file."""
+    next_event: Any = CParser(source).get_event
+    scalar, mapping_start, mapping_end = yaml.ScalarEvent, yaml.MappingStartEvent, yaml.MappingEndEvent
+    sequence_start, sequence_end = yaml.SequenceStartEvent, yaml.SequenceEndEvent
+    anchors = _Anchors(size, max_depth, max_growth)
+    plain: dict[str, Json] = {}
+    enclosing: list[tuple[Any, Any, str | None]] = []
+    collection: Any = []
+    awaited: Any = _ITEM
+    first_line = 1
+    event: Any = None
+    try:
+        while True:
+            event = next_event()
+            kind = type(event)
+            if kind is scalar:
+                value = event.value
+                if event.tag is not None:
+                    value = tagged_value(event.tag, value)
+                elif not event.style:
+                    if value in plain:
+                        value = plain[value]
+                    elif value != "<<":
+                        text = value
+                        value = plain[text] = plain_value(text)
+                    elif awaited is _KEY:
+                        awaited = _MERGE
+                        continue
+                if event.anchor is not None:
+                    anchors.values[event.anchor] = value
+            elif kind is mapping_start or kind is sequence_start:
+                if not enclosing:
+                    first_line = event.start_mark.line + 1
+                elif len(enclosing) >= max_depth:
+                    raise ValueError(too_deep(max_depth))
+                if event.anchor is not None:
+                    anchors.values.pop(event.anchor, None)
+                enclosing.append((collection, awaited, event.anchor))
+                collection, awaited = ({}, _KEY) if kind is mapping_start else ([], _ITEM)
+                continue
+            elif kind is mapping_end or kind is sequence_end:
+                value = collection
+                collection, awaited, anchor = enclosing.pop()
+                if anchor is not None:
+                    anchors.values[anchor] = value
+            elif kind is yaml.AliasEvent:
+                value = anchors.expand(event, len(enclosing))
+            elif kind is yaml.StreamEndEvent:
+                return
+            else:
+                if kind is yaml.DocumentStartEvent:
+                    first_line = event.end_mark.line + 1
+                elif kind is yaml.DocumentEndEvent:
+                    anchors.values.clear()
+                    if len(plain) > _REMEMBERED_SCALARS:
+                        plain.clear()
+                    yield collection.pop(), first_line
+                continue
+
+            if awaited is _KEY:
+                awaited = value if type(value) is str else key_text(value)
+            elif awaited is _ITEM:
+                collection.append(value)
+            elif awaited is _MERGE:
+                _merge(collection, value)
+                awaited = _KEY
+            else:
+                collection[awaited] = value
+                awaited = _KEY
+    except ValueError as error:
+        raise YamlError(event.start_mark.line + 1, str(error)) from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 0
+        began = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
+        raise YamlError(line, f"not valid YAML: {error.problem}{began}") from None
+    except yaml.reader.ReaderError as error:
+        raise YamlError(0, f"not text: {error.reason} at byte {error.position}") from None
+
+
+def read_places(source: bytes | IO[bytes], max_depth: int) -> dict[str | int, Place]:
+    """The places of the documents, by index, as far as the input can be read."""
+    root = Place(0, {})
+    enclosing: list[tuple[Place, Any]] = []
+    parent = root
+    awaited: Any = _ITEM
+    try:
+        event: Any
+        for event in iter(CParser(source).get_event, None):
+            if isinstance(event, yaml.CollectionEndEvent):
+                parent, awaited = enclosing.pop()
+            elif isinstance(event, yaml.NodeEvent):
+                place = Place(event.start_mark.line + 1, {})  # type: ignore[union-attr]
+                if awaited is _ITEM:
+                    parent.children[len(parent.children)] = place
+                elif awaited is _KEY:
+                    awaited = parent.children[getattr(event, "value", "")] = place
+                else:
+                    place, awaited = awaited, _KEY
+                if isinstance(event, yaml.CollectionStartEvent):
+                    if len(enclosing) > max_depth:
+                        break
+                    enclosing.append((parent, awaited))
+                    parent, awaited = place, _KEY if isinstance(event, yaml.MappingStartEvent) else _ITEM
+    except yaml.YAMLError:
+        pass  # Whoever reads the values reports it.
+    return root.children
