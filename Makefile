@@ -1,0 +1,33 @@
+# Needs Python 3.11 or later. Every target makes .venv, and fetches the programs that it runs into .tools.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: run test lint bench differential clean
+
+run: $(INSTALLED)
+	$(BIN)/admission-proxy serve $(ARGS)
+
+test: $(INSTALLED)
+	$(BIN)/python -m tests.support.tools etcd kube-apiserver kubectl helm
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(BIN)/python -m tests.bench $(ARGS)
+
+differential: $(INSTALLED)
+	$(BIN)/python -m tests.differential $(ARGS)
+
+clean:
+	rm -rf .venv .tools
+
+$(INSTALLED): pyproject.toml .pins/python.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint .pins/python.txt --editable '.[dev]'
+	touch $@

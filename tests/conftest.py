@@ -1,0 +1,38 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.tools import ROOT
+
+# The same examples on every run, and no verdict that depends on how busy the machine is.
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """A control plane that tests share, so each keeps to its own namespace. Every xdist worker has its own."""
+    from tests.support.cluster import Cluster
+
+    with Cluster(tmp_path_factory.mktemp("cluster")) as running:
+        yield running
+
+
+@pytest.fixture
+def namespace(cluster):
+    return cluster.new_namespace()
+
+
+@pytest.fixture(scope="session")
+def conformance():
+    """The folder of other projects' test cases, which is kept beside the repository."""
+    folder = ROOT.parent / "shared" / "conformance"
+    if not folder.is_dir():
+        reason = f"the conformance cases are not at {folder}"
+        if os.environ.get("CI") == "true":
+            pytest.fail(reason)
+        pytest.skip(reason)
+    return folder
