@@ -1,0 +1,192 @@
+"""Raw JSON calls to the API server, with kubernetes-asyncio's credentials and connection pool."""
+
+import math
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Final
+from urllib.parse import quote, urlencode
+
+import aiohttp
+import orjson
+from yarl import URL
+
+from proxy.kube.credentials import Credentials, in_cluster
+from proxy.kube.errors import ApiError, ApiUnreachable, BadReply, ConfigError, KubeError, ReplyTooLarge
+from proxy.values.data import Json, text_at
+
+__all__ = ["ApiError", "ApiUnreachable", "ConfigError", "KubeClient", "KubeError", "Query", "in_cluster"]
+
+Query = Mapping[str, str] | Sequence[tuple[str, str]] | None
+
+MAX_REPLY: Final = 64 << 20
+_JSON: Final = "application/json"
+# A page is parsed in one go, so its size is how long other reviews may have to wait: about 4 ms.
+_PAGE_BYTES: Final = 768 << 10
+_FIRST_PAGE: Final = 100
+
+
+class KubeClient:
+    def __init__(self, credentials: Credentials) -> None:
+        from kubernetes_asyncio.client.rest import RESTClientObject
+
+        configuration = credentials.configuration
+        configuration.trust_env = False
+        configuration.connection_pool_maxsize = 0  # Watches hold connections, so callers set their own bounds.
+        self.server: str = configuration.host
+        self.calls = 0
+        """How many requests were sent, watches included."""
+        self._credentials = credentials
+        self._proxy: str | None = configuration.proxy
+        self._server_name: str | None = configuration.tls_server_name
+        self._session: aiohttp.ClientSession = RESTClientObject(configuration).pool_manager
+
+    @classmethod
+    async def connect(cls, kubeconfig: Path | None, context: str | None = None) -> "KubeClient":
+        """From a kubeconfig, or from the Pod's ServiceAccount. It makes no call. Raises ConfigError."""
+        credentials = Credentials(kubeconfig, context)
+        await credentials.read()
+        try:
+            return cls(credentials)
+        except OSError as error:
+            raise ConfigError(f"cannot use the certificates of {kubeconfig or 'the ServiceAccount'}: {error}") from None
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Query = None,
+        body: Json = None,
+        content_type: str = _JSON,
+        accept: str = _JSON,
+        timeout: float = 10,
+    ) -> Json:
+        """`path` is sent as it is. `body` is JSON data or bytes. Raises a KubeError."""
+        data = await self.read(method, path, query, body, content_type, accept, timeout)
+        return parse_reply(data)
+
+    async def read(
+        self,
+        method: str,
+        path: str,
+        query: Query = None,
+        body: Json = None,
+        content_type: str = _JSON,
+        accept: str = _JSON,
+        timeout: float = 10,
+        limit: int = MAX_REPLY,
+    ) -> bytes:
+        headers = {"Accept": accept}
+        if body is not None:
+            headers["Content-Type"] = content_type
+            body = body if isinstance(body, bytes) else orjson.dumps(body)
+        async with self._open(method, path, query, headers, body, timeout) as response:
+            return await _read_all(response, limit)
+
+    async def list_pages(
+        self, path: str, *, query: Query = None, timeout: float = 10, limit: int = MAX_REPLY
+    ) -> AsyncGenerator[Json, None]:
+        """The pages of one consistent list, each with `items`. `timeout` and `limit` are for a page."""
+        paging = {"limit": str(_FIRST_PAGE)}
+        while True:
+            data = await self.read("GET", path, [*_pairs(query), *paging.items()], timeout=timeout, limit=limit)
+            page = parse_reply(data)
+            if type(page) is not dict or "items" not in page:
+                raise BadReply("the reply is not a list")
+            items = page["items"] = page["items"] or []
+            if type(items) is not list or not all(type(item) is dict for item in items):
+                raise BadReply("the reply is not a list")
+            count = min(max(_PAGE_BYTES * len(items) // len(data), 5), 2000) if items else _FIRST_PAGE
+            paging = {"limit": str(count), "continue": text_at(page, "metadata", "continue")}
+            del data
+            yield page
+            if not paging["continue"]:
+                return
+
+    @asynccontextmanager
+    async def watch(
+        self, path: str, version: str, *, query: Query = None, seconds: int
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """Entered once the API server has accepted the watch. Gives one line an event, for about `seconds`."""
+        options = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
+        pairs = [*_pairs(query), *options.items(), ("timeoutSeconds", str(seconds))]
+        async with self._open("GET", path, pairs, {"Accept": _JSON}, None, seconds + 5) as response:
+            yield _lines(response)
+
+    @asynccontextmanager
+    async def _open(
+        self, method: str, path: str, query: Query, headers: dict[str, str], body: bytes | None, timeout: float
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        # `encoded` keeps yarl from resolving dot segments and escapes, which would change what was authorized.
+        target = f"{path}?{urlencode(pairs, quote_via=quote)}" if (pairs := _pairs(query)) else path
+        headers["User-Agent"] = "admission-proxy"
+        headers["Accept-Encoding"] = "identity"
+        if authorization := await self._credentials.authorization():
+            headers["Authorization"] = authorization
+        self.calls += 1
+        try:
+            async with self._session.request(
+                method,
+                URL(self.server + target, encoded=True),
+                headers=headers,
+                data=body,
+                allow_redirects=False,
+                proxy=self._proxy,
+                server_hostname=self._server_name,
+                read_bufsize=1 << 16,
+                timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=5, ceil_threshold=math.inf),
+            ) as response:
+                if response.status == 401:
+                    self._credentials.rejected()
+                if not 200 <= response.status < 300:
+                    raise _api_error(response.status, await _read_all(response, MAX_REPLY))
+                yield response
+        except (aiohttp.ClientError, OSError) as error:
+            raise ApiUnreachable(f"the API server cannot be reached ({type(error).__name__})") from None
+
+
+def parse_reply(data: bytes) -> Json:
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        raise BadReply("the reply is not JSON") from None
+
+
+def _pairs(query: Query) -> list[tuple[str, str]]:
+    return list(query.items() if isinstance(query, Mapping) else query or ())
+
+
+def _api_error(status: int, data: bytes) -> ApiError:
+    try:
+        details = parse_reply(data)
+    except BadReply:
+        details = None
+    return ApiError(status, text_at(details, "reason"), text_at(details, "message"))
+
+
+async def _read_all(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    chunks, size = [], 0
+    async for chunk in response.content.iter_any():
+        size += len(chunk)
+        if size > limit:
+            raise ReplyTooLarge(f"the reply is past {limit} bytes")
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """aiohttp's own line reader stops at 512 KiB, which one ConfigMap can exceed."""
+    begun = bytearray()
+    async for chunk in response.content.iter_any():
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            if line := bytes(begun) + end:
+                begun.clear()
+                yield line
+        begun += rest
+        if len(begun) > MAX_REPLY:
+            raise ReplyTooLarge(f"an event is past {MAX_REPLY} bytes")

@@ -1,0 +1,67 @@
+"""The resources that the API server offers."""
+
+from collections.abc import Iterator
+from typing import Final, NamedTuple
+
+from proxy.kube.client import KubeClient
+from proxy.kube.errors import BadReply
+from proxy.values.data import Json, list_at, text_at
+
+_AGGREGATED: Final = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+
+
+class Resource(NamedTuple):
+    group: str
+    version: str
+    plural: str
+    kind: str
+    namespaced: bool
+    verbs: tuple[str, ...]
+    subresources: tuple[str, ...]
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+
+class Discovery:
+    def __init__(self, client: KubeClient) -> None:
+        self.resources: list[Resource] = []
+        """Every served version, each group's preferred one first."""
+        self._client = client
+        self._by_kind: dict[tuple[str, str], Resource] = {}
+
+    async def refresh(self) -> bool:
+        """Whether anything changed. Raises a KubeError, and then keeps what it had."""
+        found: list[Resource] = []
+        for path in ("/api", "/apis"):
+            groups = await self._client.request("GET", path, accept=_AGGREGATED)
+            if text_at(groups, "kind") != "APIGroupDiscoveryList":
+                raise BadReply("the API server lacks aggregated discovery, which came with Kubernetes 1.30")
+            for group in list_at(groups, "items"):
+                found += self._of_group(group)
+        changed = found != self.resources
+        self.resources = found
+        self._by_kind = {(each.api_version, each.kind): each for each in reversed(found)}
+        return changed
+
+    def find(self, api_version: str, kind: str) -> Resource | None:
+        return self._by_kind.get((api_version, kind))
+
+    def _of_group(self, group: Json) -> Iterator[Resource]:
+        name = text_at(group, "metadata", "name")
+        for version in list_at(group, "versions"):
+            number = text_at(version, "version")
+            if version.get("freshness") == "Stale" and not version.get("resources"):
+                # An extension server that is down must not take its kinds out of our webhooks.
+                yield from (each for each in self.resources if (each.group, each.version) == (name, number))
+            for resource in list_at(version, "resources"):
+                yield Resource(
+                    name,
+                    number,
+                    text_at(resource, "resource"),
+                    text_at(resource, "responseKind", "kind"),
+                    resource.get("scope") == "Namespaced",
+                    tuple(list_at(resource, "verbs")),
+                    tuple(text_at(each, "subresource") for each in list_at(resource, "subresources")),
+                )
