@@ -45,14 +45,14 @@ def _json(value: Json, margin: str, indent: str) -> str:
 
 
 def go_sprint(value: Json) -> str:
-    """`fmt.Sprint`: `[a b]`, `map[k:v]`, `<nil>`, and `1e+21` for a large float. Integers keep their digits."""
+    """`fmt.Sprint`: `[a b]`, `map[k:v]`, `<nil>`, and `1e+06` for a large float. Integers keep their digits."""
     kind = type(value)
     if kind is str:
         return str(value)
     if kind is bool:
         return "true" if value else "false"
     if kind is float:
-        return _scientific(value) if value and not 1e-4 <= abs(value) < 1e21 else format_float(value)
+        return _scientific(value) if value and not 1e-4 <= abs(value) < 1e6 else format_float(value)
     if kind is list:
         return f"[{' '.join([go_sprint(item) for item in value])}]"
     if kind is dict:
@@ -72,5 +72,10 @@ def format_float(value: float) -> str:
 
 
 def _scientific(value: float) -> str:
-    """For numbers so small or large that Python writes them with an exponent too."""
-    return repr(value) if math.isfinite(value) else format_float(value)
+    text = repr(value)
+    if "e" in text or not math.isfinite(value):
+        return text
+    # Python writes no exponent below 1e16.
+    whole, _, fraction = text.lstrip("-").partition(".")
+    mantissa = f"{whole[0]}.{whole[1:]}{fraction}".rstrip("0").rstrip(".")
+    return f"{'-' if value < 0 else ''}{mantissa}e+{len(whole) - 1:02}"

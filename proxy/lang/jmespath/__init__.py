@@ -1,0 +1,1 @@
+"""JMESPath as Kyverno runs it, compiled to Python functions."""

@@ -1,0 +1,296 @@
+"""Writes the Python statements for an expression's tree.
+
+Each method takes the name that holds the current value, and gives the name that holds the result. It never assigns
+to a name that it was given. Every value from the expression goes through `Source.const`.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
+from typing import Any, Final, Protocol
+
+from proxy.lang.codegen import MAX_DEPTH, Source
+from proxy.lang.jmespath import analysis
+from proxy.lang.jmespath.errors import ExpressionError, FunctionError
+from proxy.lang.jmespath.functions.catalog import EXPRESSION, Function, find_function
+from proxy.lang.jmespath.limits import Budget
+from proxy.lang.jmespath.runtime import NUMBERS, equal, unknown_key
+from proxy.lang.jmespath.syntax import Node
+from proxy.model.errors import EvaluationError
+from proxy.model.scope import Reader, Scope
+from proxy.values.data import MISSING, Json
+
+ROOT: Final = "None"
+"""Stands for the current value while that is the scope's variables, which are read one by one."""
+
+_ORDERINGS: Final = {"lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
+_SIZED: Final = frozenset({str, list, dict})
+
+
+class Roots(Protocol):
+    def reader(self, path: tuple[str, ...]) -> tuple[Reader, int]:
+        """A reader for the start of a path, and how many names it covers. It gives MISSING for an unknown variable."""
+
+
+class Absent(Enum):
+    """What a missing key does. Only a plain path, or the end of an `&&`, passes it on to its parent."""
+
+    RAISES = auto()
+    IS_NULL = auto()
+    IS_MARKED = auto()
+
+
+class Emitter:
+    def __init__(self, source: Source, roots: Roots | None, budget: str) -> None:
+        self._source = source
+        self._roots = roots
+        self._budget = budget
+        self._forgiving = False
+        self._line = source.line
+        self._const = source.const
+        self._block = source.block
+
+    def emit(self, node: Node, current: str, absent: Absent = Absent.IS_NULL) -> str:
+        if self._source.depth > MAX_DEPTH and node.children:
+            function = self._const(self._function(node, current, absent))
+            return self._assign(f"{function}({current}, scope, {self._budget})")
+        match node.kind:
+            case "literal":
+                return self._const(node.value)
+            case "current":
+                return self._read_root(())[0] if current == ROOT else current
+            case "field" | "path":
+                return self._path(node, current, absent)
+            case "index" | "slice":
+                return self._subscript(node.value, self._value(current))
+            case "pipe":
+                for stage in node.children:
+                    current = self.emit(stage, current)
+                return current
+            case "or_expression" | "and_expression":
+                return self._logic(node, current, absent)
+            case "not_expression":
+                return self._assign(f"not {self._test(node.children[0], current)}")
+            case "comparator":
+                return self._assign(self._comparison(node, current))
+            case "multi_select_list" | "multi_select_dict":
+                return self._multiselect(node, current)
+            case "projection" | "filter_projection" | "value_projection":
+                return self._projection(node, current)
+            case "function_expression":
+                return self._call(node, current)
+        raise ExpressionError("an expression with & can only be an argument of map, sort_by, min_by or max_by")
+
+    def _assign(self, code: str) -> str:
+        name = self._source.variable()
+        self._line(f"{name} = {code}")
+        return name
+
+    def _value(self, current: str) -> str:
+        return self.emit(Node("current"), current)
+
+    def _function(self, node: Node, current: str, absent: Absent) -> Callable[..., Json]:
+        source = Source("data", "scope", "budget")
+        emitter = Emitter(source, self._roots, "budget")
+        emitter._forgiving = self._forgiving
+        source.line(f"return {emitter.emit(node, ROOT if current == ROOT else 'data', absent)}")
+        return source.build()
+
+    def _charge(self, value: str) -> None:
+        self._line(f"{self._budget} = {self._budget} or {self._const(Budget)}()")
+        self._line(f"{self._budget}.charge({value}, scope)")
+
+    def _read_root(self, names: tuple[str, ...]) -> tuple[str, int]:
+        assert self._roots is not None
+        read, used = self._roots.reader(names)
+        return self._assign(f"{self._const(_unforgivable(read) if self._forgiving else read)}(scope)"), used
+
+    def _path(self, node: Node, current: str, absent: Absent) -> str:
+        steps = node.children or (node,)
+        inner = absent
+        if absent is Absent.IS_NULL and not all(map(analysis.keeps_null, steps[1:])):
+            inner = Absent.IS_MARKED
+        missing = self._const(MISSING)
+        if current == ROOT and (names := analysis.leading_fields(node)):
+            current, used = self._read_root(names)
+            steps = steps[used:]
+            if inner is Absent.RAISES:
+                self._line(f"if {current} is {missing}: {self._const(unknown_key)}({self._const(names[used - 1])})")
+            elif inner is Absent.IS_NULL and not (steps and steps[0].kind == "field"):
+                self._line(f"if {current} is {missing}: {current} = None")
+        for step in steps:
+            if inner is Absent.IS_MARKED and current != ROOT:
+                result = self._assign(missing)
+                with self._block(f"if {current} is not {missing}"):
+                    self._line(f"{result} = {self._step(step, current, inner)}")
+                current = result
+            else:
+                current = self._step(step, current, inner)
+        return current if inner is absent else self._assign(f"None if {current} is {missing} else {current}")
+
+    def _step(self, step: Node, current: str, absent: Absent) -> str:
+        if step.kind != "field":
+            return self.emit(step, current, absent)
+        key = self._const(step.value)
+        if absent is Absent.RAISES:
+            read = f"({current}[{key}] if {key} in {current} else {self._const(unknown_key)}({key}))"
+        elif absent is Absent.IS_MARKED:
+            read = f"{current}.get({key}, {self._const(MISSING)})"
+        else:
+            read = f"{current}.get({key})"
+        return self._assign(f"{read} if type({current}) is dict else None")
+
+    def _subscript(self, where: int | slice, current: str) -> str:
+        test = f"type({current}) is list"
+        if isinstance(where, int):
+            test += f" and len({current}) > {self._const(where if where >= 0 else -where - 1)}"
+        return self._assign(f"{current}[{self._const(where)}] if {test} else None")
+
+    def _truth(self, value: str, boolean: bool) -> str:
+        return value if boolean else f"({value} or ({value} is not None and type({value}) in {self._const(NUMBERS)}))"
+
+    def _test(self, node: Node, current: str) -> str:
+        return self._truth(self.emit(node, current), analysis.is_boolean(node))
+
+    def _logic(self, node: Node, current: str, absent: Absent) -> str:
+        first, *others = node.children
+        conjunction = node.kind == "and_expression"
+        result = self._assign(self.emit(first, current))
+        boolean = analysis.is_boolean(first)
+        for position, operand in enumerate(others, 1):
+            with self._block(f"if {'' if conjunction else 'not '}{self._truth(result, boolean)}"):
+                passes_on = conjunction and position == len(others)
+                self._line(f"{result} = {self.emit(operand, current, absent if passes_on else Absent.IS_NULL)}")
+            boolean = boolean and analysis.is_boolean(operand)
+        return result
+
+    def _comparison(self, node: Node, current: str) -> str:
+        left, right = (self.emit(child, current) for child in node.children)
+        if node.value in _ORDERINGS:
+            numbers = self._const(NUMBERS)
+            comparable = f"type({left}) in {numbers} and type({right}) in {numbers}"
+            return f"{left} {_ORDERINGS[node.value]} {right} if {comparable} else None"
+        literals = [child.value for child in node.children if child.kind == "literal"]
+        if any(value is None or type(value) is bool for value in literals):
+            same = f"{left} is {right}"
+        elif any(type(value) is str or not value or (type(value) in NUMBERS and value != 1) for value in literals):
+            same = f"{left} == {right}"
+            if 0 in literals:
+                same += f" and {left} is not False and {right} is not False"
+        else:
+            same = f"{self._const(equal)}({left}, {right}, scope)"
+        return same if node.value == "eq" else f"not ({same})"
+
+    def _multiselect(self, node: Node, current: str) -> str:
+        result = self._assign("None")
+        with self._block("if True" if current == ROOT else f"if {current} is not None"):
+            if node.kind == "multi_select_list":
+                members = node.children
+                self._line(f"{result} = [{', '.join([self.emit(member, current) for member in members])}]")
+            else:
+                members = tuple(pair.children[0] for pair in node.children)
+                pairs = [f"{self._const(pair.value)}: {self.emit(pair.children[0], current)}" for pair in node.children]
+                self._line(f"{result} = {{{', '.join(pairs)}}}")
+            if analysis.may_repeat(members, current == ROOT):
+                self._charge(result)
+        return result
+
+    def _forgiven(self, node: Node, current: str) -> str:
+        """The left side of `[]`, `[?...]` or `.*`, where Kyverno takes a function's failure for null."""
+        if not analysis.may_fail(node):
+            return self.emit(node, current)
+        result = self._source.variable()
+        outer, self._forgiving = self._forgiving, True
+        with self._block("try"):
+            self._line(f"{result} = {self.emit(node, current)}")
+        self._forgiving = outer
+        self._line(f"except {self._const(FunctionError)}: {result} = None")
+        return result
+
+    @contextmanager
+    def _loop(self, items: str) -> Iterator[str]:
+        """A `for` with `Scope.each` written out, since the call would cost more than most loops."""
+        item = self._source.variable()
+        self._line(f"scope.fuel -= len({items})")
+        with self._block(f"for {item} in {items} if scope.fuel > 0 else {self._const(_paced)}({items}, scope)"):
+            yield item
+
+    def _projection(self, node: Node, current: str) -> str:
+        left, right = node.children[:2]
+        flattens = left.kind == "flatten"
+        if flattens:
+            items = self._forgiven(left.children[0], current)
+        else:
+            items = self.emit(left, current) if node.kind == "projection" else self._forgiven(left, current)
+        of_values = node.kind == "value_projection"
+        result = self._assign("None")
+        with self._block(f"if type({items}) is {'dict' if of_values else 'list'}"):
+            if of_values:
+                items = self._assign(f"{items}.values()")
+            elif flattens:
+                items = self._flatten(items, keep_null=not analysis.keeps_null(right))
+            self._line(f"{result} = []")
+            with self._loop(items) as item:
+                if node.kind == "filter_projection":
+                    self._line(f"if not {self._test(node.children[2], item)}: continue")
+                value = self.emit(right, item)
+                self._line(f"if {value} is not None: {result}.append({value})")
+            if analysis.holds_large_literal(right):
+                self._charge(result)
+        return result
+
+    def _flatten(self, items: str, keep_null: bool) -> str:
+        flat = self._assign("[]")
+        with self._loop(items) as item:
+            self._line(f"if type({item}) is list: {flat} += {item}")
+            self._line(f"{'else' if keep_null else f'elif {item} is not None'}: {flat}.append({item})")
+        return flat
+
+    def _call(self, node: Node, current: str) -> str:
+        function = find_function(node.value, len(node.children))
+        arguments = [self._argument(function, index, child, current) for index, child in enumerate(node.children)]
+        for index, (child, argument) in enumerate(zip(node.children, arguments, strict=True)):
+            self._check_argument(function, index, child, argument)
+        result = self._source.variable()
+        call = f"{self._const(function.load())}({', '.join(['scope'] * function.takes_scope + arguments)})"
+        self._line(f"try: {result} = {call}")
+        failure = self._const(FunctionError)
+        self._line(f"except {failure} as error: raise error.inside({self._const(function.name)}) from None")
+        if function.grows or (function.name == "map" and analysis.holds_large_literal(node.children[0])):
+            self._charge(result)
+        return result
+
+    def _argument(self, function: Function, index: int, node: Node, current: str) -> str:
+        if function.parameter(index) != EXPRESSION:
+            return self.emit(node, current)
+        if node.kind != "expref":
+            raise ExpressionError(f"argument {index + 1} of {function.name}() must be an expression that starts with &")
+        body = self._const(self._function(node.children[0], "data", Absent.IS_NULL))
+        self._line(f"{self._budget} = {self._budget} or {self._const(Budget)}()")
+        return self._assign(f"lambda item: {body}(item, scope, {self._budget})")
+
+    def _check_argument(self, function: Function, index: int, node: Node, argument: str) -> None:
+        types = function.types(index)
+        if types is None or (node.kind == "literal" and type(node.value) in types):
+            return
+        refusal = f"{self._const(function)}.wrong_type({index}, {argument})"
+        self._line(f"if type({argument}) not in {self._const(types)}: raise {refusal}")
+        if types <= _SIZED and function.name != "length":
+            self._line(f"if len({argument}) > 64: scope.spend(len({argument}) >> 4)")
+
+
+def _paced(items: Any, scope: Scope) -> Any:
+    scope.check()
+    return scope.each(items)
+
+
+def _unforgivable(read: Reader) -> Reader:
+    """A variable whose own expression fails is an error wherever it is used."""
+
+    def guarded(scope: Scope) -> Json:
+        try:
+            return read(scope)
+        except FunctionError as error:
+            raise EvaluationError(error.kind, error.detail) from None
+
+    return guarded

@@ -1,0 +1,46 @@
+"""What generated code and the functions share as they run."""
+
+from typing import Final, NoReturn
+
+from proxy.lang.jmespath.errors import MissingKey
+from proxy.model.scope import Scope
+from proxy.values.data import Json
+
+NUMBERS: Final = frozenset({int, float})
+_EXACT_FLOATS: Final = 2**53
+
+
+def tidy_number(value: Json) -> Json:
+    """2 for 2.0, since a patch must not put a float where Kubernetes wants an integer."""
+    return int(value) if type(value) is float and value.is_integer() and abs(value) <= _EXACT_FLOATS else value
+
+
+def unknown_key(key: str) -> NoReturn:
+    raise MissingKey(key)
+
+
+def equal(left: Json, right: Json, scope: Scope) -> bool:
+    """Python's `==`, but that true is not 1 at any depth."""
+    kind = type(left)
+    if kind is not list and kind is not dict:
+        return left == right and (kind is bool) is (type(right) is bool)
+    pending = [(left, right)]
+    while pending:
+        left, right = pending.pop()
+        kind = type(left)
+        if left is right:
+            continue
+        if kind is not list and kind is not dict:
+            if left != right or (kind is bool) is not (type(right) is bool):
+                return False
+            continue
+        if type(right) is not kind or len(left) != len(right):
+            return False
+        scope.spend(len(left))
+        if kind is list:
+            pending.extend(zip(left, right, strict=True))
+        elif left.keys() == right.keys():
+            pending.extend([(member, right[key]) for key, member in left.items()])
+        else:
+            return False
+    return True
