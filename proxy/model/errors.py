@@ -18,6 +18,11 @@ class EvaluationError(Exception):
         self.kind = kind
         self.detail = detail
 
+    def within(self, place: str) -> None:
+        """Say, in the author's words or ours, what was being evaluated."""
+        self.kind = f"{place}: {self.kind}"
+        self.args = (f"{place}: {self.args[0]}",)
+
 
 class LookupFailed(EvaluationError):
     """A lookup gave no value. `cause` is for the log alone."""

@@ -79,6 +79,8 @@ class Failure(StrEnum):
     UNAVAILABLE = "unavailable"
     BAD_REPLY = "bad reply"
     TOO_LARGE = "reply past max-reply-size"
+    TIMED_OUT = "timed out"
+    """The rule's deadline came first. Only the engine sets it."""
     REFUSED = "refused"
     """By a guard of ours. Nothing in a policy can catch it."""
 

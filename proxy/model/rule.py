@@ -64,6 +64,8 @@ class Policy:
     """False for a policy that the webhook leaves out."""
     reinvoke: bool = False
     """Whether a mutation asks to run again after later ones changed the object."""
+    offline: bool = False
+    """Whether a values file may stand in for its variables."""
     rules: list["Rule"] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     """A rule with a problem is still in `rules` if its match is known, and gives an error when it runs."""

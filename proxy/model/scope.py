@@ -39,6 +39,9 @@ class Host:
     def prepare(self, scope: "Scope") -> None:
         """Called before each run of a rule that was compiled with `CompileOptions.offline`."""
 
+    def explained(self, scope: "Scope", seconds: float) -> None:
+        """Called after each run of a rule in a set made with `explain`. A rule's last run is the one that counts."""
+
 
 class Scope:
     __slots__ = (
@@ -47,7 +50,6 @@ class Scope:
         "elements",
         "exemptions",
         "fuel",
-        "generator",
         "host",
         "live",
         "object",
@@ -63,10 +65,6 @@ class Scope:
     )
 
     rule: "Rule"
-    bindings: dict[Any, Any]
-    """Context entries and CEL variables that this run has computed. A rule that has any sets it afresh."""
-    elements: list[tuple[Json, int, int]]
-    """Value, index and taint of each enclosing `foreach` element, outermost first."""
     trace: list[str]
     """What `--explain` prints for this rule. Only code compiled with `explain` touches it."""
 
@@ -91,7 +89,18 @@ class Scope:
         """The specs of matching exceptions that excuse only a part of the rule."""
         self.presets: Mapping[str, Json] = EMPTY
         """Variables from a values file. They win over context entries."""
-        self.generator: Random | None = None
+        self.bindings: dict[Any, Any] = {}
+        """Context entries and CEL variables that this run has computed."""
+        self.elements: list[tuple[Json, int, int]] = []
+        """Value, index and taint of each enclosing `foreach` element, outermost first."""
+
+    def restart(self, replies: dict[Lookup, Reply] | None = None) -> None:
+        """Forget what the last run of a rule left behind."""
+        self.bindings = {}
+        self.elements = []
+        self.taint = 0
+        self.replies = replies
+        self.confirmable = False
 
     def replace_object(self, replacement: Json) -> None:
         self.object = replacement
@@ -109,9 +118,10 @@ class Scope:
         """A generator that gives the same numbers each time this rule runs for this request."""
         from random import Random  # Few policies need it.
 
-        if self.generator is None:
-            self.generator = Random(f"{self.request.seed()}/{self.rule.policy.key}/{self.rule.name}")
-        return self.generator
+        if Random not in self.bindings:
+            self.bindings[Random] = Random(f"{self.request.seed()}/{self.rule.policy.key}/{self.rule.name}")
+        generator: Random = self.bindings[Random]
+        return generator
 
     def traced(self, read: "Callable[[Scope], T]") -> tuple[T, int]:
         """A value, and the marks of what was read to make it."""
@@ -149,10 +159,10 @@ class Scope:
             raise self.out_of_time()
         self.host.share(self, now)
 
-    def out_of_time(self) -> DeadlineExceeded:
+    def out_of_time(self, when: str = "") -> DeadlineExceeded:
         if self.review_deadline < self.started + self.rule.timeout:
-            return DeadlineExceeded("the review's deadline passed")
-        return DeadlineExceeded(f"the rule's deadline of {self.rule.timeout:g}s passed")
+            return DeadlineExceeded(f"the review's deadline passed{when}")
+        return DeadlineExceeded(f"the rule's deadline of {self.rule.timeout:g}s passed{when}")
 
     def fetch(self, lookup: Lookup, entry: str) -> Json:
         """The value of an authorized lookup. Raises Pending when it is not at hand."""
@@ -171,6 +181,8 @@ class Scope:
         if reply.failure is None:
             self.taint |= reply.taint
             return reply.value
+        if reply.failure is Failure.TIMED_OUT:
+            raise self.out_of_time(f' while it waited for lookup "{entry}"')
         if reply.failure is Failure.REFUSED:
             raise Abort(f'lookup "{entry}" was refused', reply.cause)
         raise LookupFailed(entry, reply.failure, reply.cause)

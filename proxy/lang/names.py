@@ -1,0 +1,124 @@
+"""The variables that are visible at one place in a classic rule, resolved when it compiles."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+from typing import Final
+
+from proxy.lang.images import images_of
+from proxy.model.lookup import RolesRead
+from proxy.model.scope import Reader, Scope
+from proxy.values.data import MISSING, Json, text_at
+
+_ELEMENT: Final = re.compile(r"element(Index)?([0-9]{0,3})")
+_ROLE_FIELDS: Final = ("roles", "clusterRoles")
+
+
+@dataclass(frozen=True, slots=True)
+class Names:
+    explain: bool = False
+    offline: bool = False
+    entries: Mapping[str, Reader] = field(default_factory=dict)
+    loops: int = 0
+    """How many `foreach` loops enclose this place."""
+    in_placeholder: bool = False
+    """Inside `{{ }}`, the object of a DELETE is the old one."""
+
+    def __hash__(self) -> int:
+        return hash((self.offline, tuple(self.entries.values()), self.loops, self.in_placeholder))
+
+    def with_entry(self, name: str, read: Reader) -> "Names":
+        return replace(self, entries={**self.entries, name: read})
+
+    def with_element(self) -> "Names":
+        return replace(self, loops=self.loops + 1)
+
+    def for_placeholder(self) -> "Names":
+        return replace(self, in_placeholder=True)
+
+    def reader(self, path: tuple[str, ...]) -> tuple[Reader, int]:
+        if not path:
+            return self._everything(), 0
+        name = path[0]
+        if name == "request" and name not in self.entries:
+            return self._request(path[1] if len(path) > 1 else "")
+        read = self.entries.get(name) or self._element(name) or _BUILT_IN.get(name, _nothing)
+        return (_preset_or(name, read) if self.offline else read), 1
+
+    def _request(self, member: str) -> tuple[Reader, int]:
+        if member == "object" and self.in_placeholder:
+            return _subject, 2
+        if member in _ROLE_FIELDS:
+            return (lambda scope: requester_roles(scope, member)), 2
+        return attrgetter("request_value"), 1
+
+    def _element(self, name: str) -> Reader | None:
+        match = _ELEMENT.fullmatch(name)
+        if match is None:
+            return None
+        level = int(match[2]) if match[2] else self.loops - 1
+        if not 0 <= level < self.loops:
+            return None
+        part = 1 if match[1] else 0
+
+        def read(scope: Scope) -> Json:
+            element = scope.elements[level]
+            if element[2]:
+                scope.taint |= element[2]
+            return element[part]
+
+        return read
+
+    def _everything(self) -> Reader:
+        names = ["request", *_BUILT_IN, *self.entries, *(("element", "elementIndex") if self.loops else ())]
+        readers = {name: self.reader((name,))[0] for name in names}
+
+        def read(scope: Scope) -> Json:
+            values = {name: value for name, read in readers.items() if (value := read(scope)) is not MISSING}
+            return {**scope.presets, **values}
+
+        return read
+
+
+def requester_roles(scope: Scope, member: str) -> Json:
+    """`request.roles` or `request.clusterRoles`. Only a values file puts them in the request itself."""
+    if scope.rule.policy.offline and member in scope.request_value:
+        return scope.request_value[member]
+    request = scope.request
+    return scope.fetch(RolesRead(request.username, request.groups), f"request.{member}")[member]
+
+
+def _subject(scope: Scope) -> Json:
+    request = scope.request_value
+    return request.get("oldObject" if request["operation"] == "DELETE" else "object")
+
+
+def _service_account(part: int) -> Reader:
+    def read(scope: Scope) -> Json:
+        parts = text_at(scope.request_value, "userInfo", "username").split(":")
+        return parts[part] if len(parts) == 4 and parts[:2] == ["system", "serviceaccount"] else ""
+
+    return read
+
+
+def _images(scope: Scope) -> Json:
+    if _images not in scope.bindings:
+        subject = scope.request.old_object if scope.object is None else scope.object
+        scope.bindings[_images] = images_of(subject, scope)
+    return scope.bindings[_images]
+
+
+def _nothing(_: Scope) -> Json:
+    return MISSING
+
+
+def _preset_or(name: str, read: Reader) -> Reader:
+    return lambda scope: scope.presets[name] if name in scope.presets else read(scope)
+
+
+_BUILT_IN: Final[Mapping[str, Reader]] = {
+    "serviceAccountNamespace": _service_account(2),
+    "serviceAccountName": _service_account(3),
+    "images": _images,
+}

@@ -1,0 +1,99 @@
+"""Placeholders inside a JMESPath expression. A value fills the token that it stands in, and adds no syntax."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Final, TypeVar
+
+import orjson
+
+from proxy.lang.jmespath.errors import ExpressionError
+from proxy.model.errors import EvaluationError
+from proxy.model.scope import Reader, Scope
+from proxy.values.data import Json
+from proxy.values.gotext import go_json
+
+T = TypeVar("T")
+
+# A lone surrogate cannot come from YAML or JSON, so it can mark where a placeholder stood.
+HOLE: Final = re.compile("\ud800([0-9]+)\ud801")
+_TOKEN: Final = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`(?:\\.|[^`\\])*`)""", re.DOTALL)
+_JSON_STRING: Final = re.compile(r'("(?:\\.|[^"\\])*")', re.DOTALL)
+_PLAIN_PATH: Final = re.compile(r"-?[0-9]+|\w*(?:\.\w+|\[[0-9]+\])*", re.ASCII)
+_LONGEST_REMEMBERED: Final = 1024
+
+
+def hole(number: int) -> str:
+    return f"\ud800{number}\ud801"
+
+
+def as_text(value: Json) -> str:
+    """A value as it reads inside a longer text."""
+    return value if type(value) is str else go_json(value)
+
+
+def compile_spliced(text: str, readers: Sequence[Reader], compile_text: Callable[[str], T]) -> Callable[[Scope], T]:
+    """Gives the compiled expression for the values that the holes have in a scope."""
+    tokens = _TOKEN.split(text)
+    whole = HOLE.fullmatch(text.strip())
+    remembered = lru_cache(maxsize=128)(compile_text)
+
+    def compiled(scope: Scope) -> T:
+        def value_of(match: re.Match[str]) -> str:
+            return as_text(readers[int(match[1])](scope))
+
+        # An expression that is nothing but a placeholder asks for its value to be evaluated.
+        expression = value_of(whole) if whole else "".join(_fill(token, value_of) for token in tokens)
+        scope.spend(len(expression) // 4)
+        try:
+            return remembered(expression) if len(expression) < _LONGEST_REMEMBERED else compile_text(expression)
+        except ExpressionError as error:
+            raise EvaluationError("the expression is invalid once its variables are filled in", str(error)) from None
+
+    return compiled
+
+
+def _fill(token: str, value_of: Callable[[re.Match[str]], str]) -> str:
+    if "\ud800" not in token:
+        return token
+    if not _TOKEN.fullmatch(token):
+        return HOLE.sub(lambda match: _bare(value_of(match), match), token)
+    if token[0] == "'":
+        return _literal(_quoted(HOLE.sub(value_of, token[1:-1].replace("\\'", "'"))))
+    if token[0] == '"':
+        return _inside_quotes(token, value_of)
+    parts = _JSON_STRING.split(token[1:-1].replace("\\`", "`"))
+    filled = (
+        _inside_quotes(part, value_of) if index % 2 else HOLE.sub(lambda match: _json_value(value_of(match)), part)
+        for index, part in enumerate(parts)
+    )
+    return _literal("".join(filled))
+
+
+def _bare(value: str, place: re.Match[str]) -> str:
+    before, after = place.string[: place.start()].rstrip(), place.string[place.end() :]
+    is_field = before.endswith(".") and not re.match(r"\w|\ud800", after)
+    if _PLAIN_PATH.fullmatch(value) and not (is_field and not re.match(r"[A-Za-z_]", value)):
+        return value
+    if is_field:
+        return _quoted(value)
+    raise EvaluationError("a variable outside quotes in an expression must be a name or a whole number")
+
+
+def _inside_quotes(token: str, value_of: Callable[[re.Match[str]], str]) -> str:
+    return HOLE.sub(lambda match: _quoted(value_of(match))[1:-1], token)
+
+
+def _json_value(text: str) -> str:
+    try:
+        return go_json(orjson.loads(text))
+    except orjson.JSONDecodeError:
+        raise EvaluationError("a variable in a JSON literal must hold one JSON value") from None
+
+
+def _quoted(text: str) -> str:
+    return orjson.dumps(text).decode()
+
+
+def _literal(json: str) -> str:
+    return "`" + json.replace("`", "\\u0060") + "`"

@@ -1,0 +1,41 @@
+"""Where and why an object does not match a pattern."""
+
+from typing import NamedTuple
+
+from proxy.model.taint import REDACTED
+from proxy.values.data import Json
+
+
+class Found(NamedTuple):
+    """A step of a path that came from data, and not from the policy's author."""
+
+    key: str
+
+
+class Mismatch(NamedTuple):
+    skip: bool
+    """Whether a conditional or global anchor says that the pattern does not apply."""
+    steps: tuple[str | int | Found, ...]
+    found: Json
+    expected: Json
+
+    def under(self, steps: tuple[str | int | Found, ...], skip: bool = False) -> "Mismatch":
+        return Mismatch(self.skip or skip, steps + self.steps, self.found, self.expected)
+
+    @property
+    def path(self) -> str:
+        return self.shown_path(hide_keys=False, hide_indices=False)
+
+    def shown_path(self, *, hide_keys: bool, hide_indices: bool) -> str:
+        path = "/"
+        for step in self.steps:
+            if isinstance(step, Found):
+                path += f"{REDACTED if hide_keys else step.key}/"
+            else:
+                path += f"{REDACTED if hide_indices and type(step) is int else step}/"
+        return path
+
+
+def index_of(items: list[Json], item: Json) -> int:
+    """Loops keep no index, since only a mismatch needs one."""
+    return next(index for index, candidate in enumerate(items) if candidate is item)

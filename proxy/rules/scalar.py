@@ -1,0 +1,94 @@
+"""The leaves of a pattern: literals, wildcards, operators, ranges, `|` and `&`."""
+
+import operator
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, Final
+
+from proxy.values.data import Json
+from proxy.values.duration import parse_duration
+from proxy.values.numbers import number_text, parse_number
+from proxy.values.quantity import parse_quantity
+from proxy.values.wildcard import matcher
+
+ScalarTest = Callable[[Json], bool]
+
+_BOUND: Final = r"([-+]?[0-9]+(?:\.[0-9]+)?[A-Za-z]*)"
+_RANGE: Final = re.compile(f"{_BOUND}(!?)-{_BOUND}")
+_COMPARISONS: Final[dict[str, Callable[[Any, Any], bool]]] = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    ">": operator.gt,
+    "<": operator.lt,
+    "!": operator.ne,
+    "": operator.eq,
+}
+_LONGEST_REMEMBERED: Final = 512
+
+
+def scalar_test(pattern: Json) -> ScalarTest:
+    if type(pattern) is str:
+        return _remembered_text_test(pattern) if len(pattern) < _LONGEST_REMEMBERED else _text_test(pattern)
+    if pattern is None:
+        return lambda value: not value and type(value) not in (dict, list)
+    if type(pattern) is bool:
+        return lambda value: value is pattern
+    return lambda value: type(value) is not bool and (parse_number(value) if type(value) is str else value) == pattern
+
+
+def is_range(text: str) -> bool:
+    """Whether the text is `low-high`."""
+    match = _RANGE.fullmatch(text)
+    return match is not None and not match[2]
+
+
+def _text_test(pattern: str) -> ScalarTest:
+    if "|" not in pattern and "&" not in pattern:
+        return _term(pattern.strip(" "), pattern)
+    choices = [[_term(term.strip(" "), pattern) for term in choice.split("&")] for choice in pattern.split("|")]
+    return lambda value: any(all(test(value) for test in terms) for terms in choices)
+
+
+_remembered_text_test: Final = lru_cache(maxsize=2048)(_text_test)
+
+
+def _term(term: str, pattern: str) -> ScalarTest:
+    if bounds := _RANGE.fullmatch(term):
+        low, outside, high = bounds.groups()
+        if outside:
+            below, above = _comparison("<", low, pattern), _comparison(">", high, pattern)
+            return lambda value: below(value) or above(value)
+        from_low, to_high = _comparison(">=", low, pattern), _comparison("<=", high, pattern)
+        return lambda value: from_low(value) and to_high(value)
+    sign = next(sign for sign in _COMPARISONS if term.startswith(sign)) if len(term) > 1 else ""
+    return _comparison(sign, term[len(sign) :].strip(), pattern)
+
+
+def _comparison(sign: str, operand: str, pattern: str) -> ScalarTest:
+    """Tries duration, then quantity, then wildcard. A value that spells the whole pattern always matches it."""
+    compare = _COMPARISONS[sign]
+    duration = parse_duration(operand)
+    quantity = parse_quantity(operand)
+    amount = None if quantity is None else quantity.value
+    matches = matcher(operand)
+
+    def test(value: Json) -> bool:
+        kind = type(value)
+        if kind is str:
+            if value == pattern:
+                return True
+            text = value
+        elif kind is int and amount is not None:
+            return compare(value, amount)
+        elif kind is dict or kind is list:
+            return False
+        else:
+            text = "0" if value is None else number_text(value)
+        if duration is not None and (other_duration := parse_duration(text)) is not None:
+            return compare(other_duration, duration)
+        if amount is not None and (other_quantity := parse_quantity(text)) is not None:
+            return compare(other_quantity.value, amount)
+        return value is not None and sign in ("", "!") and matches(text) == (sign == "")
+
+    return test

@@ -1,0 +1,118 @@
+"""The operators of conditions that look for values in a set."""
+
+from typing import Final
+
+import orjson
+
+from proxy.model.scope import Scope
+from proxy.rules.operators import Operator
+from proxy.rules.scalar import is_range, scalar_test
+from proxy.values.data import Json
+from proxy.values.numbers import number_text
+from proxy.values.wildcard import has_wildcard, matches
+
+
+class Members:
+    """A list made ready for many searches. Wildcards match both ways."""
+
+    __slots__ = ("patterns", "texts")
+
+    def __init__(self, items: list[Json]) -> None:
+        self.texts = frozenset([item if type(item) is str else number_text(item) for item in items])
+        self.patterns = [text for text in self.texts if has_wildcard(text)]
+
+    def has(self, text: str, scope: Scope) -> bool:
+        if text in self.texts:
+            return True
+        if self.patterns and any(matches(pattern, text) for pattern in scope.each(self.patterns)):
+            return True
+        return has_wildcard(text) and any(matches(text, member) for member in scope.each(self.texts))
+
+
+def _listed(text: str) -> list[Json] | None:
+    """The strings that a text stands for: those of a JSON list, or else itself. None for other JSON."""
+    try:
+        items = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return [text]
+    if items is None:
+        return []
+    return items if type(items) is list and all(type(item) is str for item in items) else None
+
+
+def _contains(key: str, value: Json, scope: Scope) -> bool | None:
+    """Whether one key is in the value. None when the value is no set."""
+    kind = type(value)
+    if kind is list:
+        scope.spend(len(value))
+        return key in value or Members(value).has(key, scope)
+    if kind is Members:
+        found: bool = value.has(key, scope)
+        return found
+    if kind is not str:
+        return None
+    if matches(value, key):
+        return True
+    if is_range(value):
+        return scalar_test(value)(key)
+    items = _listed(value)
+    return None if items is None else key in items
+
+
+def _set_operator(*, wanted: bool, every: bool) -> Operator:
+    """Whether some key, or every key, is in the value (`wanted`) or is not."""
+
+    def operate(key: Json, value: Json, scope: Scope) -> bool:
+        if type(key) is not list:
+            if key is None or type(key) is dict:
+                return False
+            return _contains(key if type(key) is str else number_text(key), value, scope) is wanted
+        if type(value) is not Members:
+            if type(value) is str and [number_text(item) for item in key[:2]] == [value]:
+                return wanted
+            if type(value) is str and is_range(value):
+                test = scalar_test(value if wanted else value.replace("-", "!-", 1))
+                return (all if every else any)(test(number_text(item)) for item in scope.each(key))
+            items = _listed(value) if type(value) is str else [value] if type(value) in (int, float) else value
+            if type(items) is not list:
+                return False
+            scope.spend(len(items))
+            value = Members(items)
+        texts = value.texts
+        for item in scope.each(key):
+            text = item if type(item) is str else number_text(item)
+            if ((text in texts or value.has(text, scope)) is wanted) is not every:
+                return not every
+        return every
+
+    return operate
+
+
+def _older_operator(*, wanted: bool) -> Operator:
+    """`In` and `NotIn`, which take no ranges and compare a list of keys without wildcards."""
+
+    def operate(key: Json, value: Json, scope: Scope) -> bool:
+        if key is None or type(key) is dict:
+            return False
+        keys = [number_text(item) for item in scope.each(key if type(key) is list else [key])]
+        if type(value) is str:
+            if matches(value, keys[0]) if type(key) is not list else keys == [value]:
+                return wanted
+            items = _listed(value)
+            return items is not None and items != [value] and set(keys).issubset(items) is wanted
+        if type(key) is not list:
+            return _contains(keys[0], value, scope) is wanted
+        members = Members(value) if type(value) is list else value
+        return type(members) is Members and members.texts.issuperset(keys) is wanted
+
+    return operate
+
+
+SET_OPERATORS: Final[dict[str, Operator]] = {
+    "AnyIn": _set_operator(wanted=True, every=False),
+    "AllIn": _set_operator(wanted=True, every=True),
+    "AnyNotIn": _set_operator(wanted=False, every=False),
+    "AllNotIn": _set_operator(wanted=False, every=True),
+    "In": _older_operator(wanted=True),
+    "NotIn": _older_operator(wanted=False),
+}
