@@ -1,0 +1,93 @@
+"""`validate.podSecurity`."""
+
+import re
+from itertools import groupby
+
+from proxy.model.errors import EvaluationError
+from proxy.model.fields import Field
+from proxy.model.result import PASS, Outcome, Status
+from proxy.model.rule import Body
+from proxy.model.scope import Scope
+from proxy.policy.environment import Environment
+from proxy.rules.pod_security.controls import LATEST, LEVELS, Finding, Standard
+from proxy.rules.pod_security.exclusions import compile_exclusions, unexcused
+from proxy.rules.pod_security.pod import TEMPLATES, MalformedPod, Pod, Violation
+from proxy.values.data import MISSING, dig
+from proxy.values.gotext import go_sprint
+
+
+def compile_pod_security(pod_security: Field, env: Environment) -> Body:
+    pod_security.only("level", "version", "exclude")
+    level = pod_security["level"].required().choice(*LEVELS)
+    version = pod_security["version"].text() or "latest"
+    standard = Standard(level, _minor(version, pod_security["version"]))
+    exclusions = compile_exclusions(pod_security["exclude"])
+    explain = env.names.explain
+
+    def fail(scope: Scope, details: str) -> Outcome:
+        verdict = f'It violates PodSecurity "{level}:{version}"'
+        return Outcome(Status.FAIL, f"Validation rule '{scope.rule.name}' failed. {verdict}: {details}")
+
+    def run(scope: Scope) -> Outcome | None:
+        if scope.request.operation == "DELETE":
+            return None
+        path = _template_path(scope)
+        try:
+            pod = Pod(scope.object, path, scope)
+            found = standard.findings(pod)
+        except MalformedPod as error:
+            return fail(scope, f"the Pod is malformed: {error}")
+        if not found:
+            return PASS
+        refused = unexcused(found, exclusions, pod) if exclusions else found
+        excepted = [item for spec in scope.exemptions for item in compile_exclusions(Field(spec)["podSecurity"])]
+        left = unexcused(refused, excepted, pod) if excepted else refused
+        if explain:
+            _trace(scope, found, refused, left)
+        if left:
+            return fail(scope, _details(left, "".join(f"{key}." for key in path)))
+        return Outcome(Status.SKIP, "rule is skipped due to policy exceptions") if refused else PASS
+
+    return run
+
+
+def _minor(version: str, field: Field) -> int:
+    if version == "latest":
+        return LATEST
+    parsed = re.fullmatch(r"v1\.(0|[1-9][0-9]{0,3})", version)
+    if parsed is None:
+        raise field.error(f'"{version}" is neither "latest" nor of the form "v1.{LATEST}"')
+    return int(parsed[1])
+
+
+def _template_path(scope: Scope) -> tuple[str, ...]:
+    path = TEMPLATES.get(scope.request.kind)
+    if path is not None and type(scope.object) is dict:
+        return path
+    # Custom controllers, such as Argo's Rollout, copy the layout of a Deployment.
+    if dig(scope.object, "spec", "template", "spec", "containers") is not None:
+        return TEMPLATES["Deployment"]
+    raise EvaluationError("podSecurity needs a Pod, or an object with a Pod template")
+
+
+def _details(findings: list[Finding], prefix: str) -> str:
+    return "".join(
+        f"(Forbidden reason: {reason}, field error list: [{', '.join(prefix + _describe(item) for _, item in group)}])"
+        for reason, group in groupby(findings, key=lambda finding: finding[0].reason)
+    )
+
+
+def _describe(violation: Violation) -> str:
+    if violation.value is MISSING:
+        return f"{violation.field}: Required value"
+    if violation.value is None:
+        return f"{violation.field}: Forbidden"
+    return f"{violation.field} is forbidden, forbidden values found: {go_sprint(violation.value)}"
+
+
+def _trace(scope: Scope, found: list[Finding], refused: list[Finding], left: list[Finding]) -> None:
+    fates = {id(violation): "excused by an exception" for _, violation in refused}
+    fates |= {id(violation): "violated" for _, violation in left}
+    for check, violation in found:
+        fate = fates.get(id(violation), "excluded by the rule")
+        scope.trace.append(f'control "{check.control}" {fate}: {_describe(violation)}')

@@ -1,0 +1,93 @@
+"""The parts of a Pod that the standards look at, and what a control reports about them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Final, NamedTuple
+
+from proxy.model.scope import Scope
+from proxy.values.data import EMPTY, MISSING, Json, type_name
+
+Map = Mapping[str, Json]
+
+TEMPLATES: Final[Mapping[str, tuple[str, ...]]] = {
+    "Pod": (),
+    "PodTemplate": ("template",),
+    "CronJob": ("spec", "jobTemplate", "spec", "template"),
+    **dict.fromkeys(
+        ("DaemonSet", "Deployment", "Job", "ReplicaSet", "ReplicationController", "StatefulSet"), ("spec", "template")
+    ),
+}
+"""Where each built-in kind keeps its Pod."""
+
+
+class MalformedPod(Exception):
+    """A field has the wrong type, so nothing can be said in the Pod's favour."""
+
+
+def map_in(parent: Map, key: str) -> Map:
+    value = parent.get(key)
+    if type(value) is dict:
+        return value
+    if value is None:
+        return EMPTY
+    raise MalformedPod(f"{key} must be a map, not {type_name(value)}")
+
+
+def list_in(parent: Map, key: str, item_type: type) -> Sequence[Json]:
+    value = parent.get(key)
+    if value is None:
+        return ()
+    if type(value) is not list:
+        raise MalformedPod(f"{key} must be a list, not {type_name(value)}")
+    for item in value:
+        if type(item) is not item_type:
+            raise MalformedPod(f"each item of {key} must be {type_name(item_type())}, not {type_name(item)}")
+    return value
+
+
+class Holder:
+    """A Pod's spec or one of its containers: something with a securityContext."""
+
+    __slots__ = ("context", "fields", "group", "index")
+
+    def __init__(self, fields: Map, group: str = "", index: int = 0) -> None:
+        self.fields = fields
+        self.context = map_in(fields, "securityContext")
+        self.group = group
+        self.index = index
+
+    def violation(self, field: str, value: Json = MISSING, *, inherited: bool = False) -> "Violation":
+        if not self.group:
+            return Violation(f"spec.{field}", value)
+        return Violation(f"spec.{self.group}[{self.index}].{field}", value, self.fields, inherited)
+
+
+class Violation(NamedTuple):
+    field: str
+    """As it would be in a Pod, also for a controller."""
+    value: Json = MISSING
+    """MISSING for a required field that is not set, and None for a field that may not be there at all."""
+    container: Map | None = None
+    inherited: bool = False
+    """Whether setting the Pod's own field would have done instead."""
+
+
+class Pod:
+    __slots__ = ("annotations", "containers", "holders", "scope", "spec")
+
+    def __init__(self, resource: Map, path: Sequence[str], scope: Scope) -> None:
+        for key in path:
+            resource = map_in(resource, key)
+        fields = map_in(resource, "spec")
+        self.scope = scope
+        self.annotations = map_in(map_in(resource, "metadata"), "annotations")
+        self.spec = Holder(fields)
+        self.containers = [
+            Holder(container, group, index)
+            for group in ("initContainers", "containers", "ephemeralContainers")
+            for index, container in enumerate(scope.each(list_in(fields, group, dict)))
+        ]
+        self.holders = [self.spec, *self.containers]
+
+    @property
+    def is_windows(self) -> bool:
+        return bool(map_in(self.spec.fields, "os").get("name") == "windows")

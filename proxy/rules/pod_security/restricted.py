@@ -1,0 +1,82 @@
+"""The checks that the restricted level adds to the baseline. Each takes the Pod and the minor version."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from proxy.rules.pod_security.pod import Pod, Violation, list_in, map_in
+from proxy.values.data import MISSING
+
+_VOLUME_TYPES: Final = frozenset(
+    (
+        "configMap",
+        "csi",
+        "downwardAPI",
+        "emptyDir",
+        "ephemeral",
+        "image",
+        "persistentVolumeClaim",
+        "projected",
+        "secret",
+    )
+)
+_WINDOWS_EXEMPT_SINCE: Final = 25
+
+
+def privilege_escalation(pod: Pod, minor: int) -> Iterator[Violation]:
+    if _needs_linux_fields(pod, minor):
+        for container in pod.containers:
+            value = container.context.get("allowPrivilegeEscalation")
+            if value is not False:
+                found = MISSING if value is None else value
+                yield container.violation("securityContext.allowPrivilegeEscalation", found)
+
+
+def capabilities(pod: Pod, minor: int) -> Iterator[Violation]:
+    if _needs_linux_fields(pod, minor):
+        for container in pod.containers:
+            settings = map_in(container.context, "capabilities")
+            dropped = list_in(settings, "drop", str)
+            if "ALL" not in dropped:
+                yield container.violation("securityContext.capabilities.drop", sorted(set(dropped)) or MISSING)
+            added = list_in(settings, "add", str)
+            if added and (forbidden := set(added) - {"NET_BIND_SERVICE"}):
+                yield container.violation("securityContext.capabilities.add", sorted(forbidden))
+
+
+def volume_types(pod: Pod, minor: int) -> Iterator[Violation]:
+    for index, volume in enumerate(pod.scope.each(list_in(pod.spec.fields, "volumes", dict))):
+        # A volume with no source passes: the API server makes it an emptyDir.
+        sources = [key for key, value in volume.items() if key != "name" and value is not None]
+        if _VOLUME_TYPES.isdisjoint(sources):
+            for source in sources:
+                yield pod.spec.violation(f"volumes[{index}].{source}", None)
+
+
+def run_as_non_root(pod: Pod, minor: int) -> Iterator[Violation]:
+    pod_sets_it = pod.spec.context.get("runAsNonRoot") is True
+    for holder in pod.holders:
+        value = holder.context.get("runAsNonRoot")
+        if value is None:
+            if holder.group and not pod_sets_it:
+                yield holder.violation("securityContext.runAsNonRoot", inherited=True)
+        elif value is not True:
+            yield holder.violation("securityContext.runAsNonRoot", value)
+
+
+def run_as_user(pod: Pod, minor: int) -> Iterator[Violation]:
+    for holder in pod.holders:
+        user = holder.context.get("runAsUser")
+        if user is not None and (type(user) is not int or user == 0):
+            yield holder.violation("securityContext.runAsUser", user)
+
+
+def seccomp(pod: Pod, minor: int) -> Iterator[Violation]:
+    """Every container needs a profile. The baseline has already judged those that are set."""
+    if pod.spec.context.get("seccompProfile") is None and _needs_linux_fields(pod, minor):
+        for container in pod.containers:
+            if container.context.get("seccompProfile") is None:
+                yield container.violation("securityContext.seccompProfile.type", inherited=True)
+
+
+def _needs_linux_fields(pod: Pod, minor: int) -> bool:
+    return minor < _WINDOWS_EXEMPT_SINCE or not pod.is_windows
