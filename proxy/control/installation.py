@@ -1,0 +1,69 @@
+"""The names of what one installation keeps in the cluster. docs/cluster.md gives the stored formats."""
+
+from typing import Final, NamedTuple
+
+from proxy.control.settings import DEFAULT_NAME, ClusterSettings
+from proxy.kube.credentials import SERVICE_ACCOUNT, in_cluster
+
+REGISTRATION_API: Final = "admissionregistration.k8s.io/v1"
+MANAGED_BY: Final = {"app.kubernetes.io/managed-by": DEFAULT_NAME}
+NAMESPACE_ANNOTATION: Final = "admission-proxy/namespace"
+"""On a webhook configuration, so that `unregister` finds the switch."""
+
+
+class Place(NamedTuple):
+    """Where one object is stored."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+
+    @property
+    def collection(self) -> str:
+        root = f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
+        return f"{root}{f'/namespaces/{self.namespace}' if self.namespace else ''}/{self.kind.lower()}s"
+
+    @property
+    def path(self) -> str:
+        return f"{self.collection}/{self.name}"
+
+    def __str__(self) -> str:
+        return "/".join(filter(None, (self.kind, self.namespace, self.name)))
+
+
+class Installation(NamedTuple):
+    name: str
+    namespace: str
+
+    @classmethod
+    def of(cls, settings: ClusterSettings) -> "Installation":
+        namespace = settings.install_namespace
+        if not namespace and in_cluster():
+            namespace = (SERVICE_ACCOUNT / "namespace").read_text().strip()
+        return cls(settings.install_name, namespace or DEFAULT_NAME)
+
+    @property
+    def validating(self) -> Place:
+        return Place(REGISTRATION_API, "ValidatingWebhookConfiguration", "", self.name)
+
+    @property
+    def mutating(self) -> Place:
+        return Place(REGISTRATION_API, "MutatingWebhookConfiguration", "", self.name)
+
+    @property
+    def owner(self) -> Place:
+        """Owns the webhook configurations, so that they are collected once the installation is removed."""
+        return Place("rbac.authorization.k8s.io/v1", "ClusterRole", "", self.name)
+
+    @property
+    def secret(self) -> Place:
+        return Place("v1", "Secret", self.namespace, f"{self.name}-tls")
+
+    @property
+    def switch(self) -> Place:
+        return Place("v1", "ConfigMap", self.namespace, f"{self.name}-switch")
+
+    @property
+    def lease(self) -> Place:
+        return Place("coordination.k8s.io/v1", "Lease", self.namespace, self.name)

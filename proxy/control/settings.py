@@ -1,0 +1,118 @@
+"""The settings for running in a cluster."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+from urllib.parse import urlsplit
+
+from proxy.model.setting import setting
+from proxy.values.amounts import parse_count
+from proxy.values.duration import parse_seconds
+
+DEFAULT_NAME: Final = "admission-proxy"
+
+DNS_LABEL: Final = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+def parse_name(text: str) -> str:
+    if not DNS_LABEL.fullmatch(text):
+        raise ValueError(f'"{text}" is not a name of up to 63 lower-case letters, digits and hyphens')
+    return text
+
+
+def _parse_namespace_pattern(text: str) -> str:
+    if not re.fullmatch(r"[-a-z0-9*?]+", text):
+        raise ValueError(f'"{text}" is not one namespace, or a pattern with * and ?')
+    return text
+
+
+def _parse_webhook_url(text: str) -> str:
+    url = urlsplit(text)
+    if url.scheme != "https" or not url.hostname or not text.isascii() or url.port == 0 or set("@?# ") & set(text):
+        raise ValueError("expected https://HOST[:PORT][/PATH] in ASCII, with no user, query or fragment")
+    return text.rstrip("/")
+
+
+def _parse_webhook_timeout(text: str) -> float:
+    seconds = parse_seconds(text)
+    if seconds not in range(1, 31):
+        raise ValueError("the API server takes whole seconds from 1 to 30")
+    return seconds
+
+
+def _parse_period(text: str) -> float:
+    seconds = parse_seconds(text)
+    if seconds < 1:
+        raise ValueError("it must be 1s or more")
+    return seconds
+
+
+def _parse_port(text: str) -> int:
+    port = parse_count(text)
+    if port > 65535:
+        raise ValueError(f"{port} is not a port")
+    return port
+
+
+def _parse_certificate_name(text: str) -> str:
+    if not re.fullmatch(r"[-a-z0-9]+/[-.a-z0-9]+", text):
+        raise ValueError("expected NAMESPACE/NAME")
+    return text
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    """In a cluster"""
+
+    cluster_policies: bool = setting(True, "with a cluster, run the policies that are stored in it")
+    exception_namespace: tuple[str, ...] = setting(
+        (),
+        "a namespace whose PolicyExceptions count; wildcards work",
+        parse=_parse_namespace_pattern,
+        metavar="NS",
+    )
+    register: bool = setting(
+        False, "keep our webhook configurations, certificate, policy status and Events in the cluster"
+    )
+    webhook_url: str = setting(
+        "", "where the API server reaches us, in place of the Service", parse=_parse_webhook_url, metavar="URL"
+    )
+    install_name: str = setting(
+        DEFAULT_NAME,
+        "the name of our Service, Lease and webhook configurations",
+        parse=parse_name,
+        metavar="NAME",
+    )
+    install_namespace: str = setting(
+        "",
+        f"our own namespace, which no policy covers; the Pod's, or else {DEFAULT_NAME}",
+        parse=parse_name,
+        metavar="NS",
+    )
+    service_port: int = setting(443, "the port of our Service", parse=_parse_port, metavar="PORT")
+    webhook_timeout: float = setting(
+        10.0, "how long the API server waits for us", parse=_parse_webhook_timeout, metavar="DURATION"
+    )
+    webhook_ca: Path | None = setting(
+        None, "the CAs of tls-cert, for the webhooks' caBundle; reloaded when it changes", parse=Path, metavar="FILE"
+    )
+    inject_ca_from: str = setting(
+        "",
+        "leave the caBundle to cert-manager, which takes it from this Certificate",
+        parse=_parse_certificate_name,
+        metavar="NS/NAME",
+    )
+    certificate_lifetime: float = setting(
+        365 * 86400.0,
+        "of the certificates that we make; they are renewed with a third of it left",
+        parse=_parse_period,
+        metavar="DURATION",
+    )
+    certificate_overlap: float = setting(
+        600.0, "how long a replaced CA is still trusted", parse=_parse_period, metavar="DURATION"
+    )
+    lease_duration: float = setting(
+        10.0, "how long after a leader's death another replica takes over", parse=_parse_period, metavar="DURATION"
+    )
+    events: bool = setting(True, "with register, record violations as Events")
