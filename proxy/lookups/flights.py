@@ -1,0 +1,50 @@
+"""Identical reads that are under way at the same time share one call."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Hashable
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any, Generic, TypeVar
+
+V = TypeVar("V")
+
+
+@dataclass(eq=False, slots=True)
+class _Flight(Generic[V]):
+    began: float
+    task: asyncio.Task[V]
+    waiters: int = 0
+
+
+class Flights(Generic[V]):
+    """A call runs in a task of its own, so it outlives any one waiter. It is cancelled when the last one leaves."""
+
+    def __init__(self) -> None:
+        self._newest: dict[Hashable, _Flight[V]] = {}
+        self.joined = 0
+        """How many calls were saved."""
+
+    def __len__(self) -> int:
+        return len(self._newest)
+
+    async def share(
+        self, key: Hashable, call: Callable[[], Coroutine[Any, Any, V]], not_before: float
+    ) -> tuple[V, float]:
+        """The result of `call()`, or of one with this key that began at `not_before` or later, and when it began.
+
+        Times are those of `time.monotonic()`. A live read passes its request's arrival.
+        """
+        flight = self._newest.get(key)
+        if flight is None or flight.began < not_before or flight.task.done():
+            flight = self._newest[key] = _Flight(monotonic(), asyncio.create_task(call()))
+        else:
+            self.joined += 1
+        flight.waiters += 1
+        try:
+            return await asyncio.shield(flight.task), flight.began
+        finally:
+            flight.waiters -= 1
+            if not flight.waiters:
+                flight.task.cancel()
+                if self._newest.get(key) is flight:
+                    del self._newest[key]
