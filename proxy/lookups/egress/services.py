@@ -1,0 +1,125 @@
+"""Policies' calls to services: guarded, shared while in flight, and kept for as long as the reply allows."""
+
+from collections import Counter
+from collections.abc import Iterable
+from time import monotonic
+from typing import Final
+
+import orjson
+
+from proxy.lookups.egress.guard import EgressGuard, EgressRefused
+from proxy.lookups.egress.http import CallFailed, GuardedClient, ReplyTooLarge, Response
+from proxy.lookups.egress.reply_cache import ReplyCache, footprint, lifetime
+from proxy.lookups.flights import Flights
+from proxy.model.lookup import Failure, Reply, ServiceCall
+from proxy.model.request import Request
+from proxy.model.sample import Sample
+from proxy.values.egress_rules import Trust
+from proxy.values.headers import HeaderRefused, check_header
+from proxy.values.origin import UrlRefused, parse_url
+
+DEFAULT_CACHE_SIZE: Final = 32 * 2**20
+LONGEST_CALL: Final = 30.0
+"""No review waits longer. A call ends sooner when the last rule that waits for it runs out of time."""
+JOIN_WINDOW: Final = 1.0
+"""A call older than this takes no more waiters, so one stuck connection cannot hold every later request."""
+
+_FAILURES: Final = {401: Failure.FORBIDDEN, 403: Failure.FORBIDDEN, 404: Failure.NOT_FOUND, 410: Failure.NOT_FOUND}
+
+
+class ServiceClient:
+    def __init__(self, guard: EgressGuard, cache_size: int = DEFAULT_CACHE_SIZE) -> None:
+        self._guard = guard
+        self._clients = {True: GuardedClient(guard, Trust.AUTHOR), False: GuardedClient(guard, Trust.ANYONE)}
+        self._cache = ReplyCache(cache_size)
+        self._flights: Flights[Reply] = Flights()
+        self._calls: Counter[Failure | None] = Counter()
+        self._hits = 0
+
+    def peek(self, call: ServiceCall, request: Request | None, live: bool) -> Reply | None:
+        """A kept reply. The key is the whole call, trust included, so only a call that passed the guard finds one."""
+        reply = None if live else self._cache.get(call)
+        if reply is not None:
+            self._hits += 1
+        return reply
+
+    async def load(self, call: ServiceCall, request: Request | None, live: bool) -> Reply:
+        """Never raises. A refresh of global context has no request."""
+        reply = self.peek(call, request, live)
+        if reply is not None:
+            return reply
+        arrival = monotonic() if request is None else request.received
+        if live:
+            tolerance = 0.0
+        elif call.max_age is None:
+            tolerance = JOIN_WINDOW if call.method == "GET" else 0.0
+        else:
+            tolerance = min(call.max_age, JOIN_WINDOW)
+        # A POST may do more than read, so each request sends its own unless the policy gave the entry an age.
+        key = call if call.method == "GET" or call.max_age else (call, request)
+        reply, began = await self._flights.share(key, lambda: self._call(call), arrival - tolerance)
+        return reply._replace(cached=True) if began < arrival else reply
+
+    def samples(self) -> Iterable[Sample]:
+        for failure, count in self._calls.items():
+            result = {"result": failure.name.lower() if failure else "ok"}
+            yield Sample("service_calls", "counter", "Calls that policies made to services.", count, result)
+        yield Sample("service_cache_hits", "counter", "Service lookups answered from memory.", self._hits)
+        yield Sample("service_calls_shared", "counter", "Service lookups that joined a call.", self._flights.joined)
+        yield Sample("service_cache_bytes", "gauge", "Estimated size of the kept service replies.", self._cache.size)
+        yield from self._guard.samples()
+
+    async def close(self) -> None:
+        for client in self._clients.values():
+            await client.close()
+        await self._cache.close()
+
+    async def _call(self, call: ServiceCall) -> Reply:
+        began = monotonic()
+        try:
+            response = await self._send(call)
+        except (EgressRefused, UrlRefused, HeaderRefused) as error:
+            reply = Reply(failure=Failure.REFUSED, cause=str(error))
+        except ReplyTooLarge as error:
+            reply = Reply(failure=Failure.TOO_LARGE, cause=str(error))
+        except CallFailed as error:
+            reply = Reply(failure=Failure.UNAVAILABLE, cause=str(error))
+        else:
+            reply = _decode(response)
+            if reply.failure is not Failure.UNAVAILABLE:
+                seconds = 0 if reply.failure else _seconds_to_keep(call, response)
+                await self._cache.put(call, reply, footprint(call, response.body) if seconds else 0, began, seconds)
+        self._calls[reply.failure] += 1
+        return reply
+
+    async def _send(self, call: ServiceCall) -> Response:
+        headers = [check_header(name, value) for name, value in call.headers]
+        if call.body is not None and not any(name.lower() == "content-type" for name, _ in headers):
+            headers.append(("Content-Type", "application/json"))
+        return await self._clients[call.literal_origin].request(
+            call.method,
+            parse_url(call.url),
+            headers=headers,
+            body=call.body,
+            ca_bundle=call.ca_bundle,
+            max_size=self._guard.settings.max_reply_size,
+            timeout=LONGEST_CALL,
+        )
+
+
+def _decode(response: Response) -> Reply:
+    status = response.status
+    if status // 100 == 3:
+        return Reply(failure=Failure.BAD_REPLY, cause=f"HTTP {status}, and redirects are not followed")
+    if status // 100 != 2:
+        return Reply(failure=_FAILURES.get(status, Failure.UNAVAILABLE), cause=f"HTTP {status}")
+    try:
+        return Reply(orjson.loads(response.body))
+    except orjson.JSONDecodeError:
+        return Reply(failure=Failure.BAD_REPLY, cause="the reply is not JSON")
+
+
+def _seconds_to_keep(call: ServiceCall, response: Response) -> float:
+    if call.max_age is not None:
+        return call.max_age
+    return lifetime(response.headers) if call.method == "GET" else 0
