@@ -1,0 +1,176 @@
+"""The neighbour webhook: it gets each review that our policies allow, and its answer is merged with ours."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from math import ceil
+from pathlib import Path
+from time import monotonic
+from typing import Final, NamedTuple
+from urllib.parse import unquote
+
+import orjson
+import structlog
+
+from proxy.lookups.egress.guard import EgressGuard, EgressRefused
+from proxy.lookups.egress.http import CallFailed, CallTimedOut, GuardedClient, ReplyTooLarge, tls_context
+from proxy.model.request import Request
+from proxy.model.rule import Phase
+from proxy.model.sample import Sample
+from proxy.rules.json_patch import diff
+from proxy.server.answers import answer
+from proxy.server.review import API_VERSION
+from proxy.server.sidecar_settings import UpstreamSettings
+from proxy.server.upstream_reply import UpstreamFailed, Verdict, patched, read_verdict
+from proxy.values.data import EMPTY, Json
+from proxy.values.documents import InputError
+from proxy.values.egress_rules import Trust
+from proxy.values.origin import Url, UrlRefused, encode_target, has_dot_segment
+
+log = structlog.get_logger()
+
+_HEADERS: Final = (("Content-Type", "application/json"),)
+_CA_CHECK_INTERVAL: Final = 1.0
+
+
+class Forwarded(NamedTuple):
+    allowed: bool
+    body: bytes
+    """The AdmissionReview for the API server."""
+
+
+class Upstream:
+    def __init__(self, settings: UpstreamSettings, guard: EgressGuard) -> None:
+        """Raises InputError for settings that cannot work."""
+        if settings.upstream is None:
+            raise InputError("upstream-ca needs upstream")
+        if settings.upstream_ca and settings.upstream.origin.scheme != "https":
+            raise InputError("upstream-ca needs an https upstream")
+        self._url = settings.upstream
+        self._settings = settings
+        self._client = GuardedClient(guard, Trust.OPERATOR)
+        self._ca = _read_ca(settings.upstream_ca) if settings.upstream_ca else ""
+        self._ca_checked = monotonic()
+        self._ca_problem = ""
+        self._results: Counter[str] = Counter()
+
+    async def forward(
+        self,
+        phase: Phase,
+        rest: str,
+        body: bytes,
+        request: Request,
+        deadline: float,
+        *,
+        mutated: Json = None,
+        warnings: Sequence[str] = (),
+        audit_annotations: Mapping[str, str] = EMPTY,
+    ) -> Forwarded:
+        """The whole answer to a review that our policies allowed. `mutated` is the object after our mutations."""
+        uid = request.uid
+        ours = request.object if mutated is None else mutated
+        try:
+            if ours is not request.object:
+                body = _review_of({**request.raw, "object": ours})
+            verdict = await self._ask(rest, body, uid, deadline, may_patch=phase is Phase.MUTATE)
+            both = patched(ours, verdict.patch) if verdict.allowed and verdict.patch else ours
+            merged = answer(
+                uid,
+                verdict.allowed,
+                verdict.message,
+                code=verdict.code,
+                status=verdict.status,
+                warnings=[*warnings, *verdict.warnings],
+                audit_annotations={**verdict.audit_annotations, **audit_annotations},
+                patch=diff(request.object, both),
+            )
+        except UpstreamFailed as error:
+            failure = error
+        except (orjson.JSONEncodeError, RecursionError):
+            failure = UpstreamFailed("its patch does not apply", "the object is nested too deeply")
+        else:
+            self._results["allowed" if verdict.allowed else "denied"] += 1
+            if not verdict.allowed:
+                log.info("upstream denied", uid=uid)
+            return Forwarded(verdict.allowed, merged)
+        self._results["failed"] += 1
+        log.warning("upstream failed", uid=uid, failure=failure.kind, cause=failure.cause)
+        message = f"the upstream webhook failed: {failure.kind} (request {uid})"
+        allowed = self._settings.upstream_failure_policy == "Ignore"
+        without_neighbour = answer(
+            uid,
+            allowed,
+            message,
+            code=500,
+            warnings=[*warnings, message] if allowed else warnings,
+            audit_annotations=audit_annotations,
+            patch=diff(request.object, ours),
+        )
+        return Forwarded(allowed, without_neighbour)
+
+    def samples(self) -> Iterable[Sample]:
+        for result in ("allowed", "denied", "failed"):
+            count = self._results[result]
+            yield Sample("upstream_calls", "counter", "Reviews sent to the upstream.", count, {"result": result})
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _ask(self, rest: str, body: bytes, uid: str, deadline: float, *, may_patch: bool) -> Verdict:
+        timeout = min(self._settings.upstream_timeout, deadline - monotonic())
+        if timeout <= 0:
+            raise UpstreamFailed("it did not answer in time", "our own policies used up the review's time")
+        try:
+            response = await self._client.request(
+                "POST",
+                self._url_for(rest, timeout),
+                headers=_HEADERS,
+                body=body,
+                ca_bundle=self._current_ca(),
+                max_size=self._settings.max_upstream_reply,
+                timeout=timeout,
+            )
+        except CallTimedOut as error:
+            raise UpstreamFailed("it did not answer in time", str(error)) from None
+        except ReplyTooLarge as error:
+            raise UpstreamFailed("its answer is past max-upstream-reply", str(error)) from None
+        except (CallFailed, EgressRefused, UrlRefused) as error:
+            raise UpstreamFailed("it could not be reached", str(error)) from None
+        if response.status // 100 != 2:
+            raise UpstreamFailed("it answered with an HTTP error", f"HTTP {response.status}")
+        return read_verdict(response.body, uid, may_patch=may_patch)
+
+    def _url_for(self, rest: str, timeout: float) -> Url:
+        if has_dot_segment(unquote(rest)):
+            raise UrlRefused("the review's path would leave the upstream's URL")
+        path, _, query = self._url.target.partition("?")
+        if rest:
+            path = path.removesuffix("/") + encode_target(rest)
+        return Url(self._url.origin, f"{path}?{query}{'&' if query else ''}timeout={ceil(timeout)}s")
+
+    def _current_ca(self) -> str:
+        path = self._settings.upstream_ca
+        if path is not None and monotonic() - self._ca_checked > _CA_CHECK_INTERVAL:
+            self._ca_checked = monotonic()
+            try:
+                self._ca, self._ca_problem = _read_ca(path), ""
+            except InputError as error:
+                if str(error) != self._ca_problem:
+                    log.warning("keeping the last good upstream CA", cause=str(error))
+                self._ca_problem = str(error)
+        return self._ca
+
+
+def _review_of(request: Json) -> bytes:
+    return orjson.dumps({"kind": "AdmissionReview", "apiVersion": API_VERSION, "request": request})
+
+
+def _read_ca(path: Path) -> str:
+    try:
+        # An empty file must not come to mean the system's roots.
+        bundle = path.read_text("ascii", "ignore") or "\n"
+        tls_context(bundle)
+    except OSError as error:
+        raise InputError(f"upstream-ca: {path}: {error.strerror}") from None
+    except CallFailed as error:
+        raise InputError(f"upstream-ca: {path}: {error}") from None
+    return bundle
