@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
-from proxy.model.fields import Problem
+from proxy.model.fields import FieldPath, Problem
+from proxy.model.lookup import ApiPath
 from proxy.model.request import Shape
 from proxy.model.result import Action, Outcome
 from proxy.model.scope import Scope, Test
@@ -69,6 +70,8 @@ class Policy:
     rules: list["Rule"] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     """A rule with a problem is still in `rules` if its match is known, and gives an error when it runs."""
+    reads: list[tuple[FieldPath, ApiPath, str]] = field(default_factory=list)
+    """The place, outline and method of each API call that it may make, for the report of missing rights."""
 
     @property
     def key(self) -> str:
