@@ -81,6 +81,7 @@ class Failure(StrEnum):
     TOO_LARGE = "reply past max-reply-size"
     TIMED_OUT = "timed out"
     """The rule's deadline came first. Only the engine sets it."""
+    PAST_CACHE_SIZE = "reply past max-cache-size or max-tenant-cache-size"
     REFUSED = "refused"
     """By a guard of ours. Nothing in a policy can catch it."""
 

@@ -11,6 +11,7 @@ from proxy.model.scope import Scope
 from proxy.model.taint import FROM_CLUSTER, FROM_SECRET, FROM_SERVICE, NO_EGRESS, revealed
 from proxy.policy.api_path import PathRefused, check_parts
 from proxy.policy.confinement import holds_secrets, refusal
+from proxy.policy.global_entry import Projection
 from proxy.policy.options import CompileOptions
 from proxy.values.data import Json
 from proxy.values.spelling import suggestion
@@ -89,7 +90,8 @@ class Access:
     def read_global(self, scope: Scope, entry: str, name: str, projection: str = "") -> Json:
         if self.tenant:
             raise refused(entry, _NO_GLOBALS)
-        return self._fetch(scope, entry, GlobalRead(name, projection, self._max_ages.get(entry)), FROM_CLUSTER)
+        value = self._fetch(scope, entry, GlobalRead(name, projection, self._max_ages.get(entry)), FROM_CLUSTER)
+        return value.value(scope) if type(value) is Projection else value
 
     def _fetch(self, scope: Scope, entry: str, lookup: Lookup, marks: int) -> Json:
         outer, scope.taint = scope.taint, 0

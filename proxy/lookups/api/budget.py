@@ -1,0 +1,28 @@
+"""Shares of something scarce, so that no namespace's policies can take it from the others."""
+
+
+class Budget:
+    """The tenant "" is the cluster-scoped policies. All other tenants together get half of the total."""
+
+    def __init__(self, total: int, per_tenant: int) -> None:
+        self.used = 0
+        self._total = total
+        self._per_tenant = min(per_tenant, total)
+        self._by_tenant: dict[str, int] = {}
+
+    def limit(self, tenant: str) -> int:
+        return self._per_tenant if tenant else self._total
+
+    def charge(self, tenant: str, amount: int) -> None:
+        """A negative amount gives back."""
+        self.used += amount
+        if left := self._by_tenant.pop(tenant, 0) + amount:
+            self._by_tenant[tenant] = left
+
+    def fits(self, tenant: str, more: int = 0) -> bool:
+        if self.used + more > self._total:
+            return False
+        if not tenant:
+            return True
+        all_tenants = self.used - self._by_tenant.get("", 0) + more
+        return self._by_tenant.get(tenant, 0) + more <= self._per_tenant and all_tenants <= (self._total + 1) // 2

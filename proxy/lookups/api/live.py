@@ -1,0 +1,106 @@
+"""Calls to the API server for lookups."""
+
+import asyncio
+from contextlib import aclosing, suppress
+from time import monotonic
+from typing import Final
+from weakref import WeakValueDictionary
+
+from proxy.kube.client import MAX_REPLY, KubeClient, parse_reply
+from proxy.kube.errors import ApiError, BadReply, KubeError, ReplyTooLarge
+from proxy.kube.pacing import paced
+from proxy.kube.paths import encode_path
+from proxy.lookups.api.budget import Budget
+from proxy.lookups.api.compact import Compactor, weigh
+from proxy.lookups.flights import Flights
+from proxy.model.lookup import ApiCall, ApiPath, Failure, Reply
+from proxy.values.data import Json, text_at
+
+_CLUSTER_CALLS: Final = 64
+_TENANT_CALLS: Final = 8
+_LONGEST_QUEUE: Final = 2.0
+_OWN_PAGING: Final = frozenset({"limit", "continue", "resourceVersion", "resourceVersionMatch"})
+
+
+def is_list(path: ApiPath) -> bool:
+    return bool(path.resource) and not path.name
+
+
+def failure_of(error: KubeError) -> Reply:
+    if isinstance(error, ApiError):
+        known = {404: Failure.NOT_FOUND, 401: Failure.FORBIDDEN, 403: Failure.FORBIDDEN}
+        is_down = error.status >= 500 or error.status in (410, 429)
+        failure = known.get(error.status, Failure.UNAVAILABLE if is_down else Failure.BAD_REPLY)
+    elif isinstance(error, ReplyTooLarge):
+        failure = Failure.PAST_CACHE_SIZE
+    else:
+        failure = Failure.BAD_REPLY if isinstance(error, BadReply) else Failure.UNAVAILABLE
+    return Reply(failure=failure, cause=str(error))
+
+
+class LiveReads:
+    def __init__(self, client: KubeClient, memory: Budget, compactor: Compactor) -> None:
+        self.calls = 0
+        self._client = client
+        self._memory = memory
+        self._compactor = compactor
+        self._flights: Flights[Reply] = Flights()
+        self._listing: dict[ApiCall, tuple[float, asyncio.Event]] = {}
+        self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    async def read(self, call: ApiCall, not_before: float) -> Reply:
+        """The reply to a call that was sent at `not_before` or later."""
+        call = call._replace(max_age=None)
+        if not is_list(call.path) or call.method != "GET":
+            return (await self._flights.share(call, lambda: self._call(call), not_before))[0]
+        # Requests that came too late for the list under way wait for its end, and then share one.
+        # Otherwise a burst of 100 Pods would start 100 lists of all Pods.
+        if (listing := self._listing.get(call)) and listing[0] < not_before:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(listing[1].wait(), listing[0] + _LONGEST_QUEUE - monotonic())
+        return (await self._flights.share(call, lambda: self._announced_call(call), not_before))[0]
+
+    async def _announced_call(self, call: ApiCall) -> Reply:
+        listing = self._listing[call] = monotonic(), asyncio.Event()
+        try:
+            return await self._call(call)
+        finally:
+            listing[1].set()
+            if self._listing.get(call) is listing:
+                del self._listing[call]
+
+    async def _call(self, call: ApiCall) -> Reply:
+        turn = self._turns.setdefault(call.tenant, asyncio.Semaphore(_TENANT_CALLS if call.tenant else _CLUSTER_CALLS))
+        path = call.path
+        limit = self._memory.limit(call.tenant)
+        try:
+            async with turn:
+                if call.method == "GET" and is_list(path) and not any(key in _OWN_PAGING for key, _ in path.query):
+                    return Reply(await self._list(path, limit))
+                self.calls += 1
+                target = encode_path(path)
+                data = await self._client.read(call.method, target, path.query, call.body, limit=min(limit, MAX_REPLY))
+                if weigh(data) > limit:
+                    raise ReplyTooLarge(f"the reply takes more than {limit} bytes")
+                value = parse_reply(data)
+                if type(value) is not dict:
+                    raise BadReply("the reply is not an object")
+                return Reply(value)
+        except KubeError as error:
+            return failure_of(error)
+
+    async def _list(self, path: ApiPath, limit: int) -> Json:
+        items, weight = [], 0
+        pages = self._client.list_pages(encode_path(path), query=path.query, limit=min(limit, MAX_REPLY))
+        async with aclosing(pages):
+            async for page in pages:
+                self.calls += 1
+                if not items and not text_at(page, "metadata", "continue"):
+                    return page
+                async for parsed in paced(page["items"]):
+                    item, item_weight = self._compactor.compact(parsed)
+                    items.append(item)
+                    weight += item_weight
+                    if weight > limit:
+                        raise ReplyTooLarge(f"the list takes more than {limit} bytes")
+        return {**page, "items": items}

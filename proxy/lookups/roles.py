@@ -1,0 +1,70 @@
+"""`request.roles` and `request.clusterRoles`, from the cluster's bindings."""
+
+from typing import Final
+
+from proxy.kube.pacing import paced
+from proxy.lookups.api.reads import ApiReads
+from proxy.model.lookup import ApiCall, ApiPath, Reply, RolesRead
+from proxy.model.request import Request
+from proxy.values.data import Json, list_at, text_at
+
+_BINDINGS: Final = tuple(
+    ApiCall(ApiPath("rbac.authorization.k8s.io", "v1", resource))
+    for resource in ("rolebindings", "clusterrolebindings")
+)
+
+Index = dict[tuple[str, str], list[tuple[str, str]]]
+"""From ("User" or "Group", name) to ("roles" or "clusterRoles", name)."""
+
+
+class Roles:
+    def __init__(self, api: ApiReads) -> None:
+        self._api = api
+        self._indexes: dict[ApiCall, tuple[Json, Index]] = {}
+
+    def peek(self, read: RolesRead, request: Request, live: bool) -> Reply | None:
+        indexes = []
+        for call in _BINDINGS:
+            reply, known = self._api.peek(call, request, live), self._indexes.get(call)
+            if reply is None or known is None or known[0] is not reply.value:
+                return None
+            indexes.append(known[1])
+        return Reply(_roles_of(read, indexes), cached=True)
+
+    def tidy(self) -> None:
+        self._indexes.clear()
+
+    async def load(self, read: RolesRead, request: Request, live: bool) -> Reply:
+        indexes, cached = [], False
+        for call in _BINDINGS:
+            reply = self._api.peek(call, request, live) or await self._api.load(call, request, live)
+            if reply.failure:
+                return reply
+            known = self._indexes.get(call)
+            if known is None or known[0] is not reply.value:
+                known = reply.value, await _index(reply.value["items"])
+                if reply.cached:
+                    self._indexes[call] = known
+            indexes.append(known[1])
+            cached |= reply.cached
+        return Reply(_roles_of(read, indexes), cached)
+
+
+def _roles_of(read: RolesRead, indexes: list[Index]) -> Json:
+    subjects = [("User", read.username), *(("Group", group) for group in read.groups)]
+    found = {role for index in indexes for subject in subjects for role in index.get(subject, ())}
+    return {wanted: sorted(name for field, name in found if field == wanted) for wanted in ("roles", "clusterRoles")}
+
+
+async def _index(bindings: list[Json]) -> Index:
+    index: Index = {}
+    async for binding in paced(bindings):
+        namespace, name = text_at(binding, "metadata", "namespace"), text_at(binding, "roleRef", "name")
+        is_local = text_at(binding, "roleRef", "kind") == "Role"
+        role = ("roles", f"{namespace}:{name}") if is_local else ("clusterRoles", name)
+        for subject in list_at(binding, "subjects"):
+            kind, who = text_at(subject, "kind"), text_at(subject, "name")
+            if kind == "ServiceAccount":
+                kind, who = "User", f"system:serviceaccount:{text_at(subject, 'namespace') or namespace}:{who}"
+            index.setdefault((kind, who), []).append(role)
+    return index
