@@ -113,7 +113,7 @@ _BY_MODULE: Final = {
         ("base64_encode(string) string", "encodes as base64", _GROWS),
         ("md5(string) string", "the MD5 digest, in hexadecimal", 0),
         ("parse_json(string) any", "reads JSON text", _GROWS),
-        ("parse_yaml(string) any", "reads YAML text", _GROWS),
+        ("parse_yaml(string) any", "reads YAML text", _SCOPE | _GROWS),
         ("sha1(string) string", "the SHA-1 digest, in hexadecimal", 0),
         ("sha256(string) string", "the SHA-256 digest, in hexadecimal", 0),
     ),

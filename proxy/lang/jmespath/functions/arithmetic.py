@@ -1,0 +1,163 @@
+"""Arithmetic on numbers, quantities and durations. Text that could be either, such as `5m`, is a quantity."""
+
+import math
+from typing import NamedTuple
+
+from proxy.lang.jmespath.errors import FunctionError, quoted
+from proxy.lang.jmespath.runtime import NUMBERS, tidy_number
+from proxy.model.scope import Scope
+from proxy.values.data import Json, type_name
+from proxy.values.duration import LONGEST, SECOND, format_duration, parse_duration
+from proxy.values.gotext import go_sprint
+from proxy.values.quantity import NANO, Quantity, parse_quantity
+
+
+class Duration(NamedTuple):
+    nanos: int
+
+    @property
+    def seconds(self) -> float:
+        """Rounded as Go rounds it."""
+        whole = _quotient(self.nanos, SECOND)
+        return whole + (self.nanos - whole * SECOND) / SECOND
+
+
+def _operand(value: Json) -> float | Quantity | Duration:
+    if type(value) in NUMBERS:
+        return float(value)
+    if type(value) is str:
+        if (quantity := parse_quantity(value)) is not None:
+            return quantity
+        if (nanos := parse_duration(value)) is not None:
+            return Duration(nanos)
+    found = quoted(value) if type(value) is str else type_name(value)
+    raise FunctionError("an operand is not a number, a quantity or a duration", f"it is {found}")
+
+
+def _mismatch(left: Json, right: Json) -> FunctionError:
+    first, second = (type(_operand(value)).__name__.lower().replace("float", "number") for value in (left, right))
+    return FunctionError("the types of the operands do not go together", f"a {first} and a {second}")
+
+
+def _number(value: float) -> Json:
+    if not math.isfinite(value):
+        raise FunctionError("the result is too large")
+    return tidy_number(value)
+
+
+def _duration(nanos: float) -> str:
+    if not -LONGEST - 1 <= nanos <= LONGEST:
+        raise FunctionError("the result is too long for a duration")
+    return format_duration(int(nanos))
+
+
+def _quotient(dividend: int, divisor: int) -> int:
+    """Rounded towards zero."""
+    magnitude = abs(dividend) // abs(divisor)
+    return magnitude if (dividend < 0) == (divisor < 0) else -magnitude
+
+
+def _nonzero(divisor: float) -> None:
+    if not divisor:
+        raise FunctionError("the divisor is zero")
+
+
+def _as_quantity(number: float) -> Quantity:
+    quantity = parse_quantity(go_sprint(number))
+    assert quantity is not None
+    return quantity
+
+
+def _plus(left: Json, right: Json, sign: int) -> Json:
+    match _operand(left), _operand(right):
+        case float(a), float(b):
+            return _number(a + sign * b)
+        case Quantity() as p, Quantity() as q:
+            return str(Quantity(p.nanos + sign * q.nanos, (p if p.nanos else q).notation))
+        case Duration(m), Duration(n):
+            return _duration(m + sign * n)
+    raise _mismatch(left, right)
+
+
+def add(left: Json, right: Json) -> Json:
+    return _plus(left, right, 1)
+
+
+def subtract(left: Json, right: Json) -> Json:
+    return _plus(left, right, -1)
+
+
+def sum_(scope: Scope, terms: list[Json]) -> Json:
+    if not terms:
+        raise FunctionError("the list must have at least one element")
+    total = terms[0]
+    for term in terms[1:]:
+        scope.spend(4)
+        total = add(total, term)
+    return total
+
+
+def multiply(left: Json, right: Json) -> Json:
+    match _operand(left), _operand(right):
+        case float(a), float(b):
+            return _number(a * b)
+        case (Quantity() as quantity, float(factor)) | (float(factor), Quantity() as quantity):
+            product = quantity.nanos * _as_quantity(factor).nanos
+            away_from_zero = -(-product // NANO) if product > 0 else product // NANO
+            return str(Quantity(away_from_zero, quantity.notation))
+        case (Duration() as duration, float(factor)) | (float(factor), Duration() as duration):
+            return _duration(duration.seconds * factor * SECOND)
+    raise _mismatch(left, right)
+
+
+def divide(left: Json, right: Json) -> Json:
+    match _operand(left), _operand(right):
+        case float(a), float(b):
+            _nonzero(b)
+            return _number(a / b)
+        case Quantity() as p, Quantity() as q:
+            _nonzero(q.nanos)
+            return _number(p.nanos / NANO / (q.nanos / NANO))
+        case Quantity() as p, float(b):
+            _nonzero(b)
+            q = _as_quantity(b)
+            # Kyverno keeps as many places as the operands were written with, so '1k' / 3 is 333.
+            step = 10 ** (9 - max(p.places, q.places))
+            return str(Quantity(_quotient(p.nanos * NANO, q.nanos * step) * step, p.notation))
+        case Duration() as m, Duration() as n:
+            _nonzero(n.nanos)
+            return _number(m.seconds / n.seconds)
+        case Duration() as m, float(b):
+            _nonzero(b)
+            return _duration(m.seconds / b * SECOND)
+    raise _mismatch(left, right)
+
+
+def _remainder(dividend: int, divisor: int) -> int:
+    _nonzero(divisor)
+    return dividend - _quotient(dividend, divisor) * divisor
+
+
+def modulo(left: Json, right: Json) -> Json:
+    match _operand(left), _operand(right):
+        case float(a), float(b):
+            if a.is_integer() and b.is_integer():
+                return _number(float(_remainder(int(a), int(b))))
+        case Quantity() as p, Quantity() as q:
+            if not p.nanos % NANO and not q.nanos % NANO:
+                return str(Quantity(_remainder(p.nanos, q.nanos), p.notation))
+        case Duration(m), Duration(n):
+            return _duration(_remainder(m, n))
+        case _:
+            raise _mismatch(left, right)
+    raise FunctionError("the operands must be whole")
+
+
+def round_(number: float, places: float) -> Json:
+    if places < 0 or places != int(places):
+        raise FunctionError("the number of places must be whole and not negative")
+    shift = float(10 ** min(int(places), 308))
+    if not math.isfinite(number * shift):
+        return number
+    fraction, whole = math.modf(number * shift)
+    return _number((whole + math.copysign(abs(fraction) >= 0.5, fraction)) / shift)

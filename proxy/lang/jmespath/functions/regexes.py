@@ -1,0 +1,86 @@
+"""Kyverno's functions on regular expressions. They match UTF-8, which spares RE2 counting characters."""
+
+import re
+from collections.abc import Callable
+from typing import Any, Final
+
+from proxy.lang.jmespath.errors import FunctionError
+from proxy.lang.jmespath.functions.strings import as_text
+from proxy.lang.jmespath.limits import check_characters
+from proxy.model.errors import Abort
+from proxy.model.scope import Scope
+from proxy.values.regex import compile_regex
+
+MAX_STEPS: Final = 500_000_000
+"""A match cannot be interrupted, and at worst it runs each instruction of the pattern on each byte."""
+
+_REFERENCE: Final = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)\})")
+_GROUP_NUMBER: Final = re.compile(r"0|[1-9][0-9]{0,8}")
+
+
+def compiled(pattern: str) -> Any:
+    try:
+        return compile_regex(pattern.encode())
+    except ValueError as error:
+        raise FunctionError("the regular expression is not valid", str(error)[:200]) from None
+
+
+def _prepare(scope: Scope, pattern: str, value: str | float) -> tuple[Any, bytes]:
+    regex, data = compiled(pattern), as_text(value).encode()
+    if len(data) > 256 and regex.programsize * len(data) > MAX_STEPS:
+        raise Abort(f"the regular expression's size times the text's is over the limit of {MAX_STEPS:,}")
+    scope.spend(4 + (len(data) >> 6))
+    return regex, data
+
+
+def regex_match(scope: Scope, pattern: str, value: str | float) -> bool:
+    regex, data = _prepare(scope, pattern, value)
+    return regex.search(data) is not None
+
+
+def regex_replace_all_literal(scope: Scope, pattern: str, value: str | float, replacement: str | float) -> str:
+    new = as_text(replacement).encode()
+    return _replace(scope, *_prepare(scope, pattern, value), lambda _: [new])
+
+
+def regex_replace_all(scope: Scope, pattern: str, value: str | float, replacement: str | float) -> str:
+    regex, data = _prepare(scope, pattern, value)
+    parts = _template(scope, regex, as_text(replacement))
+    return _replace(
+        scope, regex, data, lambda match: (part if type(part) is bytes else match[part] or b"" for part in parts)
+    )
+
+
+def _template(scope: Scope, regex: Any, replacement: str) -> list[bytes | int]:
+    """Text and group numbers. As in Go, `$1a` names the group `1a`, and a group that does not exist is empty."""
+    parts: list[bytes | int] = []
+    position = 0
+    for reference in _REFERENCE.finditer(replacement):
+        scope.spend(2)
+        parts.append((replacement[position : reference.start()] + (reference[1] or "")).encode())
+        position = reference.end()
+        if name := reference[2] or reference[3]:
+            group = int(name) if _GROUP_NUMBER.fullmatch(name) else regex.groupindex.get(name.encode())
+            if group is not None and group <= regex.groups:
+                parts.append(group)
+    return [*parts, replacement[position:].encode()]
+
+
+def _replace(scope: Scope, regex: Any, data: bytes, expand: Callable[[Any], Any]) -> str:
+    result = bytearray()
+    position = copied = 0
+    while position <= len(data) and (match := regex.search(data, position)):
+        # A search may have read all the rest before it settled on a short match.
+        scope.spend(4 + ((len(data) - position) >> 12))
+        start, end = match.span()
+        result += data[copied:start]
+        if end > copied or start == 0:  # Go passes over an empty match that touches the match before it.
+            for piece in expand(match):
+                scope.spend(1)
+                result += piece
+                check_characters(len(result))
+        copied = end
+        position = max(end, position + 1)
+        while position < len(data) and data[position] & 0xC0 == 0x80:
+            position += 1
+    return (result + data[copied:]).decode(errors="replace")
