@@ -1,0 +1,1 @@
+"""Generated cases, judged by us and by the Kyverno CLI."""
