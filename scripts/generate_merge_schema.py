@@ -2,8 +2,8 @@
 
     kubectl get --raw /openapi/v2 | python scripts/generate_merge_schema.py
 
-Use a cluster with no CRDs. Only what changes a merge is kept: merge keys, list types, atomic maps, and the fields
-that lead to them.
+Use a cluster with no CRDs. Only what changes a merge is kept: merge keys, list types, atomic maps, fields that
+hold an integer or a string, and the fields that lead to these.
 """
 
 import json
@@ -28,6 +28,8 @@ def describe(field: Definition, definitions: dict[str, Definition]) -> Definitio
     if reference:
         entry["of"] = short(reference)
     if field.get("type") != "array":
+        if target.get("format") == "int-or-string":
+            entry["intOrString"] = True
         if field.get("x-kubernetes-map-type", target.get("x-kubernetes-map-type")) == "atomic":
             entry["atomic"] = True
         return entry

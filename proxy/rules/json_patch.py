@@ -16,13 +16,14 @@ class FailedTest(EvaluationError):
     """A `test` operation found another value."""
 
 
-def apply_patch(document: Json, operations: Iterable[Json], *, lenient: bool = False) -> Json:
+def apply_patch(document: Json, operations: Iterable[Json], *, lenient: bool = False, api_server: bool = False) -> Json:
     """The patched document. It shares all that did not change with the input.
 
     `lenient` gives Kyverno's dialect: `add` creates missing parents, `remove` ignores what is absent, and a negative
-    index counts from the end.
+    index counts from the end. `api_server` gives the dialect in which a webhook's patch is read: negative indexes
+    again, and `replace` may name a new key.
     """
-    editor = _Editor(document, lenient)
+    editor = _Editor(document, lenient, api_server)
     for number, operation in enumerate(operations, 1):
         try:
             editor.perform(operation)
@@ -117,9 +118,10 @@ class _Absent(_Refused):
 class _Editor:
     """Copies each map or list the first time that an operation changes it, and edits that copy from then on."""
 
-    def __init__(self, document: Json, lenient: bool) -> None:
+    def __init__(self, document: Json, lenient: bool, api_server: bool) -> None:
         self.root = document
         self._lenient = lenient
+        self._api_server = api_server
         self._copies: dict[int, Json] = {}
         self._made = 0
 
@@ -170,7 +172,8 @@ class _Editor:
     def _replace(self, path: list[str], value: Json) -> None:
         if path:
             parent = self._parent(path)
-            parent[self._place(parent, path[-1])] = value
+            new_key_allowed = self._api_server and type(parent) is dict
+            parent[path[-1] if new_key_allowed else self._place(parent, path[-1])] = value
         else:
             self.root = value
 
@@ -260,7 +263,7 @@ class _Editor:
 
     def _index(self, segment: str, places: int) -> int:
         index = _number(segment)
-        if index is None or (index < 0 and not self._lenient):
+        if index is None or (index < 0 and not (self._lenient or self._api_server)):
             raise _Refused(f'"{segment}" is not an index of a list')
         if not -places <= index < places:
             raise _Absent(f"index {index} is out of range")

@@ -9,7 +9,7 @@ from proxy.values.data import EMPTY, Json, text_at
 class Schema:
     """What is known about one field. The fields of a list are those of its items."""
 
-    __slots__ = ("_children", "_fields", "atomic", "list_type", "map_keys", "merge_keys")
+    __slots__ = ("_children", "_fields", "atomic", "int_or_string", "list_type", "map_keys", "merge_keys")
 
     def __init__(self, entry: Json, fields: Json) -> None:
         self.merge_keys: tuple[str, ...] | None = tuple(entry["merge"]) if "merge" in entry else None
@@ -20,6 +20,7 @@ class Schema:
         """For server-side apply: the keys that identify an item of a list of type "map"."""
         self.atomic: bool = entry.get("atomic", False)
         """For server-side apply: whether this map is only ever replaced whole."""
+        self.int_or_string: bool = entry.get("intOrString", False)
         self._fields = fields
         self._children: dict[str, Schema] = {}
 

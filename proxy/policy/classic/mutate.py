@@ -1,0 +1,98 @@
+"""`mutate`: a strategic merge, a JSON patch, or loops of them."""
+
+from typing import Final
+
+from proxy.lang.template import shown
+from proxy.model.fields import Field
+from proxy.model.result import Outcome, Status
+from proxy.model.rule import Body
+from proxy.model.scope import Scope
+from proxy.policy.classic.foreach import compile_loop
+from proxy.policy.environment import Environment
+from proxy.rules.json_patch import diff, same
+from proxy.rules.json_patch_template import compile_json_patch
+from proxy.rules.merge_compiler import Patcher, compile_merge
+from proxy.values.data import Json
+
+_METHODS: Final = ("patchStrategicMerge", "patchesJson6902", "foreach")
+_LOOP_FIELDS: Final = ("list", "order", "context", "preconditions")
+_NOT_AT_ADMISSION: Final = ("targets", "mutateExistingOnPolicyUpdate")
+_UNCHANGED: Final = Outcome(Status.SKIP, "no patches applied")
+
+
+def compile_mutation(mutate: Field, env: Environment) -> Body:
+    patch = _compile_patch(mutate.only(*_METHODS, unsupported=_NOT_AT_ADMISSION), env)
+    explain = env.names.explain
+
+    def run(scope: Scope) -> Outcome | None:
+        before = scope.object
+        if type(before) is not dict or scope.request.operation == "DELETE":
+            return None
+        after = patch(before, scope)
+        if same(after, before):
+            return _UNCHANGED
+        if explain:
+            scope.trace.extend(_describe(operation, scope) for operation in diff(before, after))
+        request = scope.request
+        place = f" in namespace {request.shape.namespace}" if request.shape.namespace else ""
+        return Outcome(Status.PASS, f"mutated {request.kind}/{request.name}{place}", after)
+
+    return run
+
+
+def _compile_patch(holder: Field, env: Environment) -> Patcher:
+    methods = [name for name in _METHODS if holder[name].value not in (None, "", [])]
+    if len(methods) != 1:
+        raise holder.error(f"needs exactly one of {', '.join(_METHODS)}")
+    field = holder[methods[0]]
+    if methods == ["patchStrategicMerge"]:
+        return compile_merge(field, env.names)
+    if methods == ["patchesJson6902"]:
+        return compile_json_patch(field, env.names)
+    return _in_turn([_compile_foreach(entry, env) for entry in field])
+
+
+def _in_turn(loops: list[Patcher]) -> Patcher:
+    """To each loop after the first, `request.object` is what the loops before it made."""
+    if len(loops) == 1:
+        return loops[0]
+
+    def patch(resource: Json, scope: Scope) -> Json:
+        outer = scope.object, scope.request_value
+        try:
+            for loop in loops:
+                patched = loop(resource, scope)
+                if patched is not resource:
+                    scope.replace_object(patched)
+                    resource = patched
+        finally:
+            scope.object, scope.request_value = outer
+        return resource
+
+    return patch
+
+
+def _compile_foreach(entry: Field, env: Environment) -> Patcher:
+    entry.only(*_LOOP_FIELDS, *_METHODS)
+    if entry["patchStrategicMerge"] and not entry["order"]:
+        # A merge puts new items first, so going backwards leaves them in the order of the list.
+        entry = Field({**entry.value, "order": "Descending"}, entry.path)
+    loop = compile_loop(entry, env)
+    body = _compile_patch(entry, loop.env)
+
+    def patch(resource: Json, scope: Scope) -> Json:
+        def visit(scope: Scope) -> None:
+            nonlocal resource
+            resource = body(resource, scope)
+
+        loop.run(scope, visit)
+        return resource
+
+    return patch
+
+
+def _describe(operation: Json, scope: Scope) -> str:
+    # A key can be fetched data too.
+    path = shown(operation["path"], scope.taint)
+    value = f" = {shown(operation['value'], scope.taint)}" if "value" in operation else ""
+    return f"patch: {operation['op']} {path}{value}"

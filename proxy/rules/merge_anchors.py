@@ -1,0 +1,193 @@
+"""The parts of a strategic merge patch in which the author wrote anchors or directives.
+
+They keep the conventions of `merge`, and may also answer UNMET or UNMET_GLOBAL in place of a value.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+from typing import Final, NamedTuple
+
+from proxy.lang.template import as_text
+from proxy.model.scope import Scope
+from proxy.rules.anchor import Anchor
+from proxy.rules.json_patch import same
+from proxy.rules.merge import Conflict, existing, merge_items, merge_value, with_changes
+from proxy.rules.merge_schema import Schema
+from proxy.values.data import MISSING, Json
+from proxy.values.wildcard import matches
+
+UNMET: Final = object()
+"""A condition does not hold: the nearest list item, or else the whole patch, is left alone."""
+UNMET_GLOBAL: Final = object()
+"""A global condition does not hold: unless it holds for another item of the list, the whole patch is left out."""
+
+Values = Sequence[Json]
+"""The keys and values of the patch for one run, placeholders filled in. Parts refer to them by slot."""
+
+
+class Directive(StrEnum):
+    MERGE = "merge"
+    REPLACE = "replace"
+    DELETE = "delete"
+
+
+class Condition(NamedTuple):
+    holds: Callable[[dict[str, Json], Values, Scope], bool]
+    otherwise: object
+
+
+@dataclass(slots=True)
+class Plain:
+    """A subtree with neither anchors nor directives."""
+
+    slot: int
+
+    def merge(self, values: Values, schema: Schema, scope: Scope, current: Json) -> Json:
+        return merge_value(values[self.slot], schema, scope, current)
+
+    def identity(self, values: Values) -> Json:
+        return values[self.slot]
+
+
+class Member(NamedTuple):
+    key_slot: int
+    anchor: Anchor | None
+    """ADD merges only where the key is absent, and EQUALITY only where it is present."""
+    part: "Part"
+
+
+@dataclass(slots=True)
+class MapPatch:
+    conditions: list[Condition]
+    members: list[Member]
+    directive: Directive
+
+    def merge(self, values: Values, schema: Schema, scope: Scope, current: Json) -> Json:
+        if self.conditions:
+            subject = current if type(current) is dict else {}
+            for holds, otherwise in self.conditions:
+                if not holds(subject, values, scope):
+                    return otherwise
+        if self.directive is Directive.DELETE:
+            return MISSING
+        replacing = self.directive is Directive.REPLACE
+        fields = {} if replacing else existing(current, dict)
+        changes = {}
+        for key_slot, anchor, part in self.members:
+            key = values[key_slot]
+            old = fields.get(key, MISSING)
+            if anchor is not None and (old is MISSING) != (anchor is Anchor.ADD):
+                continue
+            try:
+                new = part.merge(values, schema.field(key), scope, old)
+            except Conflict as conflict:
+                raise conflict.under(key) from None
+            if new is UNMET or new is UNMET_GLOBAL:
+                return new
+            if new is not old:
+                changes[key] = new
+        scope.spend(len(self.members))
+        if replacing:
+            return current if same(changes, current) else changes
+        return with_changes(fields, changes) if changes else current
+
+    def identity(self, values: Values) -> Json:
+        """Its plain fields, among which are the keys of the list item that it stands for."""
+        return {
+            values[key_slot]: values[part.slot]
+            for key_slot, anchor, part in self.members
+            if anchor is None and type(part) is Plain
+        }
+
+
+@dataclass(slots=True)
+class ListPatch:
+    requirements: list[MapPatch]
+    """Entries with a global anchor. They change nothing."""
+    edits: list[tuple[MapPatch, bool]]
+    """Entries with other anchors, and whether each has a condition. They change items and never add one."""
+    entries: "list[Part]"
+    directive: Directive
+
+    def merge(self, values: Values, schema: Schema, scope: Scope, current: Json) -> Json:
+        items = existing(current, list)
+        for requirement in self.requirements:
+            if not _is_met(requirement, values, schema, scope, items):
+                return UNMET_GLOBAL
+        if self.directive is Directive.DELETE:
+            return MISSING
+        merged = items
+        for edit, conditional in self.edits:
+            merged = _edit_items(edit, conditional, values, schema, scope, merged)
+        if self.directive is Directive.REPLACE:
+            merged = self._new_items(values, schema, scope)
+            return current if same(merged, current) else merged
+        if self.entries:
+            merged = self._merge_entries(values, schema, scope, merged)
+        return current if merged is items else merged
+
+    def identity(self, values: Values) -> Json:
+        return None
+
+    def _merge_entries(self, values: Values, schema: Schema, scope: Scope, items: list[Json]) -> list[Json]:
+        if schema.merge_keys is not None:
+            patches = [(entry.identity(values), partial(entry.merge, values, schema, scope)) for entry in self.entries]
+            return merge_items(items, patches, schema.merge_keys, scope)
+        if any(type(entry) is MapPatch and entry.directive is Directive.DELETE for entry in self.entries):
+            raise Conflict("this list has no merge key, so choose the item to delete with an anchor such as (name)")
+        listed = self._new_items(values, schema, scope)
+        if not self.edits:
+            return items if same(listed, items) else listed
+        # To replace the list would undo the edits.
+        new = [entry for entry in listed if not any(same(entry, item) for item in scope.each(items))]
+        return new + items if new else items
+
+    def _new_items(self, values: Values, schema: Schema, scope: Scope) -> list[Json]:
+        made = (
+            values[entry.slot] if type(entry) is Plain else entry.merge(values, schema, scope, MISSING)
+            for entry in self.entries
+        )
+        return [item for item in made if item is not MISSING]
+
+
+Part = Plain | MapPatch | ListPatch
+
+
+def _is_met(requirement: MapPatch, values: Values, schema: Schema, scope: Scope, items: list[Json]) -> bool:
+    """It is met by any one item, and has no say where its ordinary conditions choose no item."""
+    met = True
+    for item in scope.each(items or [MISSING]):
+        outcome = requirement.merge(values, schema, scope, item if type(item) is dict else MISSING)
+        if outcome is UNMET_GLOBAL:
+            met = False
+        elif outcome is not UNMET:
+            return True
+    return met
+
+
+def _edit_items(
+    edit: MapPatch, conditional: bool, values: Values, schema: Schema, scope: Scope, items: list[Json]
+) -> list[Json]:
+    """The fields that identify an item choose items here, and are never written."""
+    identifying = ("name", *(schema.merge_keys or ()))
+    wanted = {key: as_text(value) for key, value in edit.identity(values).items() if key in identifying}
+    if wanted:
+        members = [member for member in edit.members if member.anchor or values[member.key_slot] not in wanted]
+        edit = MapPatch(edit.conditions, members, edit.directive)
+    edited = items
+    for index, item in enumerate(scope.each(items)):
+        if type(item) is not dict or not (conditional or wanted or "name" in item):
+            continue
+        if wanted and not all(key in item and matches(text, as_text(item[key])) for key, text in wanted.items()):
+            continue
+        new = edit.merge(values, schema, scope, item)
+        if edit.directive is Directive.REPLACE and type(new) is dict:
+            new = {key: item[key] for key in identifying if key in item} | new
+            new = item if same(new, item) else new
+        if new is not item and new is not UNMET:
+            if edited is items:
+                edited = list(items)
+            edited[index] = new
+    return items if edited is items else [item for item in edited if item is not MISSING]

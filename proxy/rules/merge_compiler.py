@@ -1,0 +1,209 @@
+"""Compiles `patchStrategicMerge`. Anchors and directives are read here, once, so data can never become one."""
+
+from collections.abc import Callable, Iterator
+from typing import Final
+
+from proxy.lang.names import Names
+from proxy.lang.references import resolve_references
+from proxy.lang.template import as_text, compile_tree, has_variables, shown
+from proxy.model.errors import EvaluationError
+from proxy.model.fields import Fault, Field
+from proxy.model.scope import Reader, Scope
+from proxy.rules.anchor import Anchor, parse_anchor
+from proxy.rules.merge_anchors import (
+    UNMET,
+    UNMET_GLOBAL,
+    Condition,
+    Directive,
+    ListPatch,
+    MapPatch,
+    Member,
+    Part,
+    Plain,
+    Values,
+)
+from proxy.rules.merge_schema import schema_of
+from proxy.rules.patch_taint import read_for_patch
+from proxy.rules.pattern import compile_pattern_field
+from proxy.rules.scalar import scalar_test
+from proxy.values.data import MISSING, Json
+
+Patcher = Callable[[Json, Scope], Json]
+"""Gives the patched object, and leaves the one that it was given as it is."""
+
+_Test = Callable[[dict[str, Json], Values, Scope], bool]
+
+_DIRECTIVE: Final = "$patch"
+_KUBECTL_DIRECTIVES: Final = ("$retainKeys", "$setElementOrder/", "$deleteFromPrimitiveList/")
+_CONDITIONS: Final = (Anchor.CONDITION, Anchor.GLOBAL, Anchor.EXISTENCE, Anchor.NEGATION)
+
+
+def compile_merge(field: Field, names: Names) -> Patcher:
+    field = Field(resolve_references(field), field.path)
+    if not (type(field.value) is str and has_variables(field.value)) and _directive(field) is Directive.DELETE:
+        raise field[_DIRECTIVE].error("a patch cannot delete the whole object")
+    compiler = _Compiler(names)
+    root = compiler.part(field)
+    constants, written, compared = compiler.constants, compiler.written, compiler.compared
+
+    def fill(scope: Scope) -> list[Json]:
+        values = constants.copy()
+        for slot, read in written:
+            values[slot] = read(scope)
+        return values
+
+    def patch(resource: Json, scope: Scope) -> Json:
+        values = read_for_patch(fill, scope) if written or compared else constants
+        for slot, read in compared:
+            values[slot] = read(scope)
+        merged = root.merge(values, schema_of(resource), scope, resource)
+        if merged is MISSING:
+            raise EvaluationError("patchStrategicMerge must be a map, but it is null")
+        return resource if merged is UNMET or merged is UNMET_GLOBAL else merged
+
+    return patch
+
+
+class _Compiler:
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self.constants: list[Json] = []
+        self.written: list[tuple[int, Reader]] = []
+        """The slots to fill for each run, whose values may reach the object."""
+        self.compared: list[tuple[int, Reader]] = []
+        """The slots to fill for each run that only conditions read."""
+
+    def part(self, field: Field) -> Part:
+        if not any(
+            parse_anchor(key)[0] or key.startswith((_DIRECTIVE, *_KUBECTL_DIRECTIVES)) for key in _keys(field.value)
+        ):
+            return Plain(self._slot(field, self.written))
+        return self._map(field) if type(field.value) is dict else self._list(field)
+
+    def _slot(self, field: Field, readers: list[tuple[int, Reader]], *, text: bool = False) -> int:
+        slot = len(self.constants)
+        if has_variables(field.value):
+            read = compile_tree(field, self._names)
+            readers.append((slot, (lambda scope: as_text(read(scope))) if text else read))
+        self.constants.append(as_text(field.value) if text else field.value)
+        return slot
+
+    def _map(self, field: Field) -> MapPatch:
+        patch = MapPatch([], [], _directive(field))
+        for key in field.mapping():
+            if key == _DIRECTIVE:
+                continue
+            child = field[key]
+            if key.startswith(_KUBECTL_DIRECTIVES):
+                raise child.error(f"of the directives, only {_DIRECTIVE} is supported", Fault.UNSUPPORTED)
+            anchor, name = parse_anchor(key)
+            if anchor in _CONDITIONS:
+                self._condition(patch, anchor, name, child)
+            else:
+                if anchor or _anchors(child.value):
+                    _refuse_anchors(child, patch.directive)
+                key_slot = self._slot(Field(name, child.path), self.written, text=True)
+                patch.members.append(Member(key_slot, anchor, self.part(child)))
+        patch.conditions.sort(key=lambda condition: condition.otherwise is UNMET)
+        return patch
+
+    def _condition(self, patch: MapPatch, anchor: Anchor, name: str, field: Field) -> None:
+        key_slot = self._slot(Field(name, field.path), self.compared, text=True)
+        holds: _Test
+        if anchor is Anchor.NEGATION:
+            holds = _has_key(key_slot, wanted=False)
+        elif type(field.value) is dict and any(parse_anchor(key)[0] is Anchor.ADD for key in field.value):
+            # `(emptyDir): {+(sizeLimit): 1Gi}` asks for the key, and is a patch for its value.
+            holds = _has_key(key_slot, wanted=True)
+            patch.members.append(Member(key_slot, None, self._map(field)))
+        elif anchor is Anchor.EXISTENCE:
+            holds = self._matches_pattern(key_slot, Field({"^(value)": field.value}, field.path))
+        elif type(field.value) in (dict, list):
+            holds = self._matches_pattern(key_slot, Field({"value": field.value}, field.path))
+        else:
+            holds = _matches_text(key_slot, self._slot(field, self.compared, text=True))
+        if self._names.explain:
+            holds = _explained(holds, key_slot, field)
+        patch.conditions.append(Condition(holds, UNMET_GLOBAL if anchor is Anchor.GLOBAL else UNMET))
+
+    def _matches_pattern(self, key_slot: int, pattern: Field) -> _Test:
+        mismatch = compile_pattern_field(pattern, self._names)
+
+        def holds(fields: dict[str, Json], values: Values, scope: Scope) -> bool:
+            value = fields.get(values[key_slot], MISSING)
+            return value is not MISSING and mismatch({"value": value}, scope) is None
+
+        return holds
+
+    def _list(self, field: Field) -> ListPatch:
+        patch = ListPatch([], [], [], Directive.MERGE)
+        for entry in field:
+            anchors = _anchors(entry.value)
+            if type(entry.value) is dict and list(entry.value) == [_DIRECTIVE]:
+                patch.directive = _directive(entry)
+            elif not anchors:
+                patch.entries.append(self.part(entry))
+            elif type(entry.value) is not dict:
+                raise entry.error("anchors cannot stand in a list of lists")
+            elif Anchor.GLOBAL in anchors:
+                patch.requirements.append(self._map(entry))
+            else:
+                patch.edits.append((self._map(entry), not anchors <= {Anchor.ADD}))
+        if patch.edits:
+            _refuse_anchors(field, patch.directive)
+        return patch
+
+
+def _keys(value: Json) -> Iterator[str]:
+    if type(value) is dict:
+        yield from value
+    if type(value) in (dict, list):
+        for child in value.values() if type(value) is dict else value:
+            yield from _keys(child)
+
+
+def _anchors(value: Json) -> set[Anchor]:
+    return {anchor for anchor, _ in map(parse_anchor, _keys(value)) if anchor is not None}
+
+
+def _directive(field: Field) -> Directive:
+    return Directive(field[_DIRECTIVE].choice(*Directive, default=Directive.MERGE))
+
+
+def _refuse_anchors(field: Field, directive: Directive) -> None:
+    if directive is not Directive.MERGE:
+        raise field.error(f"an anchor here has nothing to look at, because of {_DIRECTIVE}: {directive}")
+
+
+def _has_key(key_slot: int, *, wanted: bool) -> _Test:
+    return lambda fields, values, _: (values[key_slot] in fields) == wanted
+
+
+def _matches_text(key_slot: int, pattern_slot: int) -> _Test:
+    """Scalars are compared as text, so `(enabled): true` holds for the annotation "true" as well."""
+
+    def holds(fields: dict[str, Json], values: Values, scope: Scope) -> bool:
+        value = fields.get(values[key_slot], MISSING)
+        if value is MISSING or type(value) is dict:
+            return False
+        pattern = values[pattern_slot]
+        scope.spend(1 + len(pattern) // 4)
+        test = scalar_test(pattern)
+        return all(map(test, scope.each(value))) if type(value) is list else test(as_text(value))
+
+    return holds
+
+
+def _explained(holds: _Test, key_slot: int, field: Field) -> _Test:
+    start = field.path.index("patchStrategicMerge") + 1
+    place = "/".join(map(str, field.path[start:]))
+
+    def explained(fields: dict[str, Json], values: Values, scope: Scope) -> bool:
+        held = holds(fields, values, scope)
+        value = fields.get(values[key_slot], MISSING)
+        found = "no such key" if value is MISSING else shown(value, scope.taint)
+        verdict = "holds" if held else "does not hold"
+        scope.trace.append(f"anchor /{place} {verdict}: wanted {shown(field.value, 0)}, found {found}")
+        return held
+
+    return explained
