@@ -14,6 +14,8 @@ from urllib.parse import urlsplit
 
 import uvloop
 
+from tests.support.tools import tool
+
 
 class BenchError(Exception):
     """A part cannot run, or its figures would not be valid."""
@@ -45,9 +47,7 @@ def percentile(values, share):
 
 def saturate(url, reviews_file, seconds, connections=64):
     """Each connection sends its next review as soon as the last is answered."""
-    wrk = shutil.which("wrk")
-    if wrk is None:
-        raise BenchError("wrk is not on PATH: install it with `apt-get install wrk` or `brew install wrk`")
+    wrk = shutil.which("wrk") or tool("wrk")
     script = Path(__file__).with_name("post.lua")
     flags = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", f"--script={script}"]
     done = subprocess.run([wrk, *flags, url, "--", reviews_file], capture_output=True, text=True)

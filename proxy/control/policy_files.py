@@ -1,0 +1,126 @@
+"""Policies from files and folders, kept up to date."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import structlog
+
+from proxy.control.policy_store import PolicyStore
+from proxy.model.sample import Sample
+from proxy.values.data import text_at
+from proxy.values.documents import Document, InputError, Limits, find_files, read_documents
+
+log = structlog.get_logger()
+
+POLL_INTERVAL = 0.2
+SETTLE_TIME = 0.05
+"""How long files must stay the same before they are read, so that a half-written one is not taken for an edit."""
+POLL_SHARE = 0.02
+"""Of one core. With thousands of files, polls come less often."""
+
+Stamp = tuple[int, int, int, int]
+
+
+class _File(NamedTuple):
+    stamp: Stamp
+    documents: list[Document]
+    error: str = ""
+
+
+def bundled_policies() -> Path:
+    package = Path(__file__).parent.parent
+    in_wheel = package / "bundled"
+    return in_wheel if in_wheel.is_dir() else package.parent / "config" / "policies"
+
+
+class PolicyFiles:
+    """Polls, since that sees a swapped symlink and a network volume as well as a plain edit."""
+
+    def __init__(self, paths: Sequence[Path], store: PolicyStore, limits: Limits) -> None:
+        self._paths = paths
+        self._store = store
+        self._limits = limits
+        self._seen: dict[Path, Stamp] | str = {}
+        self._files: dict[Path, _File] = {}
+        self._in_force: list[Document] = []
+        self._problems: list[str] = []
+
+    async def load(self) -> None:
+        """The first load. With nothing to fall back on, any problem is an InputError."""
+        await self._reload(await asyncio.to_thread(self._survey))
+        if self._problems:
+            raise InputError("\n".join(self._problems))
+
+    async def run(self) -> None:
+        while True:
+            started = time.monotonic()
+            survey = await asyncio.to_thread(self._survey)
+            if survey == self._seen:
+                await asyncio.sleep(max(POLL_INTERVAL, min((time.monotonic() - started) / POLL_SHARE, 5)))
+                continue
+            await asyncio.sleep(SETTLE_TIME)
+            if survey == await asyncio.to_thread(self._survey):
+                await self._reload(survey)
+                for problem in self._problems:
+                    log.error("policy file not reloaded; the last good version stays in force", cause=problem)
+                if not self._problems:
+                    log.info("policy files reloaded", policies=len(self._store.bundle.policies))
+
+    def samples(self) -> Iterable[Sample]:
+        yield Sample("policy_file_problems", "gauge", "Problems that keep edits out of force.", len(self._problems))
+
+    def _survey(self) -> dict[Path, Stamp] | str:
+        """Each file's stamp, or why the files cannot be listed."""
+        try:
+            found = {path: path.stat() for path in find_files(self._paths)}
+        except InputError as error:
+            return str(error)
+        except OSError as error:
+            return f"{error.filename}: {error.strerror}"
+        return {path: (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in found.items()}
+
+    def _read(self, stamps: dict[Path, Stamp]) -> dict[Path, _File]:
+        files = {}
+        for path, stamp in stamps.items():
+            known = self._files.get(path)
+            try:
+                files[path] = (
+                    known if known and known.stamp == stamp else _File(stamp, list(read_documents(path, self._limits)))
+                )
+            except InputError as error:
+                files[path] = _File(stamp, [], str(error))
+        return files
+
+    async def _reload(self, survey: dict[Path, Stamp] | str) -> None:
+        self._seen = survey
+        if isinstance(survey, str):
+            self._problems = [survey]
+            return
+        self._files = await asyncio.to_thread(self._read, survey)
+        problems = [file.error for file in self._files.values() if file.error]
+        good = [file for file in self._files.values() if not file.error]
+        while True:
+            documents = [document for file in good for document in file.documents]
+            if problems:
+                # A broken file may be the new home of any policy that is missing, so none is dropped until it is fixed.
+                present = set(map(_identity, documents))
+                documents += [document for document in self._in_force if _identity(document) not in present]
+            findings = await self._store.replace("files", documents, only_if_clean=True)
+            if not findings:
+                self._in_force = documents
+                break
+            problems += map(str, findings)
+            faulty = {id(finding.document) for finding in findings}
+            remaining = [file for file in good if faulty.isdisjoint(map(id, file.documents))]
+            if len(remaining) == len(good):
+                break
+            good = remaining
+        self._problems = problems
+
+
+def _identity(document: Document) -> tuple[str, str, str]:
+    value = document.value
+    return text_at(value, "kind"), text_at(value, "metadata", "namespace"), text_at(value, "metadata", "name")

@@ -1,0 +1,67 @@
+"""From a decision to the bytes of an AdmissionReview."""
+
+from base64 import b64encode
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Final
+
+import orjson
+
+from proxy.values.data import EMPTY, Json
+
+_OPENING: Final = b'{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":'
+_ALLOWED: Final = _OPENING + b'{"uid":%b,"allowed":true}}'
+
+# Past the total, the API server cuts each warning short and drops the last ones without a word.
+_WARNINGS_TOTAL: Final = 4096
+_WARNING_CUT: Final = 256
+
+
+def plain_admission(uid: str) -> bytes:
+    return _ALLOWED % orjson.dumps(uid)
+
+
+def answer(
+    uid: str,
+    allowed: bool,
+    message: str = "",
+    *,
+    code: int = 400,
+    status: Mapping[str, Json] = EMPTY,
+    warnings: Iterable[str] = (),
+    audit_annotations: Mapping[str, str] = EMPTY,
+    patch: Sequence[Json] = (),
+) -> bytes:
+    response: dict[str, Json] = {"uid": uid, "allowed": allowed}
+    if not allowed:
+        response["status"] = {"status": "Failure", "message": message, "code": code, **status}
+    elif patch:
+        response["patchType"] = "JSONPatch"
+        response["patch"] = b64encode(orjson.dumps(patch)).decode()
+    if warnings:
+        response["warnings"] = deliverable_warnings(warnings)
+    if audit_annotations:
+        response["auditAnnotations"] = dict(audit_annotations)
+    return b"%b%b}" % (_OPENING, orjson.dumps(response))
+
+
+def deliverable_warnings(warnings: Iterable[str]) -> list[str]:
+    """Warnings that the API server passes on. It drops one that holds a control character."""
+    lines = [line for line in dict.fromkeys(map(_one_line, warnings)) if line]
+    if sum(map(len, lines)) <= _WARNINGS_TOTAL:
+        return lines
+    lines = list(dict.fromkeys(map(_cut, lines)))
+    room = _WARNINGS_TOTAL - len(f"and {len(lines)} more warnings")
+    for count, line in enumerate(lines):
+        room -= len(line)
+        if room < 0:
+            return [*lines[:count], f"and {len(lines) - count} more warnings"]
+    return lines
+
+
+def _one_line(text: str) -> str:
+    text = " ".join(text[: _WARNINGS_TOTAL + 1].split())
+    return text if text.isprintable() else "".join(char if char.isprintable() else "\ufffd" for char in text)
+
+
+def _cut(line: str) -> str:
+    return line if len(line) <= _WARNING_CUT else line[: _WARNING_CUT - 3] + "..."

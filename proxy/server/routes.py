@@ -1,0 +1,52 @@
+"""What a request's path and query ask for."""
+
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import parse_qsl
+
+from proxy.engine.policy_set import Lane
+from proxy.model.rule import Phase
+from proxy.values.duration import parse_duration
+
+_LANES = {"": None, "/fail": Lane.FAIL, "/ignore": Lane.IGNORE}
+_PHASES = {"validate": Phase.VALIDATE, "mutate": Phase.MUTATE}
+
+# The API server allows no more for a webhook.
+_LONGEST_TIMEOUT = 30.0
+
+
+class Route(NamedTuple):
+    name: str
+    """`validate`, `mutate` or `policies`."""
+    phase: Phase | None
+    lane: Lane | None
+    rest: str
+    """The path after the name, for the upstream."""
+    budget: float
+    """Seconds from the request's arrival to its deadline."""
+
+
+class Router:
+    def __init__(self, default_timeout: float, *, has_upstream: bool, reviews_policies: bool) -> None:
+        self._default_timeout = default_timeout
+        self._has_upstream = has_upstream
+        self._reviews_policies = reviews_policies
+        self.find = lru_cache(maxsize=256)(self._find)
+
+    def _find(self, target: str) -> Route | None:
+        path, _, query = target.partition("?")
+        name, slash, rest = path.removeprefix("/").partition("/")
+        rest = slash + rest
+        if path == "/policies" and self._reviews_policies:
+            return Route(name, None, None, "", self._budget(query))
+        if name in _PHASES and (self._has_upstream or rest in _LANES):
+            return Route(name, _PHASES[name], None if self._has_upstream else _LANES[rest], rest, self._budget(query))
+        return None
+
+    def _budget(self, query: str) -> float:
+        nanoseconds = parse_duration(dict(parse_qsl(query)).get("timeout", ""))
+        if nanoseconds is None or nanoseconds <= 0:
+            return self._default_timeout
+        timeout = min(nanoseconds / 1e9, _LONGEST_TIMEOUT)
+        # The API server rounds up to whole seconds, so it may leave up to a second sooner than it says.
+        return max(timeout - 1.1, timeout / 2)

@@ -1,0 +1,147 @@
+"""From a review that has arrived to its answer."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from time import monotonic
+from typing import TYPE_CHECKING, Final
+
+import structlog
+
+from proxy.engine.decision import decide
+from proxy.engine.policy_set import Lane, Step
+from proxy.engine.scope_rules import left_out
+from proxy.lookups.driver import Driver
+from proxy.model.request import MalformedRequest, Request
+from proxy.model.result import Result
+from proxy.model.rule import Phase
+from proxy.rules.json_patch import diff
+from proxy.server.answers import answer, plain_admission
+from proxy.server.connection import ENVELOPE, Connection, Page
+from proxy.server.journal import Journal
+from proxy.server.review import LimitExceeded, find_uid, read_request
+from proxy.server.routes import Route
+from proxy.values.data import Json
+
+if TYPE_CHECKING:
+    from proxy.server.upstream import Upstream
+
+log = structlog.get_logger()
+
+Answered = tuple[str, bytes]
+"""The decision's name in metrics, and the AdmissionReview."""
+
+# The API server tries again, perhaps on another replica.
+_NOT_READY: Final = Page(503, b"the policies are not loaded yet\n", headers="Retry-After: 1\r\n")
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Webhook:
+    plan: Callable[[Phase, Request, Lane | None], Sequence[Step]]
+    driver: Driver
+    journal: Journal
+    review_policy: Callable[[Request], Awaitable[str]] | None
+    is_loaded: Callable[[], bool]
+    upstream: "Upstream | None"
+    max_depth: int
+    shadow: bool
+    own_namespace: str
+    only_namespace: str
+
+    async def serve(self, connection: Connection) -> None:
+        route, body, arrived = connection.route, connection.body, connection.since
+        request = None
+        try:
+            if connection.refusal is not None:
+                raise connection.refusal
+            request = read_request(body, self.max_depth)
+            if not self.is_loaded():
+                connection.send(_NOT_READY)
+                return
+            decision, review = await self._decide(route, request, body, arrived)
+        except MalformedRequest as error:
+            log.warning("malformed review", cause=str(error))
+            self.journal.endpoints[route.name].add("malformed", monotonic() - arrived)
+            connection.send(Page(400, f"{error}\n".encode()))
+            return
+        except LimitExceeded as limit:
+            uid = request.uid if request else find_uid(body[:ENVELOPE])
+            self.journal.refused(uid, limit)
+            decision, review = "refused", answer(uid, self.shadow, str(limit), code=limit.code)
+            # Its traceback would keep the body alive until the next collection.
+            limit.__traceback__ = None
+        except Exception:
+            uid = request.uid if request else find_uid(body[:ENVELOPE])
+            log.exception("review failed", uid=uid)
+            allowed = self.shadow or route.lane is Lane.IGNORE
+            decision, review = "error", answer(uid, allowed, f"internal error in the webhook (request {uid})", code=500)
+        self.journal.endpoints[route.name].add(decision, monotonic() - arrived)
+        connection.answer(review)
+
+    async def _decide(self, route: Route, request: Request, body: bytes, arrived: float) -> Answered:
+        phase, deadline = route.phase, arrived + route.budget
+        if phase is None:
+            assert self.review_policy is not None
+            return self._plain_verdict(request, await self.review_policy(request))
+        if self.only_namespace:
+            if request.key[6] != self.only_namespace:
+                return self._plain_verdict(request, _outside(request, self.only_namespace))
+            steps = self.plan(phase, request, route.lane)
+        else:
+            steps = () if left_out(request, self.own_namespace) else self.plan(phase, request, route.lane)
+
+        results: Sequence[Result] = ()
+        mutated = request.object
+        if steps:
+            if request.received - arrived > route.budget / 2:
+                # Rules that began this late might run out of time, and under `failurePolicy: Ignore` that admits.
+                if any(step.rule.may_deny for step in steps):
+                    raise LimitExceeded("overload", "the webhook has more reviews than it can decide; try again", 429)
+                steps = ()
+            elif phase is Phase.VALIDATE:
+                results = await self.driver.validate(steps, request, deadline)
+            else:
+                results, mutated = await self.driver.mutate(steps, request, deadline)
+        if results or mutated is not request.object or self.upstream is not None or self.journal.logs_all:
+            return await self._conclude(route, request, body, deadline, results, mutated)
+        return "allowed" if steps else "skipped", plain_admission(request.uid)
+
+    async def _conclude(
+        self, route: Route, request: Request, body: bytes, deadline: float, results: Sequence[Result], mutated: Json
+    ) -> Answered:
+        verdict = decide(request, results)
+        patch = diff(request.object, mutated) if verdict.allowed and mutated is not request.object else []
+        decision = "denied" if not verdict.allowed else "patched" if patch else "allowed"
+        self.journal.decided(request, decision, results)
+        if self.shadow:
+            verdict, patch, mutated = decide(request, []), [], request.object
+        if self.upstream is None or not verdict.allowed:
+            return decision, answer(
+                request.uid,
+                verdict.allowed,
+                verdict.message,
+                warnings=verdict.warnings,
+                audit_annotations=verdict.audit_annotations,
+                patch=patch,
+            )
+        assert route.phase is not None
+        forwarded = await self.upstream.forward(
+            route.phase,
+            route.rest,
+            body,
+            request,
+            deadline,
+            mutated=mutated,
+            warnings=verdict.warnings,
+            audit_annotations=verdict.audit_annotations,
+        )
+        return decision if forwarded.allowed else "denied", forwarded.body
+
+    def _plain_verdict(self, request: Request, denial: str) -> Answered:
+        decision = "denied" if denial else "allowed"
+        self.journal.decided(request, decision, (), denial)
+        return decision, answer(request.uid, self.shadow or not denial, denial)
+
+
+def _outside(request: Request, namespace: str) -> str:
+    place = f'namespace "{request.namespace}"' if request.key[6] else "a cluster-scoped object"
+    return f'this webhook serves only namespace "{namespace}", and the review is for {place}'
