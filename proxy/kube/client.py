@@ -33,7 +33,7 @@ class KubeClient:
         configuration = credentials.configuration
         configuration.trust_env = False
         configuration.connection_pool_maxsize = 0  # Watches hold connections, so callers set their own bounds.
-        self.server: str = configuration.host
+        self.server = str(configuration.host)
         self.calls = 0
         """How many requests were sent, watches included."""
         self._credentials = credentials

@@ -14,6 +14,7 @@ from proxy.policy.confinement import holds_secrets, refusal
 from proxy.policy.global_entry import Projection
 from proxy.policy.options import CompileOptions
 from proxy.values.data import Json
+from proxy.values.duration import parse_duration
 from proxy.values.spelling import suggestion
 
 REVEAL: Final = "admission-proxy/reveal"
@@ -33,6 +34,7 @@ class Access:
     """Bound to one policy. Problems with its `reveal` and `cache` annotations are added to `policy.problems`."""
 
     def __init__(self, policy: Policy, options: CompileOptions) -> None:
+        self._policy = policy
         self.tenant = policy.namespace
         self.home = self.tenant or options.confine_to
         """The only namespace that it may read, if there is such a bound."""
@@ -54,6 +56,8 @@ class Access:
         """At load: raises FieldError if no value could make this call legal. Unknown parts hold `api_path.HOLE`."""
         if reason := refusal(outline, method, self.tenant, self._sidecar):
             raise field.error(reason, Fault.UNSAFE)
+        if (read := (field.path, outline, method)) not in self._policy.reads:
+            self._policy.reads.append(read)
 
     def check_service(self, field: Field) -> None:
         if self.tenant:
@@ -107,8 +111,6 @@ class Access:
         self._revealed = {_known_entry(annotation, name, policy) for name in _items(annotation)}
 
     def _read_cache(self, annotation: Field, policy: Policy) -> None:
-        from proxy.values.duration import parse_duration  # Few policies need it.
-
         for item in _items(annotation):
             name, _, age = item.partition("=")
             nanoseconds = parse_duration(age.strip())

@@ -4,16 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Final
 
-import orjson
-
+from proxy.lang.jmespath.compiler import compile_query
+from proxy.lang.jmespath.errors import ExpressionError
+from proxy.lang.template import has_variables
 from proxy.model.fields import Fault, Field, FieldError, Problem
 from proxy.model.lookup import ApiCall, ApiPath, ServiceCall
 from proxy.model.scope import Scope
 from proxy.model.taint import FROM_CLUSTER, FROM_SECRET, FROM_SERVICE
 from proxy.policy.api_path import PathRefused, check_parts, parse_api_path
+from proxy.policy.call_data import call_data, call_method, encode_body
 from proxy.policy.confinement import holds_secrets, refusal
 from proxy.policy.options import CompileOptions
 from proxy.values.data import MISSING, Json, text_at
+from proxy.values.duration import parse_duration
 
 DEFAULT_REFRESH: Final = "10m"
 
@@ -80,9 +83,6 @@ def compile_global_entry(document: Json, options: CompileOptions) -> GlobalEntry
 
 
 def _add_projection(entry: GlobalEntry, projection: Field) -> None:
-    from proxy.lang.jmespath.compiler import compile_query
-    from proxy.lang.jmespath.errors import ExpressionError
-
     name = projection["name"].required().text()
     if name in entry.projections:
         raise projection["name"].error(f'there is already a projection "{name}"')
@@ -104,9 +104,6 @@ def _resource(resource: Field, options: CompileOptions) -> ApiCall:
 
 
 def _call(entry: GlobalEntry, call: Field, options: CompileOptions) -> ApiCall | ServiceCall:
-    from proxy.lang.template import has_variables
-    from proxy.values.duration import parse_duration
-
     call.only("urlPath", "service", "method", "data", "refreshInterval", "retryLimit")
     if has_variables(call.value):
         raise call.error("a global entry serves every request, so it cannot hold variables")
@@ -123,11 +120,8 @@ def _call(entry: GlobalEntry, call: Field, options: CompileOptions) -> ApiCall |
         from proxy.policy.service_call import fixed_service_call
 
         return fixed_service_call(call, options)
-    method = call["method"].choice("GET", "POST", default="GET")
-    if method == "GET" and call["data"].value:
-        raise call["data"].error("data needs method: POST")
-    data = {item.only("key", "value")["key"].required().text(): item["value"].value for item in call["data"]}
-    body = orjson.dumps(data) if method == "POST" else None
+    method = call_method(call)
+    body = encode_body({key: value.value for key, value in call_data(call)}) if method == "POST" else None
     return _authorized(call["urlPath"], lambda: parse_api_path(call["urlPath"].text()), method, body, options)
 
 

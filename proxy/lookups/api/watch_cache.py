@@ -58,6 +58,8 @@ class WatchCache:
         path, revision = call.path, watch.revision
         if path.name:
             reply, count = watch.get(path), 0
+        elif path.namespace and not next(iter(watch.items), (path.namespace,))[0]:
+            return None  # A cluster-scoped kind under a namespace.
         else:
             try:
                 selector = parse_selector(text) if (text := dict(path.query).get("labelSelector")) else None

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import orjson
-
 from proxy.lang.template import as_text, compile_filter, compile_value, split_template
 from proxy.model.errors import LookupFailed
 from proxy.model.fields import Fault, Field
@@ -11,6 +9,7 @@ from proxy.model.lookup import ApiPath, Failure
 from proxy.model.scope import Reader, Scope
 from proxy.policy.access import refused
 from proxy.policy.api_path import HOLE, NamesNothing, PathRefused, PathTemplate, check_parts, fill_path
+from proxy.policy.call_data import call_data, call_method, encode_body
 from proxy.policy.environment import Environment
 from proxy.values.data import Json
 
@@ -94,7 +93,7 @@ def _service(field: Field, entry: str, env: Environment) -> Reader:
 def _api_server(field: Field, entry: str, env: Environment) -> Reader:
     access = env.access
     url = field["urlPath"]
-    method = field["method"].choice("GET", "POST", default="GET")
+    method = call_method(field)
     parts = split_template(url, env.names)
     variables = [part for part in parts if not isinstance(part, str)]
     text = "".join(part if isinstance(part, str) else HOLE for part in parts)
@@ -103,19 +102,14 @@ def _api_server(field: Field, entry: str, env: Environment) -> Reader:
     except PathRefused as error:
         raise url.error(str(error), Fault.UNSAFE) from None
     access.check_api(url, template.outline, method)
-    if method == "GET" and field["data"].value:
-        raise field["data"].error("data needs method: POST")
-    data = [
-        (item.only("key", "value")["key"].required().text(), compile_value(item["value"], env.names))
-        for item in field["data"]
-    ]
+    data = [(key, compile_value(value, env.names)) for key, value in call_data(field)]
     readers = [variable.read for variable in variables]
 
     def inputs(scope: Scope) -> tuple[tuple[str, ...], bytes | None]:
         values = tuple([as_text(read(scope)) for read in readers])
         if method == "GET":
             return values, None
-        return values, orjson.dumps({key: read(scope) for key, read in data}, option=orjson.OPT_SORT_KEYS)
+        return values, encode_body({key: read(scope) for key, read in data})
 
     def fetch(scope: Scope) -> Json:
         (values, body), marks = scope.traced(inputs)
