@@ -5,7 +5,6 @@ A part is a module of this package with `compare(seed, count) -> Report`, and `C
 
 import argparse
 import importlib
-import pkgutil
 import sys
 import time
 from pathlib import Path
@@ -14,9 +13,7 @@ from tests.differential.report import SHOWN
 
 
 def find_parts():
-    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]) if module.name != "__main__"]
-    modules = {name: importlib.import_module(f"tests.differential.{name}") for name in names}
-    return {name: module for name, module in modules.items() if hasattr(module, "compare")}
+    return sorted(path.stem for path in Path(__file__).parent.glob("[a-z]*.py") if "\ndef compare(" in path.read_text())
 
 
 def main():
@@ -32,7 +29,8 @@ def main():
     pairs = differences = 0
     for name in arguments.parts or parts:
         started = time.monotonic()
-        report = parts[name].compare(arguments.seed, arguments.count or getattr(parts[name], "COUNT", 5000))
+        part = importlib.import_module(f"tests.differential.{name}")
+        report = part.compare(arguments.seed, arguments.count or part.COUNT)
         print(f"{name} ({time.monotonic() - started:.0f} s):", "\n".join(report.lines(arguments.show)), flush=True)
         pairs += report.pairs
         differences += len(report.differences)
