@@ -13,6 +13,7 @@ from proxy.cli.serve_settings import PolicySettings
 from proxy.cli.settings import Settings
 from proxy.control.policy_files import PolicyFiles, bundled_policies
 from proxy.control.policy_store import PolicyStore
+from proxy.control.rights import RightsReport
 from proxy.control.settings import ClusterSettings
 from proxy.kube.client import KubeClient, in_cluster
 from proxy.kube.errors import ConfigError
@@ -82,6 +83,8 @@ class Service:
         driver = self._make_driver(client, store)
         if client is not None:
             self._join_cluster(client, store, tls)
+        if chosen.namespace:
+            self.jobs.append(RightsReport(client, store, chosen.namespace).run)
         await self._load_files(store, has_cluster=client is not None)
         counts = ReviewCounts()
         self._listen(self._make_webhook(store, driver, counts), tls)

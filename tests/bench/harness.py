@@ -88,7 +88,9 @@ class Bench:
         flags = [f"--addr=127.0.0.1:{port}", f"--tls-cert-file={cert}", f"--tls-private-key-file={key}"]
         quiet = ["--log-level=error", "--skip-version-check"]
         rules = Path(__file__).with_name("pod-security.rego")
-        process = subprocess.Popen([*self.pinned, tool("opa"), "run", "--server", *flags, *quiet, rules])
+        process = subprocess.Popen(
+            [*self.pinned, tool("opa"), "run", "--server", *flags, *quiet, rules], stderr=subprocess.DEVNULL
+        )
         try:
             eventually(lambda: _accepts(port))
             yield Opa(f"https://127.0.0.1:{port}/", process)
