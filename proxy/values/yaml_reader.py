@@ -10,6 +10,8 @@ from proxy.values.data import MISSING, Json
 from proxy.values.yaml_scalars import key_text, plain_value, tagged_value
 
 _REMEMBERED_SCALARS: Final = 4096
+# libyaml reads ahead of the events, so it can reach its own, higher limit before we reach ours.
+_LIBYAML_TOO_DEEP: Final = "exceeded maximum nesting depth"
 
 # What the innermost open collection waits for, where that is not the value of an ordinary key.
 _ITEM: Final = object()
@@ -149,6 +151,8 @@ def read_values(source: bytes | IO[bytes], size: int, max_depth: int, max_growth
         raise YamlError(event.start_mark.line + 1, str(error)) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
+        if error.problem == _LIBYAML_TOO_DEEP:
+            raise YamlError(line, too_deep(max_depth)) from None
         began = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
         raise YamlError(line, f"not valid YAML: {error.problem}{began}") from None
     except yaml.reader.ReaderError as error:
