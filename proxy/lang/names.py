@@ -43,8 +43,15 @@ class Names:
         name = path[0]
         if name == "request" and name not in self.entries:
             return self._request(path[1] if len(path) > 1 else "")
-        read = self.entries.get(name) or self._element(name) or _BUILT_IN.get(name, _nothing)
-        return (_preset_or(name, read) if self.offline else read), 1
+        if read := self.entries.get(name) or self._element(name):
+            return read, 1
+        return self.presettable(name, _BUILT_IN.get(name, _nothing)), 1
+
+    def presettable(self, name: str, read: Reader) -> Reader:
+        """A reader that a values file can stand in for."""
+        if not self.offline:
+            return read
+        return lambda scope: scope.presets[name] if name in scope.presets else read(scope)
 
     def _request(self, member: str) -> tuple[Reader, int]:
         if member == "object" and self.in_placeholder:
@@ -111,10 +118,6 @@ def _images(scope: Scope) -> Json:
 
 def _nothing(_: Scope) -> Json:
     return MISSING
-
-
-def _preset_or(name: str, read: Reader) -> Reader:
-    return lambda scope: scope.presets[name] if name in scope.presets else read(scope)
 
 
 _BUILT_IN: Final[Mapping[str, Reader]] = {

@@ -3,17 +3,15 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Final, TypeVar
+from typing import Final
 
 import orjson
 
-from proxy.lang.jmespath.errors import ExpressionError
+from proxy.lang.jmespath.errors import ExpressionError, MissingKey
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Reader, Scope
 from proxy.values.data import Json
 from proxy.values.gotext import go_json
-
-T = TypeVar("T")
 
 # A lone surrogate cannot come from YAML or JSON, so it can mark where a placeholder stood.
 HOLE: Final = re.compile("\ud800([0-9]+)\ud801")
@@ -32,13 +30,15 @@ def as_text(value: Json) -> str:
     return value if type(value) is str else go_json(value)
 
 
-def compile_spliced(text: str, readers: Sequence[Reader], compile_text: Callable[[str], T]) -> Callable[[Scope], T]:
-    """Gives the compiled expression for the values that the holes have in a scope."""
+def compile_spliced(
+    text: str, readers: Sequence[Reader], compile_text: Callable[[str], Callable[..., Json]]
+) -> Callable[..., Json]:
+    """Like `compile_text(text)`, with the values that the holes have in the scope, which is its last argument."""
     tokens = _TOKEN.split(text)
     whole = HOLE.fullmatch(text.strip())
     remembered = lru_cache(maxsize=128)(compile_text)
 
-    def compiled(scope: Scope) -> T:
+    def compiled(scope: Scope) -> Callable[..., Json]:
         def value_of(match: re.Match[str]) -> str:
             return as_text(readers[int(match[1])](scope))
 
@@ -50,7 +50,15 @@ def compile_spliced(text: str, readers: Sequence[Reader], compile_text: Callable
         except ExpressionError as error:
             raise EvaluationError("the expression is invalid once its variables are filled in", str(error)) from None
 
-    return compiled
+    def evaluate(*arguments: Json) -> Json:
+        try:
+            return compiled(arguments[-1])(*arguments)
+        except MissingKey as error:
+            # The key may be a value here, and only the detail of an error is redacted.
+            error.kind, error.detail = "Unknown key in path", error.key
+            raise
+
+    return evaluate
 
 
 def _fill(token: str, value_of: Callable[[re.Match[str]], str]) -> str:

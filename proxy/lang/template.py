@@ -106,8 +106,7 @@ def compile_filter(field: Field, names: Names) -> Callable[[Json, Scope], Json]:
     text, placeholders = _extract(field, names)
     if not placeholders:
         return _compiled(field, text, compile_query)
-    compiled = compile_spliced(text, [placeholder.read for placeholder in placeholders], compile_query)
-    return lambda data, scope: compiled(scope)(data, scope)
+    return compile_spliced(text, [placeholder.read for placeholder in placeholders], compile_query)
 
 
 def _extract(field: Field, names: Names) -> tuple[str, list[Placeholder]]:
@@ -134,8 +133,7 @@ def _reader(field: Field, text: str, placeholders: list[Placeholder], names: Nam
 
     if not HOLE.search(text):
         return _compiled(field, text, compile_text)
-    compiled = compile_spliced(text, [placeholder.read for placeholder in placeholders], compile_text)
-    return lambda scope: compiled(scope)(scope)
+    return compile_spliced(text, [placeholder.read for placeholder in placeholders], compile_text)
 
 
 def _compiled(field: Field, text: str, compile_text: Callable[[str], T]) -> T:

@@ -10,6 +10,10 @@ from proxy.values.spelling import suggestion
 FieldPath = tuple[str | int, ...]
 
 
+def dotted(path: FieldPath) -> str:
+    return "".join(f"[{part}]" if type(part) is int else f".{part}" for part in path).removeprefix(".")
+
+
 class Fault(StrEnum):
     INVALID = "invalid"
     UNSAFE = "unsafe"
@@ -27,7 +31,7 @@ class Problem(NamedTuple):
 
     @property
     def field(self) -> str:
-        return "".join(f"[{part}]" if type(part) is int else f".{part}" for part in self.path).removeprefix(".")
+        return dotted(self.path)
 
     def __str__(self) -> str:
         return f"{self.field}: {self.message}" if self.path else self.message

@@ -98,10 +98,18 @@ class Rule:
     generated_from: str | None = None
     """For an autogen rule, the name of the rule that it was made from."""
 
+    for_update: Callable[[Body], Body] | None = None
+    """Wraps the body for an UPDATE."""
+
+    def action_for(self, scope: Scope) -> Action:
+        return self.action if isinstance(self.action, Action) else self.action(scope)
+
     @property
     def fails_closed(self) -> bool:
         """Whether it belongs on the webhook that refuses requests when we cannot answer."""
-        return self.may_deny and self.policy.fail_closed
+        # Rules that stop one another must run in the same call.
+        group = self.policy.rules if self.policy.apply_one else (self,)
+        return self.policy.fail_closed and any(rule.may_deny for rule in group)
 
 
 @dataclass(eq=False, slots=True)

@@ -45,7 +45,9 @@ class Host:
 
 class Scope:
     __slots__ = (
+        "base",
         "bindings",
+        "built",
         "confirmable",
         "elements",
         "exemptions",
@@ -76,11 +78,15 @@ class Scope:
         """When the rule's own time began."""
         self.object: Json = request.object
         """The object after the mutations so far."""
+        self.base: Json = request.object
+        """The object as the running rule found it."""
         self.request_value: Json = request.raw
         """What `request` means in an expression."""
         self.taint = 0
         """The marks of all that was read since it was last cleared."""
         self.fuel = FUEL
+        self.built = 0
+        """Bytes of strings, lists and maps that a CEL rule has made in this run."""
         self.replies: dict[Lookup, Reply] | None = None
         self.live = False
         self.confirmable = False
@@ -88,7 +94,7 @@ class Scope:
         self.exemptions: tuple[Json, ...] = ()
         """The specs of matching exceptions that excuse only a part of the rule."""
         self.presets: Mapping[str, Json] = EMPTY
-        """Variables from a values file. They win over context entries."""
+        """Variables from a values file. They stand in for lookups and for variables that the rule lacks."""
         self.bindings: dict[Any, Any] = {}
         """Context entries and CEL variables that this run has computed."""
         self.elements: list[tuple[Json, int, int]] = []

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, Final
 
+from proxy.lang.jmespath.runtime import equal
 from proxy.model.scope import Scope
 from proxy.values.data import Json
 from proxy.values.duration import parse_duration
@@ -28,7 +29,7 @@ def equals(key: Json, value: Json, scope: Scope) -> bool:
         return amounts[0] == amounts[1] if amounts else matches(value, key)
     if kind in _NUMBERS:
         return bool(key == _number(value))
-    return key is not None and _same(key, value, scope)
+    return key is not None and equal(key, value, scope)
 
 
 def not_equals(key: Json, value: Json, scope: Scope) -> bool:
@@ -38,16 +39,6 @@ def not_equals(key: Json, value: Json, scope: Scope) -> bool:
 def is_plain_word(value: Json) -> bool:
     """Whether `equals` with this value is just `==`."""
     return type(value) is str and value[:1].isalpha() and not has_wildcard(value) and parse_quantity(value) is None
-
-
-def _same(left: Json, right: Json, scope: Scope) -> bool:
-    if type(left) is dict:
-        same_keys = type(right) is dict and left.keys() == right.keys()
-        return same_keys and all(_same(left[key], right[key], scope) for key in scope.each(left))
-    if type(left) is list:
-        same_length = type(right) is list and len(left) == len(right)
-        return same_length and all(_same(a, b, scope) for a, b in zip(scope.each(left), right, strict=True))
-    return bool(left == right) and (type(left) is bool) == (type(right) is bool)
 
 
 def _number(value: Json) -> int | float | None:
@@ -82,10 +73,8 @@ def _versions(key: Json, value: Json) -> tuple[Any, Any] | None:
         return None
     from proxy.values.semver import parse_version  # Few policies compare versions.
 
-    try:
-        return parse_version(key), parse_version(value)
-    except ValueError:
-        return None
+    left, right = parse_version(key), parse_version(value)
+    return None if left is None or right is None else (left, right)
 
 
 def _ordering(compare: Callable[[Any, Any], bool]) -> Operator:

@@ -1,0 +1,69 @@
+"""From the results of rules to the answer, in the words that Kyverno's users know."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Final, NamedTuple
+
+import orjson
+
+from proxy.model.request import Request
+from proxy.model.result import Action, Result, Status
+from proxy.values.data import EMPTY
+
+_PLAIN: Final = re.compile(r"(?!(?:true|false|null|yes|no|on|off|y|n)$)[a-z](?:[^:#]|:(?=[^ ])|(?<! )#)*(?<! )", re.I)
+
+
+class Decision(NamedTuple):
+    allowed: bool = True
+    message: str = ""
+    warnings: Sequence[str] = ()
+    audit_annotations: Mapping[str, str] = EMPTY
+
+
+ALLOWED: Final = Decision()
+
+
+def decide(request: Request, results: Sequence[Result]) -> Decision:
+    if not results:
+        return ALLOWED
+    refusals: dict[str, list[Result]] = {}
+    warnings: list[str] = []
+    annotations: dict[str, str] = {}
+    for result in sorted(results, key=lambda result: (result.rule.policy.key, result.rule.name)):
+        rule, outcome, action = result
+        if outcome.annotations:
+            annotations.update(outcome.annotations)
+        if outcome.status is Status.PASS or outcome.status is Status.SKIP:
+            continue
+        if result.denies:
+            refusals.setdefault(rule.policy.key, []).append(result)
+        elif action is not Action.AUDIT:
+            # An enforcing rule whose error is ignored warns too: the requester should know that it did not decide.
+            warnings.append(f"policy {rule.policy.name}{'.' if rule.name else ''}{rule.name}: {outcome.message}")
+    return Decision(not refusals, _denial(request, refusals) if refusals else "", warnings, annotations)
+
+
+def _denial(request: Request, refusals: Mapping[str, Sequence[Result]]) -> str:
+    name = request.name if request.name.isprintable() else _scalar(request.name)
+    lines = [
+        f"\n\nresource {request.kind}/{request.shape.namespace}/{name} was blocked due to the following policies \n"
+    ]
+    for results in refusals.values():
+        policy = _scalar(results[0].rule.policy.name)
+        if not results[0].rule.name:
+            lines.append(f"{policy}: {_scalar('; '.join(result.outcome.message for result in results))}")
+            continue
+        lines.append(f"{policy}:")
+        lines += [f"  {_scalar(result.rule.name)}: {_scalar(result.outcome.message)}" for result in results]
+    return "\n".join(lines) + "\n"
+
+
+def _scalar(text: str) -> str:
+    """One line of YAML, so that no value can forge another policy's line or reach a terminal as a control code."""
+    text = text.strip()
+    if not text.isprintable():
+        quoted = orjson.dumps(text).decode()
+        return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in quoted)
+    if ": " not in text and _PLAIN.fullmatch(text):
+        return text
+    return "'" + text.replace("'", "''") + "'"

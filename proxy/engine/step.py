@@ -1,0 +1,95 @@
+"""A rule made ready for requests of one shape, with what is left of its match and its exceptions."""
+
+from collections.abc import Sequence
+from time import perf_counter
+
+from proxy.model.errors import EvaluationError
+from proxy.model.fields import FieldError
+from proxy.model.request import Shape
+from proxy.model.result import Outcome, Status
+from proxy.model.rule import Body, Exemption, Rule
+from proxy.model.scope import Scope, Test
+from proxy.policy.compiling import broken_body
+
+
+class Step:
+    __slots__ = ("otherwise", "rule", "run")
+
+    def __init__(self, rule: Rule, run: Body) -> None:
+        self.rule = rule
+        self.run = run
+        self.otherwise: Sequence[Step] = ()
+        """Under `applyRules: One`, the step that runs if this one neither passes nor fails."""
+
+
+def make_step(rule: Rule, shape: Shape, matched: bool | Test, exemptions: Sequence[Exemption], explain: bool) -> Step:
+    run = _body(rule, shape) if matched is not False else _no_result
+    if exemptions and matched is not False:
+        run = _unless_excused(run, exemptions, explain)
+    if not isinstance(matched, bool):
+        run = _if_matched(run, matched)
+    if explain:
+        run = _explained(run)
+    return Step(rule, _prepared(run) if rule.policy.offline else run)
+
+
+def _body(rule: Rule, shape: Shape) -> Body:
+    try:
+        body = rule.build()
+    except FieldError as error:
+        return broken_body(error.problem)
+    return rule.for_update(body) if rule.for_update and shape.operation == "UPDATE" else body
+
+
+def _no_result(_: Scope) -> None:
+    return None
+
+
+def _if_matched(run: Body, matches: Test) -> Body:
+    return lambda scope: run(scope) if matches(scope) else None
+
+
+def _unless_excused(run: Body, exemptions: Sequence[Exemption], explain: bool) -> Body:
+    def applies(exemption: Exemption, scope: Scope) -> bool:
+        try:
+            verdict = exemption.applies(scope)
+        except EvaluationError:
+            # An exception that cannot be evaluated excuses nothing.
+            verdict = False
+        if explain:
+            scope.trace.append(f"exception {exemption.key} {'applies' if verdict else 'does not apply'}")
+        return verdict
+
+    def excused(scope: Scope) -> Outcome | None:
+        applying = [exemption for exemption in scope.each(exemptions) if applies(exemption, scope)]
+        if whole := [exemption.key for exemption in applying if exemption.partial is None]:
+            return Outcome(Status.SKIP, f"rule is skipped due to policy exceptions {', '.join(whole)}")
+        scope.exemptions = tuple(exemption.partial for exemption in applying)
+        try:
+            return run(scope)
+        finally:
+            scope.exemptions = ()
+
+    return excused
+
+
+def _explained(run: Body) -> Body:
+    def explained(scope: Scope) -> Outcome | None:
+        scope.trace = []
+        started = perf_counter()
+        try:
+            scope.trace = [scope.rule.match.explain(scope)]
+            started = perf_counter()
+            return run(scope)
+        finally:
+            scope.host.explained(scope, perf_counter() - started)
+
+    return explained
+
+
+def _prepared(run: Body) -> Body:
+    def prepared(scope: Scope) -> Outcome | None:
+        scope.host.prepare(scope)
+        return run(scope)
+
+    return prepared

@@ -1,0 +1,129 @@
+"""Rules for Pods, written again for the controllers that make Pods."""
+
+from collections.abc import Callable, Iterator
+from typing import Final, NamedTuple
+
+from proxy.model.fields import Field
+from proxy.values.data import Json, dig, list_at, map_at
+from proxy.values.spelling import suggestion
+from proxy.values.workloads import TEMPLATE_PATHS
+
+ANNOTATION: Final = "pod-policies.kyverno.io/autogen-controllers"
+_CONTROLLERS: Final = tuple(kind for kind in TEMPLATE_PATHS if kind != "Pod")
+_LONGEST_NAME: Final = 63
+
+
+class Variant(NamedTuple):
+    prefix: str
+    kinds: tuple[str, ...]
+    path: tuple[str, ...]
+    implied: bool
+
+    def name_for(self, rule: str) -> str:
+        return f"{self.prefix}-{rule}"[:_LONGEST_NAME]
+
+    def selection_of(self, rule: Json) -> Json:
+        """The rule's `match` and `exclude`, with these kinds in the place of Pod."""
+        return {key: self._retargeted(rule[key]) for key in ("match", "exclude") if rule.get(key)}
+
+    def body_of(self, rule: Json) -> Json:
+        path = ".".join(self.path)
+        roots = ("object", "oldObject") if dig(rule, "validate", "cel") else ("request.object", "request.oldObject")
+
+        def moved(text: str) -> str:
+            for part in ("spec", "metadata"):
+                for root in roots:
+                    text = text.replace(f"{root}.{part}", f"{root}.{path}.{part}")
+            return text
+
+        shifted = {key: self._shifted(rule[key]) for key in ("validate", "mutate") if rule.get(key)}
+        return {**_with_texts({**rule, **shifted}, moved), "name": self.name_for(rule["name"])}
+
+    def _retargeted(self, group: Json) -> Json:
+        result = {key: [self._retargeted(item) for item in group[key]] for key in ("any", "all") if group.get(key)}
+        if _names_pod(list_at(group, "resources", "kinds")):
+            return {**group, **result, "resources": {**group["resources"], "kinds": list(self.kinds)}}
+        return {**group, **result}
+
+    def _shifted(self, body: Json, whole_object: bool = True) -> Json:
+        """Patterns and patches that describe the whole Pod move down to the template."""
+        result = dict(body)
+        if body.get("patchStrategicMerge"):
+            result["patchStrategicMerge"] = self._nested(body["patchStrategicMerge"])
+        if whole_object and body.get("pattern"):
+            result["pattern"] = self._nested(body["pattern"])
+        if whole_object and body.get("anyPattern"):
+            result["anyPattern"] = [self._nested(pattern) for pattern in body["anyPattern"]]
+        if body.get("foreach"):
+            result["foreach"] = [
+                self._shifted(item, whole_object and item.get("elementScope") is False) for item in body["foreach"]
+            ]
+        return result
+
+    def _nested(self, value: Json) -> Json:
+        for key in reversed(self.path):
+            value = {key: value}
+        return value
+
+
+def variants_of(document: Field) -> list[Variant]:
+    """One rule that names or labels its objects, or mixes kinds, turns autogen off for the whole policy."""
+    annotation = document["metadata"]["annotations"][ANNOTATION]
+    asked = [kind.strip() for kind in annotation.text().split(",") if kind.strip()]
+    implied = asked in ([], ["all"])
+    kinds = _CONTROLLERS if implied else [kind for kind in asked if kind != "none"]
+    for kind in kinds:
+        if kind not in _CONTROLLERS and (near := suggestion(kind, _CONTROLLERS)):
+            raise annotation.error(f'unknown controller "{kind}"{near}')
+    if any(map(_forbids_autogen, list_at(document.value, "spec", "rules"))):
+        return []
+    others = tuple(kind for kind in kinds if kind != "CronJob")
+    found = [Variant("autogen", others, TEMPLATE_PATHS["Deployment"], implied)] if others else []
+    if "CronJob" in kinds:
+        found.append(Variant("autogen-cronjob", ("CronJob",), TEMPLATE_PATHS["CronJob"], implied))
+    return found
+
+
+def is_for_pods(rule: Json) -> bool:
+    matched, excluded = (
+        [kind for each in _descriptions(rule, key) for kind in list_at(each, "kinds")] for key in ("match", "exclude")
+    )
+    return _names_pod(matched) and (not excluded or _names_pod(excluded)) and not rule["name"].startswith("autogen-")
+
+
+def _descriptions(rule: Json, key: str) -> Iterator[Json]:
+    group = dig(rule, key)
+    for each in (group, *list_at(group, "any"), *list_at(group, "all")):
+        yield map_at(each, "resources") or {}
+
+
+def _names_pod(kinds: list[Json]) -> bool:
+    return any(type(kind) is str and kind.rpartition("/")[2] in ("Pod", "pods") and _is_core(kind) for kind in kinds)
+
+
+def _is_core(kind: str) -> bool:
+    return kind.count("/") < 2 or kind.startswith("*/")
+
+
+def _forbids_autogen(rule: Json) -> bool:
+    if dig(rule, "generate") or _patches_by_path(dig(rule, "mutate")):
+        return True
+    return any(
+        any(each.get(key) for key in ("name", "names"))
+        or any(each.get(key) is not None for key in ("selector", "annotations"))
+        or (len(list_at(each, "kinds")) > 1 and _names_pod(each["kinds"]))
+        for key in ("match", "exclude")
+        for each in _descriptions(rule, key)
+    )
+
+
+def _patches_by_path(mutation: Json) -> bool:
+    return bool(dig(mutation, "patchesJson6902")) or any(map(_patches_by_path, list_at(mutation, "foreach")))
+
+
+def _with_texts(value: Json, change: Callable[[str], str]) -> Json:
+    if type(value) is dict:
+        return {change(key): _with_texts(child, change) for key, child in value.items()}
+    if type(value) is list:
+        return [_with_texts(item, change) for item in value]
+    return change(value) if type(value) is str else value

@@ -1,0 +1,86 @@
+"""Context entries. Each is computed when it is first read, and sees only the entries before it."""
+
+from typing import Final
+
+from proxy.lang.template import compile_filter, compile_path, compile_value
+from proxy.model.errors import EvaluationError, LookupFailed
+from proxy.model.fields import Field
+from proxy.model.scope import Reader, Scope
+from proxy.model.taint import revealed
+from proxy.policy.environment import Environment
+from proxy.values.data import Json
+
+_SOURCES: Final = ("variable", "configMap", "apiCall", "globalReference")
+
+
+def compile_context(field: Field, env: Environment) -> Environment:
+    return compile_entries(field, env)[0]
+
+
+def compile_entries(field: Field, env: Environment) -> tuple[Environment, list[Reader]]:
+    """The environment after the entries, and the keys that their values have in `scope.bindings`."""
+    keys = []
+    for entry in field:
+        entry.only("name", *_SOURCES, unsupported=("imageRegistry",))
+        name = entry["name"].required().text()
+        if name in ("request", "element", "elementIndex"):
+            raise entry["name"].error(f'"{name}" is a built-in variable')
+        if sum(bool(entry[source]) for source in _SOURCES) != 1:
+            raise entry.error(f"an entry needs exactly one of {', '.join(_SOURCES)}")
+        if entry["variable"]:
+            compute = _variable(entry["variable"].only("value", "jmesPath", "default"), name, env)
+        else:
+            from proxy.policy.classic.lookup_entries import compile_lookup_entry  # Most policies fetch nothing.
+
+            compute = env.names.presettable(name, compile_lookup_entry(entry, name, env))
+        keys.append(compute)
+        env = env.with_names(env.names.with_entry(name, _remembered(compute, env.access.reveals(name))))
+    return env, keys
+
+
+def _remembered(compute: Reader, reveal: bool) -> Reader:
+    def read(scope: Scope) -> Json:
+        known = scope.bindings.get(compute)
+        if known is None:
+            outer = scope.taint
+            value, taint = scope.traced(compute)
+            scope.taint = outer
+            known = scope.bindings[compute] = value, revealed(taint) if reveal else taint
+        scope.taint |= known[1]
+        return known[0]
+
+    return read
+
+
+def _variable(field: Field, name: str, env: Environment) -> Reader:
+    compute = _computation(field, env)
+    default = compile_value(field["default"], env.names) if field["default"] else None
+
+    def read(scope: Scope) -> Json:
+        try:
+            value = compute(scope)
+        except EvaluationError as error:
+            if default is None or isinstance(error, LookupFailed):
+                error.within(f'variable "{name}"')
+                raise
+            value = None
+        if value is None and default is not None:
+            value = default(scope)
+        if value is None:
+            raise EvaluationError(f'variable "{name}" is null and has no default')
+        return value
+
+    return read
+
+
+def _computation(field: Field, env: Environment) -> Reader:
+    has_path = bool(field["jmesPath"].text())
+    if not field["value"]:
+        if not has_path and not field["default"]:
+            raise field.error("a variable needs value or jmesPath")
+        return compile_path(field["jmesPath"], env.names) if has_path else lambda _: None
+    value = compile_value(field["value"], env.names)
+    if not has_path:
+        return value
+    select = compile_filter(field["jmesPath"], env.names)
+    return lambda scope: select(value(scope), scope)

@@ -1,0 +1,91 @@
+"""One entry of `foreach`, for validation and mutation alike."""
+
+from collections.abc import Iterable
+from typing import Final
+
+from proxy.lang.jmespath.errors import MissingKey
+from proxy.lang.template import compile_path, shown
+from proxy.model.errors import EvaluationError, Pending
+from proxy.model.fields import Field
+from proxy.model.lookup import Lookup
+from proxy.model.result import PASS, Outcome, Status
+from proxy.model.rule import Body
+from proxy.model.scope import Scope
+from proxy.policy.classic.context import compile_entries
+from proxy.policy.environment import Environment
+from proxy.rules.conditions import compile_conditions
+from proxy.values.data import Json, type_name
+
+LOOP_FIELDS: Final = ("list", "context", "preconditions", "elementScope", "order")
+
+
+class Loop:
+    def __init__(self, field: Field, env: Environment) -> None:
+        self._expression = field["list"].required().text()
+        self._list = compile_path(field["list"], env.names)
+        self._descending = field["order"].choice("Ascending", "Descending", default="Ascending") == "Descending"
+        self._needs_maps = field["elementScope"].flag()
+        self._explain = env.names.explain
+        self.env, self._entries = compile_entries(field["context"], env.with_names(env.names.with_element()))
+        self._wanted = compile_conditions(field["preconditions"], self.env.names) if field["preconditions"] else None
+
+    def run(self, scope: Scope, visit: Body) -> Outcome | None:
+        """The first failure, or else PASS if any element passed, or else None.
+
+        An error or a missing lookup does not stop the loop: a later element may fail for certain, and the lookups
+        of all elements are asked for in one round.
+        """
+        items, taint = self._items(scope)
+        elements, entries, wanted = scope.elements, self._entries, self._wanted
+        verdict: Outcome | None = None
+        error: EvaluationError | None = None
+        missing: list[Lookup] = []
+        for index, item in items:
+            if item is None:
+                continue
+            if self._needs_maps and type(item) is not dict:
+                raise EvaluationError("elementScope is true, but an element is no map", type_name(item))
+            for entry in entries:
+                scope.bindings.pop(entry, None)
+            if self._explain:
+                scope.trace.append(f"element {shown(index, taint)} of {self._expression}")
+            elements.append((item, index, taint))
+            try:
+                outcome = visit(scope) if wanted is None or wanted(scope) else None
+            except EvaluationError as failure:
+                error = error or failure
+                continue
+            except Pending as pending:
+                missing += pending.lookups
+                continue
+            finally:
+                elements.pop()
+            if outcome is PASS or (outcome is not None and outcome.status is Status.PASS):
+                verdict = PASS
+            elif outcome is not None and outcome.status is not Status.SKIP:
+                verdict, error = outcome, None
+                break
+        if missing:
+            raise Pending(missing)
+        if error is not None:
+            raise error
+        return verdict
+
+    def _items(self, scope: Scope) -> tuple[Iterable[tuple[int, Json]], int]:
+        try:
+            found, taint = scope.traced(self._list)
+        except MissingKey:
+            # A list that the object does not have is an empty one.
+            return (), 0
+        except EvaluationError as error:
+            error.within(f"foreach list {self._expression}")
+            raise
+        if type(found) is not list:
+            found = [found]
+        if self._descending:
+            return scope.each(list(enumerate(found))[::-1]), taint
+        return enumerate(scope.each(found)), taint
+
+
+def compile_loop(field: Field, env: Environment) -> Loop:
+    return Loop(field, env)

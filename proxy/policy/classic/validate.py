@@ -1,0 +1,183 @@
+"""The bodies of validate rules, and the words of their failures."""
+
+from collections.abc import Callable, Sequence
+from typing import Final
+
+from proxy.lang.template import compile_message, shown
+from proxy.model.errors import EvaluationError
+from proxy.model.fields import Field
+from proxy.model.result import PASS, Outcome, Status
+from proxy.model.rule import Body
+from proxy.model.scope import Scope
+from proxy.model.taint import HIDDEN
+from proxy.policy.classic.foreach import LOOP_FIELDS, Loop
+from proxy.policy.environment import Environment
+from proxy.rules.conditions import Conditions
+from proxy.rules.mismatch import Mismatch
+from proxy.rules.pattern import PatternTest, compile_pattern_field
+from proxy.values.data import Json
+
+ACTION_FIELDS: Final = ("failureAction", "failureActionOverrides", "allowExistingViolations")
+_CHECKS: Final = ("deny", "pattern", "anyPattern", "foreach")
+
+
+def compile_validation(rule: Field, env: Environment) -> Body:
+    field = rule["validate"]
+    field.only("message", *ACTION_FIELDS, *_CHECKS, "podSecurity", "cel", unsupported=("manifests", "assert"))
+    kind = _chosen(field, (*_CHECKS, "podSecurity", "cel"))
+    if kind == "podSecurity":
+        from proxy.policy.classic.pod_security import compile_pod_security
+
+        return compile_pod_security(field["podSecurity"], env)
+    if kind == "cel":
+        from proxy.policy.cel.rule import compile_cel_validation
+
+        return compile_cel_validation(field, rule, env)
+    return _Compiler(rule["name"].text(), field["message"], env, ()).body(field, kind)
+
+
+def _chosen(field: Field, kinds: Sequence[str]) -> str:
+    present = [kind for kind in kinds if field[kind]]
+    if len(present) != 1:
+        found = f", but has {' and '.join(present)}" if present else ""
+        raise field.error(f"it needs exactly one of {', '.join(kinds)}{found}")
+    return present[0]
+
+
+class _Compiler:
+    def __init__(self, rule: str, message: Field, env: Environment, scoped: tuple[int, ...]) -> None:
+        """`scoped` lists the enclosing loops whose element a pattern may apply to, innermost first."""
+        self._rule = rule
+        self._message_field = message
+        self._env = env
+        self._scoped = scoped
+
+    def body(self, field: Field, kind: str) -> Body:
+        if kind == "foreach":
+            return self._foreach(field[kind])
+        message = compile_message(self._message_field, self._env.names)
+        if kind == "deny":
+            return self._deny(field[kind].only("conditions"), message)
+        patterns = [field[kind]] if kind == "pattern" else list(field[kind])
+        if not patterns:
+            raise field[kind].error("it needs at least one pattern")
+        tests = [compile_pattern_field(pattern, self._env.names) for pattern in patterns]
+        if self._env.names.explain:
+            tests = [self._explained(test, pattern) for test, pattern in zip(tests, patterns, strict=True)]
+        return self._pattern(tests[0], message) if kind == "pattern" else self._any_pattern(tests, message)
+
+    def _deny(self, field: Field, message: Callable[[Scope], str]) -> Body:
+        conditions = Conditions(field["conditions"], self._env.names)
+        hold, fallback = conditions.hold, f"validation error: rule {self._rule} failed"
+
+        def run(scope: Scope) -> Outcome:
+            if not hold(scope):
+                return PASS
+            parts = [message(scope), *conditions.reasons(scope, True)]
+            return Outcome(Status.FAIL, "; ".join(filter(None, parts)) or fallback)
+
+        return run
+
+    def _pattern(self, test: PatternTest, message: Callable[[Scope], str]) -> Body:
+        scoped = self._scoped
+
+        def run(scope: Scope) -> Outcome | None:
+            subject = self._subject(scope)[0] if scoped else scope.object
+            if subject is None and scope.request.operation == "DELETE":
+                return None
+            mismatch = test(subject, scope)
+            if mismatch is None:
+                return PASS
+            path = self._path(mismatch, scope)
+            if mismatch.skip:
+                return Outcome(Status.SKIP, f"conditional anchor mismatch at path {path}")
+            return _failure(message(scope), f"rule {self._rule} failed at path {path}")
+
+        return run
+
+    def _any_pattern(self, tests: Sequence[PatternTest], message: Callable[[Scope], str]) -> Body:
+        scoped = self._scoped
+
+        def run(scope: Scope) -> Outcome | None:
+            subject = self._subject(scope)[0] if scoped else scope.object
+            if subject is None and scope.request.operation == "DELETE":
+                return None
+            mismatches = []
+            for test in tests:
+                mismatch = test(subject, scope)
+                if mismatch is None:
+                    return PASS
+                mismatches.append(mismatch)
+            failures = [
+                f"rule {self._rule}[{index}] failed at path {self._path(mismatch, scope)}"
+                for index, mismatch in enumerate(mismatches)
+                if not mismatch.skip
+            ]
+            if not failures:
+                return Outcome(Status.SKIP, "conditional anchor mismatch in every pattern")
+            return _failure(message(scope), " ".join(failures))
+
+        return run
+
+    def _foreach(self, field: Field) -> Body:
+        bodies = [self._loop(item.only(*_CHECKS, *(set(LOOP_FIELDS) - {"order"}))) for item in field]
+
+        def run(scope: Scope) -> Outcome | None:
+            verdict = None
+            stop: EvaluationError | None = None
+            for loop, visit in bodies:
+                try:
+                    outcome = loop.run(scope, visit)
+                except EvaluationError as error:
+                    stop = stop or error
+                    continue
+                if outcome is PASS:
+                    verdict = PASS
+                elif outcome is not None:
+                    return Outcome(Status.FAIL, f"validation failure: {outcome.message}")
+            if stop is not None:
+                raise stop
+            return verdict
+
+        return run
+
+    def _loop(self, field: Field) -> tuple[Loop, Body]:
+        loop = Loop(field, self._env)
+        own = (self._env.names.loops,) if field["elementScope"].flag(True) else ()
+        inner = _Compiler(self._rule, self._message_field, loop.env, own + self._scoped)
+        return loop, inner.body(field, _chosen(field, _CHECKS))
+
+    def _subject(self, scope: Scope) -> tuple[Json, int]:
+        for level in self._scoped:
+            element, _, taint = scope.elements[level]
+            if type(element) is dict:
+                return element, taint
+        return scope.object, 0
+
+    def _path(self, mismatch: Mismatch, scope: Scope) -> str:
+        fetched_subject = bool(self._subject(scope)[1] & HIDDEN)
+        return mismatch.shown_path(
+            hide_keys=fetched_subject or bool(scope.taint & HIDDEN), hide_indices=fetched_subject
+        )
+
+    def _explained(self, test: PatternTest, field: Field) -> PatternTest:
+        name = "pattern" if field.path[-1] == "pattern" else f"anyPattern[{field.path[-1]}]"
+
+        def explained(subject: Json, scope: Scope) -> Mismatch | None:
+            mismatch, taint = scope.traced(lambda _: test(subject, scope))
+            if mismatch is None:
+                scope.trace.append(f"{name} matches")
+            else:
+                what = "is skipped by the anchor" if mismatch.skip else "fails"
+                found = "nothing" if mismatch.found is None else shown(mismatch.found, self._subject(scope)[1])
+                compared = f"expected {shown(mismatch.expected, taint)}, found {found}"
+                scope.trace.append(f"{name} {what} at {self._path(mismatch, scope)}: {compared}")
+            return mismatch
+
+        return explained
+
+
+def _failure(message: str, place: str) -> Outcome:
+    message = message.strip()
+    sentence = message if not message or message.endswith(".") else message + "."
+    return Outcome(Status.FAIL, f"validation error: {sentence} {place}" if sentence else f"validation error: {place}")

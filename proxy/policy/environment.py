@@ -1,0 +1,23 @@
+"""What the parts of a rule compile against."""
+
+from dataclasses import dataclass, replace
+
+from proxy.lang.names import Names
+from proxy.model.rule import Policy
+from proxy.policy.access import Access
+from proxy.policy.options import CompileOptions
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    names: Names
+    options: CompileOptions
+    access: Access
+    policy: Policy
+
+    @classmethod
+    def of(cls, policy: Policy, options: CompileOptions) -> "Environment":
+        return cls(Names(explain=options.explain, offline=options.offline), options, Access(policy, options), policy)
+
+    def with_names(self, names: Names) -> "Environment":
+        return replace(self, names=names)

@@ -1,0 +1,103 @@
+"""Documents to a bundle of compiled policies."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import orjson
+
+from proxy.model.fields import Fault, FieldError, Problem
+from proxy.model.rule import Exemption, Policy
+from proxy.policy.global_entry import GlobalEntry
+from proxy.policy.kinds import Compiled, compile_document
+from proxy.policy.options import CompileOptions
+from proxy.values.data import Json, dig, text_at
+from proxy.values.documents import Document
+
+
+class Finding(NamedTuple):
+    document: Document
+    problem: Problem
+
+    def __str__(self) -> str:
+        value = self.document.value
+        subject = f"{text_at(value, 'kind')} {text_at(value, 'metadata', 'name')}".strip()
+        rule = f", rule {self.problem.rule}" if self.problem.rule else ""
+        return f"{self.document.where(self.problem.path)}: {subject}{rule}: {self.problem}"
+
+
+@dataclass(slots=True)
+class Bundle:
+    policies: list[Policy] = field(default_factory=list)
+    exemptions: list[Exemption] = field(default_factory=list)
+    global_entries: list[GlobalEntry] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+class Loader:
+    """Remembers what the last load compiled, so that the next compiles only what changed."""
+
+    def __init__(self, options: CompileOptions) -> None:
+        self._options = options
+        self._known: dict[bytes, Compiled | Problem | None] = {}
+
+    def load(self, documents: Iterable[Document]) -> Bundle:
+        bundle = Bundle()
+        for _ in self.load_into(bundle, documents):
+            pass
+        return bundle
+
+    def load_into(self, bundle: Bundle, documents: Iterable[Document]) -> Iterator[None]:
+        """Yields after each document, for a caller that has other work to do."""
+        known: dict[bytes, Compiled | Problem | None] = {}
+        first: dict[tuple[str, ...], tuple[Document, Compiled]] = {}
+        for document in documents:
+            key = _fingerprint(document.value)
+            if key not in known:
+                known[key] = self._known[key] if key in self._known else self._compile(document.value)
+            compiled = known[key]
+            if isinstance(compiled, Problem):
+                bundle.findings.append(Finding(document, compiled))
+            elif compiled is not None:
+                earlier, same = first.setdefault(_identity(compiled), (document, compiled))
+                if earlier is document:
+                    _add(bundle, document, compiled)
+                elif same is not compiled:
+                    message = f"the same name is defined in another way at {earlier.where(())}"
+                    bundle.findings.append(Finding(document, Problem(Fault.INVALID, ("metadata", "name"), message)))
+            yield
+        self._known = known
+
+    def _compile(self, document: Json) -> Compiled | Problem | None:
+        try:
+            return compile_document(document, self._options)
+        except FieldError as error:
+            return error.problem
+        except RecursionError:
+            return Problem(Fault.INVALID, (), "the document is nested too deeply to compile")
+
+
+def _add(bundle: Bundle, document: Document, compiled: Compiled) -> None:
+    bundle.findings += [Finding(document, problem) for problem in compiled.problems]
+    if isinstance(compiled, Policy):
+        bundle.policies.append(compiled)
+    elif isinstance(compiled, Exemption):
+        bundle.exemptions.append(compiled)
+    else:
+        bundle.global_entries.append(compiled)
+
+
+def _identity(compiled: Compiled) -> tuple[str, ...]:
+    document = compiled.document
+    group = document["apiVersion"].partition("/")[0]
+    return group, document["kind"], compiled.name if isinstance(compiled, GlobalEntry) else compiled.key
+
+
+def _fingerprint(document: Json) -> bytes:
+    """Leaves out what the API server changes by itself, such as the status and the resource version."""
+    from hashlib import blake2b
+
+    if type(document) is dict:
+        metadata = [dig(document, "metadata", key) for key in ("name", "namespace", "uid", "labels", "annotations")]
+        document = {**document, "metadata": metadata, "status": None}
+    return blake2b(orjson.dumps(document, option=orjson.OPT_SORT_KEYS), digest_size=20).digest()
