@@ -1,0 +1,239 @@
+"""`apply`: evaluate policies against objects from files or from a cluster."""
+
+import argparse
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from proxy.cli.offline.apply_report import WORDS, PolicyReport, Report, TableReport, TextReport
+from proxy.cli.offline.evaluator import Evaluation, Evaluator, is_broken, result_word
+from proxy.cli.offline.givens import Givens, nested, operation_problem
+from proxy.cli.offline.inputs import STDIN, Inputs
+from proxy.cli.offline.loading import (
+    add_cluster_flags,
+    add_loading_flags,
+    cluster_of,
+    limits_of,
+    load_policies,
+    options_of,
+)
+from proxy.cli.offline.manifests import ManifestFiles, manifest
+from proxy.cli.offline.requests import Subject
+from proxy.cli.offline.terminal import Progress, Terminal, counted
+from proxy.model.request import Shape
+from proxy.model.result import Status
+from proxy.policy.load import Bundle
+from proxy.values.documents import InputError
+
+if TYPE_CHECKING:
+    from proxy.cli.offline.cluster import Cluster
+
+
+def _paths(text: str) -> list[str]:
+    """Kyverno's list flags also take commas."""
+    return [text] if os.path.lexists(text) else [each for each in text.split(",") if each]
+
+
+def _assignments(text: str) -> list[tuple[str, str]]:
+    pairs: list[tuple[str, str]] = []
+    for term in text.split(","):
+        name, equals, value = term.partition("=")
+        if equals and name.strip():
+            pairs.append((name.strip(), value.strip()))
+        elif pairs:
+            pairs[-1] = pairs[-1][0], f"{pairs[-1][1]},{term}"
+        else:
+            raise argparse.ArgumentTypeError(f"expected NAME=VALUE, found {term!r}")
+    return pairs
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("policies", nargs="*", metavar="POLICY", help="a file, a folder, or - for standard input")
+    add = parser.add_argument_group("input").add_argument
+    for flags, summary in (
+        (("-r", "--resource", "--resources"), "objects: a file, a folder, or - for standard input"),
+        (("-e", "--exception", "--exceptions"), "policy exceptions"),
+        (("--json",), "a JSON payload, for policies in JSON mode"),
+        (("--context-file", "--parameter-resource"), "objects for lookups and parameters to read"),
+    ):
+        add(*flags, action="extend", type=_paths, default=[], metavar="PATH", help=summary)
+    add("--exceptions-with-resources", action="store_true", help="also take exceptions from the resource files")
+    add("-f", "--values-file", metavar="FILE", help="values of variables, and labels of namespaces")
+    add("-s", "--set", action="extend", type=_assignments, default=[], metavar="NAME=VALUE", help="a variable")
+    add("-u", "--userinfo", metavar="FILE", help="the requester, with roles")
+    add("-n", "--namespace", default="", metavar="NAME", help="with --cluster: only the objects in this namespace")
+    add("--cluster-wide-resources", action="store_true", help="with --cluster: only the objects in no namespace")
+    add = parser.add_argument_group("output").add_argument
+    add("-o", "--output", metavar="PATH", help="write the objects, mutated, to a YAML file or a folder")
+    add("-i", "--stdin", action="store_true", help="print only the objects, mutated, for kubectl's standard input")
+    add("-t", "--table", action="store_true", help="a table of every result")
+    add("--detailed-results", action="store_true", help="every message in the table")
+    add("-p", "--policy-report", action="store_true", help="a ClusterPolicyReport")
+    add("--output-format", choices=("yaml", "json"), default="yaml", help="of the report")
+    add("--explain", action="store_true", help="say why each rule did what it did")
+    add("--audit-warn", action="store_true", help="count the failures of Audit rules as warnings")
+    add("--warn-exit-code", type=int, default=0, metavar="N", help="the exit code when there are only warnings")
+    add("--warn-no-pass", action="store_true", help="use that code also when nothing passed")
+    add("--continue-on-fail", action="store_true", help="always on: one object's failure never ends the run")
+    add_cluster_flags(parser, "read objects and lookups from a cluster")
+    add_loading_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    arguments.stdin |= arguments.output == STDIN
+    _check_flags(arguments)
+    with cluster_of(arguments) as cluster:
+        counts = _Run(arguments, cluster).counts()
+    if counts["fail"] or counts["error"]:
+        return 1
+    return int(arguments.warn_exit_code) if counts["warn"] or (arguments.warn_no_pass and not counts["pass"]) else 0
+
+
+def _check_flags(arguments: argparse.Namespace) -> None:
+    if not arguments.cluster:
+        if not arguments.policies:
+            raise InputError("name a policy file or folder")
+        if not (arguments.resource or arguments.json):
+            raise InputError("name the objects with --resource, or use --cluster")
+        if arguments.namespace or arguments.cluster_wide_resources:
+            raise InputError("--namespace and --cluster-wide-resources need --cluster")
+    if [*arguments.policies, *arguments.resource, *arguments.exception].count(STDIN) > 1:
+        raise InputError("standard input can be named only once")
+    if arguments.exceptions_with_resources and STDIN in arguments.resource:
+        raise InputError("--exceptions-with-resources reads the resources twice, so they cannot be standard input")
+    if arguments.policy_report and (arguments.stdin or arguments.table):
+        raise InputError("--policy-report takes all of standard output, so it cannot go with --stdin or --table")
+
+
+class _Run:
+    def __init__(self, arguments: argparse.Namespace, cluster: "Cluster | None") -> None:
+        self._arguments = arguments
+        self._cluster = cluster
+        self._inputs = Inputs(limits_of(arguments))
+        self._counts: Counter[str] = Counter()
+        self._errors = Terminal(sys.stderr, remove_color=arguments.remove_color)
+        # Where standard output is for a program, what is for people goes to standard error.
+        for_program = arguments.stdin or arguments.policy_report
+        self._terminal = self._errors if for_program else Terminal(sys.stdout, remove_color=arguments.remove_color)
+        self._bundle = self._load()
+        self._evaluator = self._new_evaluator()
+
+    def _load(self) -> Bundle:
+        arguments, cluster = self._arguments, self._cluster
+        documents = self._inputs.documents([*arguments.policies, *arguments.exception])
+        if cluster and not arguments.policies:
+            documents += cluster.policy_documents()
+        if arguments.exceptions_with_resources:
+            documents += self._inputs.documents(arguments.resource, kind="PolicyException")
+        bundle = load_policies(documents, options_of(arguments)._replace(offline=True, explain=arguments.explain))
+        if not (bundle.policies or bundle.findings):
+            raise InputError(f"there is no policy in {', '.join(arguments.policies) or 'the cluster'}")
+        for finding in bundle.findings:
+            self._complain(str(finding))
+        if cluster:
+            cluster.lookups.set_global_entries(bundle.global_entries)
+        return bundle
+
+    def _complain(self, text: str) -> None:
+        self._errors.line(f"Error: {text}", "error")
+        self._counts["error"] += 1
+
+    def _new_evaluator(self) -> Evaluator:
+        arguments = self._arguments
+        givens = Givens(self._inputs)
+        if arguments.values_file:
+            givens.add_values(self._inputs.single(arguments.values_file))
+        if arguments.userinfo:
+            givens.add_user(arguments.userinfo)
+        givens.add_cluster_objects(arguments.context_file)
+        givens.forced = nested(dict(arguments.set))
+        if problem := operation_problem(givens.forced):
+            raise InputError(f"--set: {problem}")
+        if arguments.explain:
+            from proxy.cli.offline.explaining import Explainer
+
+            evaluator: Evaluator = Explainer(self._bundle, givens, self._cluster, self._terminal)
+        else:
+            evaluator = Evaluator(self._bundle, givens, live=self._cluster)
+        for each in self._cluster.resources if self._cluster else ():
+            evaluator.kinds.define(each.group, each.kind, each.plural, namespaced=each.namespaced)
+        return evaluator
+
+    def _new_report(self) -> Report:
+        if self._arguments.policy_report:
+            return PolicyReport(sys.stdout, self._arguments.output_format)
+        if self._arguments.table:
+            return TableReport(self._terminal, detailed=self._arguments.detailed_results)
+        return TextReport(self._terminal)
+
+    def counts(self) -> Counter[str]:
+        arguments, counts, report = self._arguments, self._counts, self._new_report()
+        to_files = ManifestFiles(Path(arguments.output)) if arguments.output not in (None, STDIN) else None
+        seen = 0
+        with to_files or nullcontext(), Progress("resources", self._terminal) as progress:
+            for subject in self._subjects():
+                evaluation = self._evaluator.evaluate(subject)
+                self._write_object(evaluation, to_files)
+                worded = [
+                    (result, result_word(result, audit_warn=arguments.audit_warn))
+                    for result in evaluation.results
+                    if result.outcome.status is not Status.ERROR or not is_broken(result.rule)
+                ]
+                counts.update(word for _, word in worded)
+                report.add(evaluation, worded)
+                seen += 1
+                progress.advance()
+            if not seen and (arguments.resource or arguments.json):
+                raise InputError(f"there is no resource in {', '.join(arguments.resource)}")
+        report.finish(counts)
+        policies = counted(len(self._bundle.policies), "policy", "policies")
+        self._terminal.line(f"Applied {policies} to {counted(seen, 'resource')}")
+        self._terminal.line(", ".join(f"{word}: {counts[word]}" for word in WORDS))
+        return counts
+
+    def _write_object(self, evaluation: Evaluation, to_files: ManifestFiles | None) -> None:
+        arguments, subject, kinds = self._arguments, evaluation.subject, self._evaluator.kinds
+        if to_files:
+            to_files.write(subject.identity.name, manifest(evaluation, kinds))
+        if arguments.stdin:
+            sys.stdout.write(manifest(evaluation, kinds))
+        elif evaluation.patched is not subject.value and not (to_files or arguments.table or arguments.policy_report):
+            self._terminal.line(f"# {subject.identity} is mutated", "faint")
+            # An object from a cluster may be a Secret, which nobody has asked to see.
+            if arguments.resource:
+                self._terminal.stream.write(f"{manifest(evaluation, kinds)}---\n\n")
+
+    def _subjects(self) -> Iterator[Subject]:
+        arguments = self._arguments
+        for resource in self._inputs.resources(arguments.resource):
+            if not (arguments.exceptions_with_resources and resource["kind"] == "PolicyException"):
+                yield Subject.from_file(resource)
+        for path in arguments.json:
+            yield Subject.payload(self._inputs.single(path).value, path)
+        if self._cluster and not (arguments.resource or arguments.json):
+            yield from self._in_cluster(self._cluster)
+
+    def _in_cluster(self, cluster: "Cluster") -> Iterator[Subject]:
+        from proxy.cli.offline.cluster import first_versions
+
+        namespace, cluster_wide = self._arguments.namespace, self._arguments.cluster_wide_resources
+        rules = [rule for policy in self._bundle.policies for rule in policy.rules]
+        covered = [
+            each
+            for each in cluster.resources
+            if "list" in each.verbs
+            and not (cluster_wide if each.namespaced else namespace and not cluster_wide)
+            and any(
+                rule.match.covers(Shape(each.group, each.version, each.plural, "", each.kind, "CREATE", ""))
+                for rule in rules
+            )
+        ]
+        for resource in first_versions(covered):
+            try:
+                yield from map(Subject.in_cluster, cluster.objects(resource, namespace))
+            except InputError as error:
+                self._complain(str(error))

@@ -1,0 +1,102 @@
+"""One object through every policy: mutations, then validations of what they made."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from proxy.cli.offline.givens import Givens, Variables, overlay
+from proxy.cli.offline.presets import Presets
+from proxy.cli.offline.requests import Identity, Subject, build_request
+from proxy.engine.evaluate import mutate, validate
+from proxy.engine.policy_set import PolicySet
+from proxy.lookups.fixtures import Fixtures, LiveSource
+from proxy.lookups.known_kinds import KnownKinds
+from proxy.model.result import Action, Result, Status
+from proxy.model.rule import Phase, Policy, Rule
+from proxy.model.scope import Scope
+from proxy.policy.load import Bundle
+from proxy.values.data import Json
+
+
+class Evaluation(NamedTuple):
+    subject: Subject
+    results: list[Result]
+    patched: Json
+    """The object after every mutation."""
+    outputs: dict[Policy, Json]
+    """The object after each policy's mutations, where policies ran one by one."""
+
+
+def is_scored(policy: Policy) -> bool:
+    return policy.annotations.get("policies.kyverno.io/scored") != "false"
+
+
+def is_broken(rule: Rule) -> bool:
+    """Whether its errors repeat a problem that was found at load."""
+    return any(problem.rule in ("", rule.name, rule.generated_from) for problem in rule.policy.problems)
+
+
+def result_word(result: Result, *, audit_warn: bool = False) -> str:
+    """The status, or `warn` for a failure that is not meant to count."""
+    status = result.outcome.status
+    if status is Status.FAIL and (
+        not is_scored(result.rule.policy) or (audit_warn and Action.DENY not in result.action)
+    ):
+        return "warn"
+    return status.value
+
+
+class Evaluator:
+    def __init__(
+        self,
+        bundle: Bundle,
+        givens: Givens,
+        *,
+        order: Sequence[Policy] | None = None,
+        live: LiveSource | None = None,
+        explain: bool = False,
+    ) -> None:
+        """Policies run as they do in the webhook, or one by one in the given order."""
+        self._givens = givens
+        self.kinds = KnownKinds(
+            {target.kind for policy in bundle.policies for rule in policy.rules for target in rule.match.targets}
+        )
+        self.host = Fixtures(self.kinds, live)
+        self._presets = Presets(givens, can_look_up=live is not None or givens.has_cluster_objects)
+        self.host.before_rule = self._presets.apply
+        for resource in givens.objects:
+            self.kinds.learn(resource)
+        for resource in givens.objects:
+            self.host.add(resource)
+        whole = PolicySet(bundle.policies, bundle.exemptions, explain=explain)
+        if order is None and givens.by_resource:
+            order = whole.policies  # Each policy may be given a request of its own.
+        self._sets = [whole] if order is None else [PolicySet([p], bundle.exemptions, explain=explain) for p in order]
+
+    def evaluate(self, subject: Subject) -> Evaluation:
+        if subject.identity.kind:
+            self.kinds.learn(subject.value)
+        results: list[Result] = []
+        outputs: dict[Policy, Json] = {}
+        current = subject.value
+        for phase in Phase:
+            for policies in self._sets:
+                variables = self._presets.variables = self._variables(policies.policies, subject.identity)
+                request = build_request(subject.identity, current, variables, self._givens, self.kinds)
+                scope = Scope(request, self.host)
+                run = mutate if phase is Phase.MUTATE else validate
+                results += run(policies.plan(phase, request), scope, keep_passes=True)
+                if phase is Phase.MUTATE:
+                    if scope.object is not request.object:
+                        current = scope.object
+                    if len(policies.policies) == 1:
+                        outputs[policies.policies[0]] = current
+        return Evaluation(subject, results, current, outputs)
+
+    def _variables(self, policies: Sequence[Policy], identity: Identity) -> Variables:
+        givens = self._givens
+        variables = givens.everywhere
+        if givens.by_resource:
+            for policy in {policies[0].name: None, policies[0].key: None}:
+                for resource in (identity.name, f"{identity.namespace}/{identity.name}"):
+                    variables = overlay(variables, givens.by_resource.get((policy, resource), {}))
+        return overlay(variables, givens.forced) if givens.forced else variables

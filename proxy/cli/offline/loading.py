@@ -1,0 +1,86 @@
+"""The flags that say how policies compile, and compiling them."""
+
+import argparse
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from proxy.policy.load import Bundle, Loader
+from proxy.policy.options import CompileOptions
+from proxy.values.data import text_at
+from proxy.values.documents import DEFAULT_LIMITS, Document, InputError, Limits
+from proxy.values.duration import parse_seconds
+
+if TYPE_CHECKING:
+    from proxy.cli.offline.cluster import Cluster
+
+
+def _origin(text: str) -> str:
+    from proxy.values.origin import parse_origin_pattern
+
+    try:
+        parse_origin_pattern(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return text
+
+
+def _duration(text: str) -> float:
+    try:
+        return parse_seconds(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text)):
+        raise argparse.ArgumentTypeError(f"expected a whole number above zero, found {text!r}")
+    return int(text)
+
+
+def add_loading_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--remove-color", action="store_true", help="no colour, as with NO_COLOR")
+    add = parser.add_argument_group("as for serve").add_argument
+    add("--allow-egress", action="append", default=[], type=_origin, metavar="ORIGIN", help="an origin to allow")
+    add("--egress-strict", action="store_true", help="bind literal origins to --allow-egress too")
+    add("--rule-timeout", type=_duration, default=CompileOptions().rule_timeout, metavar="TIME", help="default 5s")
+    add("--max-depth", type=_count, default=DEFAULT_LIMITS.max_depth, metavar="N", help="of a file; default 200")
+    add("--max-alias-growth", type=_count, default=DEFAULT_LIMITS.max_alias_growth, metavar="N", help="default 100")
+
+
+def limits_of(arguments: argparse.Namespace) -> Limits:
+    return Limits(arguments.max_depth, arguments.max_alias_growth)
+
+
+def options_of(arguments: argparse.Namespace) -> CompileOptions:
+    return CompileOptions(
+        rule_timeout=arguments.rule_timeout,
+        allow_egress=tuple(arguments.allow_egress),
+        egress_strict=arguments.egress_strict,
+    )
+
+
+def load_policies(documents: Sequence[Document], options: CompileOptions) -> Bundle:
+    if any(text_at(each.value, "apiVersion").startswith("admissionregistration.k8s.io/") for each in documents):
+        from proxy.policy.cel.bindings import join_bindings
+
+        documents = join_bindings(documents)
+    return Loader(options).load(documents)
+
+
+def add_cluster_flags(parser: argparse.ArgumentParser, purpose: str) -> None:
+    add = parser.add_argument_group("cluster").add_argument
+    add("-c", "--cluster", action="store_true", help=purpose)
+    add("--kubeconfig", type=Path, metavar="FILE", help="default $KUBECONFIG, or ~/.kube/config")
+    add("--context", metavar="NAME", help="a context of the kubeconfig")
+
+
+def cluster_of(arguments: argparse.Namespace) -> "AbstractContextManager[Cluster | None]":
+    if not arguments.cluster:
+        if arguments.kubeconfig or arguments.context:
+            raise InputError("--kubeconfig and --context need --cluster")
+        return nullcontext()
+    from proxy.cli.offline.cluster import open_cluster
+
+    return open_cluster(arguments.kubeconfig, arguments.context, options_of(arguments))

@@ -1,0 +1,127 @@
+"""A `kyverno-test.yaml`, in its current form or an older one."""
+
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from proxy.cli.offline.givens import Givens
+from proxy.cli.offline.inputs import Inputs, fields_of
+from proxy.cli.offline.requests import Identity, Subject
+from proxy.model.fields import Field, FieldPath
+from proxy.values.documents import Document, unreadable
+
+_FILE_FIELDS: Final = (
+    *("apiVersion", "kind", "metadata", "name", "policies", "resources", "exceptions", "results", "checks"),
+    *("variables", "values", "userinfo", "context", "clusterResources", "paramResources", "targetResources"),
+    *("jsonPayload", "jsonPayloads"),
+)
+_KIND_FLAGS: Final = {
+    f"is{kind}": kind
+    for kind in (
+        *("ValidatingPolicy", "MutatingPolicy", "ValidatingAdmissionPolicy", "MutatingAdmissionPolicy"),
+        *("GeneratingPolicy", "DeletingPolicy", "ImageValidatingPolicy"),
+    )
+}
+_ROW_FIELDS: Final = (
+    *("policy", "rule", "kind", "result", "resources", "resourceSpecs", "patchedResources"),
+    *("generatedResource", "cloneSourceResource", *_KIND_FLAGS),
+    *("status", "resource", "namespace", "patchedResource"),
+)
+
+
+class Expectation(NamedTuple):
+    """What one row says of one resource."""
+
+    path: FieldPath
+    policy: str
+    policy_kind: str
+    """Set if the row says of which kind its policy is."""
+    rule: str
+    resource: Identity
+    """An empty part stands for any."""
+    result: str
+    patched_file: Path | None
+
+
+class Suite(NamedTuple):
+    policies: list[Document]
+    """With the exceptions."""
+    subjects: list[Subject]
+    givens: Givens
+    expectations: list[Expectation]
+    checks: list[Field]
+    notes: list[str]
+
+
+def read_suite(document: Document, inputs: Inputs) -> Suite:
+    folder = Path(document.source).parent
+
+    def paths(field: Field) -> list[Path]:
+        named = [field] if type(field.value) is str else list(field)
+        return [_existing(folder, each) for each in named if each.text()]
+
+    with fields_of(document) as root:
+        root.only(*_FILE_FIELDS)["kind"].choice("Test", default="Test")
+        expectations = [each for row in root["results"] for each in _expectations(row.only(*_ROW_FIELDS), folder)]
+        checks = list(root["checks"])
+        if not (expectations or checks):
+            raise root["results"].error("a test needs results or checks")
+        givens = Givens(inputs)
+        for path in paths(root["variables"]):
+            givens.add_values(inputs.single(path))
+        if root["values"]:
+            givens.add_values(document.part("values"))
+        for path in paths(root["userinfo"]):
+            givens.add_user(path)
+        for name in ("context", "clusterResources", "paramResources", "targetResources"):
+            givens.add_cluster_objects(paths(root[name]))
+        policies = inputs.documents(paths(root["policies"].required()) + paths(root["exceptions"]))
+        subjects, notes = _distinct([Subject.from_file(each) for each in inputs.resources(paths(root["resources"]))])
+        for path in paths(root["jsonPayload"]) + paths(root["jsonPayloads"]):
+            name = str(path).removeprefix(f"{folder}/")
+            subjects.append(Subject.payload(inputs.single(path).value, name))
+    return Suite(policies, subjects, givens, expectations, checks, notes)
+
+
+def _existing(folder: Path, field: Field) -> Path:
+    path = folder / field.text()
+    try:
+        path.stat()
+    except OSError as error:
+        raise field.error(str(unreadable(path, error))) from None
+    except ValueError:
+        raise field.error("this is not a file name") from None
+    return path
+
+
+def _distinct(subjects: list[Subject]) -> tuple[list[Subject], list[str]]:
+    """A row cannot tell two objects of one identity apart, so the first stands for both, as in Kyverno."""
+    first: dict[Identity, Subject] = {}
+    notes = []
+    for subject in subjects:
+        if first.setdefault(subject.identity, subject) is not subject:
+            notes.append(f"{subject.identity} is given more than once; only the first is tested")
+    return list(first.values()), notes
+
+
+def _expectations(row: Field, folder: Path) -> list[Expectation]:
+    result = row["status"] if row["status"] and not row["result"] else row["result"]
+    patched = row["patchedResources"] if row["patchedResources"].text() else row["patchedResource"]
+    common = Expectation(
+        row.path,
+        row["policy"].required().text(),
+        next((kind for flag, kind in _KIND_FLAGS.items() if row[flag].flag()), ""),
+        row["rule"].text(),
+        Identity("", row["kind"].text(), row["namespace"].text(), ""),
+        result.required().choice("pass", "fail", "warn", "error", "skip"),
+        _existing(folder, patched) if patched.text() else None,
+    )
+    named: list[tuple[Field, Identity]] = []
+    for field in (*row["resources"], *([row["resource"]] if row["resource"].text() else ())):
+        namespace, _, name = field.required().text().rpartition("/")
+        named.append((field, common.resource._replace(namespace=namespace or common.resource.namespace, name=name)))
+    for spec in row["resourceSpecs"]:
+        spec.only("group", "version", "kind", "namespace", "subresource", "name")
+        api_version = "/".join(filter(None, (spec["group"].text(), spec["version"].text())))
+        kind = spec["kind"].text(common.resource.kind)
+        named.append((spec, Identity(api_version, kind, spec["namespace"].text(), spec["name"].required().text())))
+    return [common._replace(path=field.path, resource=identity) for field, identity in named] or [common]
