@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,7 +11,7 @@ from proxy.model.fields import Field, FieldError
 from proxy.values.amounts import format_size, parse_size
 from proxy.values.data import type_name
 from proxy.values.documents import InputError, read_documents
-from proxy.values.duration import parse_seconds
+from proxy.values.duration import format_duration
 
 T = TypeVar("T")
 
@@ -19,6 +20,10 @@ Setting = dataclasses.Field[Any]
 
 def name_of(setting: Setting) -> str:
     return setting.name.replace("_", "-")
+
+
+def title_of(group: type) -> str:
+    return (group.__doc__ or "").partition("\n")[0].removesuffix(".")
 
 
 def default_text(setting: Setting) -> str:
@@ -30,19 +35,22 @@ def default_text(setting: Setting) -> str:
         return ", ".join(map(str, default))
     if parse is parse_size:
         return format_size(int(str(default)))
-    return f"{default:g}s" if parse is parse_seconds else str(default)
+    if isinstance(default, float):
+        return re.sub(r"(?<=[hm])(0m)?0s$", "", format_duration(round(default * 1e9)))
+    return str(default)
 
 
 def add_flags(parser: argparse.ArgumentParser, groups: Sequence[type]) -> None:
     parser.add_argument("--config", type=Path, metavar="FILE", help="every setting as YAML; flags win over the file")
     for group in groups:
-        flags = parser.add_argument_group((group.__doc__ or "").partition("\n")[0].removesuffix("."))
+        flags = parser.add_argument_group(title_of(group))
         for setting in dataclasses.fields(group):
             default = default_text(setting)
             options: dict[str, Any] = {"default": argparse.SUPPRESS}
-            summary = setting.metadata["help"] + (f" (default {default})" if default else "")
+            summary = setting.metadata["help"].removesuffix(".") + (f" (default {default})" if default else "")
             if type(setting.default) is bool:
-                options["action"] = argparse.BooleanOptionalAction
+                options["action"] = "store_true" if setting.name.startswith("no_") else argparse.BooleanOptionalAction
+                summary += " (default on)" if setting.default else ""
             else:
                 options |= {"type": _flag_reader(setting.metadata["parse"]), "metavar": setting.metadata["metavar"]}
             if type(setting.default) is tuple:

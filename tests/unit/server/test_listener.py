@@ -1,0 +1,285 @@
+"""The listener, its connections and their turns on real sockets, in front of a scripted decision."""
+
+import asyncio
+import contextlib
+import socket
+import time
+
+import pytest
+
+from proxy.server.listener import Listener, bind
+from proxy.server.routes import Router
+from proxy.server.settings import Limits
+from proxy.server.site import Health, WebhookSite
+from proxy.server.turns import Turns
+from proxy.values.amounts import Address
+from tests.support.waiting import soon
+
+PROBE = b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"
+
+
+def post(body, headers=b"", length=None):
+    return b"POST /validate HTTP/1.1\r\nHost: x\r\n%bContent-Length: %d\r\n\r\n%b" % (
+        headers,
+        length or len(body),
+        body,
+    )
+
+
+class Client:
+    def __init__(self, reader, writer):
+        self.reader, self.writer, self.send = reader, writer, writer.write
+
+    async def read(self):
+        self.head = await self.reader.readuntil(b"\r\n\r\n")
+        return await self.reader.readexactly(int(self.head.partition(b"Content-Length:")[2].split()[0]))
+
+    async def call(self, request):
+        self.send(request)
+        return await self.read()
+
+    async def is_cut_off(self):
+        with contextlib.suppress(ConnectionError):
+            return await asyncio.wait_for(self.reader.read(), 30) == b""
+        return True
+
+
+class Server:
+    """Echoes each body, or names the limit that refused it. `wait` bodies wait for `release`; `slow` ones compute."""
+
+    def __init__(self, limits):
+        self.decided, self.clients, self.release = [], [], asyncio.Event()
+        self.socket = bind(Address("127.0.0.1", 0))
+        self.address = self.socket.getsockname()
+        self.turns = Turns(self.decide)
+        site = WebhookSite(Router(10, has_upstream=False, reviews_policies=False), self.turns, Health())
+        self.listener = Listener("test", self.socket, None, site, limits)
+        self.task = asyncio.create_task(self.listener.run())
+
+    async def decide(self, connection):
+        body = connection.body
+        self.decided.append(body)
+        if body.startswith(b"wait"):
+            await self.release.wait()
+        if body.startswith(b"slow"):
+            time.sleep(0.01)
+        connection.answer(connection.refusal.setting.encode() if connection.refusal else body)
+
+    async def connect(self, request=b""):
+        client = Client(*await asyncio.open_connection(*self.address))
+        client.send(request)
+        self.clients.append(client)
+        return client
+
+    def value(self, name, **labels):
+        samples = (*self.listener.samples(), *self.turns.samples())
+        return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
+
+
+@pytest.fixture
+async def serve():
+    servers = []
+
+    def start(**limits):
+        servers.append(Server(Limits(**limits)))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.task.cancel()
+        for client in server.clients:
+            client.writer.transport.abort()
+        if server.socket.fileno() >= 0:
+            await server.listener.drain(0)
+
+
+async def test_a_request_may_come_a_byte_at_a_time(serve):
+    client = await serve().connect()
+    for _ in range(2):
+        for byte in post(b"abc"):
+            client.send(bytes([byte]))
+            await asyncio.sleep(0.001)
+        assert await client.read() == b"abc"
+
+
+async def test_pipelined_requests_are_answered_in_order(serve):
+    server = serve()
+    client = await server.connect(post(b"wait") + PROBE + post(b"2"))
+    await soon(lambda: server.decided)
+    client.send(b"".join(post(b"%d" % number) for number in range(3, 3000)))
+    server.release.set()
+    expected = [b"wait", b"ok\n", *(b"%d" % number for number in range(2, 3000))]
+    assert [await client.read() for _ in expected] == expected
+
+
+async def test_chunked_bodies_and_expect_continue(serve):
+    client = await serve().connect()
+    client.send(b"POST /validate HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n")
+    assert await client.reader.readuntil(b"\r\n\r\n") == b"HTTP/1.1 100 Continue\r\n\r\n"
+    assert await client.call(b"2\r\nab\r\n1\r\nc\r\n0\r\n\r\n") == b"abc"
+
+
+async def test_the_body_of_a_request_for_no_route_is_passed_over(serve):
+    client = await serve().connect()
+    assert await client.call(post(b"x" * 10, length=20).replace(b"/validate", b"/other")) == b"no such path\n"
+    assert await client.call(b"x" * 10 + post(b"next")) == b"next"
+
+
+@pytest.mark.parametrize(
+    "request_bytes",
+    [
+        b"\x16\x03\x01\x02\x00\x01\x00\x01\xfc\x03\x03",
+        b"GET /" + b"a" * 10000 + b" HTTP/1.1\r\nHost: x\r\n\r\n",
+        post(b"abc", b"Transfer-Encoding: chunked\r\n"),
+        b"POST /validate HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n",
+        b"GET /healthz HTTP/1.1\r\nHost: x\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n",
+    ],
+    ids=["tls", "long line", "two lengths", "bad chunk", "upgrade"],
+)
+async def test_what_is_not_http_gets_a_400_and_a_close(serve, request_bytes):
+    client = await serve().connect(request_bytes)
+    await client.read()
+    assert client.head.startswith(b"HTTP/1.1 400")
+    assert await client.is_cut_off()
+
+
+@pytest.mark.parametrize("request_bytes", [post(b"a", b"Connection: close\r\n"), b"GET /healthz HTTP/1.0\r\n\r\n"])
+async def test_a_last_request_is_answered_and_then_closed(serve, request_bytes):
+    client = await serve().connect()
+    assert await client.call(request_bytes) in (b"a", b"ok\n")
+    assert await client.is_cut_off()
+
+
+@pytest.mark.parametrize("limit", [100, 300_000])
+async def test_the_size_limit_is_exact_and_the_connection_outlives_it(serve, limit):
+    server = serve(max_review_size=limit)
+    client = await server.connect()
+    assert await client.call(post(b"x" * limit)) == b"x" * limit
+    assert await client.call(post(b"x" * (limit + 1))) == b"max-review-size"
+    assert await client.call(post(b"next")) == b"next"
+    assert server.value("buffered_bytes") == 0
+
+
+async def test_a_body_that_is_announced_too_large_is_refused_before_it_has_come(serve):
+    server = serve()
+    client = await server.connect()
+    assert await client.call(post(b"x" * 5000, length=1 << 40)) == b"max-review-size"
+    assert len(server.decided[0]) == 4096
+
+
+async def test_a_chunked_body_is_counted_as_it_comes(serve):
+    client = await serve(max_review_size=100_000).connect()
+    client.send(b"POST /validate HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n")
+    assert await client.call(b"ffff\r\n%b\r\n" % (b"x" * 0xFFFF) * 2) == b"max-review-size"
+
+
+async def test_large_bodies_share_a_budget_that_spares_small_ones(serve):
+    server = serve(max_buffered=250_000)
+    hoarder = await server.connect(post(b"x" * 200_000, length=200_001))
+    await soon(lambda: server.value("buffered_bytes") == 200_000)
+    client = await server.connect()
+    assert await client.call(post(b"x" * 50_000)) == b"x" * 50_000
+    assert await client.call(post(b"x" * 100_000)) == b"max-buffered"
+    hoarder.writer.close()
+    await soon(lambda: server.value("buffered_bytes") == 0)
+    assert await client.call(post(b"x" * 100_000)) == b"x" * 100_000
+
+
+@pytest.mark.parametrize("start", [b"POST /validate HTTP/1.1\r\nX: ", post(b"a", length=10**6)], ids=["head", "body"])
+async def test_dripping_does_not_put_off_the_read_timeout(serve, start):
+    server = serve(read_timeout=0.2)
+    client = await server.connect(start)
+    await soon(lambda: client.send(b"a") or server.value("connections_cut", reason="timeout"))
+    assert await client.is_cut_off()
+
+
+async def test_resting_and_waiting_are_not_under_the_read_timeout(serve):
+    server = serve(read_timeout=0.2)
+    resting, waiting = await server.connect(), await server.connect(post(b"wait"))
+    await resting.call(post(b"a"))
+    assert await (await server.connect(b"POST")).is_cut_off()
+    server.release.set()
+    assert (await resting.call(post(b"b")), await waiting.read()) == (b"b", b"wait")
+
+
+async def test_an_idle_connection_is_closed(serve):
+    assert await (await serve(idle_timeout=0.1).connect()).is_cut_off()
+
+
+async def test_a_client_that_takes_no_answers_is_cut_off(serve):
+    server = serve(read_timeout=0.5)
+    with socket.create_connection(server.address) as deaf:
+        deaf.setblocking(False)
+        with pytest.raises(ConnectionError):
+            await asyncio.get_running_loop().sock_sendall(deaf, post(b"x" * 50_000) * 1500)
+    assert len(server.decided) < 1000
+
+
+async def test_silent_connections_make_room_before_those_in_use(serve):
+    server = serve(max_connections=4)
+    used, waiting = await server.connect(), await server.connect(post(b"wait"))
+    await used.call(post(b"a"))
+    silent = [await server.connect(), await server.connect()]
+    assert await (await server.connect()).call(post(b"new")) == b"new"
+    assert await silent[0].is_cut_off()
+    assert server.value("connections") <= 4
+    server.release.set()
+    assert (await used.call(post(b"b")), await waiting.read()) == (b"b", b"wait")
+
+
+async def test_reviews_that_wait_hold_up_no_other(serve):
+    server = serve()
+    waiting = [await server.connect(post(b"wait")) for _ in range(100)]
+    assert await (await server.connect()).call(post(b"quick")) == b"quick"
+    server.release.set()
+    assert [await client.read() for client in waiting] == [b"wait"] * 100
+
+
+async def test_a_waiting_review_ends_when_its_caller_leaves(serve):
+    server = serve()
+    client = await server.connect(post(b"wait"))
+    await soon(lambda: server.decided)
+    client.writer.close()
+    await soon(lambda: server.value("reviews_abandoned") == 1)
+
+
+async def backlog(server, count):
+    clients = [await server.connect() for _ in range(count)]
+    await soon(lambda: server.value("connections") >= count)
+    for client in clients:
+        client.send(post(b'slow "namespace":"busy"'))
+    await clients[0].read()
+    return clients
+
+
+async def test_queued_reviews_whose_callers_have_left_are_not_decided(serve):
+    server = serve()
+    for client in await backlog(server, 100):
+        client.writer.close()
+    await soon(lambda: server.value("reviews_queued") == 0)
+    assert len(server.decided) < 50
+    assert server.value("reviews_abandoned") == 100 - len(server.decided)
+
+
+async def test_probes_and_other_namespaces_pass_a_backlog(serve):
+    server = serve()
+    other = await server.connect()
+    await backlog(server, 100)
+    assert await other.call(PROBE) == b"ok\n"
+    assert b"calm" in await other.call(post(b'"namespace":"calm"'))
+    assert len(server.decided) < 50
+
+
+async def test_draining_finishes_what_is_under_way(serve):
+    server = serve()
+    idle, waiting, sending = [await server.connect(start) for start in (PROBE, post(b"wait"), post(b"a", length=2))]
+    await idle.read()
+    await soon(lambda: server.decided)
+    draining = asyncio.create_task(server.listener.drain(30))
+    assert await sending.call(b"b") == b"ab"
+    assert b"Connection: close" in sending.head
+    assert not draining.done()
+    server.release.set()
+    assert await waiting.read() == b"wait"
+    await draining
+    assert await idle.is_cut_off()
