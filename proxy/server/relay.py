@@ -44,8 +44,7 @@ class Relay:
             return  # The origin may have answered without reading the whole body.
         while await self._client.reader.read(BUFFER):
             pass
-        if self.answered:
-            self._origin.writer.close()
+        raise ConnectionAbortedError  # As for other HTTP servers, a client that closes its side has left.
 
     async def _response(self) -> None:
         while not self.answered:

@@ -61,7 +61,7 @@ def read_verdict(body: bytes, uid: str, *, may_patch: bool) -> Verdict:
 
 def patched(document: Json, operations: list[Json]) -> Json:
     try:
-        result = apply_patch(document, operations)
+        result = apply_patch(document, operations, api_server=True)
     except EvaluationError as error:
         raise UpstreamFailed("its patch does not apply", error.kind) from None
     if type(document) is not dict or type(result) is not dict:
