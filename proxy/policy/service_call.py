@@ -9,12 +9,11 @@ from proxy.model.fields import Fault, Field
 from proxy.model.lookup import ServiceCall
 from proxy.model.scope import Scope
 from proxy.policy.access import refused
+from proxy.policy.call_data import call_data, call_method, encode_body, fixed_key
 from proxy.policy.environment import Environment
 from proxy.policy.options import CompileOptions
 from proxy.policy.service_url import UrlTemplate
-from proxy.values.data import Json
 from proxy.values.egress_rules import EgressRules, Trust
-from proxy.values.gotext import go_json
 from proxy.values.headers import HeaderRefused, check_header
 from proxy.values.origin import Origin, Url, UrlRefused, parse_url
 
@@ -32,7 +31,7 @@ def compile_service_call(api_call: Field, entry: str, env: Environment) -> Calla
         raise service["url"].error(str(error), Fault.UNSAFE) from None
     _check_origin(service["url"], template.origin, env.options)
     headers = [(name, compile_value(value, env.names)) for name, value in _headers(service)]
-    data = [(key, compile_value(value, env.names)) for key, value in _data(api_call)]
+    data = [(key, compile_value(value, env.names)) for key, value in call_data(api_call)]
     read_ca_bundle = compile_value(_ca_bundle(service), env.names)
     literal, options = template.origin is not None, env.options
 
@@ -44,7 +43,7 @@ def compile_service_call(api_call: Field, entry: str, env: Environment) -> Calla
             raise refused(entry, str(error)) from None
         if not literal:
             _check_variable_origin(url, entry, options)
-        body = _body({key: read(scope) for key, read in data}) if method == "POST" else None
+        body = encode_body({key: read(scope) for key, read in data}) if method == "POST" else None
         return ServiceCall(str(url), literal, method, sent, body, as_text(read_ca_bundle(scope)))
 
     return build
@@ -55,7 +54,7 @@ def fixed_service_call(api_call: Field, options: CompileOptions) -> ServiceCall:
     service, method = _service_and_method(api_call)
     url = check_service_url(service["url"], service["url"].text(), options)
     headers = tuple((name, value.text()) for name, value in _headers(service))
-    body = _body({key: value.value for key, value in _data(api_call)}) if method == "POST" else None
+    body = encode_body({key: value.value for key, value in call_data(api_call)}) if method == "POST" else None
     return ServiceCall(url, True, method, headers, body, _ca_bundle(service).text())
 
 
@@ -97,16 +96,13 @@ def _check_variable_origin(url: Url, entry: str, options: CompileOptions) -> Non
 def _service_and_method(api_call: Field) -> tuple[Field, str]:
     service = api_call["service"].only("url", "headers", "caBundle")
     service["url"].required().text()
-    method = api_call["method"].choice("GET", "POST", default="GET")
-    if method == "GET" and api_call["data"].value:
-        raise api_call["data"].error("data needs method: POST")
-    return service, method
+    return service, call_method(api_call)
 
 
 def _headers(service: Field) -> list[tuple[str, Field]]:
     headers = []
     for header in service["headers"]:
-        name = _fixed_key(header)
+        name = fixed_key(header)
         value = Field(header["value"].text(), header["value"].path)
         try:
             check_header(name, "" if has_variables(value.value) else value.value)
@@ -116,24 +112,9 @@ def _headers(service: Field) -> list[tuple[str, Field]]:
     return headers
 
 
-def _data(api_call: Field) -> list[tuple[str, Field]]:
-    return [(_fixed_key(item), item["value"]) for item in api_call["data"]]
-
-
-def _fixed_key(item: Field) -> str:
-    key = item.only("key", "value")["key"].required()
-    if has_variables(key.text()):
-        raise key.error("a variable can fill a value, but not its key", Fault.UNSAFE)
-    return key.text()
-
-
 def _ca_bundle(service: Field) -> Field:
     field = service["caBundle"]
     text = field.text()
     if text and not has_variables(text) and "-----BEGIN CERTIFICATE-----" not in text:
         raise field.error("expected certificates in PEM, not encoded again in base64")
     return Field(text, field.path)
-
-
-def _body(data: Json) -> bytes:
-    return go_json(data).encode()
