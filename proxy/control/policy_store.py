@@ -25,6 +25,9 @@ class PolicyStore:
         self._turn = asyncio.Lock()
         self._swaps = 0
 
+    def documents(self, source: str) -> Sequence[Document]:
+        return self._sources.get(source, ())
+
     def subscribe(self, callback: Callable[[], object]) -> None:
         """Have it called after each swap."""
         self._subscribers.append(callback)

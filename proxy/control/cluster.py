@@ -1,0 +1,121 @@
+"""Everything that a replica does in a cluster apart from lookups, behind one object."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from proxy.control.chore import Task
+from proxy.control.cluster_policies import ClusterPolicies
+from proxy.control.installation import Installation
+from proxy.control.policy_check import Placement, PolicyCheck
+from proxy.control.policy_store import PolicyStore
+from proxy.control.served import Served
+from proxy.control.settings import ClusterSettings
+from proxy.control.webhooks import left_out_namespaces
+from proxy.engine.policy_set import Lane
+from proxy.engine.step import Step
+from proxy.kube.client import KubeClient
+from proxy.model.request import Request
+from proxy.model.result import Result
+from proxy.model.rule import Phase
+from proxy.model.sample import Sample
+
+if TYPE_CHECKING:
+    from proxy.control.writer import Writer
+
+
+class Cluster:
+    """`install_certificate` is None when the certificate comes from files."""
+
+    def __init__(
+        self,
+        settings: ClusterSettings,
+        client: KubeClient,
+        store: PolicyStore,
+        *,
+        shadow: bool,
+        sidecar_namespace: str,
+        has_files: bool,
+        install_certificate: Callable[[bytes, bytes], object] | None,
+    ) -> None:
+        self.installation = Installation.of(settings)
+        self._store = store
+        self._records_events = settings.events and not shadow
+        self._ready = False
+        self._served = Served(client, self._resources_changed)
+        left_out = frozenset() if sidecar_namespace else left_out_namespaces(self.installation)
+        self._check = PolicyCheck(store, Placement(settings.exception_namespace, left_out))
+        self._policies = None
+        if settings.cluster_policies:
+            # Where the cluster may be there for lookups alone, a missing right does not keep us unready.
+            optional = not settings.register and (has_files or bool(sidecar_namespace))
+            self._policies = ClusterPolicies(
+                client, self._served, store, self._check, self._changed, namespace=sidecar_namespace, optional=optional
+            )
+        self.writer: Writer | None = None
+        if settings.register:
+            from proxy.control import writer  # It loads the cryptography package.
+
+            self.writer = writer.Writer(
+                settings,
+                client,
+                store,
+                self._served,
+                self._policies,
+                shadow=shadow,
+                install_certificate=install_certificate,
+            )
+        store.subscribe(self._changed)
+
+    @property
+    def ready(self) -> bool:
+        """Whether the policies that were there at the start are in force. It never turns false again."""
+        if not self._ready and (self._policies is None or self._policies.loaded):
+            self._ready = self.writer is None or (self._served.current and self.writer.registration.current)
+        return self._ready
+
+    async def run(self) -> None:
+        tasks: list[Task] = []
+        if self._policies or self.writer:
+            tasks.append(self._served.chore.run)
+        if self._policies:
+            tasks += self._policies.watch.run, self._policies.chore.run
+        async with asyncio.TaskGroup() as group:
+            for task in (*tasks, *(self.writer.tasks if self.writer else ())):
+                group.create_task(task())
+            while not self.ready:
+                await asyncio.sleep(0.02)
+            # A replica that has not read the policies must not write webhooks for them.
+            await (self.writer.leader.run() if self.writer else asyncio.Future())
+
+    async def stop(self) -> None:
+        """Stops writing. Policies and the certificate are still followed, for the reviews that are yet to come."""
+        if self.writer:
+            await self.writer.leader.resign()
+
+    def plan(self, phase: Phase, request: Request, lane: Lane | None) -> Sequence[Step]:
+        return (self.writer.registration if self.writer else self._store.current).plan(phase, request, lane)
+
+    def on_results(self, request: Request, results: Iterable[Result]) -> None:
+        if self.writer and self._records_events:
+            self.writer.events.record_violations(request, results)
+
+    async def review_policy(self, request: Request) -> str:
+        return await self._check.review(request)
+
+    def samples(self) -> Iterable[Sample]:
+        yield self._served.chore.sample()
+        if self._policies:
+            yield from (self._policies.watch.chore.sample(), self._policies.chore.sample())
+            yield from self._policies.samples()
+        if self.writer:
+            yield from self.writer.samples()
+
+    def _resources_changed(self) -> None:
+        if self._policies:
+            self._policies.watch.chore.wake()
+        self._changed()
+
+    def _changed(self) -> None:
+        if self.writer:
+            self.writer.changed()

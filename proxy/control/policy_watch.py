@@ -1,0 +1,136 @@
+"""The policy objects that the cluster holds, of whichever kinds and versions it serves."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from time import monotonic
+from typing import Final, NamedTuple
+
+import structlog
+
+from proxy.control.chore import Chore
+from proxy.control.policy_kinds import POLICY_KINDS, PolicyKind
+from proxy.control.rights import Rights
+from proxy.control.served import Served
+from proxy.kube.client import KubeClient
+from proxy.kube.discovery import Resource
+from proxy.kube.mirror import Mirror
+from proxy.kube.paths import encode_path
+from proxy.model.lookup import ApiPath
+from proxy.values.data import Json, dig, text_at
+
+log = structlog.get_logger()
+
+_ONLY_METADATA: Final = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_ASK_AGAIN_AFTER: Final = 30.0
+
+
+class Held(NamedTuple):
+    """The objects of one kind, as last seen."""
+
+    resource: Resource
+    items: list[Json]
+
+
+class _Watch(NamedTuple):
+    resource: Resource
+    mirror: Mirror
+    task: asyncio.Task[None]
+
+
+def path_of(resource: Resource, namespace: str = "", name: str = "", subresource: str = "") -> str:
+    return encode_path(
+        ApiPath(
+            group=resource.group,
+            version=resource.version,
+            namespace=namespace,
+            resource=resource.plural,
+            name=name,
+            subresource=subresource,
+        )
+    )
+
+
+def revision_of(item: Json) -> tuple[str, Json]:
+    """Changes with the spec, and not with the status."""
+    return text_at(item, "metadata", "uid"), dig(item, "metadata", "generation")
+
+
+class PolicyWatch:
+    """With a `namespace`, only that one is watched. If `optional`, so are only the kinds that we may read."""
+
+    def __init__(
+        self, client: KubeClient, served: Served, on_change: Callable[[], None], *, namespace: str, optional: bool
+    ) -> None:
+        self.held: dict[PolicyKind, Held] = {}
+        self.complete = False
+        """Whether every kind has been read at least once."""
+        self.chore = Chore("watch", self._follow, rest=0)
+        self._client = client
+        self._served = served
+        self._on_change = on_change
+        self._namespace = namespace
+        self._optional = optional
+        self._watches: dict[PolicyKind, _Watch] = {}
+        self._refused_at: dict[PolicyKind, float] = {}
+
+    @property
+    def synced(self) -> bool:
+        return self.complete and self._served.current and all(_is_current(w.mirror) for w in self._watches.values())
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as self._group:
+            await self.chore.run()
+
+    async def live_revisions(self) -> set[tuple[str, Json]]:
+        """What the API server holds at this moment, whatever our watches have seen."""
+        revisions: set[tuple[str, Json]] = set()
+        for _, resource in self._offered():
+            listed = await self._client.request("GET", path_of(resource, self._namespace), accept=_ONLY_METADATA)
+            revisions.update(map(revision_of, listed.get("items") or ()))
+        return revisions
+
+    def _offered(self) -> Iterator[tuple[PolicyKind, Resource]]:
+        for kind in POLICY_KINDS:
+            versions = {
+                r.version: r for r in self._served.resources if (r.group, r.plural) == (kind.group, kind.plural)
+            }
+            if versions and (kind.namespaced or not self._namespace):
+                yield kind, next(versions[version] for version in (*kind.versions, *versions) if version in versions)
+
+    async def _follow(self) -> float | None:
+        if self._served.current:
+            wanted = {kind: resource for kind, resource in self._offered() if await self._may_watch(kind)}
+            for kind, watch in list(self._watches.items()):
+                if wanted.get(kind) != watch.resource:
+                    self._watches.pop(kind).task.cancel()
+            for kind in wanted.keys() - self._watches.keys():
+                mirror = Mirror(self._client, path_of(wanted[kind], self._namespace), on_change=self.chore.wake)
+                self._watches[kind] = _Watch(wanted[kind], mirror, self._group.create_task(mirror.run()))
+            # A kind whose watch is down, or is moving to another version, keeps what it had.
+            held = {kind: self.held[kind] for kind in wanted if kind in self.held}
+            for kind, watch in self._watches.items():
+                if _is_current(watch.mirror):
+                    held[kind] = Held(watch.resource, list(watch.mirror.items.values()))
+            self.held = held
+            self.complete = self.complete or held.keys() == wanted.keys()
+        self._on_change()
+        return _ASK_AGAIN_AFTER if self._refused_at else None
+
+    async def _may_watch(self, kind: PolicyKind) -> bool:
+        if not self._optional or kind in self._watches or kind in self.held:
+            return True
+        if kind in self._refused_at and monotonic() - self._refused_at[kind] < _ASK_AGAIN_AFTER:
+            return False
+        for verb in ("list", "watch"):
+            if not await Rights(self._client).allows(verb, kind.group, kind.plural, self._namespace):
+                if kind not in self._refused_at:
+                    log.warning(f"no right to {verb} these, so they do not run", resource=f"{kind.plural}.{kind.group}")
+                self._refused_at[kind] = monotonic()
+                return False
+        self._refused_at.pop(kind, None)
+        return True
+
+
+def _is_current(mirror: Mirror) -> bool:
+    """A 404 may only mean that this version is no longer served, so it is for discovery to say that a kind is gone."""
+    return mirror.synced and not mirror.missing

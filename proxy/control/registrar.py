@@ -1,0 +1,167 @@
+"""The leader's writes to our webhook configurations.
+
+To widen them is always safe, so that is done at once. To narrow them ends enforcement, so that waits until the other
+replicas have caught up and a live read shows that this one has missed nothing.
+"""
+
+from base64 import b64decode
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from time import monotonic
+from typing import Final
+
+import orjson
+import structlog
+
+from proxy.control.chore import Chore
+from proxy.control.coverage import Channel, Coverage, beyond, joined
+from proxy.control.installation import NAMESPACE_ANNOTATION
+from proxy.control.registration import Registration
+from proxy.control.stored import Watched, blank, fetch, remove, save, with_metadata
+from proxy.control.switch import is_thrown
+from proxy.control.webhooks import Webhooks, read_coverage
+from proxy.kube.client import KubeClient
+from proxy.kube.errors import ApiError, KubeError
+from proxy.model.rule import Phase, Rule
+from proxy.model.sample import Sample
+from proxy.values.data import Json, list_at, map_at, text_at
+
+log = structlog.get_logger()
+
+NARROW_AFTER: Final = 0.5
+_RECHECK: Final = 1.0
+_INJECT_ANNOTATION: Final = "cert-manager.io/inject-ca-from"
+# Without it, AKS keeps adding namespaces to every selector, and we would keep taking them out.
+_AKS_ANNOTATION: Final = {"admissions.enforcer/disabled": "true"}
+
+
+class Registrar:
+    """`ca_bundle` gives None while it is not known. `confirm` says whether our policies are the cluster's."""
+
+    def __init__(
+        self,
+        client: KubeClient,
+        registration: Registration,
+        webhooks: Webhooks,
+        ca_bundle: Callable[[], bytes | None],
+        confirm: Callable[[], Awaitable[bool]],
+    ) -> None:
+        self.chore = Chore("registration", self._reconcile, rest=0.05)
+        self._client = client
+        self._registration = registration
+        self._webhooks = webhooks
+        self._ca_bundle = ca_bundle
+        self._confirm = confirm
+        self._wanted: Coverage | None = None
+        self._wanted_since = 0.0
+        self._last_write: dict[Phase, tuple[Json, Json]] = {}
+        self._writes = 0
+
+    def samples(self) -> Iterable[Sample]:
+        yield Sample("webhook_writes", "counter", "Writes to our webhook configurations.", self._writes)
+
+    async def _reconcile(self) -> float | None:
+        registration = self._registration
+        if not (registration.synced and registration.current):
+            return _RECHECK
+        if registration.unregistered:
+            await self._withdraw()
+            return None
+        bundle = self._ca_bundle()
+        if bundle is None:
+            return _RECHECK
+        # Each write names the version that we judged, so one that we have not seen is never overwritten.
+        stored = {phase: each.value for phase, each in registration.configurations.items()}
+        coverage, pause = await self._coverage(read_coverage(registration.hooks()))
+        for phase, watched in registration.configurations.items():
+            injected = self._webhooks.settings.inject_ca_from and _first_bundle(stored[phase])
+            reinvoke = _reinvoke([rule for rule in registration.rules if rule.phase is phase])
+            hooks = self._webhooks.render(phase, coverage, injected or bundle, reinvoke=reinvoke)
+            await self._write(phase, watched, stored[phase], hooks)
+        return pause
+
+    async def _coverage(self, registered: Coverage) -> tuple[Coverage, float]:
+        """What to register now, and when to look again."""
+        wanted = self._registration.wanted
+        if wanted != self._wanted:
+            self._wanted, self._wanted_since = wanted, monotonic()
+        wider = joined((*wanted.items(), *registered.items()))
+        if not beyond(registered, _as_registered(wanted)):
+            return wanted, _RECHECK
+        wait = self._wanted_since + NARROW_AFTER - monotonic()
+        if wait > 0:
+            return wider, wait
+        try:
+            confirmed = await self._confirm()
+        except KubeError as error:
+            log.warning("webhooks not narrowed, as the policies could not be confirmed", cause=str(error))
+            confirmed = False
+        still = self._registration.current and self._registration.wanted == wanted
+        return wanted if confirmed and still else wider, _RECHECK
+
+    async def _write(self, phase: Phase, watched: Watched, stored: Json, hooks: list[Json]) -> None:
+        settings, installation = self._webhooks.settings, self._webhooks.installation
+        before = map_at(stored, "metadata", "annotations")
+        annotations = {**before, **_AKS_ANNOTATION, NAMESPACE_ANNOTATION: installation.namespace}
+        annotations.pop(_INJECT_ANNOTATION, None)
+        if settings.inject_ca_from:
+            annotations[_INJECT_ANNOTATION] = settings.inject_ca_from
+        present = list_at(stored, "webhooks")
+        # A newer API server may add defaults, so what it made of our last write counts as unchanged too.
+        if annotations == before and (present == hooks or self._last_write.get(phase) == (hooks, present)):
+            return
+        if is_thrown(await fetch(self._client, installation.switch)):
+            return
+        if stored is None and await fetch(self._client, watched.place) is not None:
+            return
+        document = with_metadata(stored or blank(watched.place), annotations=annotations, **await self._ownership())
+        saved = await save(self._client, watched.place, document | {"webhooks": hooks})
+        self._last_write[phase] = hooks, list_at(saved, "webhooks")
+        self._writes += 1
+        log.info("webhooks written", configuration=str(watched.place), webhooks=[hook["name"] for hook in hooks])
+
+    async def _ownership(self) -> dict[str, Json]:
+        place = self._webhooks.installation.owner
+        try:
+            uid = text_at(await fetch(self._client, place), "metadata", "uid")
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            uid = ""
+        owner = {"apiVersion": place.api_version, "kind": place.kind, "name": place.name, "uid": uid}
+        return {"ownerReferences": [owner]} if uid else {}
+
+    async def _withdraw(self) -> None:
+        """An empty configuration is left alone, since a GitOps tool would only put it back."""
+        for watched in self._registration.configurations.values():
+            if list_at(watched.value, "webhooks") and is_thrown(
+                await fetch(self._client, self._registration.switch.place)
+            ):
+                await remove(self._client, watched.place)
+                log.warning("webhooks removed, as the emergency switch is thrown", configuration=str(watched.place))
+
+
+def _as_registered(wanted: Coverage) -> Coverage:
+    """A webhook has one list of namespaces for all of its rules."""
+    namespaces: dict[Channel, frozenset[str]] = {}
+    for entry, reach in wanted.items():
+        namespaces[entry.channel] = namespaces.get(entry.channel, frozenset()).union(reach.namespaces or ())
+    return {
+        entry: reach if reach.namespaces is None else reach._replace(namespaces=namespaces[entry.channel])
+        for entry, reach in wanted.items()
+    }
+
+
+def _first_bundle(configuration: Json) -> bytes:
+    bundles = (text_at(hook, "clientConfig", "caBundle") for hook in list_at(configuration, "webhooks"))
+    return b64decode(next(filter(None, bundles), ""))
+
+
+def _reinvoke(rules: Sequence[Rule]) -> bool:
+    """Whether to be called again after another webhook's change. That would repeat a JSON patch that appends."""
+    policies = {rule.policy for rule in rules}
+    deciding = {policy for policy in policies if not policy.namespace} or policies
+    repeatable = (
+        policy.kind in ("ClusterPolicy", "Policy") and b'"patchesJson6902"' not in orjson.dumps(policy.document["spec"])
+        for policy in deciding
+    )
+    return any(policy.reinvoke for policy in deciding) or all(repeatable)

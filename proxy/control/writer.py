@@ -1,0 +1,126 @@
+"""All that `--register` adds: what every replica watches, and what the leader writes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from proxy.control.authority import read_bundle, write_bundle
+from proxy.control.certificates import Certificates
+from proxy.control.chore import Chore, Task
+from proxy.control.cluster_policies import ClusterPolicies
+from proxy.control.events import Events
+from proxy.control.installation import Installation
+from proxy.control.leader import Leader
+from proxy.control.policy_store import PolicyStore
+from proxy.control.registrar import Registrar
+from proxy.control.registration import Registration
+from proxy.control.served import Served
+from proxy.control.settings import ClusterSettings
+from proxy.control.status import StatusWriter
+from proxy.control.webhooks import Webhooks
+from proxy.kube.client import KubeClient
+from proxy.model.sample import Sample
+from proxy.values.documents import InputError
+
+InstallCertificate = Callable[[bytes, bytes], object]
+
+
+class Writer:
+    def __init__(
+        self,
+        settings: ClusterSettings,
+        client: KubeClient,
+        store: PolicyStore,
+        served: Served,
+        policies: ClusterPolicies | None,
+        *,
+        shadow: bool,
+        install_certificate: InstallCertificate | None,
+    ) -> None:
+        _check_certificate_source(settings, own=install_certificate is not None)
+        installation = Installation.of(settings)
+        self._settings = settings
+        self._served = served
+        self._policies = policies
+        self.registration = registration = Registration(client, installation, served, store, self._wake_leader)
+        webhooks = Webhooks(installation, settings, shadow)
+        self._registrar = Registrar(client, registration, webhooks, self._ca_bundle, self._confirm)
+        self._leader_chores: list[Chore] = [self._registrar.chore]
+        self._tasks: list[Task] = [registration.chore.run, *(each.run for each in registration.watched)]
+        self.leader_tasks: list[Task] = []
+        """Started on winning the Lease, and cancelled on losing it."""
+
+        self._certificates = None
+        if install_certificate is not None:
+            hosts = _hosts(settings, installation)
+            self._certificates = Certificates(
+                client,
+                installation.secret,
+                settings,
+                hosts,
+                install_certificate,
+                registration.bundles,
+                self._wake_leader,
+            )
+            self._tasks.append(self._certificates.secret.run)
+            self._leader_chores.append(self._certificates.chore)
+        if policies is not None and not shadow:
+            status = StatusWriter(client, policies, registration)
+            self.leader_tasks.append(status.kyverno.run)
+            self._leader_chores.append(status.chore)
+        self.leader_tasks += (chore.run for chore in self._leader_chores)
+        self.leader = Leader(client, installation.lease, settings.lease_duration, self.leader_tasks)
+        self.events = Events(client, self.leader.identity)
+
+    @property
+    def tasks(self) -> Sequence[Task]:
+        """Those of every replica, but for `leader.run`."""
+        return [*self._tasks, self.events.run]
+
+    def changed(self) -> None:
+        self.registration.chore.wake()
+
+    def samples(self) -> Iterable[Sample]:
+        yield Sample("leader", "gauge", "1 on the replica that writes to the cluster.", self.leader.leading)
+        yield from (chore.sample() for chore in (self.registration.chore, self.leader.chore, *self._leader_chores))
+        for part in (self.registration, self._registrar, self.events, self._certificates):
+            yield from part.samples() if part else ()
+
+    def _wake_leader(self) -> None:
+        for chore in self._leader_chores:
+            chore.wake()
+
+    def _ca_bundle(self) -> bytes | None:
+        if self._certificates is not None:
+            return self._certificates.bundle()
+        return _read_authorities(self._settings.webhook_ca) if self._settings.webhook_ca else b""
+
+    async def _confirm(self) -> bool:
+        await self._served.refresh()
+        return self._policies is None or await self._policies.confirmed()
+
+
+def _hosts(settings: ClusterSettings, installation: Installation) -> list[str]:
+    service = f"{installation.name}.{installation.namespace}.svc"
+    return list(filter(None, (service, urlsplit(settings.webhook_url).hostname)))
+
+
+def _read_authorities(path: Path) -> bytes:
+    """Only the certificates, lest a key in the same file be published."""
+    try:
+        bundle = write_bundle(read_bundle(path.read_bytes()))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if not bundle:
+        raise InputError(f"{path}: expected PEM certificates")
+    return bundle
+
+
+def _check_certificate_source(settings: ClusterSettings, *, own: bool) -> None:
+    sources = bool(settings.webhook_ca) + bool(settings.inject_ca_from)
+    if own and sources:
+        raise InputError("--webhook-ca and --inject-ca-from are for the certificate of --tls-cert, which is not given")
+    if not own and sources != 1:
+        raise InputError("--register with --tls-cert needs either --webhook-ca or --inject-ca-from")
+    if settings.webhook_ca:
+        _read_authorities(settings.webhook_ca)
