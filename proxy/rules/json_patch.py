@@ -230,7 +230,7 @@ class _Editor:
             place: str | int = segment
             node.setdefault(segment, None)
         else:
-            wanted = len(node) if segment == "-" else _number(segment)
+            wanted = len(node) if segment == "-" or (segment == "-1" and not node) else _number(segment)
             if wanted is not None and wanted >= len(node):
                 node.extend(self._nulls(wanted + 1 - len(node)))
             place = len(node) - 1 if segment == "-" else self._index(segment, len(node))

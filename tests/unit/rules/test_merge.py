@@ -1,0 +1,228 @@
+import copy
+
+import pytest
+
+from proxy.rules.json_patch import diff, same
+from tests.support import reviews
+from tests.support.rule_runs import NO_AUTOGEN, Run, data, load, problems
+
+A, B, C = "{name: a, image: 'web:latest'}", "{name: b, image: 'db:1'}", "{name: c, image: 'job:latest'}"
+THREE = f"containers: [{A}, {B}, {C}]"
+
+
+def merge(patch, fields, kind="Pod", version="v1", **options):
+    resource = {"apiVersion": version, "kind": kind, "metadata": {"name": "x", "namespace": "default"}, **data(fields)}
+    untouched = copy.deepcopy(resource)
+    policy = reviews.policy(kinds=[kind], annotations=NO_AUTOGEN, mutate={"patchStrategicMerge": data(patch)})
+    run = Run(load(policy, **options), resource, **options)
+    assert same(resource, untouched)
+    return run
+
+
+def check(patch, spec, expected, *kind):
+    run = merge({"spec": data(patch)}, {"spec": data(spec)}, *kind)
+    assert diff(data(spec if expected is None else expected), run.object["spec"]) == []
+    assert run.status == ("skip" if expected is None else "pass"), run.message
+
+
+@pytest.mark.parametrize(
+    ("patch", "spec", "expected"),
+    [
+        ("a: {b: 1}", "a: {c: 1.5, d: null, e: {}, f: []}", "a: {b: 1, c: 1.5, d: null, e: {}, f: []}"),
+        ("a: true", "a: 1", "a: true"),
+        ("a: 1", "a: 1", None),
+        ("a: null", "{a: 1, b: 2}", "b: 2"),
+        ("a: {b: null}", "c: 1", None),
+        ("a: {b: 1}", "a: null", "a: {b: 1}"),
+        ("volumes: [{name: v, emptyDir: {}}]", "{}", "volumes: [{name: v, emptyDir: {}}]"),
+        ("hostname: true", "hostname: 'false'", "hostname: 'true'"),
+        ("tolerations: [{key: a}]", "tolerations: [{key: b}]", "tolerations: [{key: a}]"),
+        ("containers: []", THREE, None),
+        ("containers: [{name: z}]", THREE, f"containers: [{{name: z}}, {A}, {B}, {C}]"),
+        ("containers: [{name: b}, {name: z}]", THREE, f"containers: [{A}, {B}, {{name: z}}, {C}]"),
+        ("containers: [{name: c}, {name: a}]", THREE, None),
+        ("containers: [{name: c, image: i}]", THREE, f"containers: [{A}, {B}, {{name: c, image: i}}]"),
+        ("containers: [{name: z, args: ['(x)']}]", "{}", "containers: [{name: z, args: ['(x)']}]"),
+    ],
+)
+def test_plain_values(patch, spec, expected):
+    check(patch, spec, expected)
+
+
+@pytest.mark.parametrize(
+    ("patch", "container", "expected"),
+    [
+        (
+            "env: [{name: B}]",
+            "env: [{name: A, value: x}, {name: A}]",
+            "env: [{name: B}, {name: A, value: x}, {name: A}]",
+        ),
+        (
+            "env: [{name: A, value: z}]",
+            "env: [{name: A}, {name: A}]",
+            "env: [{name: A, value: z}, {name: A, value: z}]",
+        ),
+        (
+            "volumeMounts: [{mountPath: /b, name: v}]",
+            "volumeMounts: [{mountPath: /a, name: v}]",
+            "volumeMounts: [{mountPath: /b, name: v}, {mountPath: /a, name: v}]",
+        ),
+        (
+            "ports: [{containerPort: 53, protocol: UDP}]",
+            "ports: [{containerPort: 53}]",
+            "ports: [{containerPort: 53, protocol: UDP}, {containerPort: 53}]",
+        ),
+        (
+            "ports: [{containerPort: 53, name: p}]",
+            "ports: [{containerPort: 53, protocol: UDP}, {containerPort: 53, protocol: TCP}]",
+            "ports: [{containerPort: 53, protocol: UDP}, {containerPort: 53, protocol: TCP, name: p}]",
+        ),
+        (
+            "livenessProbe: {httpGet: {port: 80}}",
+            "livenessProbe: {httpGet: {port: web}}",
+            "livenessProbe: {httpGet: {port: 80}}",
+        ),
+    ],
+)
+def test_lists_in_a_container(patch, container, expected):
+    check(*(f"containers: [{{name: a, {fields}}}]" for fields in (patch, container, expected)))
+
+
+@pytest.mark.parametrize(
+    ("patch", "spec", "expected"),
+    [
+        ("{+(a): 1, +(b): 2}", "a: 0", "{a: 0, b: 2}"),
+        ("+(a): {+(b): {+(c): 1}}", "{}", "a: {b: {c: 1}}"),
+        ("{=(a): {x: 1}, =(b): {x: 1}}", "a: {}", "a: {x: 1}"),
+        ("{(a): '>1', b: 1}", "a: 2", "{a: 2, b: 1}"),
+        ("{(a): '>1', b: 1}", "a: 1", None),
+        ("{(a): '*', b: 1}", "{}", None),
+        ("{(a): true, b: 1}", "a: 'true'", "{a: 'true', b: 1}"),
+        ("{m: {(a): 1}, b: 1}", "m: {a: 2}", None),
+        ("{(m): {a: '>0'}, b: 1}", "m: {a: 2}", "{m: {a: 2}, b: 1}"),
+        ("{X(a): null, b: 1}", "{}", "b: 1"),
+        ("{X(a): null, b: 1}", "a: 1", None),
+        ("{^(containers): [{name: b}], x: 1}", THREE, f"{{{THREE}, x: 1}}"),
+        ("{^(containers): [{name: z}], x: 1}", THREE, None),
+        ("{containers: [{<(image): 'db*'}], x: 1}", THREE, f"{{{THREE}, x: 1}}"),
+        ("{containers: [{<(image): 'no*'}], x: 1}", THREE, None),
+        ("{volumes: [{<(emptyDir): {}}], x: 1}", THREE, None),
+        ("{volumes: [{<(emptyDir): {}}], x: 1}", "volumes: []", None),
+        ("{containers: [{(image): 'no*', image: i}], x: 1}", THREE, f"{{{THREE}, x: 1}}"),
+        ("initContainers: [{(name): '*', image: i}]", THREE, None),
+        (
+            "containers: [{(image): '*:latest', image: i}]",
+            THREE,
+            f"containers: [{{name: a, image: i}}, {B}, {{name: c, image: i}}]",
+        ),
+        (
+            "containers: [{(name): c, image: j}, {(name): b, image: i}]",
+            THREE,
+            f"containers: [{A}, {{name: b, image: i}}, {{name: c, image: j}}]",
+        ),
+        (
+            "containers: [{(name): '*', +(x): 1}]",
+            "containers: [{name: a}, {name: b, x: 2}, {name: c}]",
+            "containers: [{name: a, x: 1}, {name: b, x: 2}, {name: c, x: 1}]",
+        ),
+        (
+            "containers: [{name: b, +(x): 1}, {name: z, +(x): 1}]",
+            "containers: [{name: a}, {name: b}]",
+            "containers: [{name: a}, {name: b, x: 1}]",
+        ),
+        (
+            "volumes: [{(emptyDir): {+(sizeLimit): 1Gi}}]",
+            "volumes: [{name: a, secret: {}}, {name: b, emptyDir: {}}]",
+            "volumes: [{name: a, secret: {}}, {name: b, emptyDir: {sizeLimit: 1Gi}}]",
+        ),
+        (
+            "tolerations: [{(key): b, effect: E}, {key: z}]",
+            "tolerations: [{key: a}, {key: b}]",
+            "tolerations: [{key: z}, {key: a}, {key: b, effect: E}]",
+        ),
+        ("tolerations: [{+(effect): E}]", "tolerations: [{key: a}]", None),
+    ],
+)
+def test_anchors(patch, spec, expected):
+    check(patch, spec, expected)
+
+
+@pytest.mark.parametrize(
+    ("patch", "spec", "expected"),
+    [
+        ("a: {$patch: delete}", "{a: {b: 1}, c: 1}", "c: 1"),
+        ("a: {$patch: delete}", "c: 1", None),
+        ("a: {$patch: replace, x: 1}", "a: {b: 1}", "a: {x: 1}"),
+        ("a: {$patch: replace, x: 1}", "a: {x: 1}", None),
+        ("a: {$patch: merge, x: 1}", "a: {b: 1}", "a: {b: 1, x: 1}"),
+        ("containers: [{name: b, $patch: delete}]", THREE, f"containers: [{A}, {C}]"),
+        ("containers: [{(image): '*:latest', $patch: delete}]", THREE, f"containers: [{B}]"),
+        ("initContainers: [{name: b, $patch: delete}]", THREE, None),
+        ("containers: [{$patch: replace}, {name: z}]", THREE, "containers: [{name: z}]"),
+        ("containers: [{$patch: delete}]", THREE, "{}"),
+        ("containers: [{name: b, $patch: replace, x: 1}]", THREE, f"containers: [{A}, {{name: b, x: 1}}, {C}]"),
+        ("containers: [{(name): b, $patch: replace, x: 1}]", THREE, f"containers: [{A}, {{name: b, x: 1}}, {C}]"),
+    ],
+)
+def test_directives(patch, spec, expected):
+    check(patch, spec, expected)
+
+
+def test_lists_of_a_custom_resource():
+    kind = ("Widget", "example.com/v1")
+    check("containers: [{name: z}]", THREE, "containers: [{name: z}]", *kind)
+    check("containers: [{(name): b, image: i}]", THREE, f"containers: [{A}, {{name: b, image: i}}, {C}]", *kind)
+    run = merge("metadata: {finalizers: [new, old]}", "metadata: {name: x, finalizers: [first, old]}", *kind)
+    assert run.object["metadata"]["finalizers"] == ["new", "first", "old"]
+
+
+def test_keys_in_data_are_data():
+    given = {"$patch": "delete", "+(a)": "1", "(b)": "{{ request.uid }}"}
+    patch = "spec: {+(x): 1, copy: '{{ request.object.given }}', '{{ request.object.key }}': replace}"
+    run = merge(patch, {"given": given, "key": "$patch", "spec": {"kept": 1}})
+    assert run.object["spec"] == {"kept": 1, "x": 1, "copy": given, "$patch": "replace"}
+
+
+def test_placeholders_in_anchors_and_references():
+    patch = "spec: {(a): '{{ request.name }}', '+({{ request.namespace }})': 5, b: $(./../c), c: text}"
+    assert merge(patch, "spec: {a: x}").object["spec"] == {"a": "x", "default": 5, "b": "text", "c": "text"}
+
+
+@pytest.mark.parametrize(
+    ("patch", "cause"),
+    [
+        ("spec: {containers: 5}", "at /spec/containers: the object has a list and the patch a number"),
+        ("spec: {containers: [{(name): a, image: {a: b}}]}", "the object has a string and the patch a map"),
+        ("spec: {containers: [{image: i}]}", 'merge key "name"'),
+        ("spec: {tolerations: [{key: a, $patch: delete}]}", "no merge key"),
+        ("spec: {a: '{{ request.object.nothing }}'}", "nothing"),
+        ("'{{ request.name }}'", "the object has a map and the patch a string"),
+    ],
+)
+def test_a_patch_that_does_not_fit_is_an_error(patch, cause):
+    run = merge(patch, f"spec: {{{THREE}}}")
+    assert run.status == "error"
+    assert cause in run.message
+
+
+@pytest.mark.parametrize(
+    ("patch", "cause"),
+    [
+        ("spec: {$patch: delte}", 'did you mean "delete"'),
+        ("$patch: delete", "whole object"),
+        ("spec: {$retainKeys: [a]}", "only $patch"),
+        ("spec: {$patch: replace, +(a): 1}", "nothing to look at"),
+        ("[1]", "expected a map"),
+    ],
+)
+def test_refusals_at_load(patch, cause):
+    assert cause in problems(mutate={"patchStrategicMerge": data(patch)})
+
+
+def test_explain_tells_of_anchors_and_changes():
+    run = merge("spec: {containers: [{(image): 'db*', x: 1}]}", f"spec: {{containers: [{A}, {B}]}}", explain=True)
+    assert [line for line in run.scope.trace if line.startswith(("anchor", "patch"))] == [
+        "anchor /spec/containers/0/(image) does not hold: wanted db*, found web:latest",
+        "anchor /spec/containers/0/(image) holds: wanted db*, found db:1",
+        "patch: add /spec/containers/1/x = 1",
+    ]
