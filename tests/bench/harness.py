@@ -81,13 +81,13 @@ class Bench:
         return Proxy(*flags, prefix=self.pinned, **options)
 
     @contextmanager
-    def opa(self):
-        """OPA with the Pod Security rules, over TLS as we are, and with no request log."""
+    def opa(self, rules="pod-security.rego"):
+        """OPA with the rules in a file beside this one, over TLS as we are, and with no request log."""
         _, cert, key = Authority().write(self.folder)
         port = free_port()
         flags = [f"--addr=127.0.0.1:{port}", f"--tls-cert-file={cert}", f"--tls-private-key-file={key}"]
         quiet = ["--log-level=error", "--skip-version-check"]
-        rules = Path(__file__).with_name("pod-security.rego")
+        rules = Path(__file__).with_name(rules)
         process = subprocess.Popen(
             [*self.pinned, tool("opa"), "run", "--server", *flags, *quiet, rules], stderr=subprocess.DEVNULL
         )
