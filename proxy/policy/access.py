@@ -108,7 +108,7 @@ class Access:
             scope.taint = outer
 
     def _read_reveal(self, annotation: Field, policy: Policy) -> None:
-        self._revealed = {_known_entry(annotation, name, policy) for name in _items(annotation)}
+        self._revealed = {_known_entry(annotation, name, policy, fetching=False) for name in _items(annotation)}
 
     def _read_cache(self, annotation: Field, policy: Policy) -> None:
         for item in _items(annotation):
@@ -116,28 +116,29 @@ class Access:
             nanoseconds = parse_duration(age.strip())
             if nanoseconds is None or nanoseconds < 0:
                 raise annotation.error(f'"{item}" is not an entry and an age, such as "quota=30s"')
-            self._max_ages[_known_entry(annotation, name.strip(), policy)] = nanoseconds / 1e9
+            self._max_ages[_known_entry(annotation, name.strip(), policy, fetching=True)] = nanoseconds / 1e9
 
 
 def _items(annotation: Field) -> list[str]:
     return [item.strip() for item in annotation.text().split(",") if item.strip()]
 
 
-def _known_entry(annotation: Field, name: str, policy: Policy) -> str:
-    known = sorted(set(_entry_names(policy.document.get("spec"))))
+def _known_entry(annotation: Field, name: str, policy: Policy, *, fetching: bool) -> str:
+    entries = _entries(policy.document.get("spec"))
+    known = sorted({entry for entry, may_fetch in entries if may_fetch or not fetching})
     if name not in known:
-        raise annotation.error(f'"{name}" names no lookup of this policy{suggestion(name, known)}')
+        what = "lookup" if fetching else "context entry or variable"
+        raise annotation.error(f'"{name}" names no {what} of this policy{suggestion(name, known)}')
     return name
 
 
-def _entry_names(value: Json, key: str = "") -> Iterator[str]:
-    """The names of the context entries that fetch, and of CEL variables, which may."""
+def _entries(value: Json, key: str = "") -> Iterator[tuple[str, bool]]:
+    """The name of each context entry and CEL variable, and whether it may fetch."""
     if type(value) is list:
         for item in value:
-            yield from _entry_names(item, key)
+            yield from _entries(item, key)
     elif type(value) is dict:
-        fetches = key == "variables" or (key == "context" and any(each in value for each in _LOOKUP_KEYS))
-        if fetches and type(value.get("name")) is str:
-            yield value["name"]
+        if key in ("context", "variables") and type(value.get("name")) is str:
+            yield value["name"], key == "variables" or any(each in value for each in _LOOKUP_KEYS)
         for inner, item in value.items():
-            yield from _entry_names(item, inner)
+            yield from _entries(item, inner)

@@ -44,3 +44,24 @@ def grant(cluster, namespace, account, *rules):
         }
     )
     return cluster.kubeconfig_for(namespace, account)
+
+
+def stored_pod(namespace, number):
+    """A Pod of about 2 KB, as one of many workloads would have it."""
+    app = f"app-{number // 5}"
+    container = {
+        "name": app,
+        "image": f"registry.example/team-{number // 100}/{app}:1.{number // 5 % 7}",
+        "env": [{"name": f"SETTING_{n}", "value": f"{app}-{n}"} for n in range(12)],
+        "ports": [{"name": "http", "containerPort": 8080, "protocol": "TCP"}],
+        "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"memory": "128Mi"}},
+        "readinessProbe": {"httpGet": {"path": "/ready", "port": "http"}, "periodSeconds": 10},
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
+    metadata = {
+        "name": f"{app}-{number}",
+        "namespace": namespace,
+        "labels": {"app": app, "pod-template-hash": f"{number // 5 * 7919:010x}"},
+        "annotations": {"example.com/started": f"2027-01-01T00:00:00.{number:06}Z"},
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]}}

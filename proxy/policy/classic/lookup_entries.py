@@ -1,6 +1,7 @@
 """The context entries that fetch: configMap, apiCall and globalReference."""
 
 from collections.abc import Callable
+from typing import Any
 
 from proxy.lang.template import as_text, compile_filter, compile_value, split_template
 from proxy.model.errors import LookupFailed
@@ -12,6 +13,9 @@ from proxy.policy.api_path import HOLE, NamesNothing, PathRefused, PathTemplate,
 from proxy.policy.call_data import call_data, call_method, encode_body
 from proxy.policy.environment import Environment
 from proxy.values.data import Json
+
+_Steps = tuple[Reader, Callable[[Scope, Any], Json]]
+"""Reading the variables of a call, and making it. `default` stands in only for a failure of the second."""
 
 
 def compile_lookup_entry(entry: Field, name: str, env: Environment) -> Reader:
@@ -58,16 +62,19 @@ def _config_map(field: Field, entry: str, env: Environment) -> Reader:
 def _api_call(field: Field, entry: str, env: Environment) -> Reader:
     if bool(field["urlPath"].text()) == bool(field["service"]):
         raise field.error("exactly one of urlPath and service is required")
-    fetch = _service(field, entry, env) if field["service"] else _api_server(field, entry, env)
+    prepare, send = _service(field, entry, env) if field["service"] else _api_server(field, entry, env)
     select = _selection(field["jmesPath"], env)
     default = field["default"].value
+    access = env.access
 
     def read(scope: Scope) -> Json:
+        inputs, marks = scope.traced(prepare)
+        if marks:
+            access.check_outgoing(entry, marks)
         try:
-            value = fetch(scope)
-        except LookupFailed as error:
-            # The failure of another entry, read for this one's URL, is not this one's to excuse.
-            if default is None or not error.kind.startswith(f'lookup "{entry}"'):
+            value = send(scope, inputs)
+        except LookupFailed:
+            if default is None:
                 raise
             return default
         return select(value, scope) if select else value
@@ -75,22 +82,15 @@ def _api_call(field: Field, entry: str, env: Environment) -> Reader:
     return read
 
 
-def _service(field: Field, entry: str, env: Environment) -> Reader:
+def _service(field: Field, entry: str, env: Environment) -> _Steps:
     from proxy.policy.service_call import compile_service_call  # Few policies need it.
 
     access = env.access
     access.check_service(field["service"])
-    build = compile_service_call(field, entry, env)
-
-    def fetch(scope: Scope) -> Json:
-        call, marks = scope.traced(build)
-        access.check_outgoing(entry, marks)
-        return access.call_service(scope, entry, call)
-
-    return fetch
+    return compile_service_call(field, entry, env), lambda scope, call: access.call_service(scope, entry, call)
 
 
-def _api_server(field: Field, entry: str, env: Environment) -> Reader:
+def _api_server(field: Field, entry: str, env: Environment) -> _Steps:
     access = env.access
     url = field["urlPath"]
     method = call_method(field)
@@ -105,16 +105,14 @@ def _api_server(field: Field, entry: str, env: Environment) -> Reader:
     data = [(key, compile_value(value, env.names)) for key, value in call_data(field)]
     readers = [variable.read for variable in variables]
 
-    def inputs(scope: Scope) -> tuple[tuple[str, ...], bytes | None]:
+    def prepare(scope: Scope) -> tuple[tuple[str, ...], bytes | None]:
         values = tuple([as_text(read(scope)) for read in readers])
         if method == "GET":
             return values, None
         return values, encode_body({key: read(scope) for key, read in data})
 
-    def fetch(scope: Scope) -> Json:
-        (values, body), marks = scope.traced(inputs)
-        if marks:
-            access.check_outgoing(entry, marks)
+    def send(scope: Scope, inputs: tuple[tuple[str, ...], bytes | None]) -> Json:
+        values, body = inputs
         try:
             path = fill_path(template, values)
         except PathRefused as error:
@@ -123,7 +121,7 @@ def _api_server(field: Field, entry: str, env: Environment) -> Reader:
             raise _names_nothing(entry) from None
         return access.read_api(scope, entry, path, method, body)
 
-    return fetch
+    return prepare, send
 
 
 def _global_reference(field: Field, entry: str, env: Environment) -> Reader:

@@ -1,0 +1,139 @@
+"""Confinement, freshness and deadlines between a real API server and the running proxy."""
+
+import threading
+import time
+from itertools import product
+
+import pytest
+
+from tests.support import reviews
+from tests.support.kube_objects import config_map, secret
+from tests.support.lookup_rig import deny_when, reading, recording_server, rig_for
+from tests.support.proxy import Proxy
+from tests.support.relay import Relay
+from tests.support.waiting import eventually
+
+VALUE = "{{ request.object.spec.value }}"
+CLIMBS = [("..", "/"), ("%2e%2e", "/"), ("%252e%252e", "/"), ("..", "%2f"), ("%2e%2e", "%2F"), (".%2E", "%252f")]
+QUERIES = ["", "?a=%", "?a=%2", "?a=%zz"]
+
+
+async def test_a_namespaced_policy_cannot_climb_out(cluster, namespace):
+    """The proxy's account may read everything."""
+    other = cluster.new_namespace()
+    for each in (namespace, other):
+        cluster.apply(config_map(each, "target"))
+        cluster.apply(secret(each, "target", "text"))
+    start = f"/api/v1/namespaces/{namespace}/configmaps/"
+    goals = [["..", "secrets", "target"], *(["..", "..", other, kind, "target"] for kind in ("secrets", "configmaps"))]
+    tails = [
+        slash.join(goal).replace("..", dots) + query for goal, (dots, slash), query in product(goals, CLIMBS, QUERIES)
+    ]
+    async with rig_for(cluster.kubeconfig) as rig:
+        for tail in tails:
+            assert rig.use(reading({"apiCall": {"urlPath": start + tail}}, namespace=namespace), sound=False), tail
+            assert not (await rig.decide(reviews.pod(namespace=namespace))).allowed, tail
+        for entry in ({"configMap": {"name": VALUE}}, {"apiCall": {"urlPath": start + VALUE, "default": "hidden"}}):
+            rig.use(reading(entry, namespace=namespace))
+            for tail in tails:
+                assert "was refused" in (await rig.decide(reviews.pod(namespace=namespace, value=tail))).message, tail
+        assert rig.client.calls == 0
+        assert (await rig.decide(reviews.pod(namespace=namespace, value="target"))).allowed
+        assert rig.client.calls > 0
+
+
+async def test_what_a_cluster_policy_cached_is_still_refused_to_a_tenant(cluster, namespace):
+    cluster.apply(config_map(namespace, "target"))
+    entry = {"configMap": {"name": "target", "namespace": VALUE}}
+    async with rig_for(cluster.kubeconfig) as rig:
+        await warm(rig, reading(entry), reviews.pod(namespace="tenant", value=namespace))
+        rig.use(reading(entry, namespace="tenant"))
+        assert "was refused" in (await rig.decide(reviews.pod(namespace="tenant", value=namespace))).message
+
+
+async def warm(rig, policy, resource):
+    rig.use(policy)
+    deadline = time.monotonic() + 30
+    while not any(sample.value for sample in rig.lookups.samples() if sample.labels.get("source") == "memory"):
+        assert time.monotonic() < deadline
+        await rig.decide(resource)
+
+
+def needing_permit(namespace):
+    context = [{"name": "permits", "configMap": {"name": "permits", "namespace": namespace}}]
+    validate = deny_when("{{ request.object.metadata.name }}", "AnyNotIn", "{{ keys(permits.data) }}", "no permit")
+    return reviews.policy(context=context, validate=validate)
+
+
+async def test_a_denial_from_memory_is_confirmed_live(cluster, namespace):
+    cluster.apply(config_map(namespace, "permits", {"old": ""}))
+    async with rig_for(cluster.kubeconfig) as rig:
+        await warm(rig, needing_permit(namespace), reviews.pod("old"))
+        cluster.apply(config_map(namespace, "permits", {"new": ""}))  # The loop is blocked, so the watch is behind.
+        assert (await rig.decide(reviews.pod("new"))).allowed
+
+
+async def test_a_denial_stands_when_it_cannot_be_confirmed(cluster, namespace, tmp_path):
+    cluster.apply(config_map(namespace, "permits", {"old": ""}))
+    async with Relay(cluster, tmp_path) as relay, rig_for(relay.kubeconfig) as rig:
+        await warm(rig, needing_permit(namespace), reviews.pod("old"))
+        relay.become("closed")
+        assert "no permit" in (await rig.decide(reviews.pod("new"))).message
+        assert (await rig.decide(reviews.pod("old"))).allowed
+
+
+BALANCERS = {
+    "urlPath": "/api/v1/namespaces/{{ request.namespace }}/services",
+    "jmesPath": "items[?spec.type == 'LoadBalancer'] | length(@)",
+}
+ONE_BALANCER = reviews.policy(
+    match={"any": [{"resources": {"kinds": ["Service"], "operations": ["CREATE"]}}]},
+    context=[{"name": "count", "apiCall": BALANCERS}],
+    validate=deny_when("{{ count }}", "GreaterThanOrEquals", 1, "one LoadBalancer a namespace"),
+)
+
+
+def balancer(namespace, name):
+    spec = {"type": "LoadBalancer", "allocateLoadBalancerNodePorts": False, "ports": [{"port": 80}]}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "namespace": namespace}, "spec": spec}
+
+
+def test_the_second_of_two_load_balancers_is_denied_every_time(cluster, namespace):
+    with (
+        Proxy("--kubeconfig", cluster.kubeconfig, policies=[ONE_BALANCER]) as proxy,
+        cluster.webhook(namespace, f"{proxy.url}/validate", proxy.ca_pem),
+    ):
+        for _ in range(20):
+            assert cluster.create(balancer(namespace, "first")).ok
+            assert "one LoadBalancer a namespace" in cluster.create(balancer(namespace, "second")).message
+            cluster.delete(balancer(namespace, "first"))
+        assert proxy.metric("api_lookups_total", source="memory") == 0
+
+
+def test_a_config_map_and_then_the_pod_that_needs_it(cluster, namespace):
+    with (
+        Proxy("--kubeconfig", cluster.kubeconfig, policies=[needing_permit(namespace)]) as proxy,
+        cluster.webhook(namespace, f"{proxy.url}/validate", proxy.ca_pem),
+    ):
+        assert "not found" in cluster.create(reviews.pod("pod", namespace=namespace)).message
+        eventually(lambda: proxy.metric("lookup_watches", state="synced"))
+        for number in range(20):
+            cluster.apply(config_map(namespace, "permits", {f"pod-{number}": ""}))
+            assert cluster.create(reviews.pod(f"pod-{number}", namespace=namespace), dry_run=True).ok
+
+
+@pytest.mark.parametrize(("failure_policy", "admitted"), [("Fail", False), ("Ignore", True)])
+def test_a_service_that_hangs_is_left_at_the_deadline(cluster, namespace, failure_policy, admitted):
+    """The answer comes while the service still hangs. The `stalls` benchmark measures how soon."""
+    released = threading.Event()
+    with recording_server(lambda _: released.wait() and (200, {})) as service:
+        options = {"annotations": {"admission-proxy/timeout": "300ms"}, "spec": {"failurePolicy": failure_policy}}
+        policy = reading({"apiCall": {"service": {"url": service.url}}}, **options)
+        with (
+            Proxy("--allow-egress", service.url, policies=[policy]) as proxy,
+            cluster.webhook(namespace, f"{proxy.url}/validate", proxy.ca_pem),
+        ):
+            reply = cluster.create(reviews.pod(namespace=namespace))
+            released.set()
+    assert reply.ok == admitted
+    assert admitted or "deadline of 0.3s passed" in reply.message

@@ -1,0 +1,118 @@
+"""Policies, the driver and the resolver in the test's own process, and servers for them to read."""
+
+import asyncio
+import json
+import threading
+import time
+from contextlib import asynccontextmanager, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from proxy.engine.decision import decide
+from proxy.engine.policy_set import PolicySet
+from proxy.kube.client import KubeClient
+from proxy.lookups.driver import Driver
+from proxy.lookups.egress.guard import EgressGuard
+from proxy.lookups.egress.services import ServiceClient
+from proxy.lookups.egress.settings import EgressSettings
+from proxy.lookups.resolver import Lookups
+from proxy.lookups.settings import LookupSettings
+from proxy.model.request import Request
+from proxy.model.rule import Phase
+from proxy.policy.load import Loader
+from proxy.policy.options import CompileOptions
+from proxy.values.documents import Document
+from tests.support import reviews
+
+
+def load(*documents, **options):
+    return Loader(CompileOptions(**options)).load([Document(document, "test") for document in documents])
+
+
+def deny_when(key, operator, value, message="denied"):
+    return {"message": message, "deny": {"conditions": {"all": [{"key": key, "operator": operator, "value": value}]}}}
+
+
+def reading(entry, *, before=(), **options):
+    """A policy that reads the context entry `found`, and admits if that works."""
+    context = [*before, {"name": "found", **entry}]
+    return reviews.policy(context=context, validate=deny_when("{{ to_string(found) }}", "Equals", "no"), **options)
+
+
+class Rig:
+    def __init__(self, lookups, client, options):
+        self.lookups = lookups
+        self.client = client
+        self._options = options
+        self._driver = Driver(lookups)
+
+    def use(self, *documents, sound=True):
+        """Puts these in force, and returns what loading found."""
+        bundle = load(*documents, **self._options)
+        assert not (sound and bundle.findings), [str(finding) for finding in bundle.findings]
+        self._policies = PolicySet(bundle.policies)
+        self.lookups.set_global_entries(bundle.global_entries)
+        return bundle.findings
+
+    async def decide(self, resource):
+        request = Request(reviews.review(resource)["request"])
+        steps = self._policies.plan(Phase.VALIDATE, request)
+        return decide(request, await self._driver.validate(steps, request, time.monotonic() + 30))
+
+
+@asynccontextmanager
+async def rig_for(kubeconfig=None, *, allow_egress=(), confine_to="", **settings):
+    client = await KubeClient.connect(kubeconfig) if kubeconfig else None
+    services = ServiceClient(EgressGuard(EgressSettings(allow_egress=allow_egress)))
+    lookups = Lookups(LookupSettings(**settings), client, services, confine_to)
+    tidying = asyncio.create_task(lookups.run())
+    try:
+        yield Rig(lookups, client, {"allow_egress": allow_egress, "confine_to": confine_to})
+    finally:
+        tidying.cancel()
+        await lookups.close()
+        await services.close()
+        if client:
+            await client.close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    wbufsize = -1
+
+    def do_GET(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.seen.append((self.raw_requestline, str(self.headers), body))
+        status, reply = self.server.answer(self.path)
+        data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+        self.send_response(*status) if isinstance(status, tuple) else self.send_response(status)
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_POST = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def recording_server(answer):
+    """Plain HTTP on loopback. `answer(target)` gives a status and a body; `.seen` has line, headers and body."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.answer, server.seen, server.url = answer, [], f"http://127.0.0.1:{server.server_port}"
+        server.handle_error = lambda *_: None  # A client that gave up.
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+def kubeconfig_of(server, folder):
+    config = {
+        "current-context": "mock",
+        "clusters": [{"name": "mock", "cluster": {"server": server.url}}],
+        "contexts": [{"name": "mock", "context": {"cluster": "mock"}}],
+    }
+    (folder / "kubeconfig").write_text(json.dumps(config))
+    return folder / "kubeconfig"
