@@ -11,6 +11,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 CLOCK_SKEW: Final = timedelta(hours=1)
 """How far a certificate is dated back."""
@@ -60,7 +61,7 @@ def issue(hosts: Iterable[str], lifetime: float) -> tuple[bytes, Pair]:
     serving = (
         begin(_name("admission-proxy"), key, ca=False)
         .add_extension(x509.SubjectAlternativeName(map(alternative_name, hosts)), critical=False)
-        .add_extension(x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .sign(ca_key, hashes.SHA256())
     )
     key_pem = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())

@@ -41,7 +41,7 @@ class Cluster:
         self.installation = Installation.of(settings)
         self._store = store
         self._records_events = settings.events and not shadow
-        self._ready = False
+        self._ready = asyncio.Event()
         self._served = Served(client, self._resources_changed)
         left_out = frozenset() if sidecar_namespace else left_out_namespaces(self.installation)
         self._check = PolicyCheck(store, Placement(settings.exception_namespace, left_out))
@@ -62,6 +62,7 @@ class Cluster:
                 store,
                 self._served,
                 self._policies,
+                self._update_readiness,
                 shadow=shadow,
                 install_certificate=install_certificate,
             )
@@ -70,9 +71,7 @@ class Cluster:
     @property
     def ready(self) -> bool:
         """Whether the policies that were there at the start are in force. It never turns false again."""
-        if not self._ready and (self._policies is None or self._policies.loaded):
-            self._ready = self.writer is None or (self._served.current and self.writer.registration.current)
-        return self._ready
+        return self._ready.is_set()
 
     async def run(self) -> None:
         tasks: list[Task] = []
@@ -83,8 +82,8 @@ class Cluster:
         async with asyncio.TaskGroup() as group:
             for task in (*tasks, *(self.writer.tasks if self.writer else ())):
                 group.create_task(task())
-            while not self.ready:
-                await asyncio.sleep(0.02)
+            self._changed()
+            await self._ready.wait()
             # A replica that has not read the policies must not write webhooks for them.
             await (self.writer.leader.run() if self.writer else asyncio.Future())
 
@@ -119,3 +118,9 @@ class Cluster:
     def _changed(self) -> None:
         if self.writer:
             self.writer.changed()
+        self._update_readiness()
+
+    def _update_readiness(self) -> None:
+        loaded = self._policies is None or self._policies.loaded
+        if loaded and (self.writer is None or (self._served.current and self.writer.registration.current)):
+            self._ready.set()

@@ -173,7 +173,7 @@ def _requests(rule: Rule, target: Target, resource: Resource) -> Iterator[tuple[
     holds_policies = (resource.group, resource.plural) in POLICY_RESOURCES
     if is_virtual(resource.group, resource.plural) or (holds_policies and not is_named(target)):
         return
-    if resource.kind in UNWATCHED_KINDS and (target.implied or has_wildcard(target.kind)):
+    if (resource.group, resource.kind) in UNWATCHED_KINDS and (target.implied or has_wildcard(target.kind)):
         return
     if resource.verbs == ("create",) and has_wildcard(target.kind):
         return  # An extension server's own kind of review.

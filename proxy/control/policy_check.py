@@ -1,18 +1,17 @@
 """Whether a policy object in the cluster can run, and the answer to its own admission review."""
 
 import asyncio
-from datetime import UTC, datetime
+import time
 from typing import Final, NamedTuple
 
 from proxy.control.policy_store import PolicyStore
-from proxy.model.fields import Fault, Problem
+from proxy.model.fields import Fault, FieldError, Problem
 from proxy.model.request import Request
+from proxy.policy.compiling import EXPIRES, expiry
 from proxy.policy.load import Loader
 from proxy.values.data import Json, dig, map_at, text_at
 from proxy.values.documents import Document
 from proxy.values.wildcard import matches
-
-EXPIRES_ANNOTATION: Final = "admission-proxy/expires"
 
 _KEPT_METADATA: Final = ("name", "namespace", "uid", "labels", "annotations")
 
@@ -50,13 +49,12 @@ class Placement(NamedTuple):
 
 
 def expiry_problem(item: Json) -> Problem | None:
-    text = text_at(item, "metadata", "annotations", EXPIRES_ANNOTATION)
     try:
-        expired = text_at(item, "kind") == "PolicyException" and datetime.fromisoformat(text) <= datetime.now(UTC)
-    except (ValueError, TypeError):
-        return None  # There is none, or the loader reports its form.
-    path = ("metadata", "annotations", EXPIRES_ANNOTATION)
-    return Problem(Fault.INVALID, path, f"the exception expired at {text}") if expired else None
+        expired = text_at(item, "kind") == "PolicyException" and expiry(item) <= time.time()
+    except FieldError:
+        return None  # The loader reports it.
+    path = ("metadata", "annotations", EXPIRES)
+    return Problem(Fault.INVALID, path, f"the exception expired at {dig(item, *path)}") if expired else None
 
 
 class PolicyCheck:

@@ -69,9 +69,9 @@ class StatusWriter:
 
     def _verdicts(self) -> list[tuple[str, Stored, Verdict]]:
         registration = self._registration
-        called: dict[int, bool] = {}
+        called: dict[str, bool] = {}
         for rule in registration.rules:
-            key = id(rule.policy.document)
+            key = text_at(rule.policy.document, "metadata", "uid")
             called[key] = called.get(key, False) or not registration.coverer.is_out_of_reach(rule)
         verdicts = []
         for uid, stored in self._policies.stored.items():
@@ -85,7 +85,7 @@ class StatusWriter:
                 verdict = Verdict("False", "Unregistered", "admission-proxy unregister has taken the webhooks out")
             elif not registration.complete:
                 continue
-            elif not called.get(id(stored.document.value), True):
+            elif not called.get(uid, True):
                 message = "it matches only what no webhook may: virtual resources, or namespaces that are left out"
                 verdict = Verdict("False", "NeverCalled", message)
             else:

@@ -29,7 +29,6 @@ _NOT_THE_CONTROL_PLANE: Final = {
     "expression": "!has(request.userInfo.groups) || "
     "!('system:nodes' in request.userInfo.groups || request.userInfo.username == 'system:apiserver')",
 }
-_CONVERTED: Final = {"name": "converted", "expression": "request.requestResource.version != request.resource.version"}
 
 
 def left_out_namespaces(installation: Installation) -> frozenset[str]:
@@ -64,7 +63,8 @@ class Webhooks(NamedTuple):
         if any(entry.operation == "DELETE" and entry.resource.startswith("clusterrole") for entry in coverage):
             hook["matchConditions"].append(self._not_our_removal())
         if conversion:
-            hook["matchConditions"].append(_CONVERTED)
+            expression = f"request.requestResource.version != '{channel.converted_to}'"
+            hook["matchConditions"].append({"name": "converted", "expression": expression})
         if namespaces:
             hook["namespaceSelector"]["matchExpressions"].append(_namespaces("In", namespaces))
         if channel.fails_closed and not self.shadow:

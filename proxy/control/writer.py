@@ -33,6 +33,7 @@ class Writer:
         store: PolicyStore,
         served: Served,
         policies: ClusterPolicies | None,
+        on_change: Callable[[], None],
         *,
         shadow: bool,
         install_certificate: InstallCertificate | None,
@@ -42,7 +43,8 @@ class Writer:
         self._settings = settings
         self._served = served
         self._policies = policies
-        self.registration = registration = Registration(client, installation, served, store, self._wake_leader)
+        self._on_change = on_change
+        self.registration = registration = Registration(client, installation, served, store, self._observed)
         webhooks = Webhooks(installation, settings, shadow)
         self._registrar = Registrar(client, registration, webhooks, self._ca_bundle, self._confirm)
         self._leader_chores: list[Chore] = [self._registrar.chore]
@@ -60,7 +62,7 @@ class Writer:
                 hosts,
                 install_certificate,
                 registration.bundles,
-                self._wake_leader,
+                self._observed,
             )
             self._tasks.append(self._certificates.secret.run)
             self._leader_chores.append(self._certificates.chore)
@@ -86,9 +88,10 @@ class Writer:
         for part in (self.registration, self._registrar, self.events, self._certificates):
             yield from part.samples() if part else ()
 
-    def _wake_leader(self) -> None:
+    def _observed(self) -> None:
         for chore in self._leader_chores:
             chore.wake()
+        self._on_change()
 
     def _ca_bundle(self) -> bytes | None:
         if self._certificates is not None:
