@@ -17,6 +17,7 @@ from proxy.cli.offline.loading import (
     add_cluster_flags,
     add_loading_flags,
     cluster_of,
+    exception_is_unlisted,
     limits_of,
     load_policies,
     options_of,
@@ -126,7 +127,7 @@ class _Run:
         arguments, cluster = self._arguments, self._cluster
         documents = self._inputs.documents([*arguments.policies, *arguments.exception])
         if cluster and not arguments.policies:
-            documents += cluster.policy_documents()
+            documents += (each for each in cluster.policy_documents() if not exception_is_unlisted(each, arguments))
         if arguments.exceptions_with_resources:
             documents += self._inputs.documents(arguments.resource, kind="PolicyException")
         bundle = load_policies(documents, options_of(arguments)._replace(offline=True, explain=arguments.explain))

@@ -3,7 +3,7 @@
 import argparse
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from proxy.cli.offline.inputs import STDIN, Inputs
@@ -11,6 +11,7 @@ from proxy.cli.offline.loading import (
     add_cluster_flags,
     add_loading_flags,
     cluster_of,
+    exception_is_unlisted,
     limits_of,
     load_policies,
     options_of,
@@ -20,7 +21,6 @@ from proxy.model.fields import Fault, Problem
 from proxy.policy.load import Bundle, Finding
 from proxy.values.data import Json, list_at, text_at
 from proxy.values.documents import Document, InputError
-from proxy.values.wildcard import matches
 
 RUNS: Final = "runs unchanged"
 
@@ -43,7 +43,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output-format", choices=("json",), help="instead of the table")
     add("-q", "--quiet", action="store_true", help="leave out the table of rules")
     add_cluster_flags(parser, "check the policies that are stored in a cluster")
-    add("--exception-namespace", action="append", default=[], metavar="NS", help="as for serve, with --cluster")
     add_loading_flags(parser)
 
 
@@ -54,7 +53,8 @@ def run(arguments: argparse.Namespace) -> int:
     with cluster_of(arguments) as cluster:
         stored = cluster.policy_documents() if cluster else []
     bundle = load_policies([*documents, *stored], options_of(arguments))
-    entries += _entries(bundle, [*bundle.findings, *_uncounted_exceptions(stored, arguments.exception_namespace)])
+    unlisted = [_needs_listing(each) for each in stored if exception_is_unlisted(each, arguments)]
+    entries += _entries(bundle, [*bundle.findings, *unlisted])
     if not entries:
         raise InputError(f"there is no policy in {', '.join(arguments.paths) or 'the cluster'}")
     if arguments.output_format:
@@ -78,14 +78,10 @@ def _read_files(paths: Sequence[str], inputs: Inputs) -> tuple[list[Document], l
     return documents, faults
 
 
-def _uncounted_exceptions(stored: Sequence[Document], allowed: Sequence[str]) -> Iterator[Finding]:
-    for document in stored:
-        kind, _ = _identity(document.value)
-        namespace = text_at(document.value, "metadata", "namespace")
-        if kind == "PolicyException" and not any(matches(pattern, namespace) for pattern in allowed):
-            message = "an exception in the cluster counts only if the operator lists its namespace"
-            setting = f"--exception-namespace {namespace}"
-            yield Finding(document, Problem(Fault.NEEDS_SETTING, (), message, setting=setting))
+def _needs_listing(exception: Document) -> Finding:
+    message = "an exception in the cluster counts only if the operator lists its namespace"
+    setting = f"--exception-namespace {text_at(exception.value, 'metadata', 'namespace')}"
+    return Finding(exception, Problem(Fault.NEEDS_SETTING, (), message, setting=setting))
 
 
 def _identity(value: Json) -> tuple[str, str]:

@@ -1,11 +1,23 @@
 """Lookups answered from files, for `apply` and `test`."""
 
 from collections.abc import Callable, Sequence
-from typing import Final, Protocol
+from typing import Final, NamedTuple, Protocol
 
 from proxy.lookups.known_kinds import KnownKinds, split_api_version
-from proxy.model.lookup import ApiCall, ApiPath, Failure, Lookup, NamespaceRead, Reply, ResourceOfKind, RolesRead
+from proxy.model.lookup import (
+    ApiCall,
+    ApiPath,
+    Failure,
+    GlobalRead,
+    Lookup,
+    NamespaceRead,
+    Reply,
+    ResourceOfKind,
+    RolesRead,
+)
+from proxy.model.request import Request
 from proxy.model.scope import Host, Scope
+from proxy.policy.global_entry import GlobalEntry
 from proxy.values.data import Json, dig, list_at, map_at, text_at
 
 _NO_SOURCE: Final = Reply(failure=Failure.UNAVAILABLE, cause="no call is made without --cluster")
@@ -20,7 +32,8 @@ class LiveSource(Protocol):
 
 
 class Fixtures(Host):
-    def __init__(self, kinds: KnownKinds, live: LiveSource | None = None) -> None:
+    def __init__(self, kinds: KnownKinds, entries: Sequence[GlobalEntry] = (), live: LiveSource | None = None) -> None:
+        self._entries = entries
         self.kinds = kinds
         self.live = live
         self.before_rule: Callable[[Scope], None] | None = None
@@ -47,7 +60,15 @@ class Fixtures(Host):
 
     def peek(self, lookup: Lookup, scope: Scope) -> Reply | None:
         reply = self._given(lookup, scope)
-        return self._assumed(lookup) if reply is None and self.live is None else reply
+        if reply is not None or self.live is not None:
+            return reply
+        if isinstance(lookup, GlobalRead):
+            from proxy.lookups.global_context import GlobalContext  # It brings asyncio with it.
+
+            context = GlobalContext(_Source(self, scope))
+            context.replace(self._entries)
+            return context.peek(lookup, scope.request, False)
+        return self._assumed(lookup)
 
     def wait(self, lookups: Sequence[Lookup], scope: Scope) -> Sequence[Reply] | None:
         return self.live.fetch(lookups, scope) if self.live else None
@@ -86,6 +107,19 @@ class Fixtures(Host):
         if found is None and path.namespace in ("", "default"):
             found = objects.get(("" if path.namespace else "default", path.name))
         return None if found is None else Reply(found)
+
+
+class _Source(NamedTuple):
+    """The fixtures, as that which global context reads from."""
+
+    fixtures: Fixtures
+    scope: Scope
+
+    def peek(self, lookup: Lookup, request: Request, live: bool) -> Reply:
+        return self.fixtures.peek(lookup, self.scope) or _NO_SOURCE
+
+    async def load(self, lookup: Lookup, request: Request, live: bool) -> Reply:
+        return self.peek(lookup, request, live)
 
 
 def bare_namespace(name: str, labels: Json = None) -> Json:

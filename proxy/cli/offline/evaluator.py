@@ -60,7 +60,7 @@ class Evaluator:
         self.kinds = KnownKinds(
             {target.kind for policy in bundle.policies for rule in policy.rules for target in rule.match.targets}
         )
-        self.host = Fixtures(self.kinds, live)
+        self.host = Fixtures(self.kinds, bundle.global_entries, live)
         self._presets = Presets(givens, can_look_up=live is not None or givens.has_cluster_objects)
         self.host.before_rule = self._presets.apply
         for resource in givens.objects:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from proxy.cli.offline.inputs import Inputs, checked_resource, fields_of
+from proxy.cli.offline.inputs import Inputs, any_case, checked_resource, fields_of
 from proxy.lookups.fixtures import bare_namespace
 from proxy.lookups.known_kinds import split_api_version
 from proxy.model.fields import Field
@@ -91,27 +91,31 @@ class Givens:
 
     def add_values(self, document: Document) -> None:
         with fields_of(document) as root:
-            root.only(*_HEADER, "globalValues", "policies", "namespaceSelector", "namespaces", "subresources")
+            root = any_case(
+                root, *_HEADER, "globalValues", "policies", "namespaceSelector", "namespaces", "subresources"
+            )
             self.everywhere = overlay(self.everywhere, _variables(root["globalValues"]))
             for policy in root["policies"]:
-                self._add_policy_values(policy.only("name", "resources", "rules"))
+                self._add_policy_values(any_case(policy, "name", "resources", "rules"))
             for entry in root["namespaceSelector"]:
-                entry.only("name", "labels")
+                entry = any_case(entry, "name", "labels")
                 self.objects.append(bare_namespace(entry["name"].required().text(), _labels(entry["labels"])))
             for entry in root["namespaces"]:
                 metadata = entry["metadata"]
                 bare = bare_namespace(metadata["name"].required().text(), _labels(metadata["labels"]))
                 self.objects.append(overlay(entry.value, bare))
             for entry in root["subresources"]:
-                self._add_subresource(entry.only("subresource", "parentResource"))
+                self._add_subresource(any_case(entry, "subresource", "parentResource"))
 
     def _add_policy_values(self, policy: Field) -> None:
         name = policy["name"].required().text()
         for resource in policy["resources"]:
-            key = name, resource.only("name", "values")["name"].required().text()
+            resource = any_case(resource, "name", "values")
+            key = name, resource["name"].required().text()
             self.by_resource[key] = overlay(self.by_resource.get(key), _variables(resource["values"]))
         for rule in policy["rules"]:
-            key = name, rule.only("name", "values", "foreachValues")["name"].required().text()
+            rule = any_case(rule, "name", "values", "foreachValues")
+            key = name, rule["name"].required().text()
             self.by_rule[key] = overlay(self.by_rule.get(key), _variables(rule["values"]))
             if lists := rule["foreachValues"].mapping():
                 self.by_element[key] = {each: [item.value for item in rule["foreachValues"][each]] for each in lists}
@@ -128,8 +132,8 @@ class Givens:
 
     def add_user(self, path: Path | str) -> None:
         with fields_of(self._inputs.single(path)) as root:
-            root.only(*_HEADER, "userInfo", "roles", "clusterRoles", "dryRun", "synchronize")
-            user = root["userInfo"].only("username", "uid", "groups", "extra")
+            root = any_case(root, *_HEADER, "userInfo", "roles", "clusterRoles", "dryRun", "synchronize")
+            user = any_case(root["userInfo"], "username", "uid", "groups", "extra")
             user["username"].text()
             user["groups"].texts()
             self.requester = {

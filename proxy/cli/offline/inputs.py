@@ -32,6 +32,14 @@ def fields_of(document: Document) -> Iterator[Field]:
         raise InputError(f"{document.where(error.problem.path)}: {error.problem}") from None
 
 
+def any_case(field: Field, *known: str) -> Field:
+    """A map with only these fields, which Kyverno's CLI reads in any letter case."""
+    spellings = {name.lower(): name for name in known}
+    return Field({spellings.get(key.lower(), key): item for key, item in field.mapping().items()}, field.path).only(
+        *known
+    )
+
+
 class Inputs:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits

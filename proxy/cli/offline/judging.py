@@ -105,8 +105,12 @@ class Judge:
             if not agrees:
                 raise _Mismatch(f"Want {expected.result}, got {got}", message)
             return
-        output = Subject.from_file(evaluation.outputs[result.rule.policy])
-        wanted = self._patched(expected.patched_file).get(output.identity)
+        output = evaluation.subject._replace(value=evaluation.outputs[result.rule.policy])
+        if output.identity.kind:
+            output = Subject.from_file(output.value)
+            wanted = self._patched(expected.patched_file).get(output.identity)
+        else:
+            wanted = self._inputs.single(expected.patched_file).value
         same = wanted is not None and _canonical(wanted) == _canonical(output.value)
         if expected.result == "fail":
             if same and not agrees:
@@ -115,6 +119,8 @@ class Judge:
         diff = "" if same or wanted is None else _diff(wanted, output.value, expected.patched_file)
         if not agrees:
             raise _Mismatch(f"Want {expected.result}, got {got}", message, diff)
+        if wanted is None and got == "skip":
+            return  # The file holds what was patched, and this resource was not.
         if wanted is None:
             raise _Mismatch("Not found", f"{expected.patched_file} does not hold {output.identity}")
         if not same:

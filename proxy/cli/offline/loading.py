@@ -11,6 +11,7 @@ from proxy.policy.options import CompileOptions
 from proxy.values.data import text_at
 from proxy.values.documents import DEFAULT_LIMITS, Document, InputError, Limits
 from proxy.values.duration import parse_seconds
+from proxy.values.wildcard import matches
 
 if TYPE_CHECKING:
     from proxy.cli.offline.cluster import Cluster
@@ -74,6 +75,14 @@ def add_cluster_flags(parser: argparse.ArgumentParser, purpose: str) -> None:
     add("-c", "--cluster", action="store_true", help=purpose)
     add("--kubeconfig", type=Path, metavar="FILE", help="default $KUBECONFIG, or ~/.kube/config")
     add("--context", metavar="NAME", help="a context of the kubeconfig")
+    add("--exception-namespace", action="append", default=[], metavar="NS", help="where stored exceptions count")
+
+
+def exception_is_unlisted(document: Document, arguments: argparse.Namespace) -> bool:
+    """Whether a stored document is an exception that `serve` would pass over."""
+    namespace = text_at(document.value, "metadata", "namespace")
+    is_listed = any(matches(pattern, namespace) for pattern in arguments.exception_namespace)
+    return document.value["kind"] == "PolicyException" and not is_listed
 
 
 def cluster_of(arguments: argparse.Namespace) -> "AbstractContextManager[Cluster | None]":

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from proxy.cli.offline.givens import Givens
-from proxy.cli.offline.inputs import Inputs, fields_of
+from proxy.cli.offline.inputs import Inputs, any_case, fields_of
 from proxy.cli.offline.requests import Identity, Subject
 from proxy.model.fields import Field, FieldPath
 from proxy.values.documents import Document, unreadable
@@ -60,22 +60,28 @@ def read_suite(document: Document, inputs: Inputs) -> Suite:
         return [_existing(folder, each) for each in named if each.text()]
 
     with fields_of(document) as root:
-        root.only(*_FILE_FIELDS)["kind"].choice("Test", default="Test")
-        expectations = [each for row in root["results"] for each in _expectations(row.only(*_ROW_FIELDS), folder)]
+        root = any_case(root, *_FILE_FIELDS)
+        root["kind"].choice("Test", default="Test")
+        expectations = [each for row in root["results"] for each in _expectations(any_case(row, *_ROW_FIELDS), folder)]
         checks = list(root["checks"])
         if not (expectations or checks):
             raise root["results"].error("a test needs results or checks")
         givens = Givens(inputs)
-        for path in paths(root["variables"]):
-            givens.add_values(inputs.single(path))
         if root["values"]:
-            givens.add_values(document.part("values"))
+            givens.add_values(document.part(next(key for key in document.value if key.lower() == "values")))
+        else:
+            for path in paths(root["variables"]):
+                givens.add_values(inputs.single(path))
         for path in paths(root["userinfo"]):
             givens.add_user(path)
         for name in ("context", "clusterResources", "paramResources", "targetResources"):
             givens.add_cluster_objects(paths(root[name]))
         policies = inputs.documents(paths(root["policies"].required()) + paths(root["exceptions"]))
         subjects, notes = _distinct([Subject.from_file(each) for each in inputs.resources(paths(root["resources"]))])
+        if root["values"] and root["variables"].text():
+            notes.append(
+                f"{document.where(('variables',))}: this file is not read, since the test has values of its own"
+            )
         for path in paths(root["jsonPayload"]) + paths(root["jsonPayloads"]):
             name = str(path).removeprefix(f"{folder}/")
             subjects.append(Subject.payload(inputs.single(path).value, name))

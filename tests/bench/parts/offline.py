@@ -1,0 +1,120 @@
+"""`apply`, `test` and `check`, beside the Kyverno CLI"""
+
+import os
+import re
+import select
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from proxy.values.documents import dump_yaml, read_documents
+from tests.bench import reviews
+from tests.bench.harness import memory
+from tests.bench.load import BenchError
+from tests.support.tools import tool
+
+OURS = str(Path(sys.executable).with_name("admission-proxy"))
+COUNTS = re.compile(r"pass: \d+, fail: \d+, warn: \d+, error: \d+, skip: \d+")
+
+
+class Run(NamedTuple):
+    seconds: float
+    megabytes: float
+    output: str
+
+
+def execute(bench, *command):
+    """On every core, as a user would run it. The Kyverno CLI can use them, and we use one."""
+    with (bench.folder / "output.txt").open("w+") as output:
+        started = time.perf_counter()
+        process = subprocess.Popen(
+            ["taskset", "--cpu-list", ",".join(map(str, bench.cores)), *map(str, command)], stdout=output, stderr=output
+        )
+        exited = os.pidfd_open(process.pid)
+        peak = 0.0
+        # The kernel's own figure for a child counts the memory of this process, which it was forked from.
+        while not select.select([exited], [], [], 0.02)[0]:
+            with suppress(IndexError):
+                peak = memory(process, peak=True)
+        seconds = time.perf_counter() - started
+        os.close(exited)
+        process.wait()
+        output.seek(0)
+        return Run(seconds, peak, output.read())
+
+
+def write_pods(bench, count):
+    file = bench.folder / f"pods-{count}.yaml"
+    with file.open("w") as output:
+        for review in reviews.generate(count, bench.seed):
+            output.write(f"---\n{dump_yaml(review['request']['object'])}")
+    return file
+
+
+def beside_kyverno(bench, work, target, *arguments):
+    """The last run of each command. The row has the median times."""
+    last = {}
+
+    def timed(program):
+        def measure():
+            last[program] = execute(bench, program, *arguments)
+            return last[program].seconds
+
+        return measure
+
+    times = bench.in_turns({"ours": timed(OURS), "kyverno": timed(tool("kyverno"))})
+    ours, theirs = last[OURS], last[tool("kyverno")]
+    ratio = times["kyverno"] / times["ours"]
+    measured = (
+        f"{ratio:.1f} times faster: {times['ours']:.2f} s, {ours.megabytes:.0f} MB; "
+        f"Kyverno {times['kyverno']:.2f} s, {theirs.megabytes:.0f} MB"
+    )
+    bench.row(work, measured, f"{target} times", ratio >= target)
+    return ours._replace(seconds=times["ours"]), theirs
+
+
+def run_apply(bench):
+    policies = bench.shared("bench/pod-security.yaml")
+    for count, work, target in ((1, "apply, 1 Pod", 2), (1000, "apply, 1,000 Pods", 4)):
+        ours, theirs = beside_kyverno(bench, work, target, "apply", policies, "-r", write_pods(bench, count))
+        if not COUNTS.findall(ours.output) or COUNTS.findall(ours.output) != COUNTS.findall(theirs.output):
+            raise BenchError(f"the counts differ (seed {bench.seed}): {ours.output[-99:]}{theirs.output[-99:]}")
+    large = execute(bench, OURS, "apply", policies, "-r", write_pods(bench, 10_000))
+    if "to 10000 resources" not in large.output:
+        raise BenchError(f"apply did not finish: {large.output[-200:]}")
+    longer, larger = large.seconds / ours.seconds, large.megabytes / ours.megabytes
+    measured = f"{large.seconds:.1f} s, {large.megabytes:.0f} MB: {longer:.1f} and {larger:.2f} times those at 1,000"
+    bench.row("apply, 10,000 Pods", measured, "linear time, level memory", longer <= 11 and larger <= 1.1)
+
+
+def run_test(bench):
+    ours, _ = beside_kyverno(bench, "test, conformance/validate", 2, "test", bench.shared("conformance/validate"))
+    if "and 0 tests failed" not in ours.output:
+        raise BenchError(f"some tests failed: {ours.output[-200:]}")
+
+
+def run_check(bench):
+    policies = [document.value for document in read_documents(bench.shared("bench/pod-security.yaml"))]
+    seconds = {}
+    for copies in (6, 60):
+        folder = bench.folder / f"policies-{copies}"
+        folder.mkdir()
+        for number, policy in enumerate(policies * copies):
+            renamed = {**policy, "metadata": {**policy["metadata"], "name": f"policy-{number}"}}
+            (folder / f"{number}.yaml").write_text(dump_yaml(renamed))
+        done = execute(bench, OURS, "check", folder)
+        if "invalid: 0" not in done.output:
+            raise BenchError(f"check found faults: {done.output[-200:]}")
+        seconds[len(policies) * copies] = done.seconds
+    small, large = seconds.values()
+    measured = "; ".join(f"{count:,} policies {taken:.2f} s" for count, taken in seconds.items())
+    bench.row("check", measured, "linear time", large <= 11 * small)
+
+
+def run(bench):
+    run_apply(bench)
+    run_test(bench)
+    run_check(bench)

@@ -1,0 +1,31 @@
+"""Every Kyverno test file that we have: our own in `field/`, and other projects' where they are present."""
+
+from pathlib import Path
+
+import pytest
+
+from proxy.cli.offline.inputs import Inputs
+from proxy.cli.offline.suites import SuiteRunner
+from proxy.policy.options import CompileOptions
+from proxy.values.documents import DEFAULT_LIMITS
+
+FIELD = Path(__file__).with_name("field")
+FOLDERS = ["validate", "mutate", "pod-security", "cel-rule", "validating-policy", "mutating-policy", "field"]
+
+
+def failures(folder):
+    runner = SuiteRunner(Inputs(DEFAULT_LIMITS), CompileOptions(rule_timeout=60))
+    suites = [runner.run(file) for file in sorted(folder.rglob("kyverno-test.yaml"))]
+    assert suites
+    assert all(suite.rows for suite in suites)
+    return [f"{row.where}: {row.judgement.reason}: {row.judgement.message}" for s in suites for row in s.failures]
+
+
+@pytest.mark.parametrize("case", sorted(path.name for path in FIELD.iterdir() if path.is_dir()))
+def test_field_case(case):
+    assert failures(FIELD / case) == []
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_conformance_folder(conformance, folder):
+    assert failures(conformance / folder) == []

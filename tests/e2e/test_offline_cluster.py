@@ -1,0 +1,79 @@
+"""`apply --cluster` and `check --cluster` on a real API server."""
+
+import json
+
+import pytest
+
+from tests.support.cluster import Cluster
+from tests.support.offline import command, counts, exception, needs_team, pod, policy, rule, write
+from tests.support.waiting import eventually
+
+
+def definition(kind, plural, scope, version):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    versions = [{"name": version, "served": True, "storage": True, "schema": schema}]
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.kyverno.io"},
+        "spec": {
+            "group": "kyverno.io",
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": versions,
+        },
+    }
+
+
+def test_objects_and_lookups_come_from_the_cluster(cluster, namespace, tmp_path):
+    metadata = {"name": "teams", "namespace": namespace}
+    cluster.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"allowed": "blue"}})
+    for name in ("blue", "red"):
+        cluster.apply(pod(name, namespace, team=name))
+    context = [{"name": "teams", "configMap": {"name": "teams", "namespace": "{{ request.namespace }}"}}]
+    allowed = rule(
+        "r", context=context, validate={"pattern": {"metadata": {"labels": {"team": "{{ teams.data.allowed }}"}}}}
+    )
+    allowed["match"]["any"][0]["resources"]["namespaceSelector"] = {
+        "matchLabels": {"kubernetes.io/metadata.name": namespace}
+    }
+    flags = ["apply", write(tmp_path / "p.yaml", policy("p", allowed)), "--cluster", "--kubeconfig", cluster.kubeconfig]
+
+    done = command(*flags, "-n", namespace)
+    assert (done.status, done.last_line) == (1, counts(passed=1, fail=1))
+    assert f"resource {namespace}/Pod/red failed" in done.out
+
+    from_file = command(*flags, "-r", write(tmp_path / "r.yaml", pod("new", namespace, team="blue")))
+    assert (from_file.status, from_file.last_line) == (0, counts(passed=1))
+
+    forbidden = command(*flags, "--context", "alice")
+    assert forbidden.status == 1
+    assert "cannot list pods: the API server answered 403" in forbidden.err
+
+
+@pytest.fixture
+def own_cluster(tmp_path):
+    """Cluster-wide policies would reach the other tests of a shared one."""
+    with Cluster(tmp_path / "cluster") as running:
+        yield running
+
+
+def test_stored_policies(own_cluster):
+    own_cluster.apply(definition("ClusterPolicy", "clusterpolicies", "Cluster", "v1"))
+    own_cluster.apply(definition("PolicyException", "policyexceptions", "Namespaced", "v2"))
+    own_cluster.apply(policy("p", needs_team(), rule("copy", "Namespace", generate={"kind": "Secret"})))
+    own_cluster.apply(exception("p", "needs-team", "bad"))
+    own_cluster.apply(pod("bad", "default"))
+    flags = ["--cluster", "--kubeconfig", own_cluster.kubeconfig]
+    listing = ["--exception-namespace", "default"]
+
+    def statuses(*more):
+        entries = json.loads(command("check", *flags, "-o", "json", *more).out)
+        return {each["rule"] or each["name"]: each["setting"] or each["status"] for each in entries}
+
+    rules = {"needs-team": "runs unchanged", "copy": "not supported"}
+    eventually(lambda: len(statuses()) == 3)
+    assert statuses() == {**rules, "default/excuse": "--exception-namespace default"}
+    assert statuses(*listing) == {**rules, "default/excuse": "runs unchanged"}
+    assert command("apply", *flags).last_line == counts(fail=1, error=1)
+    assert command("apply", *flags, *listing).last_line == counts(skip=1, error=1)
