@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 
+from proxy.cli.serve_settings import GROUPS
 from proxy.cli.settings import Settings, add_flags
 from proxy.lookups.egress.guard import EgressGuard, EgressRefused
 from proxy.lookups.egress.settings import EgressSettings
@@ -22,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    guard = EgressGuard(Settings([EgressSettings], arguments)[EgressSettings])
+    guard = EgressGuard(Settings(GROUPS, arguments)[EgressSettings])
     trust = Trust.ANYONE if arguments.variable else Trust.AUTHOR
     status = 0
     for text in arguments.urls:

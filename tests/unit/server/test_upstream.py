@@ -1,0 +1,197 @@
+import json
+from time import monotonic
+
+import pytest
+from structlog.testing import capture_logs
+
+from proxy.cli.main import main
+from proxy.model.request import Request
+from proxy.model.rule import Phase
+from proxy.rules.json_patch import apply_patch
+from proxy.server import upstream as upstream_module
+from proxy.server.sidecar_settings import UpstreamSettings
+from proxy.server.upstream import Upstream
+from proxy.values.documents import InputError
+from proxy.values.origin import parse_url
+from tests.support import forbidden, reviews
+from tests.support.neighbour import answering, patch_fields, review_of
+from tests.support.pki import Authority
+from tests.support.reviews import message_of, patch_of
+from tests.support.services import PaperNetwork, Service
+
+MARKER = "MARKER-91c2"
+OBJECT = reviews.config_map(data={"a": "1"})
+OURS = {**OBJECT, "data": {"a": "1", "ours": "2"}}
+
+
+@pytest.fixture
+def neighbour():
+    with Service(answering()) as service:
+        yield service
+
+
+@pytest.fixture
+async def front(neighbour):
+    """Makes an Upstream, and gives a function from a review to the response."""
+    made = []
+
+    def make(url="http://neighbour.example/hook", network=None, **settings):
+        guard = (network or PaperNetwork(neighbour)).guard()
+        made.append(upstream := Upstream(UpstreamSettings(parse_url(url), **settings), guard))
+
+        async def forward(phase=Phase.VALIDATE, rest="", seconds=30, operation="CREATE", **ours):
+            review = reviews.review(OBJECT, operation)
+            request, body = Request(review["request"]), json.dumps(review).encode()
+            forwarded = await upstream.forward(phase, rest, body, request, monotonic() + seconds, **ours)
+            response = json.loads(forwarded.body)["response"]
+            assert (response["uid"], response["allowed"]) == (request.uid, forwarded.allowed)
+            return response
+
+        return forward
+
+    yield make
+    for upstream in made:
+        await upstream.close()
+
+
+@pytest.mark.parametrize(
+    ("url", "rest", "target"),
+    [
+        ("http://neighbour.example", "", "/?timeout=5s"),
+        ("http://neighbour.example", "/inject", "/inject?timeout=5s"),
+        ("http://neighbour.example/hook/", "", "/hook/?timeout=5s"),
+        ("http://neighbour.example/hook/?a=1", "/b/c%2Fd", "/hook/b/c%2Fd?a=1&timeout=5s"),
+    ],
+)
+async def test_the_rest_of_the_path_goes_under_the_url(front, neighbour, url, rest, target):
+    assert (await front(url)(rest=rest))["allowed"]
+    assert neighbour.requests[0].target == target
+
+
+@pytest.mark.parametrize("rest", ["/../admin", "/%2e%2e/admin", "/a%2f..%2f..", "/..;/admin", "/%zz"])
+async def test_a_path_cannot_leave_the_url(front, neighbour, rest):
+    assert not (await front()(rest=rest))["allowed"]
+    assert neighbour.requests == []
+
+
+async def test_warnings_and_annotations_are_merged(front, neighbour):
+    neighbour.answer = answering(warnings=["theirs", "same"], auditAnnotations={"theirs": "1", "both": "theirs"})
+    response = await front()(warnings=["same", "ours"], audit_annotations={"both": "ours"})
+    assert response["warnings"] == ["same", "ours", "theirs"]
+    assert response["auditAnnotations"] == {"theirs": "1", "both": "ours"}
+
+
+async def test_its_denial_passes_whole_and_without_a_patch(front, neighbour):
+    status = {"message": "no", "code": 422, "reason": "Invalid", "details": {"causes": [{"field": "data.a"}]}}
+    neighbour.answer = answering(allowed=False, status=status)
+    response = await front(upstream_failure_policy="Ignore")(Phase.MUTATE, mutated=OURS)
+    assert response["status"] == {"status": "Failure", **status}
+    assert "patch" not in response
+
+
+async def test_one_patch_holds_both_mutations(front, neighbour):
+    # The API server takes a replace of a missing key for an add, and webhooks rely on that.
+    operations = [{"op": "move", "from": "/data/ours", "path": "/data/moved"}]
+    neighbour.answer = answering(**patch_fields(*operations, {"op": "replace", "path": "/data/new", "value": "3"}))
+    response = await front()(Phase.MUTATE, mutated=OURS)
+    assert json.loads(neighbour.requests[0].body)["request"]["object"] == OURS
+    assert apply_patch(OBJECT, patch_of(response))["data"] == {"a": "1", "moved": "2", "new": "3"}
+
+
+def nested(depth):
+    return json.loads("[" * depth + "]" * depth)
+
+
+FAILURES = {
+    "not JSON": lambda call: call.reply(MARKER.encode()),
+    "not HTTP": lambda call: call.wfile.write(f"{MARKER}\r\n\r\n".encode()),
+    "not a map": lambda call: call.reply([MARKER]),
+    "no response": lambda call: call.reply({**review_of(call), "response": None}),
+    "no kind": lambda call: call.reply({**review_of(call), "kind": MARKER}),
+    "HTTP error": lambda call: call.reply(review_of(call, warnings=[MARKER]), 500),
+    "redirect": lambda call: call.reply(review_of(call), 307, {"Location": f"/{MARKER}"}),
+    "too large": answering(warnings=[MARKER * 1000]),
+    "wrong uid": answering(uid=MARKER),
+    "allowed is text": answering(allowed=MARKER),
+    "odd warning": answering(warnings=[{MARKER: 1}]),
+    "odd annotation": answering(auditAnnotations={MARKER: 1}),
+    "odd details": answering(allowed=False, status={"message": MARKER, "details": {"causes": 1}}),
+    "no patchType": answering(patch="W10="),
+    "no base64": answering(patchType="JSONPatch", patch=f"{MARKER}é"),
+    "patch does not apply": answering(**patch_fields({"op": "remove", "path": f"/{MARKER}/a"})),
+    "patch test fails": answering(**patch_fields({"op": "test", "path": f"/data/{MARKER}", "value": 1})),
+    "patch leaves no object": answering(**patch_fields({"op": "replace", "path": "", "value": MARKER})),
+    "patch is too deep": answering(**patch_fields({"op": "add", "path": "/deep", "value": nested(400)})),
+}
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+async def test_a_failure_denies_with_none_of_its_bytes(front, neighbour, failure):
+    neighbour.answer = FAILURES[failure]
+    with capture_logs() as logs:
+        response = await front(max_upstream_reply=4000)(Phase.MUTATE)
+    assert not response["allowed"]
+    assert message_of(response).startswith("the upstream webhook failed: ")
+    assert [(line["event"], line["uid"]) for line in logs] == [("upstream failed", response["uid"])]
+    assert MARKER not in f"{response}{logs}"
+
+
+async def test_a_patch_is_a_failure_where_none_can_be(front, neighbour):
+    neighbour.answer = answering(**patch_fields({"op": "add", "path": "", "value": {}}))
+    assert "not valid" in message_of(await front()(Phase.VALIDATE))
+    assert "does not apply" in message_of(await front()(Phase.MUTATE, operation="DELETE"))
+
+
+async def test_the_sooner_of_two_deadlines_ends_the_call(front, neighbour):
+    neighbour.answer = lambda call: call.hang()
+    assert "in time" in message_of(await front(upstream_timeout=0.05)(seconds=600))
+    assert "in time" in message_of(await front(upstream_timeout=600)(seconds=0.05))
+    assert "in time" in message_of(await front()(seconds=-1))
+
+
+async def test_an_ignored_failure_warns_and_keeps_our_patch(front, neighbour):
+    neighbour.answer = FAILURES["patch does not apply"]
+    response = await front(upstream_failure_policy="Ignore")(Phase.MUTATE, mutated=OURS)
+    assert apply_patch(OBJECT, patch_of(response)) == OURS
+    assert "does not apply" in response["warnings"][0]
+
+
+async def test_the_upstream_may_be_loopback_but_never_a_forbidden_address(front, neighbour):
+    network = PaperNetwork(neighbour)
+    forward = front(network=network)
+    for address in forbidden.ADDRESSES:
+        network.names["neighbour.example"] = [address]
+        assert not (await forward())["allowed"], address
+    assert network.dialled == []
+    network.names["neighbour.example"] = ["127.0.0.1"]
+    assert (await forward())["allowed"]
+
+
+async def test_its_ca_is_checked_and_reloaded(front, tmp_path, monkeypatch):
+    monkeypatch.setattr(upstream_module, "_CA_CHECK_INTERVAL", -1)
+    authority, ca_file = Authority(), tmp_path / "ca.crt"
+    ca_file.write_bytes(Authority("other").pem)
+    with Service(answering(), authority=authority, names=["neighbour.example"]) as secure:
+        forward = front("https://neighbour.example", PaperNetwork(secure), upstream_ca=ca_file)
+        assert not (await forward())["allowed"]
+        for content in (authority.pem, b""):  # An unusable file leaves the last good CA in force.
+            ca_file.write_bytes(content)
+            assert (await forward())["allowed"]
+    with pytest.raises(InputError, match="no PEM certificate"):
+        front("https://neighbour.example", upstream_ca=ca_file)
+    with pytest.raises(InputError, match="needs an https upstream"):
+        front(upstream_ca=ca_file)
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("--upstream=neighbour:9443", "must begin with http"),
+        ("--egress-listen=0.0.0.0:0", "not on loopback"),
+        ("--egress-listen=:0", "not on loopback"),
+    ],
+)
+def test_a_bad_setting_is_refused_by_name(capsys, flag, words):
+    with pytest.raises(SystemExit):
+        main(["serve", flag, "--help"])
+    assert words in capsys.readouterr().err
