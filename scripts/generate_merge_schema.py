@@ -72,6 +72,8 @@ def build(document: Definition) -> Definition:
         if "metadata" in properties:
             for kind in definition.get("x-kubernetes-group-version-kind", ()):
                 kinds[f"{kind['group']}/{kind['version']}/{kind['kind']}".removeprefix("/")] = name
+    for field in ("labels", "annotations"):
+        types["meta.v1.ObjectMeta"][field]["strings"] = True
     types = prune(types)
     kinds = {kind: name for kind, name in kinds.items() if name in types}
     return {"kubernetes": document["info"]["version"], "kinds": kinds, "types": types}

@@ -96,8 +96,9 @@ class _Template:
             raise self._field.error(f"operation {number} {problem}")
         if type(operation) is not dict:
             return self._value(operation)
+        is_label = _STRING_MAP.search(operation["path"]) and type(operation.get("value")) is str
         members = [
-            (key, self._value(value) if key == "value" else self._text(value, pointer=True))
+            (key, self._value(value) if key == "value" and not is_label else self._text(value, pointer=key != "value"))
             for key, value in operation.items()
         ]
         return lambda scope: {key: read(scope) for key, read in members}

@@ -52,8 +52,8 @@ def merge_value(patch: Json, schema: Schema, scope: Scope, current: Json) -> Jso
     held = type(current)
     if held is dict or held is list:
         raise Conflict(f"the object has {type_name(current)} and the patch {type_name(patch)}")
-    if held is str and kind is not str and not schema.int_or_string:
-        patch = as_text(patch)  # An annotation stays a string when the policy writes a bare true over it.
+    if kind is not str and (schema.strings or (held is str and not schema.int_or_string)):
+        patch = as_text(patch)  # A number where the API server wants a string would fail the whole request.
     return current if same(patch, current) else patch
 
 
@@ -76,8 +76,6 @@ def with_changes(fields: dict[str, Json], changes: dict[str, Json]) -> dict[str,
 
 def _merge_map(patch: dict[str, Json], schema: Schema, scope: Scope, current: Json) -> Json:
     fields = existing(current, dict)
-    if not patch:
-        return fields
     changes = {}
     for key, value in scope.each(patch.items()):
         old = fields.get(key, MISSING)
@@ -87,7 +85,7 @@ def _merge_map(patch: dict[str, Json], schema: Schema, scope: Scope, current: Js
             raise conflict.under(key) from None
         if new is not old:
             changes[key] = new
-    return with_changes(fields, changes) if changes else current
+    return with_changes(fields, changes) if changes else fields
 
 
 def merge_items(items: list[Json], patches: Iterable[ItemPatch], keys: tuple[str, ...], scope: Scope) -> list[Json]:

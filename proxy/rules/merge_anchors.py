@@ -75,6 +75,7 @@ class MapPatch:
         replacing = self.directive is Directive.REPLACE
         fields = {} if replacing else existing(current, dict)
         changes = {}
+        misfit: Conflict | None = None
         for key_slot, anchor, part in self.members:
             key = values[key_slot]
             old = fields.get(key, MISSING)
@@ -83,11 +84,17 @@ class MapPatch:
             try:
                 new = part.merge(values, schema.field(key), scope, old)
             except Conflict as conflict:
-                raise conflict.under(key) from None
+                # It counts only if the conditions in the other members hold.
+                misfit = misfit or conflict.under(key)
+                continue
             if new is UNMET or new is UNMET_GLOBAL:
                 return new
             if new is not old:
                 changes[key] = new
+            elif type(part) is Plain and not replacing:
+                current = fields  # As in a plain patch, even a null makes the map that it stands in.
+        if misfit:
+            raise misfit
         scope.spend(len(self.members))
         if replacing:
             return current if same(changes, current) else changes

@@ -9,7 +9,7 @@ from proxy.values.data import EMPTY, Json, text_at
 class Schema:
     """What is known about one field. The fields of a list are those of its items."""
 
-    __slots__ = ("_children", "_fields", "atomic", "int_or_string", "list_type", "map_keys", "merge_keys")
+    __slots__ = ("_children", "_fields", "atomic", "int_or_string", "list_type", "map_keys", "merge_keys", "strings")
 
     def __init__(self, entry: Json, fields: Json) -> None:
         self.merge_keys: tuple[str, ...] | None = tuple(entry["merge"]) if "merge" in entry else None
@@ -21,12 +21,14 @@ class Schema:
         self.atomic: bool = entry.get("atomic", False)
         """For server-side apply: whether this map is only ever replaced whole."""
         self.int_or_string: bool = entry.get("intOrString", False)
+        self.strings: bool = entry.get("strings", False)
+        """Whether this is a map of labels or annotations, or a value in one."""
         self._fields = fields
         self._children: dict[str, Schema] = {}
 
     def field(self, name: str) -> "Schema":
         if name not in self._fields:
-            return UNKNOWN
+            return self if self.strings else UNKNOWN
         child = self._children.get(name)
         if child is None:
             entry = self._fields[name]

@@ -107,8 +107,8 @@ class Merges(Generator):
         for key in self.some(KEYS):
             anchor = self.one(["{}", "{}", "{}", "+({})", "+({})", "({})", "<({})"])
             is_condition = anchor[0] in "(<"
-            patterns = ["*", "?*", "web | db", "!web", ">1", "1-200", True, 1]
-            patch[anchor.format(key)] = self.one(patterns) if is_condition else self.value()
+            patterns = ["*", "?*", "web | db", "!web", ">1", "1-200", "true", "1"]
+            patch[anchor.format(key)] = self.one(patterns) if is_condition else self.one([*TEXTS, *VARIABLES, *TEXTS])
         if self.chance(0.06):
             return {"$patch": self.one(["replace", "delete", "merge"]), **self.texts()}
         return patch

@@ -27,8 +27,10 @@ def privilege_escalation(pod: Pod, minor: int) -> Iterator[Violation]:
         for container in pod.containers:
             value = container.context.get("allowPrivilegeEscalation")
             if value is not False:
-                found = MISSING if value is None else value
-                yield container.violation("securityContext.allowPrivilegeEscalation", found)
+                if value is None:
+                    # Exclusions written for Kyverno say `values: [nil]` for this field alone.
+                    value = MISSING if container.fields.get("securityContext") is None else "nil"
+                yield container.violation("securityContext.allowPrivilegeEscalation", value)
 
 
 def capabilities(pod: Pod, minor: int) -> Iterator[Violation]:

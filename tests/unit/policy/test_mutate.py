@@ -52,6 +52,13 @@ def test_a_value_cannot_add_operations(quote):
     assert patched_value(f"{quote}{{{{ request.object.spec.given }}}}{quote}", given) == given
 
 
+def test_a_label_is_a_string_even_without_quotes():
+    run = mutate(
+        {"patchesJson6902": "[{op: add, path: /metadata/labels/a, value: {{ request.name }}}]"}, reviews.pod("no")
+    )
+    assert run.object["metadata"]["labels"] == {"a": "no"}
+
+
 def test_placeholders_in_paths():
     text = """[
         {"op": "add", "path": "{{ request.object.spec.place }}/x", "value": {{ request.name }}},

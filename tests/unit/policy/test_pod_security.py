@@ -41,7 +41,8 @@ def test_the_message_names_each_field_where_it_stands():
     assert judge(reviews.deployment(pod)).message == (
         "Validation rule 'check' failed. It violates PodSecurity \"restricted:latest\": "
         "(Forbidden reason: allowPrivilegeEscalation != false, field error list: "
-        "[spec.template.spec.containers[0].securityContext.allowPrivilegeEscalation: Required value])"
+        "[spec.template.spec.containers[0].securityContext.allowPrivilegeEscalation is forbidden, "
+        "forbidden values found: nil])"
         "(Forbidden reason: unrestricted capabilities, field error list: "
         "[spec.template.spec.containers[0].securityContext.capabilities.add is forbidden, "
         "forbidden values found: [CHOWN KILL]])"

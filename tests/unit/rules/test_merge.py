@@ -32,7 +32,8 @@ def check(patch, spec, expected, *kind):
         ("a: true", "a: 1", "a: true"),
         ("a: 1", "a: 1", None),
         ("a: null", "{a: 1, b: 2}", "b: 2"),
-        ("a: {b: null}", "c: 1", None),
+        ("a: {b: null}", "c: 1", "{a: {}, c: 1}"),
+        ("a: {b: null}", "a: {}", None),
         ("a: {b: 1}", "a: null", "a: {b: 1}"),
         ("volumes: [{name: v, emptyDir: {}}]", "{}", "volumes: [{name: v, emptyDir: {}}]"),
         ("hostname: true", "hostname: 'false'", "hostname: 'true'"),
@@ -93,6 +94,8 @@ def test_lists_in_a_container(patch, container, expected):
     [
         ("{+(a): 1, +(b): 2}", "a: 0", "{a: 0, b: 2}"),
         ("+(a): {+(b): {+(c): 1}}", "{}", "a: {b: {c: 1}}"),
+        ("a: {+(b): null}", "{}", "a: {}"),
+        ("{a: 1, m: {(b): 1}}", "{a: {}, m: {}}", None),
         ("{=(a): {x: 1}, =(b): {x: 1}}", "a: {}", "a: {x: 1}"),
         ("{(a): '>1', b: 1}", "a: 2", "{a: 2, b: 1}"),
         ("{(a): '>1', b: 1}", "a: 1", None),
@@ -174,6 +177,12 @@ def test_lists_of_a_custom_resource():
     check("containers: [{(name): b, image: i}]", THREE, f"containers: [{A}, {{name: b, image: i}}, {C}]", *kind)
     run = merge("metadata: {finalizers: [new, old]}", "metadata: {name: x, finalizers: [first, old]}", *kind)
     assert run.object["metadata"]["finalizers"] == ["new", "first", "old"]
+
+
+def test_labels_and_annotations_are_always_strings():
+    run = merge("metadata: {labels: {size: '{{ request.object.size }}'}, annotations: {+(ready): true}}", "size: 3")
+    assert run.object["metadata"]["labels"] == {"size": "3"}
+    assert run.object["metadata"]["annotations"] == {"ready": "true"}
 
 
 def test_keys_in_data_are_data():
