@@ -9,6 +9,7 @@ from proxy.lang.jmespath.syntax import Node
 
 _KEEP_NULL: Final = frozenset({"current", "field", "index", "slice", "multi_select_list", "multi_select_dict"})
 _SHORT_TEXT: Final = 256
+_FEW_LEVELS: Final = 16
 
 
 def walk(node: Node) -> Iterator[Node]:
@@ -24,6 +25,11 @@ def keeps_null(node: Node) -> bool:
 
 def may_fail(node: Node) -> bool:
     return any(inner.kind == "function_expression" for inner in walk(node))
+
+
+def may_nest_deeply(node: Node) -> bool:
+    """Whether it has enough multiselects to wrap a value in many levels, as `[@] | [@] | ...` does."""
+    return sum(inner.kind.startswith("multi_select") for inner in walk(node)) > _FEW_LEVELS
 
 
 def _result(node: Node) -> str:

@@ -14,7 +14,7 @@ from proxy.lang.jmespath import analysis
 from proxy.lang.jmespath.errors import ExpressionError, FunctionError
 from proxy.lang.jmespath.functions.catalog import EXPRESSION, Function, find_function
 from proxy.lang.jmespath.limits import Budget
-from proxy.lang.jmespath.runtime import NUMBERS, equal, unknown_key
+from proxy.lang.jmespath.runtime import NUMBERS, equal, unknown_key, without_nulls
 from proxy.lang.jmespath.syntax import Node
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Reader, Scope
@@ -49,6 +49,13 @@ class Emitter:
         self._line = source.line
         self._const = source.const
         self._block = source.block
+
+    def emit_whole(self, tree: Node, current: str) -> str:
+        self._line(f"{self._budget} = None")
+        result = self.emit(tree, current, Absent.RAISES)
+        if analysis.may_nest_deeply(tree):
+            self._charge(result)
+        return result
 
     def emit(self, node: Node, current: str, absent: Absent = Absent.IS_NULL) -> str:
         if self._source.depth > MAX_DEPTH and node.children:
@@ -215,36 +222,49 @@ class Emitter:
         with self._block(f"for {item} in {items} if scope.fuel > 0 else {self._const(_paced)}({items}, scope)"):
             yield item
 
-    def _projection(self, node: Node, current: str) -> str:
+    def _projection(self, node: Node, current: str, flatten: bool = False) -> str:
+        """With `flatten`, the result is flattened as it is built, which saves `a[].b[]` a list and a loop."""
         left, right = node.children[:2]
-        flattens = left.kind == "flatten"
-        if flattens:
-            items = self._forgiven(left.children[0], current)
+        if left.kind == "flatten":
+            items = self._flattened(left.children[0], current)
         else:
             items = self.emit(left, current) if node.kind == "projection" else self._forgiven(left, current)
+        if node.kind == "projection" and right.kind == "current" and not flatten:
+            return self._without_nulls(items)
         of_values = node.kind == "value_projection"
         result = self._assign("None")
         with self._block(f"if type({items}) is {'dict' if of_values else 'list'}"):
-            if of_values:
-                items = self._assign(f"{items}.values()")
-            elif flattens:
-                items = self._flatten(items, keep_null=not analysis.keeps_null(right))
             self._line(f"{result} = []")
-            with self._loop(items) as item:
+            with self._loop(self._assign(f"{items}.values()") if of_values else items) as item:
                 if node.kind == "filter_projection":
                     self._line(f"if not {self._test(node.children[2], item)}: continue")
                 value = self.emit(right, item)
-                self._line(f"if {value} is not None: {result}.append({value})")
+                with self._block(f"if {value} is not None"):
+                    self._add(result, value, flatten)
             if analysis.holds_large_literal(right):
                 self._charge(result)
         return result
 
-    def _flatten(self, items: str, keep_null: bool) -> str:
-        flat = self._assign("[]")
-        with self._loop(items) as item:
-            self._line(f"if type({item}) is list: {flat} += {item}")
-            self._line(f"{'else' if keep_null else f'elif {item} is not None'}: {flat}.append({item})")
-        return flat
+    def _without_nulls(self, items: str) -> str:
+        """A short list with no null, which is the usual case, needs no loop and no copy."""
+        usual = f"{items} is None or type({items}) is list and len({items}) < 64 and None not in {items}"
+        return self._assign(f"{items} if {usual} else {self._const(without_nulls)}({items}, scope)")
+
+    def _add(self, result: str, value: str, flatten: bool) -> None:
+        if flatten:
+            self._line(f"if type({value}) is list: {result} += {value}")
+        self._line(f"{'else: ' if flatten else ''}{result}.append({value})")
+
+    def _flattened(self, node: Node, current: str) -> str:
+        if node.kind.endswith("projection") and not analysis.may_fail(node):
+            return self._projection(node, current, flatten=True)
+        items = self._forgiven(node, current)
+        result = self._assign("None")
+        with self._block(f"if type({items}) is list"):
+            self._line(f"{result} = []")
+            with self._loop(items) as item:
+                self._add(result, item, flatten=True)
+        return result
 
     def _call(self, node: Node, current: str) -> str:
         function = find_function(node.value, len(node.children))

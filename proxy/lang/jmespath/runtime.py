@@ -19,6 +19,10 @@ def unknown_key(key: str) -> NoReturn:
     raise MissingKey(key)
 
 
+def without_nulls(items: Json, scope: Scope) -> Json:
+    return [item for item in scope.each(items) if item is not None] if type(items) is list else None
+
+
 def equal(left: Json, right: Json, scope: Scope) -> bool:
     """Python's `==`, but that true is not 1 at any depth."""
     kind = type(left)
@@ -37,7 +41,7 @@ def equal(left: Json, right: Json, scope: Scope) -> bool:
         if type(right) is not kind or len(left) != len(right):
             return False
         scope.spend(len(left))
-        if kind is list:
+        if type(left) is list:
             pending.extend(zip(left, right, strict=True))
         elif left.keys() == right.keys():
             pending.extend([(member, right[key]) for key, member in left.items()])

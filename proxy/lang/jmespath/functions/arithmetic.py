@@ -68,6 +68,14 @@ def _as_quantity(number: float) -> Quantity:
     return quantity
 
 
+def _approximate(quantity: Quantity) -> float:
+    """Rounded as Kubernetes rounds it."""
+    digits = quantity.nanos // 10 ** (9 - quantity.places)
+    if abs(digits) > 1e300:
+        return quantity.nanos / NANO
+    return float(digits * (1 / 10**quantity.places if quantity.places > 0 else float(10**-quantity.places)))
+
+
 def _plus(left: Json, right: Json, sign: int) -> Json:
     match _operand(left), _operand(right):
         case float(a), float(b):
@@ -117,7 +125,7 @@ def divide(left: Json, right: Json) -> Json:
             return _number(a / b)
         case Quantity() as p, Quantity() as q:
             _nonzero(q.nanos)
-            return _number(p.nanos / NANO / (q.nanos / NANO))
+            return _number(_approximate(p) / _approximate(q))
         case Quantity() as p, float(b):
             _nonzero(b)
             q = _as_quantity(b)
@@ -157,7 +165,7 @@ def round_(number: float, places: float) -> Json:
     if places < 0 or places != int(places):
         raise FunctionError("the number of places must be whole and not negative")
     shift = float(10 ** min(int(places), 308))
-    if not math.isfinite(number * shift):
-        return number
+    if abs(number * shift) >= 2**53:
+        return number  # It has no digit that far down.
     fraction, whole = math.modf(number * shift)
     return _number((whole + math.copysign(abs(fraction) >= 0.5, fraction)) / shift)

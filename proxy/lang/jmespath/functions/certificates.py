@@ -101,7 +101,7 @@ def _extension(signed: Any, kind: type) -> Any:
     return next((extension.value for extension in signed.extensions if isinstance(extension.value, kind)), None)
 
 
-def _named(names: Iterable[Any] | None, kind: type) -> list[Any]:
+def _named(names: Iterable[Any] | None, kind: type[x509.GeneralName]) -> list[Any]:
     return [name.value for name in names or () if isinstance(name, kind)]
 
 

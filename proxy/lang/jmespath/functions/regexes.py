@@ -27,9 +27,10 @@ def compiled(pattern: str) -> Any:
 
 def _prepare(scope: Scope, pattern: str, value: str | float) -> tuple[Any, bytes]:
     regex, data = compiled(pattern), as_text(value).encode()
-    if len(data) > 256 and regex.programsize * len(data) > MAX_STEPS:
+    size = regex.programsize
+    if size * len(data) > MAX_STEPS:
         raise Abort(f"the regular expression's size times the text's is over the limit of {MAX_STEPS:,}")
-    scope.spend(4 + (len(data) >> 6))
+    scope.spend(4 + (size >> 4) + (size * len(data) >> 10))
     return regex, data
 
 

@@ -15,7 +15,8 @@ from proxy.values.gotext import go_json
 Key = Callable[[Json], Json]
 
 _TYPE_NAMES: Final = {str: "string", int: "number", float: "number", bool: "boolean", list: "array", dict: "object"}
-_DECIMAL: Final = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
+_DECIMAL: Final = re.compile(r"[-+._0-9eE]++")
+"""Within these characters, Python reads what Go reads."""
 _HEXADECIMAL: Final = re.compile(r"[+-]?0x(?:[0-9a-f]++\.?[0-9a-f]*+|\.[0-9a-f]++)p[+-]?[0-9]++", re.I | re.A)
 _INTEGER: Final = re.compile(r"[+-]?[0-9]{1,18}")
 
@@ -135,7 +136,7 @@ def to_number(value: Json) -> Json:
             if _DECIMAL.fullmatch(value)
             else None
         )
-    except OverflowError:
+    except (OverflowError, ValueError):
         return None
     return tidy_number(number) if number is not None and math.isfinite(number) else None
 
