@@ -1,0 +1,137 @@
+{{- /*
+What a cluster administrator applies once for a sidecar in the release's namespace. The webhooks pass over the
+sidecar's own objects, so that it can come back when it is down. The admission policy keeps everyone but its owners
+from making such an object, so that nobody else can use the gap.
+*/}}
+{{- if .Values.sidecar.enabled }}
+{{- $sidecar := .Values.sidecar }}
+{{- if not (regexMatch "^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$" $sidecar.name) }}
+{{- fail "sidecar.name must be the name of a Service" }}
+{{- end }}
+{{- $id := printf "%s.%s.sidecar.admission-proxy" $sidecar.name .Release.Namespace }}
+{{- $name := toJson $sidecar.name }}
+{{- $prefix := toJson (printf "%s-" $sidecar.name) }}
+{{- $namespaceSelector := toJson (dict "matchLabels" (dict "kubernetes.io/metadata.name" .Release.Namespace)) }}
+{{- range $kind, $path := dict "Validating" $sidecar.validatePath "Mutating" $sidecar.mutatePath }}
+{{- if $path }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: {{ $kind }}WebhookConfiguration
+metadata:
+  name: {{ $id }}
+webhooks:
+  - name: {{ lower $kind }}.{{ $id }}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: {{ $sidecar.failurePolicy }}
+    timeoutSeconds: {{ $sidecar.timeoutSeconds }}
+    clientConfig:
+      caBundle: {{ required "sidecar.caBundle is required: --set-file sidecar.caBundle=ca.crt" $sidecar.caBundle | b64enc }}
+      service:
+        namespace: {{ quote $.Release.Namespace }}
+        name: {{ $name }}
+        port: {{ $sidecar.port }}
+        path: {{ quote $path }}
+    namespaceSelector: {{ $namespaceSelector }}
+    rules:
+      {{- range $sidecar.rules }}
+      - {{ toJson (merge (dict "scope" "Namespaced") .) }}
+      {{- end }}
+    matchConditions:
+      - name: not-the-sidecars-pods
+        expression: >-
+          !(request.resource.group == "" && request.resource.resource == "pods" &&
+            [object, oldObject].filter(o, o != null).all(o, o.?spec.?serviceAccountName.orValue("") == {{ $name }}) &&
+            request.operation != "CONNECT" && !has(request.subResource))
+      - name: not-the-sidecars-deployment
+        expression: >-
+          !(request.resource.group == "apps" && request.resource.resource in ["deployments", "replicasets"] &&
+            [object, oldObject].filter(o, o != null)
+              .all(o, o.?spec.?template.?spec.?serviceAccountName.orValue("") == {{ $name }}))
+      - name: not-the-sidecars-settings
+        expression: >-
+          !(request.resource.group == "" && !has(request.subResource) &&
+            request.resource.resource in ["configmaps", "secrets", "services", "serviceaccounts"] &&
+            [object, oldObject].filter(o, o != null).all(o, (o.metadata.?name.orValue("") + "-").startsWith({{ $prefix }})))
+      - name: not-needed-to-start-a-pod
+        expression: >-
+          !(request.resource.resource in ["events", "localsubjectaccessreviews"] &&
+            request.resource.group in ["", "events.k8s.io", "authorization.k8s.io"]) &&
+          !(request.userInfo.username in [
+              "system:kube-controller-manager", "system:serviceaccount:kube-system:endpoint-controller",
+              "system:serviceaccount:kube-system:endpointslice-controller",
+              "system:serviceaccount:kube-system:root-ca-cert-publisher"] &&
+            request.resource.resource in ["endpoints", "endpointslices", "configmaps"])
+{{- end }}
+{{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $id }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector: {{ $namespaceSelector }}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources:
+          [pods, pods/ephemeralcontainers, pods/resize, replicationcontrollers, configmaps, secrets, services, serviceaccounts]
+      - apiGroups: [apps, batch]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [deployments, replicasets, statefulsets, daemonsets, jobs, cronjobs]
+  variables:
+    - name: resource
+      expression: request.resource.resource
+    - name: versions
+      expression: "[object, oldObject].filter(o, o != null)"
+    # A controller makes Pods for anyone who can write a template, so templates are reserved as Pods are.
+    - name: pods
+      expression: >-
+        variables.versions.map(o, variables.resource == "pods" ? dyn(o) :
+          variables.resource == "cronjobs" ? o.spec.jobTemplate.spec.template : o.spec.template)
+    # The label is reserved too: the Service sends reviews to any Pod that has it.
+    - name: reserved
+      expression: >-
+        variables.resource in ["configmaps", "secrets", "services", "serviceaccounts"]
+          ? (object.metadata.name + "-").startsWith({{ $prefix }})
+          : variables.pods.exists(pod, pod.spec.?serviceAccountName.orValue("") == {{ $name }} ||
+              pod.?metadata.?labels[?"admission-proxy/sidecar"].orValue("") == {{ $name }})
+    - name: onlyAnnotatesAPod
+      expression: >-
+        variables.resource == "pods" && oldObject != null && object.spec == oldObject.spec &&
+        object.metadata.?labels == oldObject.metadata.?labels
+    - name: byItsControllers
+      expression: >-
+        request.userInfo.username in [
+          "system:kube-controller-manager", "system:serviceaccount:kube-system:deployment-controller",
+          "system:serviceaccount:kube-system:replicaset-controller",
+          "system:serviceaccount:kube-system:generic-garbage-collector"]
+    - name: byAnOwner
+      expression: >-
+        {{- range $sidecar.ownerUsers }}
+        request.userInfo.username == {{ toJson . }} ||
+        {{- end }}
+        {{- range $sidecar.ownerGroups }}
+        {{ toJson . }} in request.userInfo.?groups.orValue([]) ||
+        {{- end }}
+        authorizer.group("admissionregistration.k8s.io").resource("validatingadmissionpolicies").check("update").allowed()
+  validations:
+    - expression: "!variables.reserved || variables.onlyAnnotatesAPod || variables.byItsControllers || variables.byAnOwner"
+      reason: Forbidden
+      message: >-
+        The ServiceAccount {{ $sidecar.name }}, the label admission-proxy/sidecar={{ $sidecar.name }}, and the ConfigMaps,
+        Secrets, Services and ServiceAccounts named {{ $sidecar.name }} or {{ $sidecar.name }}-* are reserved for the owners
+        of the admission sidecar.
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $id }}
+spec:
+  policyName: {{ $id }}
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,43 @@
+# It closes every Pod of the namespace: other workloads need policies of their own.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: default-deny
+spec:
+  podSelector: {}
+  policyTypes: [Ingress, Egress]
+---
+# The outer wall. Replace the two documentation ranges with your own addresses.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: admission-sidecar
+spec:
+  podSelector:
+    matchLabels:
+      admission-proxy/sidecar: admission-sidecar
+  policyTypes: [Ingress, Egress]
+  ingress:
+    # The address that the API server's calls come from differs from one cluster to the next.
+    - ports:
+        - {port: 8443, protocol: TCP}
+  egress:
+    - to:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: kube-system}
+          podSelector:
+            matchLabels: {k8s-app: kube-dns}
+      ports:
+        - {port: 53, protocol: UDP}
+        - {port: 53, protocol: TCP}
+    # The API server: kubectl get endpointslice kubernetes --namespace default
+    - to:
+        - ipBlock: {cidr: 192.0.2.0/24}
+      ports:
+        - {port: 443, protocol: TCP}
+        - {port: 6443, protocol: TCP}
+    # The origins of --allow-egress.
+    - to:
+        - ipBlock: {cidr: 198.51.100.0/24}
+      ports:
+        - {port: 443, protocol: TCP}
