@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from proxy.model.fields import FieldPath, Problem
 from proxy.model.lookup import ApiPath
 from proxy.model.request import Shape
-from proxy.model.result import Action, Outcome
+from proxy.model.result import Action, Outcome, Status
 from proxy.model.scope import Scope, Test
 from proxy.values.data import Json
 
@@ -123,6 +123,8 @@ class Exemption:
     applies: Test
     partial: Json = None
     """Its spec, if it excuses only a part of a rule. The rule then runs and finds it in `scope.exemptions`."""
+    status: Status = Status.SKIP
+    """What an excused rule reports."""
     problems: list[Problem] = field(default_factory=list)
 
     @property

@@ -17,6 +17,11 @@ KUBERNETES_DIFFERS = {
     "optionals/optionals/map_null_entry_no_such_key",
     "optionals/optionals/map_present_key_invalid_field",
 }
+# Their expected bytes hold a backslash that the expression lacks.
+MISTAKEN = {
+    "parse/bytes_literals/triple_double_quoted_unescaped_punctuation",
+    "parse/bytes_literals/triple_single_quoted_unescaped_punctuation",
+}
 
 SCALARS = {"int": int, "uint": UInt, "double": float, "bytes": base64.b64decode, "type": Type}
 
@@ -59,4 +64,4 @@ def test_the_specification(conformance):
         if outcome(case) != ("error" if "error" in case else typed(decode(case["value"])))
     }
     assert len(cases) > 1600
-    assert wrong.keys() == KUBERNETES_DIFFERS, "\n".join(f"{name}: {found}" for name, found in wrong.items())
+    assert wrong.keys() == KUBERNETES_DIFFERS | MISTAKEN, "\n".join(f"{name}: {found}" for name, found in wrong.items())

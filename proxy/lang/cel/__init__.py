@@ -1,0 +1,1 @@
+"""The Common Expression Language, in the dialect of Kubernetes, compiled to Python functions."""

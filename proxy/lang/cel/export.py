@@ -1,0 +1,52 @@
+"""CEL values as JSON, for patches, request bodies and the terminal."""
+
+import base64
+import math
+from typing import Final
+
+from proxy.lang.cel.budget import ITEM, build
+from proxy.lang.cel.containers import plain_key
+from proxy.lang.cel.library.formatting import as_text
+from proxy.lang.cel.library.times import duration_text, timestamp_text
+from proxy.lang.cel.values import Duration, Optional, Timestamp, Type, UInt, Value, name_of
+from proxy.model.errors import EvaluationError
+from proxy.model.scope import Scope
+from proxy.values.data import MISSING, Json
+
+MAX_DEPTH: Final = 200
+
+
+def to_json(scope: Scope, value: Value, *, for_display: bool = False, depth: int = 0) -> Json:
+    """What has no JSON form is an error, or for display a string that describes it."""
+    kind = type(value)
+    if kind is str:
+        build(scope, len(value))  # A value may hold one string or list many times over, so each use counts.
+        return value
+    if kind is list or kind is dict:
+        if depth > MAX_DEPTH:
+            raise EvaluationError(f"the value is nested more than {MAX_DEPTH} levels deep")
+        build(scope, ITEM * len(value))
+        items = scope.each(value if kind is list else value.values())
+        exported = [to_json(scope, item, for_display=for_display, depth=depth + 1) for item in items]
+        if kind is list:
+            return exported
+        if not for_display and not all(type(key) is str for key in value):
+            raise EvaluationError("a map with keys that are not strings has no JSON form")
+        return {as_text(scope, plain_key(key)): item for key, item in zip(value, exported, strict=True)}
+    if value is None or kind is bool or (kind is float and math.isfinite(value)):
+        return value
+    if kind is int or kind is UInt:
+        return int(value)
+    if kind is bytes:
+        return to_json(scope, base64.b64encode(value).decode())
+    if kind is Timestamp or kind is Duration:
+        return timestamp_text(value) if kind is Timestamp else duration_text(value)
+    if kind is Optional and value.value is not MISSING:
+        return to_json(scope, value.value, for_display=for_display, depth=depth)
+    if not for_display:
+        raise EvaluationError("the value has no JSON form", f"it is of type {name_of(kind)}")
+    if kind is Optional:
+        return "optional.none()"
+    if kind is float or kind is Type:
+        return as_text(scope, value)
+    return f"<{name_of(kind)}>" if kind.__str__ is object.__str__ else str(value)

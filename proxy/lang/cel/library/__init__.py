@@ -1,0 +1,1 @@
+"""The functions that CEL expressions can call, one library a module."""

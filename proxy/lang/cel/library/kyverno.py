@@ -1,0 +1,140 @@
+"""Kyverno's libraries that fetch nothing. Where JMESPath has the same function, that one does the work."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Final
+
+from proxy.lang.cel.budget import ITEM, build
+from proxy.lang.cel.containers import index
+from proxy.lang.cel.library.conversions import cannot_convert
+from proxy.lang.cel.library.network import succeeds
+from proxy.lang.cel.library.numbers import round_half_away
+from proxy.lang.cel.library.times import EARLIEST, timestamp_text
+from proxy.lang.cel.overloads import Library
+from proxy.lang.cel.values import Duration, Timestamp, Value, no_overload
+from proxy.model.errors import EvaluationError
+from proxy.model.scope import Scope
+from proxy.values.data import Json
+from proxy.values.duration import SECOND
+from proxy.values.image import DEFAULT_REGISTRY, parse_image
+
+LIBRARY: Final = Library()
+
+_DOCKER_HUB: Final = "index.docker.io"
+
+
+@dataclass(frozen=True, slots=True)
+class ImageReference:
+    cel_name: ClassVar[str] = "kyverno.image"
+
+    registry: str
+    repository: str
+    tag: str
+    digest: str
+
+
+@LIBRARY.define("image parseImageReference", str, returns=ImageReference)
+def _image(text: str) -> ImageReference:
+    """Unlike the `images` variable of classic rules, this names Docker Hub in full, and a digest hides the tag."""
+    try:
+        image = parse_image(text)
+    except ValueError:
+        raise cannot_convert(text, "an image reference") from None
+    registry = _DOCKER_HUB if image.registry in (DEFAULT_REGISTRY, "") else image.registry
+    repository = f"library/{image.path}" if registry == _DOCKER_HUB and "/" not in image.path else image.path
+    return ImageReference(registry, repository, "" if image.digest else image.tag, image.digest)
+
+
+LIBRARY.add("isImage", (str,), bool, succeeds(_image))
+LIBRARY.add(".registry", (ImageReference,), str, lambda image: image.registry)
+LIBRARY.add(".repository", (ImageReference,), str, lambda image: image.repository)
+LIBRARY.add(".tag", (ImageReference,), str, lambda image: image.tag)
+LIBRARY.add(".digest", (ImageReference,), str, lambda image: image.digest)
+LIBRARY.add(".identifier", (ImageReference,), str, lambda image: image.digest or image.tag)
+LIBRARY.add(".containsDigest", (ImageReference,), bool, lambda image: bool(image.digest))
+
+
+@LIBRARY.define("parseServiceAccount", str, returns=dict)
+def _service_account(username: str) -> dict[str, str]:
+    parts = username.split(":", 4)
+    is_account = len(parts) == 4 and parts[:2] == ["system", "serviceaccount"]
+    namespace, name = parts[2:] if is_account else ("", "")
+    return {"Name": name, "Namespace": namespace}
+
+
+@LIBRARY.define("listObjToMap", list, list, str, str, returns=dict, scoped=True)
+def _lists_to_map(scope: Scope, keyed: list[Value], valued: list[Value], key: str, value: str) -> dict[str, Value]:
+    if len(keyed) != len(valued):
+        raise EvaluationError("listObjToMap takes two lists of the same length")
+    build(scope, ITEM * len(keyed))
+    made = {}
+    for first, second in zip(scope.each(keyed), valued, strict=True):
+        name = index(first, key)
+        if type(name) is not str or type(second) is not dict:
+            raise no_overload("listObjToMap", name, second)
+        made[name] = second.get(value)
+    return made
+
+
+@LIBRARY.define("math.round", float, int, returns=float)
+def _round(number: float, places: int) -> float:
+    if abs(places) > 308:
+        raise EvaluationError("math.round takes at most 308 places")
+    shift = 10.0**places
+    return round_half_away(number * shift) / shift
+
+
+def _shared(module: str, name: str) -> Callable[..., Any]:
+    """Imported on first use: some bring in cryptography or YAML."""
+    function: Callable[..., Any] = getattr(importlib.import_module(f"proxy.lang.jmespath.functions.{module}"), name)
+    return function
+
+
+def _with_doubles(scope: Scope, value: Json, depth: int = 0) -> Json:
+    """Go reads every number of a JSON text as a double."""
+    if depth > 200:
+        raise EvaluationError("the document is nested more than 200 levels deep")
+    if type(value) is list:
+        return [_with_doubles(scope, item, depth + 1) for item in scope.each(value)]
+    if type(value) is dict:
+        return {key: _with_doubles(scope, item, depth + 1) for key, item in scope.each(value.items())}
+    return float(value) if type(value) is int else value
+
+
+def _add_digest(name: str) -> None:
+    def run(scope: Scope, text: str) -> Value:
+        scope.spend(len(text) >> 8)
+        return _shared("encodings", name)(text)
+
+    LIBRARY.add(f"{name} hash.{name}", (str,), str, run, scoped=True)
+
+
+def _add_reader(name: str, read: Callable[[Scope, str], Json]) -> None:
+    def run(scope: Scope, text: str) -> Value:
+        build(scope, 32 * len(text))  # What `[{},{},{}]` takes once it is read.
+        return _with_doubles(scope, read(scope, text))
+
+    LIBRARY.add(name, (str,), object, run, scoped=True)
+
+
+@LIBRARY.define("random", returns=str, scoped=True)
+@LIBRARY.define("random", str, returns=str, scoped=True)
+def _random(scope: Scope, pattern: str = "[0-9a-z]{8}") -> Value:
+    text = _shared("random_text", "random")(scope, pattern)
+    build(scope, len(text))
+    return text
+
+
+@LIBRARY.define("time.truncate", Timestamp, Duration, returns=Timestamp)
+def _truncate(moment: Timestamp, step: Duration) -> Timestamp:
+    return Timestamp(moment.nanos - (moment.nanos - EARLIEST) % max(step.nanos, 1), moment.offset)
+
+
+for _name in ("md5", "sha1", "sha256"):
+    _add_digest(_name)
+_add_reader("json.unmarshal", lambda _, text: _shared("encodings", "parse_json")(text))
+_add_reader("yaml.parse", lambda scope, text: _shared("encodings", "parse_yaml")(scope, text))
+_add_reader("x509.decode", lambda _, text: _shared("certificates", "x509_decode")(text))
+LIBRARY.add("time.now", (), Timestamp, lambda scope: Timestamp(int(scope.now() * SECOND)), scoped=True)
+LIBRARY.add("time.toCron", (Timestamp,), str, lambda moment: _shared("times", "time_to_cron")(timestamp_text(moment)))
