@@ -1,0 +1,1 @@
+"""The policy kinds that are written in CEL. Nothing here is imported until one of them is loaded."""

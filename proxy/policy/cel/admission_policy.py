@@ -1,0 +1,90 @@
+"""Kubernetes' ValidatingAdmissionPolicy and MutatingAdmissionPolicy, for `apply` and `test`."""
+
+from typing import Final
+
+from proxy.model.fields import Fault, Field
+from proxy.model.result import Action
+from proxy.model.rule import Body, Phase, Policy
+from proxy.policy.cel.authorizer import AUTHORIZER_NAMES
+from proxy.policy.cel.autogen import Template
+from proxy.policy.cel.bindings import JOINED
+from proxy.policy.cel.conditions import Conditions
+from proxy.policy.cel.draft import Draft, Recipe, read_actions
+from proxy.policy.cel.expressions import Expressions
+from proxy.policy.cel.match import Constraints
+from proxy.policy.cel.mutations import Mutations
+from proxy.policy.cel.parameters import PARAMS, Parameters, check_reference
+from proxy.policy.cel.validations import Validations, failing_on_errors
+from proxy.policy.compiling import check_envelope
+from proxy.policy.options import CompileOptions
+from proxy.values.data import Json
+
+_SHARED_FIELDS: Final = ("matchConstraints", "matchConditions", "variables", "failurePolicy", "paramKind")
+
+
+def _split(document: Json) -> tuple[Json, Json]:
+    """The document as it was written, and what `join_bindings` added."""
+    if JOINED not in document:
+        message = f"the API server runs a {document['kind']} itself; here it is only for apply, test and check"
+        raise Field(document)["kind"].error(message, Fault.UNSUPPORTED)
+    return {key: value for key, value in document.items() if key != JOINED}, document[JOINED]
+
+
+def check_binding(joined: Json) -> None:
+    document, has_policy = _split(joined)
+    check_envelope(document, ())
+    spec = Field(document)["spec"].required()
+    spec.only("policyName", "paramRef", "matchResources", *(["validationActions"] * ("Valid" in document["kind"])))
+    if not has_policy:
+        raise spec["policyName"].error(f'no policy named "{spec["policyName"].required().text()}" was given')
+    Constraints(spec["matchResources"])
+    read_actions(spec["validationActions"])
+    if spec["paramRef"]:
+        check_reference(spec["paramRef"])
+
+
+def compile_admission_policy(joined: Json, options: CompileOptions) -> Policy:
+    """One rule a binding. As in Kyverno's CLI, a policy with no binding runs as if it had one that denies."""
+    document, bindings = _split(joined)
+    draft = Draft(document, options)
+    draft.policy.admission = False
+    recipe = None
+    with draft.noting_problems():
+        check_envelope(document)
+        recipe = _recipe(draft)
+    if constraints := draft.constraints():
+        for index, binding in enumerate(bindings or [{}]):
+            with draft.noting_problems():
+                spec = Field(binding, ("bindings", index))["spec"]
+                match = draft.matcher(constraints, Constraints(spec["matchResources"]))
+                action = read_actions(spec["validationActions"]) if draft.phase is Phase.VALIDATE else Action.DENY
+                draft.add_rule(match, recipe and _with_parameters(recipe, draft, spec["paramRef"]), action)
+    return draft.policy
+
+
+def _with_parameters(recipe: Recipe, draft: Draft, reference: Field) -> Recipe:
+    if not (draft.spec["paramKind"] and reference):
+        return recipe
+    parameters = Parameters(draft.spec["paramKind"], reference, draft.env)
+    return lambda: parameters.for_each(recipe())
+
+
+def _recipe(draft: Draft) -> Recipe:
+    spec, mutates = draft.spec, draft.phase is Phase.MUTATE
+    spec.only(
+        *_SHARED_FIELDS, *(("mutations", "reinvocationPolicy") if mutates else ("validations", "auditAnnotations"))
+    )
+    names = AUTHORIZER_NAMES | PARAMS if spec["paramKind"] else AUTHORIZER_NAMES
+    expressions = Expressions(draft.env, names, objects=mutates)
+    expressions.declare_variables(spec["variables"])
+    conditions = Conditions(spec["matchConditions"], expressions)
+    if mutates:
+        mutations = Mutations(spec["mutations"], expressions, Template(), Template())
+        return lambda: conditions.guard(mutations.body())
+    validations = Validations(spec["validations"], spec["auditAnnotations"], expressions)
+
+    def build() -> Body:
+        body = conditions.guard(validations.body())
+        return failing_on_errors(body) if draft.policy.fail_closed else body
+
+    return build

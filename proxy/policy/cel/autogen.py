@@ -1,0 +1,54 @@
+"""A policy for Pods, applied also to the controllers that make Pods."""
+
+import re
+from typing import Final, NamedTuple
+
+from proxy.model.fields import Field
+from proxy.model.rule import Target
+from proxy.policy.cel.expressions import Rewrite
+from proxy.policy.cel.match import Constraints, ResourceRule
+from proxy.values.workloads import TEMPLATE_PATHS
+
+_CONTROLLERS: Final = {
+    "daemonsets": ("apps", "DaemonSet"),
+    "deployments": ("apps", "Deployment"),
+    "replicasets": ("apps", "ReplicaSet"),
+    "statefulsets": ("apps", "StatefulSet"),
+    "jobs": ("batch", "Job"),
+    "cronjobs": ("batch", "CronJob"),
+}
+
+SPEC: Final = r"\??spec"
+# A template has no name or namespace of its own, so those stay the controller's.
+SPEC_AND_METADATA: Final = r"\??spec|metadata(?!\.\??(?:name|namespace)\b)"
+SPEC_AND_LABELS: Final = r"\??spec|metadata(?=\.(?:labels|annotations)\b)"
+
+
+class Template(NamedTuple):
+    """Where the Pod is within the object. Empty for the policy as it was written."""
+
+    path: tuple[str, ...] = ()
+
+    def moving(self, fields: str) -> Rewrite:
+        """Rewrites an expression or a message so that these fields of the object are read in the template."""
+        if not self.path:
+            return str
+        inside = "".join(f"{key}." for key in self.path)
+        return lambda text: re.sub(rf"\b(object|oldObject)\.(?=(?:{fields})\b)", rf"\1.{inside}", text)
+
+
+def controller_rules(constraints: Constraints, autogen: Field) -> dict[Template, ResourceRule]:
+    """Nothing unless the policy has one rule, for all Pods and nothing else."""
+    listed = autogen["podControllers"].only("controllers")["controllers"]
+    names = [item.choice(*_CONTROLLERS) for item in listed] if listed else list(_CONTROLLERS)
+    if len(constraints.rules) != 1 or constraints.excluded or constraints.objects.requirements:
+        return {}
+    rule = constraints.rules[0]
+    if rule.names or [target[:4] for target in rule.targets] != [("", "v1", "pods", "")]:
+        return {}
+    targets: dict[Template, list[Target]] = {}
+    for name in names:
+        group, kind = _CONTROLLERS[name]
+        target = Target(group, "v1", name, "", rule.targets[0].operations, implied=not listed)
+        targets.setdefault(Template(TEMPLATE_PATHS[kind]), []).append(target)
+    return {template: ResourceRule(each) for template, each in targets.items()}

@@ -1,0 +1,78 @@
+"""What the whole-policy CEL kinds share: their settings, and how a problem leaves their rules in force."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from typing import Final
+
+from proxy.model.fields import Field, FieldError
+from proxy.model.result import Action
+from proxy.model.rule import Body, Matcher, Phase, Policy, Rule
+from proxy.policy.cel.match import ConstraintMatcher, Constraints, ResourceRule
+from proxy.policy.compiling import broken_body, new_policy, rule_timeouts
+from proxy.policy.environment import Environment
+from proxy.policy.options import CompileOptions
+from proxy.values.data import Json, dig, list_at
+
+Recipe = Callable[[], Body]
+"""A checked body whose code is not generated yet."""
+
+_ACTIONS: Final = {"Deny": Action.DENY, "Warn": Action.WARN, "Audit": Action.AUDIT}
+
+
+def read_actions(field: Field) -> Action:
+    action = Action.AUDIT if list(field) else Action.DENY
+    for item in field:
+        action |= _ACTIONS[item.choice(*_ACTIONS)]
+    return action
+
+
+class Draft:
+    """A policy being compiled. If it has a problem, each of its rules is an error for the requests that it matches."""
+
+    def __init__(self, document: Json, options: CompileOptions) -> None:
+        kind = document["kind"]
+        self.policy: Policy = new_policy(document, options, namespaced=kind.startswith("Namespaced"))
+        self.spec = Field(document)["spec"].required()
+        self.spec.mapping()
+        self.env = Environment.of(self.policy, options)
+        self.phase = Phase.MUTATE if "Mutating" in kind else Phase.VALIDATE
+        self._timeout = options.rule_timeout
+        with self.noting_problems():
+            self.policy.fail_closed = self.spec["failurePolicy"].choice("Fail", "Ignore", default="Fail") == "Fail"
+            reinvocation = self.spec["reinvocationPolicy"].choice("Never", "IfNeeded", default="Never")
+            self.policy.reinvoke = reinvocation == "IfNeeded"
+            seconds = self.spec["webhookConfiguration"].only("timeoutSeconds")["timeoutSeconds"].integer()
+            self._timeout = rule_timeouts(self.policy, [""], seconds if seconds > 0 else self._timeout)[""]
+
+    @contextmanager
+    def noting_problems(self) -> Iterator[None]:
+        try:
+            yield
+        except FieldError as error:
+            self.policy.problems.append(error.problem)
+
+    def constraints(self) -> Constraints | None:
+        """With a mistake in them, their widest reading, so that the mistake does not end enforcement."""
+        field = self.spec["matchConstraints"]
+        with self.noting_problems():
+            constraints = Constraints(field.required())
+            if not constraints.rules:
+                raise field["resourceRules"].error("at least one resource rule is required")
+            return constraints
+        rules = []
+        for rule in list_at(field.value, "resourceRules"):
+            named = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": dig(rule, "resources")}
+            with suppress(FieldError):
+                rules.append(ResourceRule.read(Field(named)))
+        return Constraints(Field(None), rules) if rules else None
+
+    def matcher(self, *constraints: Constraints) -> Matcher:
+        return ConstraintMatcher(constraints, self.policy.namespace)
+
+    def add_rule(self, match: Matcher, recipe: Recipe | None, action: Action, *, generated: bool = False) -> None:
+        problems = self.policy.problems
+        build = cache(recipe) if recipe and not problems else partial(broken_body, problems[0])
+        source = "" if generated else None
+        rule = Rule(self.policy, "", self.phase, match, build, self._timeout, action, Action.DENY in action, source)
+        self.policy.rules.append(rule)

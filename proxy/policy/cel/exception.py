@@ -1,0 +1,52 @@
+"""PolicyException of `policies.kyverno.io`."""
+
+from typing import Final
+
+from proxy.model.fields import Field, FieldError
+from proxy.model.result import Status
+from proxy.model.rule import Exemption, Policy, Rule
+from proxy.policy.cel.conditions import Conditions
+from proxy.policy.cel.expressions import Expressions
+from proxy.policy.compiling import EXPIRES, check_envelope, expiry, identity
+from proxy.policy.environment import Environment
+from proxy.policy.options import CompileOptions
+from proxy.values.data import Json
+
+_KINDS: Final = tuple(
+    f"{scope}{job}Policy"
+    for job in ("Validating", "Mutating", "Generating", "Deleting", "ImageValidating")
+    for scope in ("", "Namespaced")
+)
+
+
+def compile_exception(document: Json, options: CompileOptions) -> Exemption:
+    """An exception with a problem excuses nothing."""
+    name, namespace = identity(document, options, namespaced=True)
+    exemption = Exemption(name, namespace, document, covers=lambda _: False, applies=lambda _: False)
+    try:
+        check_envelope(document, (EXPIRES,))
+        _fill(exemption, Field(document)["spec"].required(), options)
+    except FieldError as error:
+        exemption.problems.append(error.problem)
+    return exemption
+
+
+def _fill(exemption: Exemption, spec: Field, options: CompileOptions) -> None:
+    spec.only("policyRefs", "matchConditions", "images", "allowedValues", "reportResult")
+    excused = {
+        (item.only("kind", "name")["kind"].required().choice(*_KINDS), item["name"].required().text())
+        for item in spec["policyRefs"].required()
+    }
+    # Its lookups are confined as those of a policy in its namespace are.
+    owner = Policy("PolicyException", exemption.name, exemption.namespace, exemption.document)
+    holds = Conditions(spec["matchConditions"], Expressions(Environment.of(owner, options))).test()
+    expires = expiry(exemption.document)
+    exemption.status = Status(spec["reportResult"].choice("skip", "pass", default="skip"))
+    if spec["images"].texts() + spec["allowedValues"].texts():
+        exemption.partial = spec.value
+
+    def covers(rule: Rule) -> bool:
+        return (rule.policy.kind, rule.policy.name) in excused or (rule.policy.kind, rule.policy.key) in excused
+
+    exemption.covers = covers
+    exemption.applies = lambda scope: scope.now() < expires and holds(scope)

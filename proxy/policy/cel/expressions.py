@@ -1,0 +1,137 @@
+"""The expressions of one rule: what they can name, and how they become functions."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from operator import attrgetter
+from typing import Final, NamedTuple
+
+from proxy.lang.cel.checker import Declarations
+from proxy.lang.cel.compiler import Variable, check_expression
+from proxy.lang.cel.emitter import generate
+from proxy.lang.cel.errors import CompileError, Unsupported
+from proxy.lang.cel.export import to_json
+from proxy.lang.cel.tree import Node, Op
+from proxy.lang.cel.values import Value, name_of
+from proxy.lang.template import shown
+from proxy.model.errors import EvaluationError
+from proxy.model.fields import Fault, Field, dotted
+from proxy.model.lookup import NamespaceRead
+from proxy.model.scope import Reader, Scope
+from proxy.model.taint import revealed
+from proxy.policy.cel.lookups import CLIENTS, lookup_functions
+from proxy.policy.cel.patches import PATCH_FUNCTIONS
+from proxy.policy.environment import Environment
+from proxy.values.data import EMPTY, Json, list_at
+
+Rewrite = Callable[[str], str]
+"""What autogen does to the text of an expression."""
+
+_REGISTRY: Final = "it reads from image registries"
+_UNSUPPORTED: Final = {
+    "image.GetMetadata": _REGISTRY,
+    "image.getMetadata": _REGISTRY,
+    "imagedata": _REGISTRY,
+    "verifyImageSignatures": _REGISTRY,
+    "verifyAttestationSignatures": _REGISTRY,
+    "extractPayload": _REGISTRY,
+    "generator": "we generate no resources",
+    "proto.getExt": "there are no protobuf messages",
+    "proto.hasExt": "there are no protobuf messages",
+}
+
+
+def _namespace_object(scope: Scope) -> Json:
+    namespace = scope.request.shape.namespace
+    return scope.fetch(NamespaceRead(namespace), "namespaceObject") if namespace else None
+
+
+def _exceptions(scope: Scope) -> Json:
+    return {
+        name: [item for spec in scope.exemptions for item in list_at(spec, field)]
+        for name, field in (("allowedImages", "images"), ("allowedValues", "allowedValues"))
+    }
+
+
+_NAMES: Final = {
+    "object": Node(Op.OBJECT, object),
+    "oldObject": Node(Op.READ, object, lambda scope: scope.request_value.get("oldObject")),
+    "request": Node(Op.READ, object, attrgetter("request_value")),
+    "request.userInfo": Node(Op.READ, object, lambda scope: scope.request_value.get("userInfo") or {}),
+    "namespaceObject": Node(Op.READ, object, _namespace_object),
+    "exceptions": Node(Op.READ, dict, _exceptions),
+    **CLIENTS,
+}
+
+
+class Expression(NamedTuple):
+    """Checked at load. Its code is generated only when a request first needs the rule."""
+
+    text: str
+    label: str
+    node: Node
+    explain: bool
+
+    def reader(self, *, boolean: bool = False) -> Reader:
+        read = generate(self.node, boolean=boolean)
+        if self.explain:
+            return partial(_explained, read, f"{self.label}: {' '.join(self.text.split())}")
+        # A call's arguments are judged by the marks of their own expression, not of those that ran before it.
+        return (lambda scope: scope.traced(read)[0]) if self.node.fetches else read
+
+
+class Expressions:
+    def __init__(self, env: Environment, names: Mapping[str, Node] = EMPTY, *, objects: bool = False) -> None:
+        self.env = env
+        self._names = {**_NAMES, **names}
+        self._objects = objects
+
+    def declare_variables(self, variables: Field, rewrite: Rewrite = str) -> None:
+        """Each sees those before it."""
+        for entry in variables:
+            name = entry.only("name", "expression")["name"].required().text()
+            if not (name.isascii() and name.replace("-", "_").isidentifier()):
+                raise entry["name"].error(f'"{name}" is not a CEL identifier')
+            if f"variables.{name}" in self._names:
+                raise entry["name"].error(f'two variables are named "{name}"')
+            expression = self.check(entry["expression"], rewrite=rewrite, entry=name)
+            variable = Variable(expression.node, partial(self._variable_reader, name))
+            self._names[f"variables.{name}"] = variable.reference()
+
+    def _variable_reader(self, name: str, node: Node) -> Reader:
+        read = generate(node)
+        if self.env.access.reveals(name):
+            read = partial(_revealing, read)
+        return partial(_explained, read, f"variables.{name}") if self.env.options.explain else read
+
+    def check(self, field: Field, *kinds: type, rewrite: Rewrite = str, entry: str = "") -> Expression:
+        """`kinds` are the types that its result may have. `entry` names its lookups in errors and annotations."""
+        text = rewrite(field.required().text())
+        functions = {**lookup_functions(self.env, field, entry), **PATCH_FUNCTIONS}
+        try:
+            node = check_expression(text, Declarations(self._names, functions, _UNSUPPORTED, self._objects))
+        except CompileError as error:
+            near = error.excerpt(text)[1].strip()
+            message = f"{error.place(text)}: {error.message}" + (f" (at `{near}`)" if near else "")
+            raise field.error(message, Fault.UNSUPPORTED if isinstance(error, Unsupported) else Fault.INVALID) from None
+        if kinds and node.kind not in (*kinds, object):
+            raise field.error(f"the expression must give {' or '.join(map(name_of, kinds))}, not {name_of(node.kind)}")
+        last_list = max(index for index, step in enumerate(field.path) if type(step) is int)
+        return Expression(text, dotted(field.path[last_list - 1 : last_list + 1]), node, self.env.options.explain)
+
+
+def _revealing(read: Reader, scope: Scope) -> Value:
+    outer, scope.taint = scope.taint, 0
+    try:
+        return read(scope)
+    finally:
+        scope.taint = outer | revealed(scope.taint)
+
+
+def _explained(read: Reader, label: str, scope: Scope) -> Value:
+    try:
+        value, marks = scope.traced(read)
+    except EvaluationError as error:
+        scope.trace.append(f"{label} fails: {error.kind}")
+        raise
+    scope.trace.append(f"{label} is {shown(to_json(scope, value, for_display=True), marks)}")
+    return value

@@ -1,0 +1,101 @@
+"""ValidatingPolicy, MutatingPolicy and their namespaced forms."""
+
+import re
+from functools import partial
+from typing import Final
+
+from proxy.model.fields import Fault, Field
+from proxy.model.result import Action
+from proxy.model.rule import Body, Phase, Policy
+from proxy.policy.cel.autogen import SPEC, SPEC_AND_LABELS, SPEC_AND_METADATA, Template, controller_rules
+from proxy.policy.cel.conditions import Conditions
+from proxy.policy.cel.draft import Draft, Recipe, read_actions
+from proxy.policy.cel.expressions import Expressions
+from proxy.policy.cel.match import Constraints, PayloadMatcher
+from proxy.policy.cel.validations import Validations
+from proxy.policy.compiling import check_envelope
+from proxy.policy.options import CompileOptions
+from proxy.values.data import Json, dig
+
+_SHARED_FIELDS: Final = (
+    "matchConstraints",
+    "matchConditions",
+    "variables",
+    "failurePolicy",
+    "autogen",
+    "evaluation",
+    "webhookConfiguration",
+)
+
+
+def compile_policy(document: Json, options: CompileOptions) -> Policy:
+    draft = Draft(document, options)
+    spec, action, recipe = draft.spec, Action.DENY, None
+    with draft.noting_problems():
+        action = read_actions(spec["validationActions"])
+    with draft.noting_problems():
+        check_envelope(document)
+        _read_settings(draft)
+        recipe = _recipe(draft, Template())
+    if dig(spec.value, "evaluation", "mode") == "JSON":
+        draft.policy.admission = False
+        draft.add_rule(PayloadMatcher(), recipe, action)
+    elif not dig(spec.value, "targetMatchConstraints") and (constraints := draft.constraints()):
+        generated = {}
+        with draft.noting_problems():
+            rules = controller_rules(constraints, spec["autogen"])
+            generated = {template: Constraints(spec["matchConstraints"], [rule]) for template, rule in rules.items()}
+        draft.add_rule(draft.matcher(constraints), recipe, action)
+        for template, selection in generated.items():
+            draft.add_rule(draft.matcher(selection), partial(_build, draft, template), action, generated=True)
+    if dig(spec.value, "evaluation", "mutateExisting", "enabled") is True:
+        # Added last, since the policy still runs at admission.
+        field = spec["evaluation"]["mutateExisting"]
+        draft.policy.problems.append(field.error("mutateExisting is not supported", Fault.UNSUPPORTED).problem)
+    return draft.policy
+
+
+def _read_settings(draft: Draft) -> None:
+    spec = draft.spec
+    if draft.phase is Phase.MUTATE:
+        spec.only(*_SHARED_FIELDS, "mutations", "reinvocationPolicy", unsupported=("targetMatchConstraints",))
+        switches, native = ["admission", "background", "mutateExisting"], "mutatingAdmissionPolicy"
+    else:
+        spec.only(*_SHARED_FIELDS, "validations", "validationActions", "auditAnnotations")
+        switches, native = ["admission", "background"], "validatingAdmissionPolicy"
+    evaluation = spec["evaluation"].only("mode", *switches)
+    evaluation["mode"].choice("Kubernetes", "JSON", default="Kubernetes")
+    for switch in switches:
+        evaluation[switch].only("enabled")["enabled"].flag()
+    draft.policy.admission = evaluation["admission"]["enabled"].flag(True)
+    # It asks Kyverno to hand the policy to the API server. We run it ourselves.
+    spec["autogen"].only("podControllers", native)[native].only("enabled")["enabled"].flag()
+
+
+def _build(draft: Draft, template: Template) -> Body:
+    return _recipe(draft, template)()
+
+
+def _recipe(draft: Draft, template: Template) -> Recipe:
+    spec = draft.spec
+    expressions = Expressions(draft.env, objects=draft.phase is Phase.MUTATE)
+    if draft.phase is Phase.MUTATE:
+        from proxy.policy.cel.mutations import Mutations
+
+        patch_template = Template() if _finds_the_template_itself(spec) else template
+        expressions.declare_variables(spec["variables"], patch_template.moving(SPEC))
+        conditions = Conditions(spec["matchConditions"], expressions, template.moving(SPEC_AND_LABELS))
+        make_body = Mutations(spec["mutations"], expressions, template, patch_template).body
+    else:
+        rewrite = template.moving(SPEC_AND_METADATA)
+        expressions.declare_variables(spec["variables"], rewrite)
+        conditions = Conditions(spec["matchConditions"], expressions, rewrite)
+        make_body = Validations(spec["validations"], spec["auditAnnotations"], expressions, rewrite).body
+    return lambda: conditions.guard(make_body())
+
+
+def _finds_the_template_itself(spec: Field) -> bool:
+    """Kyverno rewrites neither variables nor JSON patches, so some policies look for the Pod on their own."""
+    texts = [dig(each.value, "expression") for each in spec["variables"]]
+    texts += [dig(each.value, "jsonPatch", "expression") for each in spec["mutations"]]
+    return any(re.search(r"spec(/|\.\??)(template|jobTemplate)\b", text) for text in texts if type(text) is str)

@@ -1,0 +1,68 @@
+"""The `mutations` of a MutatingPolicy or a MutatingAdmissionPolicy."""
+
+from collections.abc import Callable
+from typing import Final
+
+from proxy.lang.cel.export import to_json
+from proxy.model.errors import EvaluationError
+from proxy.model.fields import Field
+from proxy.model.result import PASS, Outcome, Status
+from proxy.model.rule import Body
+from proxy.model.scope import Scope
+from proxy.policy.cel.apply_configuration import apply_configuration
+from proxy.policy.cel.autogen import SPEC, SPEC_AND_LABELS, Template
+from proxy.policy.cel.expressions import Expression, Expressions
+from proxy.policy.cel.patches import apply_operations
+from proxy.rules.patch_taint import read_for_patch
+from proxy.values.data import Json
+
+_MEMBERS: Final = {"ApplyConfiguration": "applyConfiguration", "JSONPatch": "jsonPatch"}
+
+
+class Mutations:
+    def __init__(self, field: Field, expressions: Expressions, template: Template, patch_template: Template) -> None:
+        """Under autogen, `template` is where configurations go, and `patch_template` where JSON patches do."""
+        self._steps: list[tuple[Expression, bool, Template]] = []
+        for entry in field:
+            member = _MEMBERS[entry["patchType"].required().choice(*_MEMBERS)]
+            text = entry.only("patchType", member)[member].required().only("expression")["expression"]
+            if member == "jsonPatch":
+                expression = expressions.check(text, list, rewrite=patch_template.moving(SPEC))
+                self._steps.append((expression, True, patch_template))
+            else:
+                expression = expressions.check(text, dict, rewrite=template.moving(SPEC_AND_LABELS))
+                self._steps.append((expression, False, template))
+        if not self._steps:
+            raise field.error("at least one mutation is required")
+
+    def body(self) -> Body:
+        """Each mutation sees the work of those before it."""
+        steps = [_step(*step) for step in self._steps]
+
+        def run(scope: Scope) -> Outcome | None:
+            original = scope.object
+            if original is None:
+                return None
+            scope.built = 0
+            for step in steps:
+                if (patched := step(scope)) is not scope.object:
+                    scope.replace_object(patched)
+            return PASS if scope.object is original else Outcome(Status.PASS, "mutated", patched=scope.object)
+
+        return run
+
+
+def _step(expression: Expression, is_patch: bool, template: Template) -> Callable[[Scope], Json]:
+    read = expression.reader()
+
+    def step(scope: Scope) -> Json:
+        try:
+            change = to_json(scope, read_for_patch(read, scope))
+            if is_patch:
+                return apply_operations(scope.object, change, template.path)
+            return apply_configuration(scope, scope.object, change, template.path)
+        except EvaluationError as error:
+            error.within(expression.label)
+            raise
+
+    return step

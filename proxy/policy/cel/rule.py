@@ -1,0 +1,30 @@
+"""CEL within a classic policy."""
+
+from proxy.model.fields import Field
+from proxy.model.rule import Body
+from proxy.model.scope import Test
+from proxy.policy.cel.authorizer import AUTHORIZER_NAMES
+from proxy.policy.cel.conditions import Conditions
+from proxy.policy.cel.expressions import Expressions
+from proxy.policy.cel.parameters import PARAMS, Parameters
+from proxy.policy.cel.validations import Validations, failing_on_errors
+from proxy.policy.environment import Environment
+
+
+def compile_cel_validation(validate: Field, rule: Field, env: Environment) -> Body:
+    cel = validate["cel"].only("expressions", "variables", "auditAnnotations", "paramKind", "paramRef", "generate")
+    cel["generate"].flag()  # It asks Kyverno to hand the rule to the API server. We run it ourselves.
+    if bool(cel["paramKind"]) != bool(cel["paramRef"]):
+        raise cel.error("paramKind and paramRef go together")
+    expressions = Expressions(env, AUTHORIZER_NAMES | PARAMS if cel["paramKind"] else AUTHORIZER_NAMES)
+    expressions.declare_variables(cel["variables"])
+    message = validate["message"].text().strip()
+    validations = Validations(cel["expressions"], cel["auditAnnotations"], expressions, message=message)
+    body = Conditions(rule["celPreconditions"], expressions).guard(validations.body())
+    if env.policy.fail_closed:
+        body = failing_on_errors(body)
+    return Parameters(cel["paramKind"], cel["paramRef"], env).for_each(body) if cel["paramKind"] else body
+
+
+def compile_match_conditions(field: Field, env: Environment) -> Test:
+    return Conditions(field, Expressions(env, AUTHORIZER_NAMES)).test()
