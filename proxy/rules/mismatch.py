@@ -1,5 +1,6 @@
 """Where and why an object does not match a pattern."""
 
+from enum import IntEnum
 from typing import NamedTuple
 
 from proxy.model.taint import REDACTED
@@ -12,15 +13,22 @@ class Found(NamedTuple):
     key: str
 
 
+class Skip(IntEnum):
+    """Whether an anchor says that the pattern does not apply, and how strongly."""
+
+    NO = 0
+    CONDITIONAL = 1
+    GLOBAL = 2
+
+
 class Mismatch(NamedTuple):
-    skip: bool
-    """Whether a conditional or global anchor says that the pattern does not apply."""
+    skip: Skip
     steps: tuple[str | int | Found, ...]
     found: Json
     expected: Json
 
-    def under(self, steps: tuple[str | int | Found, ...], skip: bool = False) -> "Mismatch":
-        return Mismatch(self.skip or skip, steps + self.steps, self.found, self.expected)
+    def under(self, steps: tuple[str | int | Found, ...], skip: Skip = Skip.NO) -> "Mismatch":
+        return Mismatch(skip or self.skip, steps + self.steps, self.found, self.expected)
 
     @property
     def path(self) -> str:

@@ -65,7 +65,9 @@ def _quantities(key: Json, value: Json) -> tuple[Any, Any] | None:
 
 def _numbers(key: Json, value: Json) -> tuple[Any, Any] | None:
     left, right = _number(key), _number(value)
-    return None if left is None or right is None else (left, right)
+    if left is None:
+        return None
+    return _durations(left, value) if right is None else (left, right)
 
 
 def _versions(key: Json, value: Json) -> tuple[Any, Any] | None:

@@ -12,7 +12,7 @@ from proxy.model.fields import Field
 from proxy.model.scope import Scope
 from proxy.rules import pattern_walks as walks
 from proxy.rules.anchor import Anchor
-from proxy.rules.mismatch import Found, Mismatch, index_of
+from proxy.rules.mismatch import Found, Mismatch, Skip, index_of
 from proxy.rules.pattern_tree import Entry, Place, Variable, can_skip, check_pattern, entries_of, with_variables
 from proxy.rules.scalar import scalar_test
 from proxy.values.data import Json
@@ -20,6 +20,7 @@ from proxy.values.wildcard import has_wildcard, matcher
 
 PatternTest = Callable[[Json, Scope], Mismatch | None]
 
+_SKIPS: Final = {Anchor.CONDITION: Skip.CONDITIONAL, Anchor.GLOBAL: Skip.GLOBAL}
 _SHORT_LIST: Final = 32
 _ENTRIES_A_FUNCTION: Final = 64
 
@@ -112,7 +113,7 @@ class _Function:
             self._pass_on(self._call_entries(entries[start : start + size], at), at)
 
     def _anchors_that_may_skip(self, entries: Sequence[Entry], at: _At) -> None:
-        """A skip below `=()` skips the map only if no other anchor of the map passes."""
+        """A conditional skip below `=()` skips the map only if no other anchor of the map passes."""
         tests = [(entry.anchor is Anchor.CONDITION, self._entries_function([entry], at)) for entry in entries]
         self._pass_on(
             self._assign(f"{self._const(walks.any_anchor)}({self._const(tests)}, {at.value}, scope, variables)"), at
@@ -135,7 +136,7 @@ class _Function:
                 self._anchored(anchor, pattern, below)
             if anchor is Anchor.CONDITION:
                 with self._block("else"):
-                    self._mismatch(below, "None", "this key", skip=True)
+                    self._mismatch(below, "None", "this key", skip=Skip.CONDITIONAL)
 
     def _wildcard_entry(self, entry: Entry, at: _At, below: _At) -> None:
         """Every label or annotation that the key matches is checked. A condition needs only one to hold."""
@@ -145,9 +146,10 @@ class _Function:
         found = _At(below.value, (*at.path, f"{self._const(Found)}({key})"))
         if anchor is Anchor.CONDITION or anchor is Anchor.GLOBAL:
             values = f"[{at.value}[{key}] for {key} in {keys}]"
-            holds = f"{self._const(walks.exists)}({self._const(self._function(pattern, below))}, {values}, scope, variables)"
+            test = self._const(self._function(pattern, below))
+            holds = f"{self._const(walks.exists)}({test}, {values}, scope, variables)"
             with self._block(f"if not {holds}" if anchor is Anchor.CONDITION else f"if {keys} and not {holds}"):
-                self._mismatch(below, "None", pattern, skip=True)
+                self._mismatch(below, "None", pattern, skip=_SKIPS[anchor])
             return
         with self._block(f"for {key} in {keys}"):
             self._line(f"{below.value} = {at.value}[{key}]")
@@ -179,7 +181,7 @@ class _Function:
             with self._block("if " + " or ".join([f"type({at.value}) is not list", *absent])):
                 self._mismatch(at, at.value, "a list with a matching element")
         elif anchor is Anchor.CONDITION or anchor is Anchor.GLOBAL:
-            self._pass_on(self._call(pattern, at), at, skip=True)
+            self._pass_on(self._call(pattern, at), at, skip=_SKIPS[anchor])
         else:
             self.node(pattern, at)
 
@@ -223,12 +225,14 @@ class _Function:
         self._line(f"{name} = {expression}")
         return name
 
-    def _pass_on(self, mismatch: str, at: _At, *, skip: bool = False) -> None:
+    def _pass_on(self, mismatch: str, at: _At, *, skip: Skip = Skip.NO) -> None:
         with self._block(f"if {mismatch} is not None"):
-            self._line(f"return {mismatch}.under({_tuple(at.path)}, {skip})")
+            self._line(f"return {mismatch}.under({_tuple(at.path)}, {self._const(skip)})")
 
-    def _mismatch(self, at: _At, found: str, expected: Json, *, skip: bool = False) -> None:
-        self._line(f"return {self._const(Mismatch)}({skip}, {_tuple(at.path)}, {found}, {self._const(expected)})")
+    def _mismatch(self, at: _At, found: str, expected: Json, *, skip: Skip = Skip.NO) -> None:
+        self._line(
+            f"return {self._const(Mismatch)}({self._const(skip)}, {_tuple(at.path)}, {found}, {self._const(expected)})"
+        )
 
 
 def _tuple(expressions: Sequence[str]) -> str:
@@ -242,4 +246,4 @@ def _match_data(value: Json, pattern: Json, place: Place, scope: Scope) -> Misma
     if type(pattern) is str:
         scope.spend(len(pattern) // 4)
     test = scalar_test(pattern)
-    return None if test(value) or walks.all_pass(test, value, scope) else Mismatch(False, (), value, pattern)
+    return None if test(value) or walks.all_pass(test, value, scope) else Mismatch(Skip.NO, (), value, pattern)

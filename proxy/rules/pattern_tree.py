@@ -42,7 +42,7 @@ def with_variables(field: Field, variables: list[Field]) -> Json:
     value = field.value
     if (type(value) is str and "{{" in value) or (type(value) is dict and any("{{" in key for key in value)):
         variables.append(field)
-        return Variable(len(variables) - 1, type(value) is dict or value.startswith("{{"), value)
+        return Variable(len(variables) - 1, type(value) is not str or value.startswith("{{"), value)
     if type(value) is dict:
         return {key: with_variables(field[key], variables) for key in value}
     return [with_variables(item, variables) for item in field] if type(value) is list else value

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from proxy.model.scope import Scope
-from proxy.rules.mismatch import Mismatch
+from proxy.rules.mismatch import Mismatch, Skip
 from proxy.values.data import Json
 
 Test = Callable[..., Mismatch | None]
@@ -29,7 +29,7 @@ def every(test: Test, items: list[Json], scope: Scope, variables: Sequence[Json]
 def in_step(tests: Sequence[Test], items: list[Json], scope: Scope, variables: Sequence[Json]) -> Mismatch | None:
     """A list of lists is matched position by position."""
     if len(items) < len(tests):
-        return Mismatch(False, (), items, f"{len(tests)} elements or more")
+        return Mismatch(Skip.NO, (), items, f"{len(tests)} elements or more")
     return _of_elements(test(item, scope, variables) for test, item in zip(tests, items, strict=False))
 
 
@@ -41,7 +41,7 @@ def any_anchor(
         mismatch = test(mapping, scope, variables)
         if mismatch is None:
             passed = True
-        elif is_condition or not mismatch.skip:
+        elif is_condition or mismatch.skip is not Skip.CONDITIONAL:
             return mismatch
         else:
             skipped = skipped or mismatch
@@ -57,5 +57,5 @@ def _of_elements(mismatches: Iterable[Mismatch | None]) -> Mismatch | None:
         elif not mismatch.skip:
             return mismatch.under((index,))
         elif skipped is None:
-            skipped = mismatch.under((index,))
+            skipped = mismatch.under((index,), Skip.CONDITIONAL)
     return None if passed else skipped

@@ -1,5 +1,7 @@
 """The operators of conditions that look for values in a set."""
 
+import re
+from collections.abc import Iterable
 from typing import Final
 
 import orjson
@@ -15,10 +17,11 @@ from proxy.values.wildcard import has_wildcard, matches
 class Members:
     """A list made ready for many searches. Wildcards match both ways."""
 
-    __slots__ = ("patterns", "texts")
+    __slots__ = ("only_strings", "patterns", "texts")
 
     def __init__(self, items: list[Json]) -> None:
         self.texts = frozenset([item if type(item) is str else number_text(item) for item in items])
+        self.only_strings = all(type(item) is str for item in items)
         self.patterns = [text for text in self.texts if has_wildcard(text)]
 
     def has(self, text: str, scope: Scope) -> bool:
@@ -59,6 +62,13 @@ def _contains(key: str, value: Json, scope: Scope) -> bool | None:
     return None if items is None else key in items
 
 
+def _in_range(keys: Iterable[str], bounds: str, *, wanted: bool, every: bool) -> bool:
+    if every and not wanted:
+        return not any(map(scalar_test(bounds), keys))
+    test = scalar_test(bounds if wanted else re.sub(r"(?<=.)-", "!-", bounds, count=1))
+    return (all if every else any)(map(test, keys))
+
+
 def _set_operator(*, wanted: bool, every: bool) -> Operator:
     """Whether some key, or every key, is in the value (`wanted`) or is not."""
 
@@ -71,9 +81,9 @@ def _set_operator(*, wanted: bool, every: bool) -> Operator:
             if type(value) is str and [number_text(item) for item in key[:2]] == [value]:
                 return wanted
             if type(value) is str and is_range(value):
-                test = scalar_test(value if wanted else value.replace("-", "!-", 1))
-                return (all if every else any)(test(number_text(item)) for item in scope.each(key))
-            items = _listed(value) if type(value) is str else [value] if type(value) in (int, float) else value
+                return _in_range(map(number_text, scope.each(key)), value, wanted=wanted, every=every)
+            is_single = not every and type(value) in (int, float, bool)
+            items = _listed(value) if type(value) is str else [value] if is_single else value
             if type(items) is not list:
                 return False
             scope.spend(len(items))
@@ -103,7 +113,7 @@ def _older_operator(*, wanted: bool) -> Operator:
         if type(key) is not list:
             return _contains(keys[0], value, scope) is wanted
         members = Members(value) if type(value) is list else value
-        return type(members) is Members and members.texts.issuperset(keys) is wanted
+        return type(members) is Members and members.only_strings and members.texts.issuperset(keys) is wanted
 
     return operate
 

@@ -40,6 +40,8 @@ class Variant(NamedTuple):
         return {**_with_texts({**rule, **shifted}, moved), "name": self.name_for(rule["name"])}
 
     def _retargeted(self, group: Json) -> Json:
+        if group is None:
+            return None
         result = {key: [self._retargeted(item) for item in group[key]] for key in ("any", "all") if group.get(key)}
         if _names_pod(list_at(group, "resources", "kinds")):
             return {**group, **result, "resources": {**group["resources"], "kinds": list(self.kinds)}}

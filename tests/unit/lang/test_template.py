@@ -1,0 +1,89 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.engine import Engine, problems_of, thing
+from tests.support.reviews import pod, policy
+
+SPEC = {"s": "x", "n": 1, "m": {"x": "found", "a-b": "dashed"}, "l": ["zero", "one"], "nil": None, "odd": "a-b"}
+
+
+def message(text, resource=None, operation="CREATE", context=None, **request):
+    rule = policy(kinds=["*"], context=context, validate={"message": text, "deny": {}})
+    return Engine(rule).outcome(resource or thing(SPEC), operation, **request).message
+
+
+def expand(text, **spec):
+    return message(text.replace("SPEC", "request.object.spec"), thing({**SPEC, **spec}))
+
+
+@pytest.mark.parametrize(
+    ("text", "expanded"),
+    [
+        ("{{SPEC.s}}{{ SPEC.n }} {{ SPEC.nil }} {{ SPEC.l }}", 'x1 null ["zero","one"]'),
+        ("{{ SPEC.{k: s} }}", '{"k":"x"}'),
+        (r"\{{ SPEC.s }} \$(HOME) $(HOME)", "{{ SPEC.s }} $(HOME) $(HOME)".replace("SPEC", "request.object.spec")),
+        ("{{- SPEC.s }}", "x"),
+        ("{{ SPEC.m.{{ SPEC.s }} }}", "found"),
+        ("{{ SPEC.m.{{ SPEC.odd }} }}", "dashed"),
+        ('{{ SPEC.m."{{ SPEC.odd }}" }}', "dashed"),
+        ("{{ SPEC.l[{{ SPEC.n }}] }}", "one"),
+        ("{{ to_upper('<{{ SPEC.s }}>') }}", "<X>"),
+        ("{{ length(`{{ SPEC.l }}`) }}", "2"),
+        ("a {{ SPEC.absent }} b", "a {{ request.object.spec.absent }} b"),
+        ("{{ unclosed", "{{ unclosed"),
+    ],
+)
+def test_expansion(text, expanded):
+    assert expand(text) == expanded
+
+
+@given(st.text(max_size=20) | st.text("'\"`\\{}|&$() a", max_size=12))
+def test_a_value_is_never_expanded_and_never_leaves_its_quotes(value):
+    for text in ("<{{ SPEC.s }}>", "<{{ '{{ SPEC.s }}' }}>", '<{{ `"{{ SPEC.s }}"` }}>'):
+        assert expand(text, s=value) == f"<{value}>"
+    assert expand('{{ SPEC.m."k{{ SPEC.s }}" }}', s=value, m={f"k{value}": "found"}) == "found"
+
+
+@pytest.mark.parametrize(
+    "text", ["{{ SPEC.m.{{ SPEC.s }} }}", "{{ SPEC.l[{{ SPEC.s }}] }}", "{{ to_string(`{{ SPEC.s }}`) }}"]
+)
+@pytest.mark.parametrize("value", ["nope || 'injected'", "9] || ['injected'][0", '1` && `"injected"'])
+def test_a_value_adds_no_syntax(text, value):
+    assert "injected" not in expand(text, s=value)
+
+
+def test_the_object_of_a_delete_is_the_old_one():
+    assert message("{{ request.object.spec.s }}", operation="DELETE") == "x"
+
+
+def test_built_in_variables():
+    text = "{{ serviceAccountNamespace }}/{{ serviceAccountName }} {{ images.containers.app.[registry, path, tag] }}"
+    found = message(text, pod(image="team/web"), user="system:serviceaccount:ci:deployer")
+    assert found == 'ci/deployer ["docker.io","team/web","latest"]'
+
+
+def variable(name, **fields):
+    return {"name": name, "variable": fields}
+
+
+def test_entries_see_earlier_ones_and_load_only_when_read():
+    context = [
+        variable("unread", jmesPath="request.object.absent"),
+        variable("a", value={"k": "{{ request.object.spec.s }}"}),
+        variable("a", value="{{ a }}", jmesPath="k"),
+        variable("b", jmesPath="request.object.spec.nil", default="fallback"),
+        variable("c", jmesPath="request.object.spec.absent", default=0),
+    ]
+    assert message("{{ a }} {{ b }} {{ c }}", context=context) == "x fallback 0"
+
+
+def test_a_null_variable_without_a_default_is_an_error():
+    deny = {"conditions": [{"key": "{{ a || 'x' }}", "operator": "Equals", "value": "x"}]}
+    rule = policy(kinds=["Thing"], context=[variable("a", jmesPath="request.object.spec.nil")], validate={"deny": deny})
+    assert 'variable "a" is null and has no default' in Engine(rule).outcome(thing(SPEC)).message
+
+
+def test_a_bad_expression_is_refused_with_its_field():
+    (problem,) = problems_of(policy(validate={"message": "{{ a.[ }}", "deny": {}}))
+    assert problem.startswith("spec.rules[0].validate.message: invalid expression `a.[`")

@@ -1,0 +1,159 @@
+import asyncio
+import gc
+from time import monotonic
+
+import greenlet
+
+from proxy.engine.decision import decide
+from proxy.lookups.driver import Driver
+from proxy.lookups.turns import Turns
+from proxy.model.lookup import Failure, Reply
+from proxy.model.rule import Phase
+from tests.support.engine import Engine, thing
+from tests.support.reviews import policy
+
+
+class ConfigMaps:
+    """Answers with each ConfigMap's own name, once `together` loads are waiting."""
+
+    def __init__(self, together=1, cached=None, live=None):
+        self.barrier = asyncio.Barrier(together)
+        self.cached, self.live, self.loads = cached, live, []
+
+    def peek(self, lookup, request, live):
+        return None if live else self.cached
+
+    async def load(self, lookup, request, live):
+        self.loads.append((lookup.path.name, live))
+        await self.barrier.wait()
+        return self.live or Reply({"data": {"name": lookup.path.name}})
+
+
+def reading(name="a", config_map="bad", **options):
+    context = [{"name": "cm", "configMap": {"name": config_map}}]
+    deny = {"conditions": [{"key": "{{ cm.data.name }}", "operator": "Equals", "value": "bad"}]}
+    return policy(name, kinds=["Thing"], context=context, validate={"deny": deny}, **options)
+
+
+def looping(**options):
+    (rule,) = reading(config_map="{{ element }}")["spec"]["rules"]
+    loop = {"list": "request.object.spec", "context": rule["context"], **rule["validate"]}
+    return policy(kinds=["Thing"], validate={"foreach": [loop]}, **options)
+
+
+def endless(**options):
+    loop = {"deny": {"conditions": [{"key": "{{ element }}", "operator": "Equals", "value": "never"}]}}
+    for _ in range(3):
+        loop = {"foreach": [{"list": "request.object.spec", **loop}]}
+    return policy("endless", kinds=["Thing"], validate=loop, **options)
+
+
+async def run(resolver, *documents, spec=None, seconds=60, driver=None):
+    engine = Engine(*documents)
+    request = engine.request(thing(spec))
+    steps = engine.policies.plan(Phase.VALIDATE, request)
+    results = await (driver or Driver(resolver)).validate(steps, request, monotonic() + seconds)
+    return decide(request, results)
+
+
+async def test_waiting_rules_run_side_by_side():
+    decision = await run(ConfigMaps(together=2), reading("a", "good"), reading("b", "bad"))
+    assert decision.message.endswith("\n\nb:\n  check: 'validation error: rule check failed'\n")
+
+
+async def test_the_lookups_of_a_foreach_are_gathered_in_one_round():
+    resolver = ConfigMaps(together=3)
+    assert (await run(resolver, looping(), spec=["x", "y", "z", "x"])).allowed
+    assert len(resolver.loads) == 3
+
+
+async def test_a_rule_may_not_ask_for_more_lookups_than_the_limit():
+    resolver = ConfigMaps()
+    assert (await run(resolver, looping(), spec=[f"n{index}" for index in range(1000)])).allowed
+    resolver.loads.clear()
+    decision = await run(resolver, looping(), spec=[f"n{index}" for index in range(1001)])
+    assert "more than 1000 lookups (max-lookups)" in decision.message
+    assert resolver.loads == []
+
+
+def test_a_review_without_a_miss_never_touches_the_event_loop():
+    review = run(ConfigMaps(cached=Reply({"data": {"name": "good"}}, cached=True)), reading())
+    try:
+        review.send(None)
+    except StopIteration as done:
+        assert done.value.allowed
+    else:
+        raise AssertionError("the review waited")
+
+
+async def test_a_deadline_ends_waiting_under_the_failure_policy():
+    short = {"admission-proxy/timeout": "20ms"}
+    denied = await run(ConfigMaps(together=2), reading(annotations=short))
+    assert 'deadline of 0.02s passed while it waited for lookup "cm"' in denied.message
+    assert (await run(ConfigMaps(together=2), reading(annotations=short, spec={"failurePolicy": "Ignore"}))).allowed
+    assert "the review's deadline passed" in (await run(ConfigMaps(together=2), reading(), seconds=0.02)).message
+
+
+async def test_a_failure_stands_when_only_its_message_waits_too_long():
+    document = reading(annotations={"admission-proxy/timeout": "20ms"}, spec={"failurePolicy": "Ignore"})
+    document["spec"]["rules"][0]["validate"] = {"message": "see {{ cm.data.name }}", "deny": {}}
+    assert not (await run(ConfigMaps(together=2), document)).allowed
+
+
+async def test_a_deadline_ends_computing_and_the_loop_runs_meanwhile():
+    slow = asyncio.create_task(run(None, endless(annotations={"admission-proxy/timeout": "1s"}), spec=["a"] * 2000))
+    passes = 0
+    while not slow.done():
+        passes += 1
+        await asyncio.sleep(0)
+    assert "deadline of 1s passed" in slow.result().message
+    assert passes > 10
+
+
+async def test_a_cancelled_review_leaves_no_greenlet():
+    def alive():
+        return sum(
+            type(each) is greenlet.greenlet and bool(each) and each.parent is not None for each in gc.get_objects()
+        )
+
+    slow = asyncio.create_task(run(None, endless(), spec=["a"] * 2000))
+    await asyncio.sleep(0.01)
+    assert alive() == 1
+    slow.cancel()
+    await asyncio.gather(slow, return_exceptions=True)
+    assert alive() == 0
+
+
+async def test_a_denial_from_the_cache_is_confirmed_live_and_stands_if_that_fails():
+    stale = Reply({"data": {"name": "bad"}}, cached=True)
+    resolver = ConfigMaps(cached=stale, live=Reply({"data": {"name": "good"}}))
+    assert (await run(resolver, reading())).allowed
+    assert resolver.loads == [("bad", True)]
+    unreachable = ConfigMaps(cached=stale, live=Reply(failure=Failure.UNAVAILABLE))
+    assert not (await run(unreachable, reading(spec={"failurePolicy": "Ignore"}))).allowed
+    absent = ConfigMaps(cached=Reply(failure=Failure.NOT_FOUND, cached=True))
+    assert (await run(absent, reading(config_map="good"))).allowed
+
+
+async def test_a_mutation_that_waits_is_applied_once():
+    append = '[{"op": "add", "path": "/spec/-", "value": "%s"}]'
+    first = policy("a", kinds=["Thing"], mutate={"patchesJson6902": append % "first"})
+    context = reading(config_map="second")["spec"]["rules"][0]["context"]
+    second = policy("b", kinds=["Thing"], context=context, mutate={"patchesJson6902": append % "{{ cm.data.name }}"})
+    engine = Engine(first, second)
+    request = engine.request(thing([]))
+    _, result = await Driver(ConfigMaps()).mutate(
+        engine.policies.plan(Phase.MUTATE, request), request, monotonic() + 60
+    )
+    assert result["spec"] == ["first", "second"]
+
+
+async def test_tenants_take_turns_however_many_rules_each_has():
+    turns, order = Turns(), []
+
+    async def take(tenant):
+        await turns.take(tenant)
+        order.append(tenant)
+
+    await asyncio.gather(*map(take, "aaaab"))
+    assert "".join(order) == "abaaa"

@@ -1,0 +1,46 @@
+import pytest
+
+from tests.support.engine import Engine, problems_of
+from tests.support.reviews import deployment, label_policy, pod
+
+
+def exception(policy="require-team", rules=("check",), annotations=None, **spec):
+    match = {"any": [{"resources": {"kinds": ["Pod", "Deployment"], "names": ["web*"]}}]}
+    return {
+        "apiVersion": "kyverno.io/v2",
+        "kind": "PolicyException",
+        "metadata": {"name": "legacy", "namespace": "ops", "annotations": annotations},
+        "spec": {"exceptions": [{"policyName": policy, "ruleNames": list(rules)}], "match": match, **spec},
+    }
+
+
+def test_it_excuses_only_the_named_rules_and_objects():
+    engine = Engine(label_policy(), exception())
+    assert engine.outcome(pod("web")).message == "rule is skipped due to policy exceptions ops/legacy"
+    assert engine.status(pod("db")) == "fail"
+    assert engine.status(deployment(pod("web"))) == "fail"
+    assert Engine(label_policy(), exception(rules=["*check"])).status(deployment(pod("web"))) == "skip"
+
+
+def test_a_namespaced_policy_is_named_with_its_namespace():
+    rules = label_policy(namespace="default")
+    assert Engine(rules, exception()).status(pod()) == "fail"
+    assert Engine(rules, exception("default/require-team")).status(pod()) == "skip"
+
+
+@pytest.mark.parametrize(("labels", "status"), [({"old": "yes"}, "skip"), ({"old": "no"}, "fail"), (None, "fail")])
+def test_conditions_must_hold(labels, status):
+    conditions = {"all": [{"key": "{{ request.object.metadata.labels.old }}", "operator": "Equals", "value": "yes"}]}
+    assert Engine(label_policy(), exception(conditions=conditions)).status(pod(labels=labels)) == status
+
+
+@pytest.mark.parametrize(("time", "status"), [("2999-01-01T00:00:00Z", "skip"), ("2020-01-01T00:00:00+02:00", "fail")])
+def test_it_ends_when_it_expires(time, status):
+    assert Engine(label_policy(), exception(annotations={"admission-proxy/expires": time})).status(pod()) == status
+
+
+@pytest.mark.parametrize("time", ["soon", "2999-01-01", "2999-01-01T00:00:00"])
+def test_an_unreadable_expiry_excuses_nothing(time):
+    document = exception(annotations={"admission-proxy/expires": time})
+    assert "RFC 3339" in problems_of(document)[0]
+    assert Engine(label_policy(), document, broken=True).status(pod()) == "fail"
