@@ -66,6 +66,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._limits = pool.limits
+        self._small = min(SMALL_BODY, pool.limits.max_review_size)
         # The parser's body reader takes us for its flow control. We empty that reader as it fills.
         self._parser = HttpRequestParser(cast(Any, self), asyncio.get_running_loop(), 1 << 30, auto_decompress=False)
         self._requests: deque[tuple[RawRequestMessage, StreamReader]] = deque()
@@ -197,7 +198,7 @@ class Connection(asyncio.Protocol):
             return True
         body = payload.read_nowait()
         whole = payload.is_eof()
-        if self._chunks is not None or not whole or len(body) > min(SMALL_BODY, self._limits.max_review_size):
+        if self._chunks is not None or not whole or len(body) > self._small:
             chunks = self._gather(message, body)
             if not (whole or (self.refusal and self._size >= ENVELOPE)):
                 return False

@@ -91,11 +91,11 @@ class ServerTls:
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         # The API server picks HTTP/2 if it is offered.
         context.set_alpn_protocols(["http/1.1"])
+        # The API server resumes no sessions, and a resumed one would skip the check against a replaced client CA.
+        context.options |= ssl.OP_NO_TICKET
+        context.num_tickets = 0
         if self._paths[2]:
             context.verify_mode = ssl.CERT_REQUIRED
-            # A resumed session would skip the check against a CA that has since been replaced.
-            context.options |= ssl.OP_NO_TICKET
-            context.num_tickets = 0
             try:
                 context.load_verify_locations(cadata=self._files[2].decode("ascii", "ignore"))
             except (ssl.SSLError, ValueError):
