@@ -36,7 +36,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(known)} (default: all)")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="default: a fresh one")
-    parser.add_argument("--seconds", type=int, default=2, help="length of one turn (default 2)")
+    parser.add_argument("--seconds", type=int, default=3, help="length of one turn (default 3)")
     parser.add_argument("--rounds", type=int, default=3, help="turns to take the median of (default 3)")
     parser.add_argument("--strict", action="store_true", help="exit 1 also when a target is missed")
     arguments = parser.parse_args()

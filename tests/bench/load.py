@@ -59,21 +59,22 @@ def saturate(url, reviews_file, seconds, connections=64):
     return Figures(summary["count"] / summary["seconds"], summary["p50"], summary["p99"])
 
 
-def paced(url, bodies, rate, seconds, connections=64, seed=0):
+def paced(url, bodies, rate, seconds, connections=64, seed=0, nap=0):
     """The latency at a set rate."""
-    exchanges = offer(url, bodies, rate, seconds, connections, seed=seed)
+    exchanges = offer(url, bodies, rate, seconds, connections, seed=seed, nap=nap)
     if any(exchange.answer is None for exchange in exchanges):
         raise BenchError(f"calls to {url} failed at {rate:,.0f} reviews/s")
     latencies = [exchange.seconds for exchange in exchanges]
     return Figures(len(exchanges) / seconds, percentile(latencies, 0.5), percentile(latencies, 0.99))
 
 
-def offer(url, bodies, rate, seconds, connections=64, *, seed=0, patience=30):
+def offer(url, bodies, rate, seconds, connections=64, *, seed=0, patience=30, nap=0):
     """Send bodies in turn at random moments, whether or not earlier ones were answered, and return each Exchange.
 
-    Time counts from when a review was due, so a stall shows in all the reviews that it delays.
+    Time counts from when a review was due, so a stall shows in all the reviews that it delays. Timers are too
+    coarse for the pace, so this spins, unless it is given a `nap` because it shares its core.
     """
-    return uvloop.run(_offer(urlsplit(url), bodies, rate, seconds, connections, random.Random(seed), patience))
+    return uvloop.run(_offer(urlsplit(url), bodies, rate, seconds, connections, random.Random(seed), patience, nap))
 
 
 def responses(url, bodies):
@@ -112,7 +113,7 @@ def _schedule(count, rate, seconds, rng):
     return calls
 
 
-async def _offer(url, bodies, rate, seconds, connections, rng, patience):
+async def _offer(url, bodies, rate, seconds, connections, rng, patience, nap):
     target = url.path + (f"?{url.query}" if url.query else "")
     head = f"POST {target} HTTP/1.1\r\nHost: {url.netloc}\r\nContent-Type: application/json\r\n".encode()
     requests = [b"%bContent-Length: %d\r\n\r\n%b" % (head, len(body), body) for body in bodies]
@@ -138,8 +139,7 @@ async def _offer(url, bodies, rate, seconds, connections, rng, patience):
             caller = idle.pop()
             caller.call = calls.popleft()
             caller.transport.write(requests[caller.call[0]])
-        # Timers are too coarse for the pace, and this process has a core to itself.
-        await asyncio.sleep(0)
+        await asyncio.sleep(nap)
     for caller in callers:
         if caller.call is not None:
             finished(caller, None)
