@@ -21,8 +21,8 @@ Query = Mapping[str, str] | Sequence[tuple[str, str]] | None
 
 MAX_REPLY: Final = 64 << 20
 _JSON: Final = "application/json"
-# A page is parsed in one go, so its size is how long other reviews may have to wait: about 4 ms.
-_PAGE_BYTES: Final = 768 << 10
+# A page is parsed in one go, so its size is how long other reviews may have to wait: about 3 ms.
+_PAGE_BYTES: Final = 512 << 10
 _FIRST_PAGE: Final = 100
 
 

@@ -11,7 +11,7 @@ import structlog
 
 from proxy.kube.client import KubeClient, Query, parse_reply
 from proxy.kube.errors import ApiError, BadReply, KubeError
-from proxy.kube.pacing import Pacer, paced
+from proxy.kube.pacing import Pacer, drained
 from proxy.values.data import Json, dig, text_at
 
 Key = tuple[str, str]
@@ -74,7 +74,7 @@ class Mirror:
         async with aclosing(self._client.list_pages(self.path, query=self._query)) as pages:
             async for page in pages:
                 self._begin_page(page, first=not items)
-                async for item in paced(page["items"]):
+                async for item in drained(page["items"]):
                     key = key_of(item)
                     items[key] = self._keep(key, item)
         self.items = items

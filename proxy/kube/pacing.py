@@ -21,6 +21,13 @@ class Pacer:
             self._until = monotonic() + _SLICE
 
 
+async def drained(items: list[T]) -> AsyncIterator[T]:
+    """`paced`, emptying the list as it goes, so that a page is freed piece by piece and before the next is parsed."""
+    items.reverse()
+    async for _ in paced(range(len(items))):
+        yield items.pop()
+
+
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
     pacer = Pacer()
     for item in items:

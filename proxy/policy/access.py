@@ -1,6 +1,7 @@
 """The one door through which a policy's lookups go: what it may read, and how the result is marked."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Final
 
 from proxy.model.errors import Abort
@@ -74,15 +75,10 @@ class Access:
 
     def read_api(self, scope: Scope, entry: str, path: ApiPath, method: str = "GET", body: bytes | None = None) -> Json:
         try:
-            reason = refusal(check_parts(path), method, self.tenant, self._sidecar)
+            call, marks = _authorize(path, method, self.tenant, self._sidecar, self._max_ages.get(entry))
         except PathRefused as error:
-            reason = str(error)
-        if reason:
-            raise refused(entry, reason)
-        if holds_secrets(path):
-            return self._fetch(scope, entry, ApiCall(path, self.tenant, method, body), FROM_SECRET)
-        call = ApiCall(path, self.tenant, method, body, self._max_ages.get(entry))
-        return self._fetch(scope, entry, call, FROM_CLUSTER)
+            raise refused(entry, str(error)) from None
+        return self._fetch(scope, entry, call if body is None else call._replace(body=body), marks)
 
     def call_service(self, scope: Scope, entry: str, call: ServiceCall) -> Json:
         if self.tenant:
@@ -117,6 +113,16 @@ class Access:
             if nanoseconds is None or nanoseconds < 0:
                 raise annotation.error(f'"{item}" is not an entry and an age, such as "quota=30s"')
             self._max_ages[_known_entry(annotation, name.strip(), policy, fetching=True)] = nanoseconds / 1e9
+
+
+@lru_cache(maxsize=2048)
+def _authorize(path: ApiPath, method: str, tenant: str, sidecar: str, max_age: float | None) -> tuple[ApiCall, int]:
+    """The call and the marks of its reply. Raises PathRefused."""
+    if reason := refusal(check_parts(path), method, tenant, sidecar):
+        raise PathRefused(reason)
+    if holds_secrets(path):
+        return ApiCall(path, tenant, method), FROM_SECRET
+    return ApiCall(path, tenant, method, None, max_age), FROM_CLUSTER
 
 
 def _items(annotation: Field) -> list[str]:

@@ -104,7 +104,6 @@ def parse_api_path(text: str) -> ApiPath:
     return PathTemplate(text).outline
 
 
-@lru_cache(maxsize=1024)
 def check_parts(path: ApiPath) -> ApiPath:
     """The path, if the API server will read each of its parts as that part. Raises PathRefused."""
     group, version, resource, namespace, name, subresource, query, endpoint = path

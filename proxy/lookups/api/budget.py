@@ -26,3 +26,7 @@ class Budget:
             return True
         all_tenants = self.used - self._by_tenant.get("", 0) + more
         return self._by_tenant.get(tenant, 0) + more <= self._per_tenant and all_tenants <= (self._total + 1) // 2
+
+    def has_spare(self, tenant: str, more: int) -> bool:
+        """For what is merely nice to keep, which must leave a quarter of the tenant's share to its watches."""
+        return self.fits(tenant, more + self.limit(tenant) // 4)

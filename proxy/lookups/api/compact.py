@@ -1,17 +1,27 @@
 """Keeping parsed objects small. Parsed JSON takes four to six times its text, but objects of one kind repeat each
 other, and since nobody changes a value in place, equal parts can be one."""
 
+import ctypes
 from typing import Final
 
 import orjson
 
-from proxy.values.data import Json
+from proxy.values.data import Json, text_at
 
 _POOL_BYTES: Final = 1 << 20
 # Sharing walks an object in Python, so it is left out where that would hold up the event loop.
 _LARGEST_OBJECT: Final = 64 << 10
 _DEEPEST: Final = 10
 _LARGEST_PART: Final = 16 << 10
+
+# JSON holds no cycles, yet each full collection would walk all of it: a 60 ms pause for 5,000 Pods. An untracked
+# container is still freed by its reference count. gc.freeze() would do the same, but also to garbage with cycles.
+_hide_from_collector = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
+
+
+def identity_of(item: Json) -> tuple[str, str]:
+    """Two stored objects with the same identity are equal."""
+    return text_at(item, "metadata", "uid"), text_at(item, "metadata", "resourceVersion")
 
 
 def weigh(text: bytes) -> int:
@@ -65,3 +75,4 @@ class Compactor:
             if len(key) <= _LARGEST_PART:
                 pool[key] = value
                 self._pooled += len(key) + 100
+        _hide_from_collector(container)

@@ -26,8 +26,7 @@ class KeptReplies:
     def put(self, call: ApiCall, reply: Reply, expires: float) -> None:
         self._drop(call)
         weight = 1024 + len(call.body or b"") + len(str(call.path)) + weigh_value(reply.value)
-        # Requests choose these keys, so they may only use room that leaves a quarter for watches.
-        if self._memory.fits(call.tenant, weight + self._memory.limit(call.tenant) // 4):
+        if self._memory.has_spare(call.tenant, weight):
             self._kept[call] = _Kept(reply._replace(cached=True), expires, weight)
             self._memory.charge(call.tenant, weight)
 

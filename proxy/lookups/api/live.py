@@ -3,23 +3,35 @@
 import asyncio
 from contextlib import aclosing, suppress
 from time import monotonic
-from typing import Final
+from typing import Final, NamedTuple
 from weakref import WeakValueDictionary
 
 from proxy.kube.client import MAX_REPLY, KubeClient, parse_reply
 from proxy.kube.errors import ApiError, BadReply, KubeError, ReplyTooLarge
-from proxy.kube.pacing import paced
+from proxy.kube.pacing import drained
 from proxy.kube.paths import encode_path
 from proxy.lookups.api.budget import Budget
-from proxy.lookups.api.compact import Compactor, weigh
+from proxy.lookups.api.compact import Compactor, identity_of, weigh
 from proxy.lookups.flights import Flights
 from proxy.model.lookup import ApiCall, ApiPath, Failure, Reply
+from proxy.policy.confinement import holds_secrets
 from proxy.values.data import Json, text_at
 
 _CLUSTER_CALLS: Final = 64
 _TENANT_CALLS: Final = 8
 _LONGEST_QUEUE: Final = 2.0
+_REUSE_FOR: Final = 60.0
 _OWN_PAGING: Final = frozenset({"limit", "continue", "resourceVersion", "resourceVersionMatch"})
+
+
+class _Earlier(NamedTuple):
+    items: dict[tuple[str, str], tuple[Json, int]]
+    """Each object and its weight, by uid and resourceVersion."""
+    weight: int
+    listed_at: float
+
+
+_NOTHING: Final = _Earlier({}, 0, 0)
 
 
 def is_list(path: ApiPath) -> bool:
@@ -46,6 +58,7 @@ class LiveReads:
         self._compactor = compactor
         self._flights: Flights[Reply] = Flights()
         self._listing: dict[ApiCall, tuple[float, asyncio.Event]] = {}
+        self._earlier: dict[ApiCall, _Earlier] = {}
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     async def read(self, call: ApiCall, not_before: float) -> Reply:
@@ -59,6 +72,10 @@ class LiveReads:
             with suppress(TimeoutError):
                 await asyncio.wait_for(listing[1].wait(), listing[0] + _LONGEST_QUEUE - monotonic())
         return (await self._flights.share(call, lambda: self._announced_call(call), not_before))[0]
+
+    def tidy(self) -> None:
+        for call in [call for call, earlier in self._earlier.items() if earlier.listed_at < monotonic() - _REUSE_FOR]:
+            self._forget(call)
 
     async def _announced_call(self, call: ApiCall) -> Reply:
         listing = self._listing[call] = monotonic(), asyncio.Event()
@@ -76,7 +93,7 @@ class LiveReads:
         try:
             async with turn:
                 if call.method == "GET" and is_list(path) and not any(key in _OWN_PAGING for key, _ in path.query):
-                    return Reply(await self._list(path, limit))
+                    return Reply(await self._list(call, limit))
                 self.calls += 1
                 target = encode_path(path)
                 data = await self._client.read(call.method, target, path.query, call.body, limit=min(limit, MAX_REPLY))
@@ -89,18 +106,31 @@ class LiveReads:
         except KubeError as error:
             return failure_of(error)
 
-    async def _list(self, path: ApiPath, limit: int) -> Json:
-        items, weight = [], 0
+    async def _list(self, call: ApiCall, limit: int) -> Json:
+        """Most of a long list is as it was the time before, so those objects are used again."""
+        earlier = self._earlier.get(call, _NOTHING).items
+        items, seen, weight = [], {}, 0
+        path = call.path
         pages = self._client.list_pages(encode_path(path), query=path.query, limit=min(limit, MAX_REPLY))
         async with aclosing(pages):
             async for page in pages:
                 self.calls += 1
                 if not items and not text_at(page, "metadata", "continue"):
                     return page
-                async for parsed in paced(page["items"]):
-                    item, item_weight = self._compactor.compact(parsed)
-                    items.append(item)
-                    weight += item_weight
+                async for parsed in drained(page["items"]):
+                    identity = identity_of(parsed)
+                    kept = earlier.get(identity) or self._compactor.compact(parsed)
+                    if all(identity):
+                        seen[identity] = kept
+                    items.append(kept[0])
+                    weight += kept[1]
                     if weight > limit:
                         raise ReplyTooLarge(f"the list takes more than {limit} bytes")
+        self._forget(call)
+        if not holds_secrets(path) and self._memory.has_spare(call.tenant, weight):
+            self._earlier[call] = _Earlier(seen, weight, monotonic())
+            self._memory.charge(call.tenant, weight)
         return {**page, "items": items}
+
+    def _forget(self, call: ApiCall) -> None:
+        self._memory.charge(call.tenant, -self._earlier.pop(call, _NOTHING).weight)

@@ -68,6 +68,7 @@ class ApiReads:
 
     def tidy(self) -> None:
         self._cache.end_idle()
+        self._live.tidy()
         self._kept.drop_expired()
 
     async def close(self) -> None:

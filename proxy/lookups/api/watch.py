@@ -10,12 +10,11 @@ from proxy.kube.errors import ApiError
 from proxy.kube.mirror import Key, Mirror
 from proxy.kube.pacing import Pacer
 from proxy.kube.paths import encode_path, name_selector
-from proxy.lookups.api.compact import Compactor
+from proxy.lookups.api.compact import Compactor, identity_of
 from proxy.model.lookup import ApiCall, ApiPath, Failure, Reply
-from proxy.values.data import Json, dig, map_at
+from proxy.values.data import Json, map_at
 from proxy.values.selector import Selector
 
-_IDENTITY = ("uid", "resourceVersion")
 _ABSENT = Reply(cached=True, failure=Failure.NOT_FOUND, cause="the watch has no such object")
 
 
@@ -99,7 +98,7 @@ class Watch(Mirror):
 
     def _keep(self, key: Key, item: Json) -> Json:
         known = self.items.get(key)
-        if known is not None and all(dig(known, "metadata", f) == dig(item, "metadata", f) for f in _IDENTITY):
+        if known is not None and all(identity := identity_of(item)) and identity == identity_of(known):
             return known
         if self._items_lack_type and "kind" in item:
             item = {field: value for field, value in item.items() if field not in ("kind", "apiVersion")}

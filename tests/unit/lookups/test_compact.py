@@ -1,3 +1,4 @@
+import gc
 import tracemalloc
 
 import orjson
@@ -39,6 +40,11 @@ def test_kept_pods_take_at_most_three_times_their_json():
         tracemalloc.stop()
     assert used < 3 * sum(map(len, texts))
     assert used < sum(weight for _, weight in kept)
+
+
+def test_the_cycle_collector_does_not_walk_kept_objects():
+    item, _ = Compactor().compact(stored_pod("default", 1))
+    assert not any(map(gc.is_tracked, (item, item["spec"], item["spec"]["containers"])))
 
 
 def test_tenants_together_leave_half_to_cluster_policies():
