@@ -1,27 +1,12 @@
-"""`admission-proxy serve`: the webhook's life, from its settings to its last answer."""
+"""`admission-proxy serve`"""
 
 import argparse
-import asyncio
-import contextlib
 import gc
-import shlex
-import signal
 import sys
-
-import orjson
-import structlog
-import uvloop
 
 from proxy.cli.serve_settings import GROUPS
 from proxy.cli.settings import Settings, add_flags
-from proxy.cli.wiring import Service
-from proxy.server.logs import configure_logs, flush_logs
 from proxy.server.settings import ListenSettings
-
-log = structlog.get_logger()
-
-DRAIN_TIMEOUT = 20.0
-"""With the shutdown delay, it fits in the 30 s that a Pod has by default."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +18,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     settings = Settings(GROUPS, arguments)
+    # Where rich is installed, structlog spends 4 MB on it for a console format that we do not use.
+    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+    import uvloop
+
+    from proxy.cli.lifecycle import serve
+    from proxy.server.logs import configure_logs, flush_logs
+
     configure_logs(settings[ListenSettings].log_level)
     # Reviews are freed by their reference counts, so the collector has little to find, and need never walk our code.
     gc.freeze()
@@ -40,81 +32,6 @@ def run(arguments: argparse.Namespace) -> int:
     # While a thread compiles policies, a review waits this long for the interpreter after each system call.
     sys.setswitchinterval(0.0005)
     try:
-        return uvloop.run(_serve(settings, arguments.example))
+        return uvloop.run(serve(settings, arguments.example))
     finally:
         flush_logs()
-
-
-async def _serve(settings: Settings, example: bool) -> int:
-    signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
-    status = 0
-    async with contextlib.AsyncExitStack() as cleanup:
-        service = Service(settings, cleanup)
-        await service.assemble()
-        try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(job()) for job in service.jobs]
-                log.info("listening", **service.facts)
-                if example:
-                    flush_logs()
-                    print(f"\nThis sends a privileged Pod:\n\n{_curl_command(service)}\n", flush=True)
-                await _shut_down(service, signals, settings[ListenSettings].shutdown_delay)
-                for task in tasks:
-                    task.cancel()
-        except* Exception as failures:
-            # Serving on without a watch or a reload would enforce stale policies. A restart does not.
-            log.error("a background task failed; exiting", exc_info=failures.exceptions[0])
-            status = 1
-    log.info("stopped")
-    return status
-
-
-async def _shut_down(service: Service, signals: asyncio.Queue[signal.Signals], delay: float) -> None:
-    received = await signals.get()
-    log.info("shutting down", signal=received.name)
-    service.health.stopping = True
-    service.listener.end_keep_alive()
-
-    async def in_order() -> None:
-        # Ctrl-C has no traffic to wait for.
-        await asyncio.gather(service.step_down(), asyncio.sleep(delay if received is signal.SIGTERM else 0))
-        await service.listener.drain(DRAIN_TIMEOUT)
-
-    waits = (asyncio.ensure_future(in_order()), asyncio.ensure_future(signals.get()))
-    done, pending = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-    for wait in pending:
-        wait.cancel()
-    await asyncio.gather(*done)
-
-
-def _curl_command(service: Service) -> str:
-    container = {"name": "app", "image": "nginx:1.27", "securityContext": {"privileged": True}}
-    request = {
-        "uid": "example",
-        "operation": "CREATE",
-        "namespace": "default",
-        "kind": {"group": "", "version": "v1", "kind": "Pod"},
-        "resource": {"group": "", "version": "v1", "resource": "pods"},
-        "object": {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": {"name": "web", "namespace": "default"},
-            "spec": {"containers": [container]},
-        },
-    }
-    review = orjson.dumps({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
-    own = service.facts.get("own_certificate")
-    address = (
-        service.address._replace(host="localhost") if service.address.host in ("0.0.0.0", "::") else service.address
-    )
-    options = [
-        "-sS",
-        "--noproxy",
-        "*",
-        *(("--cacert", str(own)) if own else ()),
-        "-H",
-        "Content-Type: application/json",
-    ]
-    return shlex.join(["curl", *options, f"https://{address}/validate", "-d", review.decode()])
