@@ -28,7 +28,7 @@ def known_difference(case, ours, theirs):
         return "Overflow"
     if name in ARITHMETIC and ours == ERROR and _is_centuries(theirs):
         return "Overflow"
-    if name == "round" and isinstance(ours, list) and arguments[1] > 22 and ours[0] == arguments[0]:
+    if name == "round" and isinstance(ours, list) and ours[0] == arguments[0] and _past_float_digits(*arguments):
         return "Overflow"
     if name == "modulo" and any(_beyond_floats(value) for value in arguments):
         return "Overflow"
@@ -64,3 +64,7 @@ def _is_centuries(result):
     """What a duration that wrapped round looks like."""
     nanos = parse_duration(result[0]) if isinstance(result, list) and isinstance(result[0], str) else None
     return nanos is not None and abs(nanos) > 100 * 365 * 86400 * SECOND
+
+
+def _past_float_digits(number, places):
+    return abs(number) * 10.0 ** min(places, 100) >= 2**53

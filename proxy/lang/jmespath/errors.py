@@ -19,7 +19,11 @@ class FunctionError(EvaluationError):
     """A function refused its arguments."""
 
     def inside(self, function: str) -> "FunctionError":
-        return FunctionError(f"JMESPath function '{function}': {self.kind}", self.detail)
+        return type(self)(f"JMESPath function '{function}': {self.kind}", self.detail)
+
+
+class NullArgument(FunctionError):
+    """The refused argument is null, as it is for a field that the object lacks."""
 
 
 def quoted(text: str) -> str:

@@ -41,7 +41,7 @@ def equal(left: Json, right: Json, scope: Scope) -> bool:
         if type(right) is not kind or len(left) != len(right):
             return False
         scope.spend(len(left))
-        if type(left) is list:
+        if isinstance(left, list):
             pending.extend(zip(left, right, strict=True))
         elif left.keys() == right.keys():
             pending.extend([(member, right[key]) for key, member in left.items()])

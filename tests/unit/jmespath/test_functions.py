@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from proxy.cli.expressions import lone_scope
 from proxy.lang.jmespath.compiler import compile_query
-from proxy.lang.jmespath.errors import FunctionError
+from proxy.lang.jmespath.errors import FunctionError, NullArgument
 from proxy.lang.jmespath.functions.catalog import FUNCTIONS
 from proxy.values.gotext import go_json
 from tests.differential import jmespath_cases
@@ -149,6 +149,15 @@ def test_a_failure_names_the_function_and_keeps_values_out_of_its_kind(expressio
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.parametrize(
+    ("expression", "null"), [("keys(no)", True), ("map(&keys(no), [@])", True), ("keys('a')", False)]
+)
+def test_a_null_argument_is_told_from_other_wrong_types(expression, null):
+    with pytest.raises(FunctionError) as raised:
+        query(expression, {})
+    assert isinstance(raised.value, NullArgument) is null
+
+
 def test_the_clock_stands_still_for_a_request():
     before, scope = time.time(), lone_scope(120)
     read = compile_query("[time_now(), time_now_utc(), time_since('', '2021-01-01T00:00:00Z', '')]")
@@ -169,7 +178,7 @@ def test_random_text_matches_its_pattern(pattern):
 def test_random_text_repeats_when_a_rule_runs_again_and_differs_between_requests():
     read, scope = compile_query("random('[a-z]{20}')"), lone_scope(120)
     first = read(None, scope)
-    scope.bindings = {}
+    scope.restart()
     assert read(None, scope) == first != read(None, lone_scope(120))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Final, NamedTuple
 
-from proxy.lang.jmespath.errors import ExpressionError, FunctionError
+from proxy.lang.jmespath.errors import ExpressionError, FunctionError, NullArgument
 from proxy.values.data import Json, type_name
 from proxy.values.spelling import suggestion
 
@@ -180,7 +180,8 @@ class Function(NamedTuple):
 
     def wrong_type(self, index: int, value: Json) -> FunctionError:
         expected = " or ".join(type_name(_TYPES[word][0]()) for word in self.parameter(index).split("|"))
-        return FunctionError(f"argument {index + 1} must be {expected}", f"it is {type_name(value)}").inside(self.name)
+        error = NullArgument if value is None else FunctionError
+        return error(f"argument {index + 1} must be {expected}", f"it is {type_name(value)}").inside(self.name)
 
 
 def _function(module: str, signature: str, summary: str, traits: int) -> Function:
