@@ -62,8 +62,11 @@ def _unless_excused(run: Body, exemptions: Sequence[Exemption], explain: bool) -
 
     def excused(scope: Scope) -> Outcome | None:
         applying = [exemption for exemption in scope.each(exemptions) if applies(exemption, scope)]
-        if whole := [exemption.key for exemption in applying if exemption.partial is None]:
-            return Outcome(Status.SKIP, f"rule is skipped due to policy exceptions {', '.join(whole)}")
+        if whole := [exemption for exemption in applying if exemption.partial is None]:
+            reason = f"due to policy exceptions {', '.join(exemption.key for exemption in whole)}"
+            if any(exemption.status is Status.PASS for exemption in whole):
+                return Outcome(Status.PASS, f"rule is passed {reason}")
+            return Outcome(Status.SKIP, f"rule is skipped {reason}")
         scope.exemptions = tuple(exemption.partial for exemption in applying)
         try:
             return run(scope)

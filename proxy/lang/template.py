@@ -6,7 +6,8 @@ from typing import Final, NamedTuple, TypeVar
 
 import orjson
 
-from proxy.lang.jmespath.compiler import compile_expression, compile_query
+from proxy.lang.codegen import Source
+from proxy.lang.jmespath.compiler import compile_expression, compile_query, emit_expression
 from proxy.lang.jmespath.errors import ExpressionError
 from proxy.lang.names import Names
 from proxy.lang.references import resolve_references, without_anchor
@@ -71,6 +72,20 @@ def compile_tree(field: Field, names: Names) -> Reader:
     return lambda scope: "".join([part if isinstance(part, str) else as_text(part(scope)) for part in parts])
 
 
+def emit_value(source: Source, field: Field, names: Names) -> str:
+    """`compile_value`, written into a function that has `scope`. Gives the name of the value."""
+    text = field.value
+    whole = _INNERMOST.fullmatch(text) if type(text) is str and "$(" not in text else None
+    if whole is not None:
+        expression = _expression_of(whole, field)
+        return _compiled(field, expression, lambda each: emit_expression(source, each, names.for_placeholder()))
+    if not has_variables(text):
+        return source.const(resolve_references(field))
+    name = source.variable()
+    source.line(f"{name} = {source.const(compile_value(field, names))}(scope)")
+    return name
+
+
 def compile_message(field: Field, names: Names) -> Callable[[Scope], str]:
     """A message never changes a verdict, so a placeholder that fails stays as it was written."""
     parts = split_template(Field(resolve_references(Field(field.text())), field.path), names)
@@ -114,10 +129,8 @@ def _extract(field: Field, names: Names) -> tuple[str, list[Placeholder]]:
     placeholders: list[Placeholder] = []
 
     def extract(match: re.Match[str]) -> str:
-        # Kyverno's `{{- x }}` asks for no second scan, which is all that we ever do.
-        text = match[1].removeprefix("-").strip()
+        text = _expression_of(match, field)
         written = HOLE.sub(lambda inner: f"{{{{ {placeholders[int(inner[1])].expression} }}}}", text)
-        text = _own_place(field.path) if text == "@" else text
         placeholders.append(Placeholder(written, _reader(field, text, placeholders, names.for_placeholder())))
         return hole(len(placeholders) - 1)
 
@@ -125,6 +138,12 @@ def _extract(field: Field, names: Names) -> tuple[str, list[Placeholder]]:
     while count:
         text, count = _INNERMOST.subn(extract, text)
     return text, placeholders
+
+
+def _expression_of(placeholder: re.Match[str], field: Field) -> str:
+    # Kyverno's `{{- x }}` asks for no second scan, which is all that we ever do.
+    text = placeholder[1].removeprefix("-").strip()
+    return _own_place(field.path) if text == "@" else text
 
 
 def _reader(field: Field, text: str, placeholders: list[Placeholder], names: Names) -> Reader:

@@ -13,6 +13,8 @@ from proxy.values.data import Json
 from proxy.values.numbers import number_text
 from proxy.values.wildcard import has_wildcard, matches
 
+_SHORT_LIST: Final = 32
+
 
 class Members:
     """A list made ready for many searches. Wildcards match both ways."""
@@ -47,7 +49,9 @@ def _contains(key: str, value: Json, scope: Scope) -> bool | None:
     """Whether one key is in the value. None when the value is no set."""
     kind = type(value)
     if kind is list:
-        scope.spend(len(value))
+        if len(value) < _SHORT_LIST and key in value:
+            return True
+        scope.spend(len(value) // 8)
         return key in value or Members(value).has(key, scope)
     if kind is Members:
         found: bool = value.has(key, scope)
@@ -73,10 +77,10 @@ def _set_operator(*, wanted: bool, every: bool) -> Operator:
     """Whether some key, or every key, is in the value (`wanted`) or is not."""
 
     def operate(key: Json, value: Json, scope: Scope) -> bool:
+        if type(key) is str:
+            return _contains(key, value, scope) is wanted
         if type(key) is not list:
-            if key is None or type(key) is dict:
-                return False
-            return _contains(key if type(key) is str else number_text(key), value, scope) is wanted
+            return key is not None and type(key) is not dict and _contains(number_text(key), value, scope) is wanted
         if type(value) is not Members:
             if type(value) is str and [number_text(item) for item in key[:2]] == [value]:
                 return wanted
@@ -89,7 +93,7 @@ def _set_operator(*, wanted: bool, every: bool) -> Operator:
             scope.spend(len(items))
             value = Members(items)
         texts = value.texts
-        for item in scope.each(key):
+        for item in key if len(key) < _SHORT_LIST else scope.each(key):
             text = item if type(item) is str else number_text(item)
             if ((text in texts or value.has(text, scope)) is wanted) is not every:
                 return not every

@@ -25,6 +25,7 @@ class Loop:
         self._list = compile_path(field["list"], env.names)
         self._descending = field["order"].choice("Ascending", "Descending", default="Ascending") == "Descending"
         self._needs_maps = field["elementScope"].flag()
+        self._sees_entries = bool(env.names.entries)
         self._explain = env.names.explain
         self.env, self._entries = compile_entries(field["context"], env.with_names(env.names.with_element()))
         self._wanted = compile_conditions(field["preconditions"], self.env.names) if field["preconditions"] else None
@@ -45,8 +46,9 @@ class Loop:
                 continue
             if self._needs_maps and type(item) is not dict:
                 raise EvaluationError("elementScope is true, but an element is no map", type_name(item))
-            for entry in entries:
-                scope.bindings.pop(entry, None)
+            if entries:
+                for entry in entries:
+                    scope.bindings.pop(entry, None)
             if self._explain:
                 scope.trace.append(f"element {shown(index, taint)} of {self._expression}")
             elements.append((item, index, taint))
@@ -73,7 +75,7 @@ class Loop:
 
     def _items(self, scope: Scope) -> tuple[Iterable[tuple[int, Json]], int]:
         try:
-            found, taint = scope.traced(self._list)
+            found, taint = scope.traced(self._list) if self._sees_entries else (self._list(scope), 0)
         except MissingKey:
             # A list that the object does not have is an empty one.
             return (), 0
