@@ -210,7 +210,12 @@ class _Run:
 
     def _subjects(self) -> Iterator[Subject]:
         arguments = self._arguments
+        kinds: set[str] = set()
         for resource in self._inputs.resources(arguments.resource):
+            if (kind := resource["kind"]) not in kinds:
+                kinds.add(kind)
+                if meant := self._evaluator.kinds.misspelling_of(kind):
+                    self._errors.line(f'Warning: rules for "{meant}" do not match the kind "{kind}"', "warn")
             if not (arguments.exceptions_with_resources and resource["kind"] == "PolicyException"):
                 yield Subject.from_file(resource)
         for path in arguments.json:

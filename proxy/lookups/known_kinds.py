@@ -51,6 +51,15 @@ class KnownKinds:
         if not namespaced:
             self._cluster_scoped.add((group, kind))
 
+    def misspelling_of(self, kind: str) -> str:
+        """The kind that policies name, if this is that one in other letter case or with stray marks."""
+        import unicodedata
+
+        if kind in self._named:
+            return ""
+        letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", kind))).lower()
+        return min((name for name in self._named if name.lower() == letters and not name.islower()), default="")
+
     def is_namespaced(self, group: str, kind: str) -> bool:
         return (group, kind) not in self._cluster_scoped
 

@@ -10,6 +10,7 @@ from proxy.values.data import MISSING, Json
 from proxy.values.yaml_scalars import key_text, plain_value, tagged_value
 
 _REMEMBERED_SCALARS: Final = 4096
+_STRAY: Final = "cannot start any token"
 # libyaml reads ahead of the events, so it can reach its own, higher limit before we reach ours.
 _LIBYAML_TOO_DEEP: Final = "exceeded maximum nesting depth"
 
@@ -154,7 +155,8 @@ def read_values(source: bytes | IO[bytes], size: int, max_depth: int, max_growth
         if error.problem == _LIBYAML_TOO_DEEP:
             raise YamlError(line, too_deep(max_depth)) from None
         began = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise YamlError(line, f"not valid YAML: {error.problem}{began}") from None
+        hint = "; indent with spaces, not tabs, and quote text that starts with ` or @" if _STRAY in str(error) else ""
+        raise YamlError(line, f"not valid YAML: {error.problem}{began}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise YamlError(0, f"not text: {error.reason} at byte {error.position}") from None
 

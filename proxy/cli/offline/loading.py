@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from proxy.policy.load import Bundle, Loader
 from proxy.policy.options import CompileOptions
@@ -15,6 +15,9 @@ from proxy.values.wildcard import matches
 
 if TYPE_CHECKING:
     from proxy.cli.offline.cluster import Cluster
+
+_DEEPEST: Final = 240
+"""orjson writes no more than 255 levels, and a request adds some."""
 
 
 def _origin(text: str) -> str:
@@ -40,13 +43,19 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _depth(text: str) -> int:
+    if _count(text) > _DEEPEST:
+        raise argparse.ArgumentTypeError(f"the most is {_DEEPEST}")
+    return int(text)
+
+
 def add_loading_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--remove-color", action="store_true", help="no colour, as with NO_COLOR")
     add = parser.add_argument_group("as for serve").add_argument
     add("--allow-egress", action="append", default=[], type=_origin, metavar="ORIGIN", help="an origin to allow")
     add("--egress-strict", action="store_true", help="bind literal origins to --allow-egress too")
     add("--rule-timeout", type=_duration, default=CompileOptions().rule_timeout, metavar="TIME", help="default 5s")
-    add("--max-depth", type=_count, default=DEFAULT_LIMITS.max_depth, metavar="N", help="of a file; default 200")
+    add("--max-depth", type=_depth, default=DEFAULT_LIMITS.max_depth, metavar="N", help="of a file; default 200")
     add("--max-alias-growth", type=_count, default=DEFAULT_LIMITS.max_alias_growth, metavar="N", help="default 100")
 
 

@@ -203,3 +203,18 @@ def test_bad_input(policies, resources, flags, message):
     done = apply(policies, resources, *flags)
     assert done.status != 0
     assert message in done.err
+
+
+def test_a_kind_in_the_wrong_case_is_pointed_out():
+    done = apply([TEAMS], [{**pod("a"), "kind": "pod"}, {**pod("b"), "kind": "pod"}, pod("c")])
+    assert done.err == 'Warning: rules for "Pod" do not match the kind "pod"\n'
+
+
+def test_an_object_at_the_nesting_limit():
+    def nested_pod(depth):
+        return dump_yaml(pod("a")) + "deep: " + "{a: " * (depth - 1) + "1" + "}" * (depth - 1)
+
+    done = apply([ADDS_TEAM, TEAMS], [nested_pod(200)], "-i")
+    assert (done.status, done.documents[0]["metadata"]["labels"]) == (0, {"team": "none"})
+    assert "max-depth" in apply([TEAMS], [nested_pod(201)]).err
+    assert apply([ADDS_TEAM, TEAMS], [nested_pod(240)], "-i", "--max-depth", "240").status == 0
