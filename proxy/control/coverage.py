@@ -48,6 +48,11 @@ class Reach(NamedTuple):
     namespaces: frozenset[str] | None
     """None for all of them, and for a cluster-scoped resource."""
 
+    def includes(self, version: str, namespace: str) -> bool:
+        return not self.versions.isdisjoint((version, "*")) and (
+            self.namespaces is None or namespace in self.namespaces
+        )
+
     def joined(self, other: "Reach") -> "Reach":
         if self.namespaces is None or other.namespaces is None:
             return Reach(self.versions | other.versions, None)

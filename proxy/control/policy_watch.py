@@ -99,25 +99,27 @@ class PolicyWatch:
 
     async def _follow(self) -> float | None:
         if self._served.current:
-            wanted = {kind: resource for kind, resource in self._offered() if await self._may_watch(kind)}
-            for kind, watch in list(self._watches.items()):
-                if wanted.get(kind) != watch.resource:
-                    self._watches.pop(kind).task.cancel()
-            for kind in wanted.keys() - self._watches.keys():
-                mirror = Mirror(self._client, path_of(wanted[kind], self._namespace), on_change=self.chore.wake)
-                self._watches[kind] = _Watch(wanted[kind], mirror, self._group.create_task(mirror.run()))
-            # A kind whose watch is down, or is moving to another version, keeps what it had.
-            held = {kind: self.held[kind] for kind in wanted if kind in self.held}
-            for kind, watch in self._watches.items():
-                if _is_current(watch.mirror):
-                    held[kind] = Held(watch.resource, list(watch.mirror.items.values()))
-            self.held = held
-            self.complete = self.complete or held.keys() == wanted.keys()
+            self._watch_only({kind: resource for kind, resource in self._offered() if await self._may_watch(kind)})
+        # A kind whose watch is down, or is moving to another version, keeps what it had.
+        held = {kind: self.held[kind] for kind in self._watches if kind in self.held}
+        for kind, watch in self._watches.items():
+            if _is_current(watch.mirror):
+                held[kind] = Held(watch.resource, list(watch.mirror.items.values()))
+        self.held = held
+        self.complete = self.complete or (self._served.current and held.keys() == self._watches.keys())
         self._on_change()
         return _ASK_AGAIN_AFTER if self._refused_at else None
 
+    def _watch_only(self, wanted: dict[PolicyKind, Resource]) -> None:
+        for kind, watch in list(self._watches.items()):
+            if wanted.get(kind) != watch.resource:
+                self._watches.pop(kind).task.cancel()
+        for kind in wanted.keys() - self._watches.keys():
+            mirror = Mirror(self._client, path_of(wanted[kind], self._namespace), on_change=self.chore.wake)
+            self._watches[kind] = _Watch(wanted[kind], mirror, self._group.create_task(mirror.run()))
+
     async def _may_watch(self, kind: PolicyKind) -> bool:
-        if not self._optional or kind in self._watches or kind in self.held:
+        if not self._optional or kind in self._watches:
             return True
         if kind in self._refused_at and monotonic() - self._refused_at[kind] < _ASK_AGAIN_AFTER:
             return False

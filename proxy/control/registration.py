@@ -94,7 +94,8 @@ class Registration:
         if self._missing or self._just_added:
             # A rule that has just changed lanes would go unchecked until its new webhook is in place.
             other = Entry(Channel(phase, not fails_closed), group, resource, request.operation)
-            if other in self._missing or monotonic() < self._just_added.get(other, 0):
+            sent = other in self.registered and self.registered[other].includes(version, request.namespace)
+            if (other in self._missing and not sent) or monotonic() < self._just_added.get(other, 0):
                 lane = None
         steps = self.policies.plan(phase, request, lane)
         if (group, plural) in POLICY_RESOURCES:

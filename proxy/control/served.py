@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from time import monotonic
 from typing import Final
 
 from proxy.control.chore import Chore
@@ -11,8 +10,8 @@ from proxy.kube.discovery import Discovery, Resource
 from proxy.kube.errors import ApiError
 
 _INTERVALS: Final = (0.5, 5.0)
-_POLL_SHARE: Final = 0.02
-"""Of the time. Where discovery is large, polls come less often."""
+_RESOURCES_A_SECOND: Final = 300
+"""Where discovery is large, polls come less often."""
 
 
 class Served:
@@ -28,7 +27,7 @@ class Served:
 
     async def refresh(self) -> float:
         async with self._turn:
-            began, before = monotonic(), (self.current, self.resources)
+            before = self.current, self.resources
             try:
                 await self._refresh()
             except BaseException:
@@ -38,7 +37,7 @@ class Served:
                 if (self.current, self.resources) != before:
                     self._on_change()
         shortest, longest = _INTERVALS
-        return min(max((monotonic() - began) / _POLL_SHARE, shortest), longest) if self.resources is before[1] else 0
+        return min(max(len(self.resources) / _RESOURCES_A_SECOND, shortest), longest)
 
     async def _refresh(self) -> None:
         if self.current and not await self._discovery.refresh():

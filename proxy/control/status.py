@@ -57,6 +57,8 @@ class StatusWriter:
             await asyncio.sleep(_API_SERVER_LAG)  # Whoever waits for Ready then finds the webhook in effect.
         failure = None
         for uid, stored, verdict in due:
+            if self.kyverno.value:
+                break
             try:
                 await self._write(stored, verdict)
                 self._written[uid] = dig(stored.item, "metadata", "generation"), verdict

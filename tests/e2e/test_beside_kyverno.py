@@ -1,0 +1,240 @@
+"""A cluster whose policy CRDs are not ours, come late and change, and the other ways of running in one."""
+
+import asyncio
+from base64 import b64decode, b64encode
+from contextlib import asynccontextmanager
+
+import pytest
+
+from proxy.control.cluster import Cluster as Replica
+from proxy.control.policy_store import PolicyStore
+from proxy.control.settings import ClusterSettings
+from proxy.control.status import KYVERNO_WEBHOOKS
+from proxy.kube.client import KubeClient
+from proxy.policy.options import CompileOptions
+from tests.support.cluster import Cluster
+from tests.support.installed import MUTATING, NAME, SECRET, VALIDATING, Installed, crd, ready_condition
+from tests.support.pki import Authority
+from tests.support.ports import free_port
+from tests.support.proxy import Proxy
+from tests.support.reviews import label_policy, pod, policy
+from tests.support.waiting import eventually, soon
+
+OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+
+
+def fields(**properties):
+    return {"type": "object", "properties": properties}
+
+
+def default(value):
+    return {"type": "boolean" if isinstance(value, bool) else "string", "default": value}
+
+
+def foreign_crd(*versions):
+    """Like Kyverno's: it fills in defaults, and is strict about the status."""
+    text = {"type": "string"}
+    condition = fields(type=text, status=text, message=text, observedGeneration={"type": "integer"})
+    condition["properties"] |= {
+        "reason": text | {"pattern": "^[A-Za-z]+$"},
+        "lastTransitionTime": text | {"format": "date-time"},
+    }
+    condition["required"] = ["type", "status", "reason", "message", "lastTransitionTime"]
+    validate = OPEN | fields(allowExistingViolations=default(True))
+    rule = OPEN | fields(skipBackgroundRequests=default(True), validate=validate)
+    spec = OPEN | fields(
+        admission=default(True),
+        background=default(True),
+        emitWarning=default(False),
+        validationFailureAction=default("Audit"),
+        rules={"type": "array", "items": rule},
+    )
+    schema = fields(spec=spec, status=fields(conditions={"type": "array", "items": condition}))
+    return crd("kyverno.io", "ClusterPolicy", "clusterpolicies", versions, scope="Cluster", schema=schema, status=True)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as own:
+        yield own
+
+
+@pytest.fixture(scope="module")
+def installed(cluster):
+    with Installed(cluster, crds=False) as installation:
+        yield installation
+
+
+@pytest.fixture
+def product(installed, cluster):
+    yield installed
+    installed.remove_policies()
+    installed.stop_all()
+    for path in (VALIDATING, MUTATING):
+        cluster.request("DELETE", path)
+    eventually(lambda: installed.try_pod().ok)
+
+
+@pytest.fixture
+def foreign(product, cluster):
+    cluster.apply(foreign_crd("v1", "v2beta1"))
+    return product
+
+
+def test_crds_may_come_late_change_their_versions_and_go(product, cluster):
+    definition = foreign_crd("v1", "v2beta1")
+    cluster.delete(definition)
+    eventually(lambda: cluster.get(cluster.path_of(definition)) is None)
+    replica = product.start()
+    cluster.apply(definition)
+    labels = label_policy()
+    product.enforce(labels)
+    product.wait_for_denial()
+
+    definition["spec"]["versions"][0]["served"] = False
+    loads = len(replica.logs("cluster policies loaded"))
+    cluster.apply(definition)
+    eventually(lambda: len(replica.logs("cluster policies loaded")) > loads)
+    assert [line["objects"] for line in replica.logs("cluster policies loaded")[loads:]] == [1]
+    assert "blocked" in product.try_pod().message
+
+    cluster.delete(definition)
+    eventually(lambda: not product.hooks() and replica.metric("cluster_stale") == 0)
+    eventually(lambda: cluster.get(cluster.path_of(definition)) is None)
+
+
+def test_status_is_left_to_another_controller(foreign, cluster):
+    foreign.start()
+    first, second, third = (label_policy(label) for label in ("first", "second", "third"))
+    foreign.enforce(first)
+    theirs = ready_condition(cluster.get(cluster.path_of(first))) | {"status": "False", "reason": "Failed"}
+    assert cluster.request("PATCH", f"{cluster.path_of(first)}/status", {"status": {"conditions": [theirs]}}).ok
+    foreign.enforce(second)
+    assert ready_condition(cluster.get(cluster.path_of(first))) == theirs
+
+    kyverno = {"apiVersion": KYVERNO_WEBHOOKS.api_version, "kind": KYVERNO_WEBHOOKS.kind}
+    kyverno["metadata"] = {"name": KYVERNO_WEBHOOKS.name}
+    cluster.apply(kyverno)
+    foreign.store(third)
+    foreign.wait_for_denial("third")
+    foreign.store(label_policy(name="later", kinds=["v1/Service"]))
+    eventually(lambda: "services" in foreign.resources())
+    assert "status" not in cluster.get(cluster.path_of(third))
+    cluster.delete(kyverno)
+    foreign.wait_for_status(third, "InForce")
+
+
+def test_shadow_decides_but_changes_nothing(foreign, cluster, namespace):
+    replica = foreign.start("--shadow")
+    labels = label_policy()
+    foreign.store(labels)
+    foreign.store(policy("adds", mutate={"patchStrategicMerge": {"metadata": {"labels": {"added": "yes"}}}}))
+    eventually(lambda: foreign.hooks() and foreign.hooks(MUTATING))
+    hooks = [hook for path in (VALIDATING, MUTATING) for hook in cluster.get(path)["webhooks"]]
+    assert {hook["failurePolicy"] for hook in hooks} == {"Ignore"}
+
+    def is_logged():
+        admitted = cluster.create(
+            pod(namespace=namespace) | {"metadata": {"generateName": "a", "namespace": namespace}}
+        )
+        assert admitted.ok and "labels" not in admitted.body["metadata"]
+        return "label team is required" in replica.log_text()
+
+    eventually(is_logged)
+    assert cluster.create(policy(generate={"kind": "ConfigMap"}), dry_run=True).ok
+    assert "status" not in cluster.get(cluster.path_of(labels))
+    assert cluster.get(f"/api/v1/namespaces/{namespace}/events")["items"] == []
+
+
+def test_without_register_it_reads_policies_beside_its_files_and_writes_nothing(foreign, cluster):
+    stored = label_policy("owner")
+    foreign.store(stored)
+    with Proxy(f"--kubeconfig={foreign.kubeconfig}", policies=[label_policy("team")]) as replica:
+        assert not replica.allows(pod(labels={"team": "a"})) and not replica.allows(pod(labels={"owner": "b"}))
+        assert replica.allows(pod(labels={"team": "a", "owner": "b"}))
+        assert "--policies has this name" in replica.review(label_policy("team"), "/policies")["status"]["message"]
+    assert not foreign.hooks() and "status" not in cluster.get(cluster.path_of(stored))
+
+
+def test_certificates_from_files_and_their_ca(foreign, cluster, tmp_path):
+    host = f"{NAME}.{NAME}.svc"
+    ca, certificate, key = Authority().write(tmp_path, host)
+    secret = cluster.get(SECRET)
+    foreign.start(f"--tls-cert={certificate}", f"--tls-key={key}", f"--webhook-ca={ca}")
+    foreign.enforce(label_policy())
+    foreign.wait_for_denial()
+    both = ca.read_bytes() + Authority("next").pem
+    ca.write_bytes(both + key.read_bytes())
+    eventually(lambda: b64decode(foreign.hooks()["validate.fail"]["clientConfig"]["caBundle"]) == both)
+    assert cluster.get(SECRET) == secret
+
+
+def test_a_ca_bundle_that_cert_manager_injects_is_kept(foreign, cluster, tmp_path):
+    ca, certificate, key = Authority().write(tmp_path, f"{NAME}.{NAME}.svc")
+    foreign.start(f"--tls-cert={certificate}", f"--tls-key={key}", f"--inject-ca-from={NAME}/serving")
+    configuration = eventually(lambda: cluster.get(VALIDATING))
+    assert configuration["metadata"]["annotations"]["cert-manager.io/inject-ca-from"] == f"{NAME}/serving"
+    configuration["webhooks"][0]["clientConfig"]["caBundle"] = b64encode(ca.read_bytes()).decode()
+    assert cluster.request("PUT", VALIDATING, configuration).ok
+    foreign.enforce(label_policy())
+    foreign.wait_for_denial()
+
+
+def test_from_outside_the_cluster_it_needs_nothing_installed(cluster):
+    port = free_port()
+    flags = (f"--kubeconfig={cluster.kubeconfig}", "--install-name=outside", "--install-namespace=outside")
+    address = (f"--listen=127.0.0.1:{port}", f"--webhook-url=https://127.0.0.1:{port}")
+    with Proxy("--register", *flags, *address, policies=[label_policy()]):
+        eventually(lambda: "label team is required" in cluster.create(pod(), dry_run=True).message)
+    assert cluster.request("DELETE", VALIDATING.replace(NAME, "outside")).ok
+    eventually(lambda: cluster.create(pod(), dry_run=True).ok)
+
+
+class LaggingClient(KubeClient):
+    """Its watches of policies bring nothing until `catch_up` is set, and show no fault."""
+
+    def __init__(self, credentials):
+        super().__init__(credentials)
+        self.catch_up = asyncio.Event()
+        self.live_reads = 0
+
+    async def request(self, method, path, **options):
+        self.live_reads += path.endswith("/clusterpolicies")
+        return await super().request(method, path, **options)
+
+    @asynccontextmanager
+    async def watch(self, path, *arguments, **options):
+        async with super().watch(path, *arguments, **options) as lines:
+            yield self._held_back(lines) if path.endswith("/clusterpolicies") else lines
+
+    async def _held_back(self, lines):
+        await self.catch_up.wait()
+        async for line in lines:
+            yield line
+
+
+async def test_a_leader_that_has_not_seen_a_policy_does_not_narrow_the_webhooks(foreign, cluster):
+    foreign.store(label_policy(name="known"))
+    client = await LaggingClient.connect(foreign.kubeconfig)
+    settings = ClusterSettings(register=True, service_port=foreign.balancer.port, lease_duration=30)
+    options = {"shadow": False, "sidecar_namespace": "", "has_files": False, "install_certificate": lambda *_: None}
+    replica = Replica(settings, client, PolicyStore(CompileOptions()), **options)
+    running = asyncio.create_task(replica.run())
+    try:
+        await soon(lambda: "pods" in foreign.resources())
+        unseen = label_policy(name="unseen", kinds=["Secret"])
+        foreign.store(unseen)
+        hooks = cluster.get(VALIDATING)["webhooks"]
+        hooks[-1]["rules"].append(hooks[-1]["rules"][0] | {"resources": ["secrets"]})  # As the leader before it did.
+        assert cluster.request("PATCH", VALIDATING, {"webhooks": hooks}).ok
+        await soon(lambda: client.live_reads >= 2)
+        assert "secrets" in foreign.resources()
+
+        cluster.delete(unseen)
+        client.catch_up.set()
+        await soon(lambda: "secrets" not in foreign.resources())
+    finally:
+        await replica.stop()
+        running.cancel()
+        await asyncio.wait([running])
+        await client.close()

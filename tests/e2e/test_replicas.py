@@ -1,0 +1,178 @@
+"""Several replicas behind a balancer, while things are killed, rotated and restarted."""
+
+import signal
+import threading
+import time
+from base64 import b64decode
+
+import pytest
+
+from tests.support.cluster import Cluster
+from tests.support.installed import LEASE, NAME, SECRET, VALIDATING, Installed
+from tests.support.reviews import config_map, label_policy, pod, review
+from tests.support.waiting import eventually
+
+FLAGS = ("--shutdown-delay=1s", "--certificate-overlap=2s", "--webhook-timeout=3s")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as own:
+        yield own
+
+
+@pytest.fixture(scope="module")
+def product(cluster):
+    with Installed(cluster) as installed:
+        installed.start(*FLAGS)
+        installed.start(*FLAGS)
+        installed.enforce(label_policy())
+        eventually(lambda: not any(replica.allows(pod()) for replica in installed.running))
+        installed.wait_for_denial()
+        yield installed
+
+
+class SteadyWrites:
+    """Good and bad Pods in turn, from two clients. No write is in flight while every lock in `turns` is held."""
+
+    def __init__(self, cluster):
+        self.turns = [threading.Lock(), threading.Lock()]
+        self._cluster = cluster
+        self._wrong, self._rounds = [], 0
+        self._done = threading.Event()
+        self._threads = [threading.Thread(target=self._write, args=(turn,)) for turn in self.turns]
+
+    def __enter__(self):
+        for thread in self._threads:
+            thread.start()
+        self.go_on()
+        return self
+
+    def __exit__(self, *_):
+        self.go_on()
+        self._done.set()
+        for thread in self._threads:
+            thread.join()
+        assert self._wrong == []
+
+    def go_on(self, rounds=10):
+        goal = self._rounds + rounds
+        eventually(lambda: self._rounds >= goal)
+
+    def _write(self, turn):
+        named = {"generateName": "web-", "namespace": "default"}
+        while not self._done.wait(0.01):
+            with turn:
+                good = self._cluster.create(pod() | {"metadata": named | {"labels": {"team": "a"}}})
+                bad = self._cluster.create(pod() | {"metadata": named})
+            if not good.ok:
+                self._wrong.append(good.message)
+            if "blocked due to the following policies" not in bad.message:
+                self._wrong.append(bad.message or "a bad Pod was admitted")
+            self._rounds += 1
+
+
+def authorities(cluster):
+    bundles = {hook["clientConfig"]["caBundle"] for hook in cluster.get(VALIDATING)["webhooks"]}
+    return {part for bundle in bundles for part in b64decode(bundle).split(b"-----BEGIN") if part}
+
+
+def test_one_replica_leads_and_it_alone_writes(product, cluster):
+    leader = product.leader()
+    (other,) = set(product.running) - {leader}
+    assert other.metric("leader") == 0 and other.metric("webhook_writes_total") == 0
+    assert cluster.get(LEASE)["spec"]["holderIdentity"] == leader.logs("leading")[-1]["identity"]
+
+
+def test_killing_the_leader_fails_no_write(product, cluster):
+    leader = product.leader()
+    before = cluster.get(VALIDATING)["metadata"]["generation"]
+    with SteadyWrites(cluster) as writes:
+        # The API server never retries a call, so one that is inside a process as it dies is lost whatever we do.
+        with writes.turns[0], writes.turns[1]:
+            leader.kill()
+            eventually(lambda: "blocked" in product.try_pod().message)
+        product.leader()
+        product.start(*FLAGS)
+    assert cluster.get(VALIDATING)["metadata"]["generation"] == before
+    product.enforce(label_policy(name="services", kinds=["v1/Service"]))
+    assert {"pods", "services"} <= product.resources()
+
+
+@pytest.mark.parametrize("cause", ["annotation", "deletion"])
+def test_rotating_the_ca_fails_no_write(product, cluster, cause):
+    old = authorities(cluster)
+    installed = {replica: len(replica.logs("certificate in use")) for replica in product.running}
+    with SteadyWrites(cluster) as writes:
+        if cause == "annotation":
+            assert cluster.request("PATCH", SECRET, {"metadata": {"annotations": {"admission-proxy/rotate": ""}}}).ok
+        else:
+            assert cluster.request("DELETE", SECRET).ok
+
+        def old_authority_is_gone():
+            with writes.turns[0], writes.turns[1]:  # Only a new connection shows whether the certificate is trusted.
+                product.balancer.drop_connections()
+                time.sleep(0.1)  # For the API server to notice.
+            writes.go_on(2)
+            return old.isdisjoint(authorities(cluster))
+
+        eventually(old_authority_is_gone)
+    assert all(len(replica.logs("certificate in use")) == count + 1 for replica, count in installed.items())
+    assert set(cluster.get(SECRET)["data"]) == {"ca.crt", "tls.crt", "tls.key"}
+    assert 0 <= product.leader().metric("certificate_age_seconds") < 600
+
+
+def test_restarting_each_replica_in_turn_fails_no_write(product, cluster):
+    before = cluster.get(VALIDATING)["metadata"]["generation"]
+    with SteadyWrites(cluster) as writes:
+        for replica in product.running:
+            assert replica.stop() == 0
+            product.start(*FLAGS)
+            writes.go_on()
+    product.leader()
+    assert cluster.get(VALIDATING)["metadata"]["generation"] == before
+
+
+def test_nothing_is_missed_across_an_api_server_restart(product, cluster):
+    doomed = label_policy("doomed", kinds=["Secret"])
+    product.enforce(doomed)
+    cluster.stop_apiserver()
+    for replica in product.running:
+        eventually(lambda replica=replica: replica.metric("cluster_stale") == 1)
+        assert replica.ready and not replica.allows(pod())
+        replica.process.send_signal(signal.SIGSTOP)
+    try:
+        # These changes come while the replicas watch nothing, and the restart leaves no history to resume from.
+        cluster.start_apiserver()
+        policies = "/apis/kyverno.io/v1/clusterpolicies"
+        last_seen = cluster.get(policies)["metadata"]["resourceVersion"]
+        cluster.delete(doomed)
+        product.store(label_policy("owner", kinds=["ConfigMap"]))
+        cluster.restart_apiserver()
+        assert '"code":410' in str(
+            cluster.kubectl("get", "--raw", f"{policies}?watch=1&resourceVersion={last_seen}").stdout
+        )
+    finally:
+        for replica in product.running:
+            replica.process.send_signal(signal.SIGCONT)
+    for replica in product.running:
+        eventually(lambda replica=replica: not replica.allows(config_map()) and replica.metric("cluster_stale") == 0)
+    eventually(lambda: "owner" in cluster.create(config_map(), dry_run=True).message)
+    eventually(lambda: "secrets" not in product.resources())
+    assert "blocked" in product.try_pod().message
+
+
+def test_a_replica_that_cannot_read_policies_stays_unready_and_never_leads(product, cluster):
+    role = f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{NAME}"
+    rules, registered = cluster.get(role)["rules"], cluster.get(VALIDATING)["webhooks"]
+    product.stop_all()
+    assert cluster.request("PATCH", role, {"rules": [r for r in rules if "kyverno.io" not in r["apiGroups"]]}).ok
+    replica = product.start(*FLAGS, wait=False)
+    replica.wait_for_log("watch failed", resource="/apis/kyverno.io/v1/clusterpolicies")
+    replica.wait_for_log("certificate in use")
+    assert not replica.ready and replica.metric("leader") == 0
+    assert replica.request("POST", "/validate/fail", review(pod())).status == 503
+    assert cluster.get(VALIDATING)["webhooks"] == registered
+
+    assert cluster.request("PATCH", role, {"rules": rules}).ok
+    product.wait_for_denial()

@@ -1,0 +1,118 @@
+"""The product as k8s/install.yaml installs it, with processes in place of Pods, under the chart's ServiceAccount."""
+
+from contextlib import ExitStack
+
+from tests.support.balancer import Balancer
+from tests.support.proxy import Proxy
+from tests.support.reviews import pod
+from tests.support.tools import ROOT
+from tests.support.waiting import eventually
+
+MANIFESTS = ROOT / "k8s"
+NAME = "admission-proxy"
+SECRET = f"/api/v1/namespaces/{NAME}/secrets/{NAME}-tls"
+LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{NAME}/leases/{NAME}"
+VALIDATING = f"/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/{NAME}"
+MUTATING = f"/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{NAME}"
+
+
+def crd(group, kind, plural, versions=("v1",), *, scope="Namespaced", schema=None, status=False):
+    common = {
+        "served": True,
+        "schema": {"openAPIV3Schema": schema or {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
+        "subresources": {"status": {}} if status else {},
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": name, "storage": name == versions[0], **common} for name in versions],
+        },
+    }
+
+
+def ready_condition(stored):
+    status = stored.get("status", {})
+    conditions = status.get("conditionStatus", status).get("conditions", [])
+    return next((each for each in conditions if each["type"] == "Ready"), {})
+
+
+class Installed(ExitStack):
+    """Use it in a `with` block. The API server reaches the replicas through our Service, which names a balancer."""
+
+    def __init__(self, cluster, *, crds=True):
+        super().__init__()
+        self.cluster = cluster
+        self._applied = []
+        if crds:
+            self.add_crds()
+        cluster.kubectl("apply", "--server-side", "-f", MANIFESTS / "install.yaml")
+        to_loopback = {"type": "ExternalName", "externalName": "localhost", "selector": None}
+        reply = cluster.request("PATCH", f"/api/v1/namespaces/{NAME}/services/{NAME}", {"spec": to_loopback})
+        assert reply.ok, reply.message
+        self.kubeconfig = cluster.kubeconfig_for(NAME, NAME)
+        self.balancer = self.enter_context(Balancer())
+
+    def add_crds(self):
+        self.cluster.kubectl("create", "-f", MANIFESTS / "crds.yaml")
+
+    def start(self, *flags, **options):
+        """One more replica, once it is ready."""
+        common = ("--register", f"--kubeconfig={self.kubeconfig}", f"--service-port={self.balancer.port}")
+        replica = self.enter_context(Proxy(*common, "--lease-duration=3s", *flags, **options))
+        self.balancer.replicas.append(replica)
+        return replica
+
+    @property
+    def running(self):
+        return [replica for replica in self.balancer.replicas if replica.process.poll() is None]
+
+    def leader(self):
+        return eventually(lambda: next((each for each in self.running if each.metric("leader")), None))
+
+    def stop_all(self):
+        for replica in self.running:
+            assert replica.stop() == 0
+
+    def hooks(self, path=VALIDATING):
+        """Those for resources, by their names without our suffix."""
+        found = (self.cluster.get(path) or {}).get("webhooks", [])
+        named = {hook["name"].removesuffix(f".{NAME}"): hook for hook in found}
+        named.pop("policies.check", None)
+        return named
+
+    def resources(self, hook="validate.fail", path=VALIDATING):
+        return {name for rule in self.hooks(path).get(hook, {}).get("rules", []) for name in rule["resources"]}
+
+    def store(self, document):
+        """Applies a policy object, which `remove_policies` takes away again."""
+        self._applied.append(document)
+        return self.cluster.apply(document)
+
+    def enforce(self, document):
+        """Applies a policy object and waits until it is Ready."""
+        self.store(document)
+        self.wait_for_status(document, "InForce")
+
+    def wait_for_status(self, document, reason):
+        def condition():
+            stored = self.cluster.get(self.cluster.path_of(document))
+            found = ready_condition(stored)
+            assert (found.get("reason"), found.get("observedGeneration")) == (reason, stored["metadata"]["generation"])
+            return found
+
+        return eventually(condition)
+
+    def remove_policies(self):
+        while self._applied:
+            self.cluster.delete(self._applied.pop())
+
+    def try_pod(self, namespace="default", **options):
+        return self.cluster.create(pod(namespace=namespace, **options), dry_run=True)
+
+    def wait_for_denial(self, text="blocked due to the following policies", namespace="default"):
+        eventually(lambda: text in self.try_pod(namespace).message)
