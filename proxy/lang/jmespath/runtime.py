@@ -41,9 +41,9 @@ def equal(left: Json, right: Json, scope: Scope) -> bool:
         if type(right) is not kind or len(left) != len(right):
             return False
         scope.spend(len(left))
-        if isinstance(left, list):
+        if kind is list:
             pending.extend(zip(left, right, strict=True))
-        elif left.keys() == right.keys():
+        elif all(key in right for key in left):
             pending.extend([(member, right[key]) for key, member in left.items()])
         else:
             return False

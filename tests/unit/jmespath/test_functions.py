@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from proxy.cli.expressions import lone_scope
 from proxy.lang.jmespath.compiler import compile_query
-from proxy.lang.jmespath.errors import FunctionError, NullArgument
+from proxy.lang.jmespath.errors import ExpressionError, FunctionError, NullArgument
 from proxy.lang.jmespath.functions.catalog import FUNCTIONS
 from proxy.values.gotext import go_json
 from tests.differential import jmespath_cases
@@ -220,7 +220,7 @@ odd_values = st.recursive(
     st.lists(odd_values, min_size=4, max_size=4),
     st.sets(st.integers(0, 3)),
 )
-def test_any_arguments_give_json_or_a_function_error(name, seed, odd, positions):
+def test_any_arguments_give_json_or_a_clear_error(name, seed, odd, positions):
     usual = jmespath_cases.call(name, Random(seed)).arguments
     arguments = [
         f"@[{index}]"
@@ -232,3 +232,6 @@ def test_any_arguments_give_json_or_a_function_error(name, seed, odd, positions)
         assert go_json(query(f"{name}({', '.join(arguments)})", odd))
     except FunctionError as error:
         assert name in error.kind
+    except ExpressionError as error:
+        assert "starts with &" in str(error)
+        assert not any(isinstance(value, jmespath_cases.Code) for value in usual)

@@ -1,5 +1,6 @@
 import json
 from datetime import timedelta, timezone
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -68,7 +69,7 @@ def test_not_an_image(text):
 
 def test_versions_sort_by_precedence():
     texts = ["1.0.0-2", "1.0.0-10", "1.0.0-a", "1.0.0-a.1", "1.0.0-b", "1.0.0+build", "1.2.0", "1.10.0"]
-    assert sorted(texts[::-1], key=parse_version) == texts
+    assert all(lower < higher for lower, higher in pairwise(map(parse_version, texts)))
     assert not any(map(parse_version, ["v1.0.0", "1.0", "01.0.0", "1.0.0-01", "1.0.٣"]))
 
 
