@@ -56,15 +56,21 @@ async def _run(arguments: argparse.Namespace) -> None:
 
 
 async def _find(client: KubeClient, name: str, namespace: str) -> Installation:
+    """The webhooks know best where the replicas look for the switch."""
     try:
-        assumed = Installation.of(ClusterSettings(install_name=parse_name(name)))
+        settings = ClusterSettings(install_name=parse_name(name), install_namespace=namespace and parse_name(namespace))
+        assumed = Installation.of(settings)
         for place in (assumed.validating, assumed.mutating):
-            namespace = namespace or text_at(
-                await fetch(client, place), "metadata", "annotations", NAMESPACE_ANNOTATION
-            )
-        return Installation(name, parse_name(namespace or assumed.namespace))
+            if (stored := await fetch(client, place)) is not None:
+                noted = text_at(stored, "metadata", "annotations", NAMESPACE_ANNOTATION)
+                return Installation(name, parse_name(noted or assumed.namespace))
     except ValueError as error:
         raise InputError(str(error)) from None
+    if await fetch(client, assumed.switch) is None and await fetch(client, assumed.lease) is None:
+        raise InputError(
+            f'nothing named "{name}" is installed in "{assumed.namespace}"; see --install-name and --install-namespace'
+        )
+    return assumed
 
 
 async def _withdraw(client: KubeClient, installation: Installation) -> None:
@@ -90,5 +96,5 @@ async def _withdraw(client: KubeClient, installation: Installation) -> None:
 
 async def _undo(client: KubeClient, installation: Installation) -> None:
     if not await set_switch(client, installation, thrown=False):
-        raise InputError(f"{installation.switch} does not hold the switch; is --install-namespace right?")
-    print("The switch is off. A running replica now registers the webhooks again.")
+        raise InputError(f"{installation.switch} says that the webhooks are not switched off")
+    print("A running replica now registers the webhooks again.")

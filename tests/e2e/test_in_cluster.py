@@ -344,4 +344,6 @@ def test_unregister_holds_until_it_is_undone(product, cluster):
     assert product.try_pod(labels=TEAM).ok
     assert ready_condition(cluster.get(cluster.path_of(good)))["status"] == "False"
     again = unregister(cluster, "--undo")
-    assert again.returncode == 1 and "does not hold the switch" in again.stderr
+    assert again.returncode == 1 and "not switched off" in again.stderr
+    misspelt = unregister(cluster, "--install-name=admision-proxy")
+    assert misspelt.returncode == 1 and "nothing named" in misspelt.stderr
