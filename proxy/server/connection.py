@@ -40,7 +40,7 @@ class Site(Protocol):
 
     find_route: Callable[[str], Route | None]
     submit: Callable[["Connection"], None]
-    """Takes a review that has arrived, and answers it later with `connection.answer` or `connection.send`."""
+    """Takes a review that has arrived, and answers it later with `connection.answer`."""
 
     def page(self, method: str, target: str) -> Page:
         """The answer to a request that is no review."""
@@ -148,15 +148,14 @@ class Connection(asyncio.Protocol):
             self._receiving = True
             self.expires = min(self.expires, monotonic() + self._limits.read_timeout)
 
-    def answer(self, review: bytes) -> None:
-        if self._last_request or self._pool.draining:
-            self.send(Page(200, review, "application/json"))
+    def answer(self, answer: bytes | Page) -> None:
+        """An AdmissionReview, or an HTTP error."""
+        if not isinstance(answer, bytes):
+            self._write(answer)
+        elif self._last_request or self._pool.draining:
+            self._write(Page(200, answer, "application/json"))
         elif self.connected:
-            self._transport.write(_ANSWER % (len(review), review))
-            self._finish()
-
-    def send(self, page: Page) -> None:
-        self._write(page)
+            self._transport.write(_ANSWER % (len(answer), answer))
         self._finish()
 
     def pause_writing(self) -> None:

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Final
 
 from proxy.model.sample import Sample
-from proxy.server.connection import Connection
+from proxy.server.connection import Connection, Page
 from proxy.server.review import find_namespace
 
 SLICE: Final = 0.005
@@ -20,12 +20,13 @@ MOST_WORKERS: Final = 64
 class Turns:
     """One task decides review after review. If one of them has to wait, it keeps that task and others take over."""
 
-    def __init__(self, decide: Callable[[Connection], Awaitable[None]]) -> None:
+    def __init__(self, decide: Callable[[Connection], Awaitable[bytes | Page]]) -> None:
         self._decide = decide
         self._loop = asyncio.get_running_loop()
         self._arrivals: deque[Connection] = deque()
         self._backlog: dict[bytes, deque[Connection]] = {}
         self._workers: set[asyncio.Task[None]] = set()
+        self._answers: list[tuple[Connection, bytes | Page]] = []
         self._running = False
         self._slice_end = 0.0
         self._abandoned = 0
@@ -49,6 +50,7 @@ class Turns:
 
     def _follow_up(self) -> None:
         """Runs when the workers have finished, used up their slice, or begun to wait."""
+        self._send_answers()
         arrivals, now = self._arrivals, monotonic()
         if not (arrivals or self._backlog):
             self._running = False
@@ -71,13 +73,21 @@ class Turns:
                     self._abandoned += 1
                     continue
                 connection.task = task
-                await self._decide(connection)
+                answer = await self._decide(connection)
                 connection.task = None
+                self._answers.append((connection, answer))
         except asyncio.CancelledError:
             self._abandoned += 1
             raise
         finally:
             self._workers.discard(task)
+            self._send_answers()
+
+    def _send_answers(self) -> None:
+        """Together, since rules and TLS in alternation push each other out of the processor's caches."""
+        answers, self._answers = self._answers, []
+        for connection, answer in answers:
+            connection.answer(answer)
 
     def _next_in_backlog(self) -> Connection:
         namespace = next(iter(self._backlog))

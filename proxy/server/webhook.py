@@ -47,7 +47,7 @@ class Webhook:
     own_namespace: str
     only_namespace: str
 
-    async def serve(self, connection: Connection) -> None:
+    async def serve(self, connection: Connection) -> bytes | Page:
         route, body, arrived = connection.route, connection.body, connection.since
         request = None
         try:
@@ -55,14 +55,12 @@ class Webhook:
                 raise connection.refusal
             request = read_request(body, self.max_depth)
             if not self.is_loaded():
-                connection.send(_NOT_READY)
-                return
+                return _NOT_READY
             decision, review = await self._decide(route, request, body, arrived)
         except MalformedRequest as error:
             log.warning("malformed review", cause=str(error))
             self.journal.endpoints[route.name].add("malformed", monotonic() - arrived)
-            connection.send(Page(400, f"{error}\n".encode()))
-            return
+            return Page(400, f"{error}\n".encode())
         except LimitExceeded as limit:
             uid = request.uid if request else find_uid(body[:ENVELOPE])
             self.journal.refused(uid, limit)
@@ -75,7 +73,7 @@ class Webhook:
             allowed = self.shadow or route.lane is Lane.IGNORE
             decision, review = "error", answer(uid, allowed, f"internal error in the webhook (request {uid})", code=500)
         self.journal.endpoints[route.name].add(decision, monotonic() - arrived)
-        connection.answer(review)
+        return review
 
     async def _decide(self, route: Route, request: Request, body: bytes, arrived: float) -> Answered:
         phase, deadline = route.phase, arrived + route.budget

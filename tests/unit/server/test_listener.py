@@ -63,7 +63,7 @@ class Server:
             await self.release.wait()
         if body.startswith(b"slow"):
             time.sleep(0.01)
-        connection.answer(connection.refusal.setting.encode() if connection.refusal else body)
+        return connection.refusal.setting.encode() if connection.refusal else body
 
     async def connect(self, request=b""):
         client = Client(*await asyncio.open_connection(*self.address))
