@@ -75,6 +75,9 @@ class Loader:
             return error.problem
         except RecursionError:
             return Problem(Fault.INVALID, (), "the document is nested too deeply to compile")
+        except Exception as error:
+            # One stored object that trips a fault of ours must not keep every other policy from loading.
+            return Problem(Fault.INVALID, (), f"internal error while compiling ({type(error).__name__})")
 
 
 def _add(bundle: Bundle, document: Document, compiled: Compiled) -> None:

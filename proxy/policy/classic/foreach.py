@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Final
 
-from proxy.lang.jmespath.errors import MissingKey
+from proxy.lang.jmespath.errors import MissingKey, NullArgument
 from proxy.lang.template import compile_path, shown
 from proxy.model.errors import EvaluationError, Pending
 from proxy.model.fields import Field
@@ -76,7 +76,7 @@ class Loop:
     def _items(self, scope: Scope) -> tuple[Iterable[tuple[int, Json]], int]:
         try:
             found, taint = scope.traced(self._list) if self._sees_entries else (self._list(scope), 0)
-        except MissingKey:
+        except (MissingKey, NullArgument):
             # A list that the object does not have is an empty one.
             return (), 0
         except EvaluationError as error:

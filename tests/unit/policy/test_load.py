@@ -101,5 +101,6 @@ def test_a_value_of_the_wrong_type_is_a_finding_and_never_a_crash(wrong):
             parent = parent[key]
         parent[path[-1]] = wrong
         engine = Engine(document, broken=True)
+        assert not any("internal error" in str(finding) for finding in engine.bundle.findings)
         for resource in (pod(), deployment(pod())):
             assert not any("internal error" in result.outcome.message for result in engine.results(resource))
