@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 .PHONY: run test lint bench differential clean
 
 run: $(INSTALLED)
-	$(BIN)/admission-proxy serve $(ARGS)
+	$(BIN)/admission-proxy serve --example $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/python -m tests.support.tools etcd kube-apiserver kubectl helm

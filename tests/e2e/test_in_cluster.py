@@ -100,10 +100,12 @@ def test_a_tenants_policy_reaches_only_its_namespace(product, cluster, namespace
 
 
 def test_a_mutation_is_registered_and_an_append_happens_once(product):
+    product.enforce(policy("label", mutate={"patchStrategicMerge": {"metadata": {"labels": TEAM}}}))
+    assert product.hooks(MUTATING)["mutate.fail"]["reinvocationPolicy"] == "IfNeeded"
     patch = '[{"op": "add", "path": "/spec/containers/-", "value": {"name": "logs", "image": "logs:1"}}]'
     product.enforce(policy(mutate={"patchesJson6902": patch}))
-    eventually(lambda: len(product.try_pod().body["spec"]["containers"]) > 1)
-    assert [each["name"] for each in product.try_pod().body["spec"]["containers"]][1:] == ["logs"]
+    eventually(lambda: product.hooks(MUTATING)["mutate.fail"]["reinvocationPolicy"] == "Never")
+    eventually(lambda: [each["name"] for each in product.try_pod().body["spec"]["containers"]][1:] == ["logs"])
     assert not product.hooks()
 
 
@@ -336,6 +338,9 @@ def test_unregister_holds_until_it_is_undone(product, cluster):
     # Nothing checks policies now, so a bad edit gets in. A new policy does not bring the webhooks back.
     product.store(policy(good["metadata"]["name"], kinds=["Pod"], validate={"patern": {}}))
     assert "last good version" in product.wait_for_status(good, "Invalid")["message"]
+    expired = exception(annotations={"admission-proxy/expires": "2020-01-01T00:00:00Z"})
+    product.store(expired)
+    product.wait_for_status(expired, "Expired")
     assert cluster.get(VALIDATING) is None and cluster.get(MUTATING) is None
     assert product.try_pod().ok
 
