@@ -48,7 +48,11 @@ def same(left: Json, right: Json) -> bool:
     if kind is dict:
         if type(right) is not dict or len(left) != len(right):
             return False
-        return all(same(value, right.get(key, MISSING)) for key, value in left.items())
+        for key, value in left.items():
+            other = right.get(key, MISSING)
+            if value is not other and not same(value, other):
+                return False
+        return True
     if kind is list:
         return type(right) is list and len(left) == len(right) and all(map(same, left, right))
     return kind is not bool and type(right) is not bool and bool(left == right)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Final
 
 from proxy.lang.names import Names
+from proxy.lang.references import resolve_references
 from proxy.lang.template import Placeholder, as_text, compile_tree, split_template
 from proxy.model.errors import EvaluationError
 from proxy.model.fields import Field
@@ -27,7 +28,7 @@ _STEPS_PER_OPERATION: Final = 8
 
 
 def compile_json_patch(field: Field, names: Names) -> Patcher:
-    read = _Template(field, names).operations()
+    read = _Template(Field(resolve_references(field), field.path), names).operations()
 
     def patch(resource: Json, scope: Scope) -> Json:
         operations = read_for_patch(read, scope)

@@ -118,6 +118,8 @@ def merge_items(items: list[Json], patches: Iterable[ItemPatch], keys: tuple[str
             changed = True
     if not changed:
         return items
+    if not added_after:
+        return [item for item in slots if item is not MISSING]
     order = added_after.get(-1, [])
     for index in range(len(items)):
         order += (index, *added_after.get(index, ()))

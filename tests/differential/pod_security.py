@@ -45,7 +45,7 @@ def compare(seed, count):
             run = Run(load(policy_for([rule])), pod)
             theirs = "fail" if rule["name"] in failed else "pass"
             text = f"{rule['validate']}\n    on:      {pod}"
-            report.record(text, run.status, theirs)
+            report.record(text, run.status, theirs, lambda pair=(rule, run): known_bug(*pair))
     return report
 
 
@@ -57,7 +57,7 @@ def make_case(name, source):
     rule["validate"] = {"podSecurity": settings}
     exclusions = []
     for field, value in VIOLATION.findall(Run(load(policy_for([rule])), pod).message):
-        control = next((control for word, control in CONTROLS.items() if word in field), None)
+        control = control_of(field)
         if control is None:
             continue
         exclusion = {"controlName": control}
@@ -86,3 +86,14 @@ def kyverno_failures(cases):
     if totals is None or sum(map(int, totals.groups())) != len(cases):
         raise RuntimeError(f"Kyverno did not judge every Pod:\n{done.stdout[-1000:]}{done.stderr[:2000]}")
     return set(re.findall(r"default/Pod/(\S+) failed", done.stdout))
+
+
+def known_bug(rule, run):
+    """A name from "Differences from Kyverno" in docs/pod-security.md."""
+    of_the_pod = {each["controlName"] for each in rule["validate"]["podSecurity"]["exclude"] if "images" not in each}
+    left = {control_of(field) for field, _ in VIOLATION.findall(run.message) if field.startswith("spec.containers[")}
+    return "an exclusion without images excuses one container" if left and left <= of_the_pod else None
+
+
+def control_of(field):
+    return next((control for word, control in CONTROLS.items() if word in field), None)

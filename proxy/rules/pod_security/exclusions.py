@@ -42,8 +42,8 @@ class Exclusion:
         if violation.container is None:
             return not self._images
         if not self._images:
-            # What a Pod's only container leaves to the Pod counts as the Pod's own omission.
-            return violation.inherited and len(pod.containers) == 1
+            # Kyverno's documentation exempts a Pod's only container from "Running as Non-root" in this way.
+            return violation.like_pod and len(pod.spec.fields["containers"]) == 1
         image = text_at(violation.container, "image")
         return any(matches(image) for matches in self._images)
 

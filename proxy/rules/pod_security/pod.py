@@ -55,10 +55,11 @@ class Holder:
         self.group = group
         self.index = index
 
-    def violation(self, field: str, value: Json = MISSING, *, inherited: bool = False) -> "Violation":
+    def violation(self, field: str, value: Json = MISSING, *, like_pod: bool = False) -> "Violation":
         if not self.group:
             return Violation(f"spec.{field}", value)
-        return Violation(f"spec.{self.group}[{self.index}].{field}", value, self.fields, inherited)
+        like_pod = like_pod and self.group == "containers"
+        return Violation(f"spec.{self.group}[{self.index}].{field}", value, self.fields, like_pod)
 
 
 class Violation(NamedTuple):
@@ -67,8 +68,8 @@ class Violation(NamedTuple):
     value: Json = MISSING
     """MISSING for a required field that is not set, and None for a field that may not be there at all."""
     container: Map | None = None
-    inherited: bool = False
-    """Whether setting the Pod's own field would have done instead."""
+    like_pod: bool = False
+    """Whether it is in `containers`, and the Pod's own field of this name falls short too."""
 
 
 class Pod:

@@ -60,9 +60,9 @@ def run_as_non_root(pod: Pod, minor: int) -> Iterator[Violation]:
         value = holder.context.get("runAsNonRoot")
         if value is None:
             if holder.group and not pod_sets_it:
-                yield holder.violation("securityContext.runAsNonRoot", inherited=True)
+                yield holder.violation("securityContext.runAsNonRoot", like_pod=True)
         elif value is not True:
-            yield holder.violation("securityContext.runAsNonRoot", value)
+            yield holder.violation("securityContext.runAsNonRoot", value, like_pod=not pod_sets_it)
 
 
 def run_as_user(pod: Pod, minor: int) -> Iterator[Violation]:
@@ -77,7 +77,7 @@ def seccomp(pod: Pod, minor: int) -> Iterator[Violation]:
     if pod.spec.context.get("seccompProfile") is None and _needs_linux_fields(pod, minor):
         for container in pod.containers:
             if container.context.get("seccompProfile") is None:
-                yield container.violation("securityContext.seccompProfile.type", inherited=True)
+                yield container.violation("securityContext.seccompProfile.type", like_pod=True)
 
 
 def _needs_linux_fields(pod: Pod, minor: int) -> bool:

@@ -31,6 +31,7 @@ def patched_value(template, given):
         ("V", "[unclosed", "[unclosed"),
         ("V", "a: b # c", "a: b # c"),
         ("V0", 5, 50),
+        ('"\\$(HOME)/$(USER)/V"', 5, "$(HOME)/$(USER)/5"),
         ("VMi", 5, "5Mi"),
         ('"V"', 5, "5"),
         ("'V'", ["a"], '["a"]'),

@@ -100,6 +100,13 @@ def test_a_pod_level_exclusion_covers_what_an_only_container_leaves_unset():
     assert excluding(pod, "[{controlName: Seccomp}]", "restricted") == "fail"
 
 
+def test_a_pod_level_exclusion_lets_an_only_container_run_as_root():
+    pod = pod_with("{runAsNonRoot: false, seccompProfile: {type: RuntimeDefault}}", securityContext={})
+    assert excluding(pod, "[{controlName: Running as Non-root}]", "restricted") == "pass"
+    pod["spec"]["initContainers"] = pod["spec"]["containers"]
+    assert excluding(pod, "[{controlName: Running as Non-root}]", "restricted") == "fail"
+
+
 def host_paths(*paths):
     return reviews.pod(volumes=[{"name": "v", "hostPath": {"path": path}} for path in paths])
 
