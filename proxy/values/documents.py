@@ -13,7 +13,7 @@ from proxy.values.data import Json
 from proxy.values.spelling import suggestion
 
 if TYPE_CHECKING:
-    from proxy.values.yaml_reader import Place
+    from proxy.values.yaml_reader import Parsed, Place
 
 SUFFIXES: Final = (".yaml", ".yml", ".json")
 
@@ -101,7 +101,7 @@ def _without_lists(document: Document) -> Iterator[Document]:
 def _documents(stream: io.BufferedReader, size: int, source: str, lines: _Lines, limits: Limits) -> Iterator[Document]:
     from proxy.values.yaml_reader import YamlError, read_values
 
-    values: Iterable[tuple[Json, int]] | None
+    values: Iterable[Parsed]
     try:
         if stream.peek().lstrip().startswith(b"{"):
             from proxy.values.json_reader import read_objects
@@ -110,8 +110,8 @@ def _documents(stream: io.BufferedReader, size: int, source: str, lines: _Lines,
             values = read_objects(data, limits.max_depth) or read_values(data, len(data), *limits)
         else:
             values = read_values(stream, size, *limits)
-        for index, (value, line) in enumerate(values):
-            yield from _without_lists(Document(value, source, line, lines, (index,)))
+        for value, line, path in values:
+            yield from _without_lists(Document(value, source, line, lines, path))
     except YamlError as error:
         raise InputError(f"{Document(None, source, error.line).where()}: {error.cause}") from None
 
@@ -184,7 +184,7 @@ def parse_yaml(text: str, limits: Limits = DEFAULT_LIMITS) -> Json:
     from proxy.values.yaml_reader import read_values
 
     data = text.encode()
-    return next((value for value, _ in read_values(data, len(data), *limits)), None)
+    return next((each.value for each in read_values(data, len(data), *limits, split_lists=False)), None)
 
 
 def dump_yaml(value: Json, *, sort_keys: bool = False) -> str:

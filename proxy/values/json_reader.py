@@ -7,7 +7,7 @@ from typing import Final
 import orjson
 
 from proxy.values.data import Json
-from proxy.values.yaml_reader import YamlError, too_deep
+from proxy.values.yaml_reader import Parsed, YamlError, too_deep
 from proxy.values.yaml_scalars import json_number, plain_value
 
 _SPACE: Final = re.compile(r"\s*")
@@ -37,9 +37,9 @@ def _is_deeper(value: Json, max_depth: int) -> bool:
     return True
 
 
-def read_objects(data: bytes, max_depth: int) -> list[tuple[Json, int]] | None:
-    """Each object with its first line, or None for input that is not JSON: YAML too may start with a brace."""
-    found = []
+def read_objects(data: bytes, max_depth: int) -> list[Parsed] | None:
+    """The objects, or None for input that is not JSON: YAML too may start with a brace."""
+    found: list[Parsed] = []
     line = 1
     start = end = 0
     try:
@@ -53,7 +53,7 @@ def read_objects(data: bytes, max_depth: int) -> list[tuple[Json, int]] | None:
             if _is_deeper(value, max_depth):
                 raise RecursionError
             orjson.dumps(value)  # Refuses half a surrogate pair, which nothing could print.
-            found.append((value, line))
+            found.append(Parsed(value, line, (len(found),)))
     except RecursionError:
         raise YamlError(line, too_deep(max_depth)) from None
     except json.JSONDecodeError as error:

@@ -27,6 +27,14 @@ class YamlError(ValueError):
         self.cause = cause
 
 
+class Parsed(NamedTuple):
+    value: Json
+    line: int
+    """The first line of its document."""
+    path: tuple[str | int, ...]
+    """The index of its document, and the way from there."""
+
+
 class Place(NamedTuple):
     """The line of a value (of its key, in a map), and the places of what it holds."""
 
@@ -78,8 +86,19 @@ def _merge(target: dict[str, Json], merged: Json) -> None:
         target.update(source)
 
 
-def read_values(source: bytes | IO[bytes], size: int, max_depth: int, max_growth: int) -> Iterator[tuple[Json, int]]:
-    """Each document with its first line. One flat loop, since it is most of what `apply` spends on a large file."""
+def _is_core_list(document: dict[str, Json], items_start: Any) -> bool:
+    """kubectl writes `items` before `kind`, but nothing else in the core group has that field."""
+    is_list = str(document.get("kind", "List")).endswith("List")
+    return is_list and document.get("apiVersion") == "v1" and items_start.anchor is None
+
+
+def read_values(
+    source: bytes | IO[bytes], size: int, max_depth: int, max_growth: int, *, split_lists: bool = True
+) -> Iterator[Parsed]:
+    """Each document. With `split_lists`, the objects of a `v1` List come one by one before it, and leave nulls in it.
+
+    One flat loop, since it is most of what `apply` spends on a large file.
+    """
     next_event: Any = CParser(source).get_event
     scalar, mapping_start, mapping_end = yaml.ScalarEvent, yaml.MappingStartEvent, yaml.MappingEndEvent
     sequence_start, sequence_end = yaml.SequenceStartEvent, yaml.SequenceEndEvent
@@ -88,7 +107,8 @@ def read_values(source: bytes | IO[bytes], size: int, max_depth: int, max_growth
     enclosing: list[tuple[Any, Any, str | None]] = []
     collection: Any = []
     awaited: Any = _ITEM
-    first_line = 1
+    list_items: Any = None
+    first_line, index = 1, 0
     event: Any = None
     try:
         while True:
@@ -102,6 +122,8 @@ def read_values(source: bytes | IO[bytes], size: int, max_depth: int, max_growth
                     if value in plain:
                         value = plain[value]
                     elif value != "<<":
+                        if len(plain) > _REMEMBERED_SCALARS:
+                            plain.clear()
                         text = value
                         value = plain[text] = plain_value(text)
                     elif awaited is _KEY:
@@ -117,13 +139,22 @@ def read_values(source: bytes | IO[bytes], size: int, max_depth: int, max_growth
                 if event.anchor is not None:
                     anchors.values.pop(event.anchor, None)
                 enclosing.append((collection, awaited, event.anchor))
-                collection, awaited = ({}, _KEY) if kind is mapping_start else ([], _ITEM)
+                if kind is mapping_start:
+                    collection, awaited = {}, _KEY
+                elif awaited == "items" and split_lists and len(enclosing) == 2 and _is_core_list(collection, event):
+                    collection = list_items = []
+                    awaited = _ITEM
+                else:
+                    collection, awaited = [], _ITEM
                 continue
             elif kind is mapping_end or kind is sequence_end:
                 value = collection
                 collection, awaited, anchor = enclosing.pop()
                 if anchor is not None:
                     anchors.values[anchor] = value
+                if collection is list_items and kind is mapping_end and "kind" in value:
+                    yield Parsed(value, first_line, (index, "items", len(list_items)))
+                    value = None
             elif kind is yaml.AliasEvent:
                 value = anchors.expand(event, len(enclosing))
             elif kind is yaml.StreamEndEvent:
@@ -133,9 +164,8 @@ def read_values(source: bytes | IO[bytes], size: int, max_depth: int, max_growth
                     first_line = event.end_mark.line + 1
                 elif kind is yaml.DocumentEndEvent:
                     anchors.values.clear()
-                    if len(plain) > _REMEMBERED_SCALARS:
-                        plain.clear()
-                    yield collection.pop(), first_line
+                    yield Parsed(collection.pop(), first_line, (index,))
+                    index += 1
                 continue
 
             if awaited is _KEY:

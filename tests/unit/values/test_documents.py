@@ -130,6 +130,13 @@ def test_lists_give_their_items():
     assert values("{kind: AllowList, spec: {}}") == [{"kind": "AllowList", "spec": {}}]
 
 
+def test_a_list_that_is_read_item_by_item_keeps_its_lines():
+    text = "apiVersion: v1\nitems:\n- kind: A\n- kind: B\n  items:\n  - kind: C\nkind: List\n---\nkind: D\n"
+    found = [(each.value["kind"], each.line_of(["kind"])) for each in parse_documents(text.encode(), "in.yaml")]
+    assert found == [("A", 3), ("B", 4), ("D", 9)]
+    assert parse_yaml(text)["items"][0] == {"kind": "A"}
+
+
 def test_a_document_knows_its_lines(tmp_path):
     file = tmp_path / "a.yaml"
     file.write_text("---\n---\nkind: List\nitems:\n- a: 1\n- a: 2\n  b:\n  - c\n  - d: 1\n")
@@ -165,10 +172,11 @@ def test_alias_growth_limit():
             values(doubled(times))
 
 
-def test_memory_does_not_grow_with_the_number_of_documents(tmp_path):
+@pytest.mark.parametrize(("head", "mark", "tail"), [("", "--- ", ""), ("apiVersion: v1\nitems:\n", "- ", "kind: List")])
+def test_memory_does_not_grow_with_the_number_of_objects(tmp_path, head, mark, tail):
     def peak(count):
         file = tmp_path / "many.yaml"
-        file.write_text("".join(f"---\nname: n{n}\nuid: u{n}\n" for n in range(count)))
+        file.write_text(head + "".join(f"{mark}{{kind: A, name: n{n}, uid: u{n}}}\n" for n in range(count)) + tail)
         tracemalloc.start()
         try:
             assert sum(1 for _ in read_documents(file)) == count
