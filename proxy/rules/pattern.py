@@ -30,15 +30,21 @@ def compile_pattern(pattern: Json) -> PatternTest:
     return _Function().of(lambda function, at: function.node(pattern, at))
 
 
-def compile_pattern_field(field: Field, names: Names) -> PatternTest:
+def compile_pattern_rule(
+    field: Field, names: Names, subject: Reader | None, matched: T, conclude: Callable[[Scope, Mismatch], T]
+) -> Callable[[Scope], T]:
+    """Gives `matched`, or what `conclude` makes of the mismatch. The subject is by default the request's object."""
     field = Field(resolve_references(field, strict=True), field.path)
     check_pattern(field)
     variables: list[Field] = []
-    test: Callable[..., Mismatch | None] = compile_pattern(with_variables(field, variables))
-    if not variables:
-        return test
+    pattern = with_variables(field, variables)
     readers = [compile_tree(variable, names) for variable in variables]
-    return lambda subject, scope: test(subject, scope, [read(scope) for read in readers])
+    source = Source("scope")
+    source.line(f"value = {source.const(subject)}(scope)" if subject else "value = scope.object")
+    source.line(f"variables = {_tuple([f'{source.const(read)}(scope)' for read in readers])}")
+    _Function(source=source, conclude=source.const(conclude)).node(pattern, _At("value"))
+    source.line(f"return {source.const(matched)}")
+    return source.build()
 
 
 class _At(NamedTuple):
