@@ -1,16 +1,24 @@
 """Service calls and the egress listener of a running `serve`. Every address here is a server of the test's own."""
 
+import asyncio
 import os
 import subprocess
 import sys
 
 import pytest
 
+from proxy.kube.client import KubeClient
+from proxy.lookups.egress.api_address import forbid_advertised_addresses
+from proxy.lookups.egress.guard import EgressRefused
+from proxy.values.egress_rules import Trust
+from proxy.values.origin import parse_origin
 from tests.support.neighbour import answering
 from tests.support.pki import Authority
+from tests.support.ports import free_port
 from tests.support.proxy import COMMAND, Proxy, write_documents
 from tests.support.reviews import config_map, message_of, policy
-from tests.support.services import Service
+from tests.support.services import PaperNetwork, Service
+from tests.support.waiting import eventually, soon
 
 DENY_UNLESS_OK = {"deny": {"conditions": [{"key": "{{ reply.ok }}", "operator": "NotEquals", "value": True}]}}
 
@@ -116,3 +124,36 @@ def test_clients_reach_only_allowed_origins_through_the_listener(through_listene
         assert "403" in fetch(client, f"{scheme}://{other.host}/")
     assert other.connections == 0
     assert "loopback" in proxy.wait_for_log("egress refused", origin=f"https://{other.host}")["reason"]
+
+
+async def test_the_address_that_the_api_server_advertises_is_forbidden(cluster):
+    guard, origin = PaperNetwork().guard(cluster.server), parse_origin(cluster.server)
+    guard.check(origin, Trust.AUTHOR)
+
+    def is_refused():
+        try:
+            guard.check(origin, Trust.AUTHOR)
+        except EgressRefused as error:
+            return "API server" in str(error)
+        return False
+
+    client = await KubeClient.connect(cluster.kubeconfig)
+    learning = asyncio.create_task(forbid_advertised_addresses(client, guard))
+    try:
+        await soon(is_refused)
+    finally:
+        learning.cancel()
+        await client.close()
+
+
+def test_serve_keeps_policies_from_the_api_server_and_from_itself(cluster):
+    metrics = f"127.0.0.1:{free_port()}"
+    targets = {"api": cluster.server, "metrics": f"http://{metrics}"}
+    flags = [f"--kubeconfig={cluster.kubeconfig}", "--no-cluster-policies", f"--metrics-listen={metrics}"]
+    flags += [f"--allow-egress={origin}" for origin in targets.values()]
+    with Proxy(*flags, policies=[calling(origin, name) for name, origin in targets.items()]) as proxy:
+        for name in targets:
+            response = proxy.review(config_map(name))
+            assert 'lookup "reply" was refused' in message_of(response)
+            assert "API server or one of our own" in eventually(lambda r=response: str(proxy.logs(uid=r["uid"]) or ""))
+        assert proxy.metric("egress_dials_total") == 0

@@ -6,6 +6,7 @@ import os
 import socket
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from ipaddress import ip_address
 from time import monotonic
 from typing import Final
@@ -23,11 +24,18 @@ Dial = Callable[[Sequence[Address], int], Awaitable[socket.socket]]
 """Connects to one of the addresses."""
 
 _OURS: Final = "the address is the API server or one of our own listeners"
-_OWN_NAMES_TTL: Final = 10.0
+_OWN_NAMES_TTL: Final = 30.0
 
 
 class EgressRefused(Exception):
     """Its message quotes neither host nor address."""
+
+
+@dataclass(slots=True)
+class _OwnName:
+    addresses: set[Address] = field(default_factory=set)
+    resolved: float = 0.0
+    lookup: asyncio.Task[None] | None = None
 
 
 async def resolve_name(name: str) -> list[Address]:
@@ -51,8 +59,7 @@ class EgressGuard:
         self._own_addresses: set[tuple[Address, int]] = set()
         self._own_ports: set[int] = set()
         """Of listeners on every local address."""
-        self._own_names: dict[tuple[str, int], tuple[float, set[Address]]] = {}
-        """Each with the time of its last resolution, and the answers."""
+        self._own_names: dict[tuple[str, int], _OwnName] = {}
         self._dials = 0
         self._refusals = 0
         # In a Pod the API server is in reach even when we have no client for it.
@@ -64,7 +71,7 @@ class EgressGuard:
         try:
             address = unwrapped(ip_address(host.strip("[]") or "::"))
         except ValueError:
-            self._own_names.setdefault((host.lower().removesuffix("."), port), (float("-inf"), set()))
+            self._own_names.setdefault((host.lower().removesuffix("."), port), _OwnName())
             return
         if address.is_unspecified:
             self._own_ports.add(port)
@@ -117,15 +124,24 @@ class EgressGuard:
         return (
             (address, port) in self._own_addresses
             or (port in self._own_ports and _is_local(address))
-            or any(port == own and address in known for (_, own), (_, known) in self._own_names.items())
+            or any(key[1] == port and address in own.addresses for key, own in self._own_names.items())
         )
 
     async def _resolve_own_names(self, port: int) -> None:
-        for (name, own), (resolved, known) in list(self._own_names.items()):
-            if own == port and monotonic() - resolved > _OWN_NAMES_TTL:
-                with suppress(OSError):  # The last answers stay forbidden.
-                    known = {unwrapped(address) for address in await self._resolve(name)}
-                self._own_names[name, own] = (monotonic(), known)
+        """The lookups outlive a call that runs out of time, so a slow resolver does not fail every call."""
+        lookups = []
+        for key, own in self._own_names.items():
+            if key[1] == port:
+                if own.lookup is None or (own.lookup.done() and monotonic() - own.resolved > _OWN_NAMES_TTL):
+                    own.lookup = asyncio.create_task(self._resolve_own_name(key[0], own))
+                lookups.append(own.lookup)
+        if lookups:
+            await asyncio.wait(lookups)
+
+    async def _resolve_own_name(self, name: str, own: _OwnName) -> None:
+        with suppress(OSError):  # The last answers stay forbidden.
+            own.addresses = {unwrapped(address) for address in await self._resolve(name)}
+        own.resolved = monotonic()
 
 
 def _family(address: Address) -> socket.AddressFamily:

@@ -1,24 +1,32 @@
-"""HTTP over the guard's connections: no redirects, proxies or cookies, and a bound on what is read."""
+"""HTTP/1.1 over the guard's connections, with a bound on what is read.
+
+It uses aiohttp's parser without its session. So there are no redirects, proxies, cookies or rewritten URLs to turn
+off, and a call takes about half the processor time.
+"""
 
 import asyncio
 import socket
 import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Final, NamedTuple
 
-import aiohttp
+from aiohttp import ClientConnectionError, ClientError, StreamReader
 from aiohttp.client_proto import ResponseHandler
-from aiohttp.http import HttpProcessingError
-from yarl import URL
+from aiohttp.http import HttpProcessingError, RawResponseMessage
+from aiohttp.streams import EofStream
 
 from proxy.lookups.egress.guard import EgressGuard
+from proxy.lookups.egress.pool import Peer, Places, Pool
 from proxy.values.egress_rules import Trust
-from proxy.values.origin import Origin, Url
+from proxy.values.origin import Url
 
-MAX_CONNECTIONS: Final = 512
-MAX_CONNECTIONS_PER_ORIGIN: Final = 128
-"""Below the total, so that one dead service leaves room for the others."""
+_DEFAULT_HEADERS: Final = {
+    "user-agent": "User-Agent: admission-proxy\r\n",
+    "accept": "Accept: application/json\r\n",
+    "accept-encoding": "Accept-Encoding: gzip\r\n",
+}
+_DEFAULT_POST_HEADERS: Final = {**_DEFAULT_HEADERS, "content-type": "Content-Type: application/json\r\n"}
 
 
 class CallFailed(Exception):
@@ -34,11 +42,18 @@ class CallTimedOut(CallFailed):
 
 
 class Response(NamedTuple):
-    status: int
-    headers: Mapping[str, str]
-    """By lower-case name, with repeated ones joined."""
+    head: RawResponseMessage
     body: bytes
     """Read only for a status of 2xx."""
+
+    @property
+    def status(self) -> int:
+        return self.head.code
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """By lower-case name, with repeated ones joined."""
+        return {name.lower(): ", ".join(self.head.headers.getall(name)) for name in self.head.headers}
 
 
 @lru_cache(maxsize=64)
@@ -58,93 +73,84 @@ def tls_context(ca_bundle: str) -> ssl.SSLContext:
     return context
 
 
-class _GuardedConnector(aiohttp.BaseConnector):
-    """aiohttp's pool, keyed by host, port and TLS context, with no way of its own to resolve or dial."""
-
-    def __init__(self, guard: EgressGuard, trust: Trust) -> None:
-        super().__init__(limit=MAX_CONNECTIONS, limit_per_host=MAX_CONNECTIONS_PER_ORIGIN)
-        self._guard = guard
-        self._trust = trust
-
-    async def _create_connection(self, req: aiohttp.ClientRequest, traces: object, timeout: object) -> ResponseHandler:
-        url = req.url
-        origin = Origin(url.scheme, url.raw_host or "", url.port or 0)
-        connection = await self._guard.connect(origin, self._trust)
-        loop = asyncio.get_running_loop()
-        try:
-            _, protocol = await loop.create_connection(
-                lambda: ResponseHandler(loop),
-                sock=connection,
-                ssl=req.ssl if req.is_ssl() else None,  # type: ignore[arg-type]
-                server_hostname=origin.host.removesuffix(".") if req.is_ssl() else None,
-            )
-        except BaseException:
-            connection.close()
-            raise
-        return protocol
-
-
 class GuardedClient:
     """Each level of trust has a client, so no connection serves a call that could not have opened it."""
 
     def __init__(self, guard: EgressGuard, trust: Trust) -> None:
-        self._guard = guard
-        self._trust = trust
-        self._session: aiohttp.ClientSession | None = None
+        self._pool = Pool(guard, trust)
+        self._places = Places()
 
     async def request(
         self,
         method: str,
         url: Url,
         *,
-        headers: Sequence[tuple[str, str]],
+        headers: Sequence[tuple[str, str]] = (),
         body: bytes | None,
         ca_bundle: str,
         max_size: int,
         timeout: float,
+        repeatable: bool,
     ) -> Response:
-        """Raises EgressRefused or CallFailed."""
-        session = self._session or self._open()
+        """`headers` have passed `check_header`. Raises EgressRefused or CallFailed.
+
+        A `repeatable` request is sent again if a kept connection turns out to be closed.
+        """
+        peer = Peer(url.origin, tls_context(ca_bundle) if url.origin.scheme == "https" else None)
+        message = _message(method, url, headers, body or b"")
+        place_at_origin, place = self._places.enter(url.origin)
         try:
-            async with (
-                asyncio.timeout(timeout),
-                session.request(
-                    method,
-                    URL(str(url), encoded=True),
-                    headers=headers,
-                    data=body,
-                    allow_redirects=False,
-                    ssl=tls_context(ca_bundle) if url.origin.scheme == "https" else True,
-                ) as response,
-            ):
-                content = await _read(response, max_size) if response.status // 100 == 2 else b""
-                received = {name.lower(): ", ".join(response.headers.getall(name)) for name in response.headers}
-                return Response(response.status, received, content)
+            async with asyncio.timeout(timeout), place_at_origin, place:
+                if (kept := self._pool.take(peer)) is not None:
+                    try:
+                        return await self._exchange(peer, kept, message, max_size)
+                    except (ClientConnectionError, EofStream):
+                        if not repeatable:
+                            raise
+                return await self._exchange(peer, await self._pool.open(peer), message, max_size)
         except TimeoutError:
             raise CallTimedOut(f"no whole reply came within {timeout:.3g}s") from None
-        except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as error:
+        except (ClientError, HttpProcessingError, EofStream, OSError) as error:
             raise CallFailed(_describe(error)) from None
+        finally:
+            self._places.leave(url.origin)
 
     async def close(self) -> None:
-        if self._session is not None:
-            await self._session.close()
+        self._pool.close()
 
-    def _open(self) -> aiohttp.ClientSession:
-        self._session = aiohttp.ClientSession(
-            connector=_GuardedConnector(self._guard, self._trust),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            trust_env=False,
-            timeout=aiohttp.ClientTimeout(total=None),
-            headers={"User-Agent": "admission-proxy", "Accept": "application/json"},
-        )
-        return self._session
+    async def _exchange(self, peer: Peer, connection: ResponseHandler, message: bytes, max_size: int) -> Response:
+        try:
+            if connection.transport is None or connection.transport.is_closing():
+                raise ConnectionResetError
+            connection.set_response_params(read_until_eof=True)
+            connection.transport.write(message)
+            head, content = await connection.read()
+            while head.code < 200 and head.code != 101:
+                head, content = await connection.read()
+            body = await _read(content, max_size) if head.code // 100 == 2 else b""
+        except BaseException:
+            connection.abort()
+            raise
+        self._pool.give_back(peer, connection)
+        return Response(head, body)
 
 
-async def _read(response: aiohttp.ClientResponse, max_size: int) -> bytes:
+def _message(method: str, url: Url, headers: Sequence[tuple[str, str]], body: bytes) -> bytes:
+    defaults = dict(_DEFAULT_HEADERS if method == "GET" else _DEFAULT_POST_HEADERS)
+    lines = [f"{method} {url.target} HTTP/1.1\r\nHost: {url.origin.authority}\r\n"]
+    for name, value in headers:
+        defaults.pop(name.lower(), None)
+        lines.append(f"{name}: {value}\r\n")
+    if body or method != "GET":
+        lines.append(f"Content-Length: {len(body)}\r\n")
+    return "".join([*lines, *defaults.values(), "\r\n"]).encode() + body
+
+
+async def _read(content: StreamReader, max_size: int) -> bytes:
     """Counts after decompression and while streaming: a few kilobytes of gzip can hold gigabytes."""
     chunks = []
     size = 0
-    async for chunk in response.content.iter_any():
+    while chunk := await content.readany():
         size += len(chunk)
         if size > max_size:
             raise ReplyTooLarge(f"the reply is larger than {max_size} bytes")

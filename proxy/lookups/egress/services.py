@@ -93,17 +93,15 @@ class ServiceClient:
         return reply
 
     async def _send(self, call: ServiceCall) -> Response:
-        headers = [check_header(name, value) for name, value in call.headers]
-        if call.body is not None and not any(name.lower() == "content-type" for name, _ in headers):
-            headers.append(("Content-Type", "application/json"))
         return await self._clients[call.literal_origin].request(
             call.method,
             parse_url(call.url),
-            headers=headers,
+            headers=[check_header(name, value) for name, value in call.headers],
             body=call.body,
             ca_bundle=call.ca_bundle,
             max_size=self._guard.settings.max_reply_size,
             timeout=LONGEST_CALL,
+            repeatable=call.method == "GET",
         )
 
 

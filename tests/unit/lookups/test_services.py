@@ -6,7 +6,7 @@ import tracemalloc
 
 import pytest
 
-from proxy.lookups.egress import services
+from proxy.lookups.egress import pool, services
 from proxy.lookups.egress.guard import EgressGuard
 from proxy.lookups.egress.reply_cache import lifetime
 from proxy.lookups.egress.services import ServiceClient
@@ -125,6 +125,64 @@ async def test_connections_are_used_again(client, network):
     for _ in range(3):
         assert (await load(client)).value == {"ok": True}
     assert len(network.dialled) == 1
+
+
+async def test_an_idle_connection_is_closed(client, network, monkeypatch):
+    monkeypatch.setattr(pool, "KEEP_ALIVE", 0.01)
+    await load(client)
+    await asyncio.sleep(0.1)
+    await load(client)
+    assert len(network.dialled) == 2
+
+
+@pytest.mark.parametrize(("method", "sent", "failure"), [("GET", 3, None), ("POST", 2, Failure.UNAVAILABLE)])
+async def test_only_a_get_is_sent_again_when_a_kept_connection_drops(client, service, method, sent, failure):
+    service.answer = lambda call: call.connection.shutdown(2) if len(service.requests) == 2 else call.reply({})
+    await load(client)
+    assert (await load(client, method=method)).failure is failure
+    assert len(service.requests) == sent
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n12",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n1\r\n1\r\n2\r\n0\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n12HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n34",
+        b"HTTP/1.0 200 OK\r\n\r\n12",
+    ],
+)
+async def test_each_call_gets_its_own_reply_however_it_is_framed(client, service, reply):
+    def answer(call):
+        call.wfile.write(reply)
+        call.close_connection = reply.startswith(b"HTTP/1.0")
+
+    service.answer = answer
+    assert [(await load(client)).value for _ in range(2)] == [12, 12]
+
+
+@pytest.mark.parametrize("status", [200, 500])
+@pytest.mark.parametrize("encoding", ["identity", "gzip"])
+async def test_a_large_reply_leaves_the_next_call_unharmed(client, service, status, encoding):
+    body = b'"%b"' % (b"a" * 1_500_000)
+    body = gzip.compress(body) if encoding == "gzip" else body
+    service.answer = lambda call: call.reply(body, status, {"Content-Encoding": encoding})
+    assert len((await load(client)).value or "") == (1_500_000 if status == 200 else 0)
+    service.answer = counting()
+    assert (await asyncio.wait_for(load(client), 10)).value == 1
+
+
+async def test_a_dead_service_leaves_room_for_others(client_of, network, service, monkeypatch):
+    monkeypatch.setattr(pool, "MAX_CALLS", 3)
+    monkeypatch.setattr(pool, "MAX_CALLS_PER_ORIGIN", 2)
+    client = client_of(network.guard())
+    service.answer = lambda call: call.hang() if call.headers["Host"] == "dead.example" else call.reply(1)
+    stuck = [asyncio.create_task(load(client, f"http://dead.example/{number}")) for number in range(5)]
+    await soon(lambda: len(service.requests) >= 2)
+    assert (await asyncio.wait_for(load(client), 10)).value == 1
+    assert len(service.requests) == 3
+    for task in stuck:
+        task.cancel()
 
 
 async def test_tls_is_verified_against_the_name_and_the_calls_own_ca(client_of):

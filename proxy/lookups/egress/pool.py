@@ -1,0 +1,116 @@
+"""Open connections, all from the guard. One is used again only for the same origin and TLS context."""
+
+import asyncio
+import ssl
+from collections import Counter
+from time import monotonic
+from typing import Final, NamedTuple
+
+from aiohttp.client_proto import ResponseHandler
+
+from proxy.lookups.egress.guard import EgressGuard
+from proxy.values.egress_rules import Trust
+from proxy.values.origin import Origin
+
+MAX_CALLS: Final = 512
+MAX_CALLS_PER_ORIGIN: Final = 128
+"""Below the total, so that one dead service leaves room for the others."""
+KEEP_ALIVE: Final = 15.0
+
+
+class Peer(NamedTuple):
+    origin: Origin
+    tls: ssl.SSLContext | None
+
+
+class Places:
+    """Bounds the calls that are under way. The rest wait their turn."""
+
+    def __init__(self) -> None:
+        self._all = asyncio.Semaphore(MAX_CALLS)
+        self._by_origin: dict[Origin, asyncio.Semaphore] = {}
+        self._callers: Counter[Origin] = Counter()
+
+    def enter(self, origin: Origin) -> tuple[asyncio.Semaphore, asyncio.Semaphore]:
+        """What a call must hold, in this order. It calls `leave` however it ends."""
+        if origin not in self._by_origin:
+            self._by_origin[origin] = asyncio.Semaphore(MAX_CALLS_PER_ORIGIN)
+        self._callers[origin] += 1
+        return self._by_origin[origin], self._all
+
+    def leave(self, origin: Origin) -> None:
+        self._callers[origin] -= 1
+        if not self._callers[origin]:
+            del self._by_origin[origin]
+            self._callers.pop(origin)
+
+
+class Pool:
+    def __init__(self, guard: EgressGuard, trust: Trust) -> None:
+        self._guard = guard
+        self._trust = trust
+        self._idle: dict[Peer, list[tuple[float, ResponseHandler]]] = {}
+        self._idle_count = 0
+        self._sweeper: asyncio.TimerHandle | None = None
+
+    def take(self, peer: Peer) -> ResponseHandler | None:
+        """The connection that was used last, of those that are still good."""
+        idle = self._idle.get(peer)
+        while idle:
+            _, connection = idle.pop()
+            self._idle_count -= 1
+            if _is_clean(connection):
+                return connection
+            connection.abort()
+        return None
+
+    async def open(self, peer: Peer) -> ResponseHandler:
+        """Raises EgressRefused or OSError."""
+        socket = await self._guard.connect(peer.origin, self._trust)
+        loop = asyncio.get_running_loop()
+        name = peer.origin.host.removesuffix(".") if peer.tls else None
+        try:
+            _, connection = await loop.create_connection(
+                lambda: ResponseHandler(loop), sock=socket, ssl=peer.tls, server_hostname=name
+            )
+        except BaseException:
+            socket.close()
+            raise
+        return connection
+
+    def give_back(self, peer: Peer, connection: ResponseHandler) -> None:
+        if self._idle_count >= MAX_CALLS or not _is_clean(connection):
+            connection.abort()
+            return
+        self._idle.setdefault(peer, []).append((monotonic(), connection))
+        self._idle_count += 1
+        if self._sweeper is None:
+            self._sweeper = asyncio.get_running_loop().call_later(KEEP_ALIVE, self._sweep, KEEP_ALIVE)
+
+    def close(self) -> None:
+        if self._sweeper is not None:
+            self._sweeper.cancel()
+        self._sweep(-1)
+
+    def _sweep(self, longest_rest: float) -> None:
+        limit = monotonic() - longest_rest
+        for peer, idle in list(self._idle.items()):
+            while idle and idle[0][0] < limit:
+                idle.pop(0)[1].abort()
+                self._idle_count -= 1
+            if not idle:
+                del self._idle[peer]
+        loop = asyncio.get_running_loop()
+        self._sweeper = loop.call_later(KEEP_ALIVE / 3, self._sweep, KEEP_ALIVE) if self._idle else None
+
+
+def _is_clean(connection: ResponseHandler) -> bool:
+    """Open, with nothing left of the last exchange in either direction, and nothing that came unasked."""
+    transport = connection.transport
+    return (
+        transport is not None
+        and not transport.is_closing()
+        and transport.is_reading()
+        and not transport.get_write_buffer_size()
+        and not connection.should_close
+    )
