@@ -8,11 +8,11 @@ import structlog
 
 from proxy.control.policy_store import PolicyStore
 from proxy.kube.errors import KubeError
-from proxy.model.fields import Fault, Problem
+from proxy.model.fields import Fault, FieldPath, Problem
 from proxy.model.lookup import ApiPath
 from proxy.model.rule import Policy
 from proxy.policy.api_path import HOLE
-from proxy.values.data import dig
+from proxy.values.data import Json, dig
 
 if TYPE_CHECKING:
     from proxy.kube.client import KubeClient
@@ -21,6 +21,10 @@ log = structlog.get_logger()
 
 _ACCESS_REVIEWS: Final = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _RETRY_AFTER: Final = 5.0
+_ROLE_BINDINGS: Final = ApiPath("rbac.authorization.k8s.io", "v1", "clusterrolebindings")
+_IMPLYING_KEYS: Final = ("namespaceSelector", "roles", "clusterRoles")
+_OBJECT_KEYS: Final = frozenset(("context", "mutate", "validate"))
+"""Below these, a key may be a field of the admitted object."""
 
 
 class Right(NamedTuple):
@@ -34,7 +38,7 @@ class Right(NamedTuple):
     def __str__(self) -> str:
         resource = ".".join(filter(None, (self.resource, self.group)))
         named = f' "{self.name}"' if self.name else ""
-        return f"{self.verb} {'/'.join(filter(None, (resource, self.subresource)))}{named} in {self.namespace}"
+        return f"{self.verb} {'/'.join(filter(None, (resource, self.subresource)))}{named} in {self.namespace or 'the cluster'}"
 
 
 class Rights:
@@ -80,16 +84,35 @@ class RightsReport:
                 self._changed.set()
 
     async def _report(self, policy: Policy, answers: dict[Right, bool]) -> None:
-        reported: set[Right] = set()
-        for place, path, method in list(policy.reads):
+        needs: dict[Right, FieldPath] = {}
+        for place, path, method in (*policy.reads, *_implied_reads(policy.document.get("spec"), ("spec",))):
             for right in _needed(path, method, self._namespace):
+                needs.setdefault(right, place)
+        for right, place in needs.items():
+            if not right.namespace:
+                lack = "a sidecar does not"
+            elif self._rights is None:
+                lack = "with no cluster, the sidecar cannot"
+            else:
                 if right not in answers:
-                    answers[right] = self._rights is not None and await self._rights.allows(*right)
-                if not answers[right] and right not in reported:
-                    reported.add(right)
-                    lack = "the sidecar's account may not" if self._rights else "with no cluster, the sidecar cannot"
-                    problem = Problem(Fault.NEEDS_SETTING, place, f"{lack} {right}")
-                    log.warning("policy needs more rights", policy=policy.key, problem=str(problem))
+                    answers[right] = await self._rights.allows(*right)
+                if answers[right]:
+                    continue
+                lack = "the sidecar's account may not"
+            problem = Problem(Fault.NEEDS_SETTING, place, f"{lack} {right}")
+            log.warning("policy needs more rights", policy=policy.key, problem=str(problem))
+
+
+def _implied_reads(value: Json, place: FieldPath) -> Iterator[tuple[FieldPath, ApiPath, str]]:
+    """The reads that no context entry spells out: of the request's Namespace, and of the requester's roles."""
+    key = place[-1] if value and place[-1] in _IMPLYING_KEYS and not _OBJECT_KEYS.intersection(place) else ""
+    text = value if type(value) is str else ""
+    if key == "namespaceSelector" or "namespaceObject" in text:
+        yield place, ApiPath("", "v1", "namespaces", name=HOLE), "GET"
+    if key in ("roles", "clusterRoles") or "request.roles" in text or "request.clusterRoles" in text:
+        yield place, _ROLE_BINDINGS, "GET"
+    for step, child in value.items() if type(value) is dict else enumerate(value) if type(value) is list else ():
+        yield from _implied_reads(child, (*place, step))
 
 
 def _needed(path: ApiPath, method: str, namespace: str) -> Iterator[Right]:
@@ -98,4 +121,6 @@ def _needed(path: ApiPath, method: str, namespace: str) -> Iterator[Right]:
         verb = "create" if method == "POST" else "get" if path.name else "list"
         is_namespace = path.resource == "namespaces" and not path.group
         name = path.name if HOLE not in path.name else namespace if is_namespace else ""
-        yield Right(verb, path.group, path.resource, namespace, name, path.subresource)
+        yield Right(
+            verb, path.group, path.resource, "" if path is _ROLE_BINDINGS else namespace, name, path.subresource
+        )
