@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from operator import attrgetter
 from typing import Final, NamedTuple
 
 import orjson
@@ -11,6 +13,8 @@ from proxy.model.result import Action, Result, Status
 from proxy.values.data import EMPTY
 
 _PLAIN: Final = re.compile(r"(?!(?:true|false|null|yes|no|on|off|y|n)$)[a-z](?:[^:#]|:(?=[^ ])|(?<! )#)*(?<! )", re.I)
+_ORDER: Final = attrgetter("rule.policy.name", "rule.policy.namespace", "rule.name")
+_UNWANTED: Final = (Status.FAIL, Status.ERROR)
 
 
 class Decision(NamedTuple):
@@ -29,32 +33,29 @@ def decide(request: Request, results: Sequence[Result]) -> Decision:
     refusals: dict[str, list[Result]] = {}
     warnings: list[str] = []
     annotations: dict[str, str] = {}
-    for result in sorted(results, key=lambda result: (result.rule.policy.key, result.rule.name)):
+    for result in sorted(results, key=_ORDER):
         rule, outcome, action = result
         if outcome.annotations:
             annotations.update(outcome.annotations)
-        if outcome.status is Status.PASS or outcome.status is Status.SKIP:
-            continue
         if result.denies:
             refusals.setdefault(rule.policy.key, []).append(result)
-        elif action is not Action.AUDIT:
+        elif outcome.status in _UNWANTED and action is not Action.AUDIT:
             # An enforcing rule whose error is ignored warns too: the requester should know that it did not decide.
             warnings.append(f"policy {rule.policy.name}{'.' if rule.name else ''}{rule.name}: {outcome.message}")
     return Decision(not refusals, _denial(request, refusals) if refusals else "", warnings, annotations)
 
 
 def _denial(request: Request, refusals: Mapping[str, Sequence[Result]]) -> str:
-    name = request.name if request.name.isprintable() else _scalar(request.name)
-    lines = [
-        f"\n\nresource {request.kind}/{request.shape.namespace}/{name} was blocked due to the following policies \n"
-    ]
+    name = request.name
+    name = name if name.isprintable() else _scalar(name)
+    lines = [f"\n\nresource {request.kind}/{request.key[6]}/{name} was blocked due to the following policies \n"]
     for results in refusals.values():
-        policy = _scalar(results[0].rule.policy.name)
+        policy = _name(results[0].rule.policy.name)
         if not results[0].rule.name:
             lines.append(f"{policy}: {_scalar('; '.join(result.outcome.message for result in results))}")
             continue
         lines.append(f"{policy}:")
-        lines += [f"  {_scalar(result.rule.name)}: {_scalar(result.outcome.message)}" for result in results]
+        lines += [f"  {_name(result.rule.name)}: {_scalar(result.outcome.message)}" for result in results]
     return "\n".join(lines) + "\n"
 
 
@@ -67,3 +68,6 @@ def _scalar(text: str) -> str:
     if ": " not in text and _PLAIN.fullmatch(text):
         return text
     return "'" + text.replace("'", "''") + "'"
+
+
+_name: Final = lru_cache(maxsize=1024)(_scalar)

@@ -25,6 +25,10 @@ class Action(Flag):
     WARN = auto()
 
 
+# Reading an enum's member is slow, and every denial asks.
+_DENYING: Final = (Action.DENY, Action.DENY | Action.WARN)
+
+
 class Outcome(NamedTuple):
     """What a rule's `run` returns. Its texts are already redacted."""
 
@@ -51,6 +55,6 @@ class Result(NamedTuple):
 
     @property
     def denies(self) -> bool:
-        status = self.outcome.status
-        refusable = status is Status.FAIL or (status is Status.ERROR and self.rule.policy.fail_closed)
-        return refusable and Action.DENY in self.action
+        rule, outcome, action = self
+        refusable = outcome.status == "fail" or (outcome.status == "error" and rule.policy.fail_closed)
+        return refusable and action in _DENYING

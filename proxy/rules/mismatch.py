@@ -46,4 +46,4 @@ class Mismatch(NamedTuple):
 
 def index_of(items: list[Json], item: Json) -> int:
     """Loops keep no index, since only a mismatch needs one."""
-    return next(index for index, candidate in enumerate(items) if candidate is item)
+    return [*map(id, items)].index(id(item))

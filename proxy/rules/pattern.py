@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, TypeVar
 
 from proxy.lang.codegen import MAX_DEPTH, Source
 from proxy.lang.names import Names
 from proxy.lang.references import resolve_references
 from proxy.lang.template import compile_tree
 from proxy.model.fields import Field
-from proxy.model.scope import Scope
+from proxy.model.scope import Reader, Scope
 from proxy.rules import pattern_walks as walks
 from proxy.rules.anchor import Anchor
 from proxy.rules.mismatch import Found, Mismatch, Skip, index_of
@@ -17,6 +17,8 @@ from proxy.rules.pattern_tree import Entry, Place, Variable, can_skip, check_pat
 from proxy.rules.scalar import scalar_test
 from proxy.values.data import Json
 from proxy.values.wildcard import has_wildcard, matcher
+
+T = TypeVar("T")
 
 PatternTest = Callable[[Json, Scope], Mismatch | None]
 
@@ -59,10 +61,11 @@ class _At(NamedTuple):
 class _Function:
     """One generated function. It returns at its first mismatch, so a part whose mismatch is not final gets its own."""
 
-    def __init__(self, scope: Scope | None = None) -> None:
+    def __init__(self, scope: Scope | None = None, source: Source | None = None, conclude: str = "") -> None:
         self._scope = scope
         """Set when the pattern is itself data. It then compiles in small pieces, inside the rule's deadline."""
-        self._source = Source("value", "scope", "variables")
+        self._source = source or Source("value", "scope", "variables")
+        self._conclude = conclude
         self._line = self._source.line
         self._const = self._source.const
         self._block = self._source.block
@@ -231,13 +234,16 @@ class _Function:
         self._line(f"{name} = {expression}")
         return name
 
+    def _return(self, mismatch: str) -> None:
+        self._line(f"return {self._conclude}(scope, {mismatch})" if self._conclude else f"return {mismatch}")
+
     def _pass_on(self, mismatch: str, at: _At, *, skip: Skip = Skip.NO) -> None:
         with self._block(f"if {mismatch} is not None"):
-            self._line(f"return {mismatch}.under({_tuple(at.path)}, {self._const(skip)})")
+            self._return(f"{mismatch}.under({_tuple(at.path)}, {self._const(skip)})")
 
     def _mismatch(self, at: _At, found: str, expected: Json, *, skip: Skip = Skip.NO) -> None:
-        self._line(
-            f"return {self._const(Mismatch)}({self._const(skip)}, {_tuple(at.path)}, {found}, {self._const(expected)})"
+        self._return(
+            f"{self._const(Mismatch)}({self._const(skip)}, {_tuple(at.path)}, {found}, {self._const(expected)})"
         )
 
 

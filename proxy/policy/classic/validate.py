@@ -1,7 +1,7 @@
 """The bodies of validate rules, and the words of their failures."""
 
 from collections.abc import Callable, Sequence
-from typing import Final
+from typing import Final, TypeVar
 
 from proxy.lang.template import compile_message, shown
 from proxy.model.errors import EvaluationError
@@ -14,8 +14,10 @@ from proxy.policy.classic.foreach import LOOP_FIELDS, Loop
 from proxy.policy.environment import Environment
 from proxy.rules.conditions import Conditions
 from proxy.rules.mismatch import Mismatch
-from proxy.rules.pattern import PatternTest, compile_pattern_field
+from proxy.rules.pattern import compile_pattern_rule
 from proxy.values.data import Json
+
+T = TypeVar("T")
 
 ACTION_FIELDS: Final = ("failureAction", "failureActionOverrides", "allowExistingViolations")
 _CHECKS: Final = ("deny", "pattern", "anyPattern", "foreach")
@@ -58,13 +60,9 @@ class _Compiler:
         message = compile_message(self._message_field, self._env.names)
         if kind == "deny":
             return self._deny(field[kind].only("conditions"), message)
-        patterns = [field[kind]] if kind == "pattern" else list(field[kind])
-        if not patterns:
-            raise field[kind].error("it needs at least one pattern")
-        tests = [compile_pattern_field(pattern, self._env.names) for pattern in patterns]
-        if self._env.names.explain:
-            tests = [self._explained(test, pattern) for test, pattern in zip(tests, patterns, strict=True)]
-        return self._pattern(tests[0], message) if kind == "pattern" else self._any_pattern(tests, message)
+        if kind == "pattern":
+            return self._pattern(field[kind], PASS, lambda scope, mismatch: self._verdict([mismatch], message, scope))
+        return self._any_pattern(field[kind], message)
 
     def _deny(self, field: Field, message: Callable[[Scope], str]) -> Body:
         conditions = Conditions(field["conditions"], self._env.names)
@@ -78,46 +76,52 @@ class _Compiler:
 
         return run
 
-    def _pattern(self, test: PatternTest, message: Callable[[Scope], str]) -> Body:
-        scoped = self._scoped
+    def _pattern(self, field: Field, matched: T, conclude: Callable[[Scope, Mismatch], T]) -> Callable[[Scope], T]:
+        names = self._env.names
+        subject = (lambda scope: self._subject(scope)[0]) if self._scoped else None
+        if not names.explain:
+            return compile_pattern_rule(field, names, subject, matched, conclude)
+        name = "pattern" if field.path[-1] == "pattern" else f"anyPattern[{field.path[-1]}]"
+        test: Callable[[Scope], Mismatch | None] = compile_pattern_rule(field, names, subject, None, _as_it_is)
+
+        def explained(scope: Scope) -> T:
+            mismatch = test(scope)
+            scope.trace.append(f"{name} {'matches' if mismatch is None else self._account(mismatch, scope)}")
+            return matched if mismatch is None else conclude(scope, mismatch)
+
+        return explained
+
+    def _any_pattern(self, field: Field, message: Callable[[Scope], str]) -> Body:
+        tests: list[Callable[[Scope], Mismatch | None]] = [self._pattern(item, None, _as_it_is) for item in field]
+        if not tests:
+            raise field.error("it needs at least one pattern")
 
         def run(scope: Scope) -> Outcome | None:
-            subject = self._subject(scope)[0] if scoped else scope.object
-            if subject is None and scope.request.operation == "DELETE":
-                return None
-            mismatch = test(subject, scope)
-            if mismatch is None:
-                return PASS
-            path = self._path(mismatch, scope)
-            if mismatch.skip:
-                return Outcome(Status.SKIP, f"conditional anchor mismatch at path {path}")
-            return _failure(message(scope), f"rule {self._rule} failed at path {path}")
-
-        return run
-
-    def _any_pattern(self, tests: Sequence[PatternTest], message: Callable[[Scope], str]) -> Body:
-        scoped = self._scoped
-
-        def run(scope: Scope) -> Outcome | None:
-            subject = self._subject(scope)[0] if scoped else scope.object
-            if subject is None and scope.request.operation == "DELETE":
-                return None
             mismatches = []
             for test in tests:
-                mismatch = test(subject, scope)
+                mismatch = test(scope)
                 if mismatch is None:
                     return PASS
                 mismatches.append(mismatch)
-            failures = [
-                f"rule {self._rule}[{index}] failed at path {self._path(mismatch, scope)}"
-                for index, mismatch in enumerate(mismatches)
-                if not mismatch.skip
-            ]
-            if not failures:
-                return Outcome(Status.SKIP, "conditional anchor mismatch in every pattern")
-            return _failure(message(scope), " ".join(failures))
+            return self._verdict(mismatches, message, scope, numbered=True)
 
         return run
+
+    def _verdict(
+        self, mismatches: Sequence[Mismatch], message: Callable[[Scope], str], scope: Scope, numbered: bool = False
+    ) -> Outcome | None:
+        if scope.request.operation == "DELETE" and self._subject(scope)[0] is None:
+            return None
+        failures = [
+            f"rule {self._rule}{f'[{index}]' if numbered else ''} failed at path {self._path(mismatch, scope)}"
+            for index, mismatch in enumerate(mismatches)
+            if not mismatch.skip
+        ]
+        if not failures:
+            return Outcome(Status.SKIP, f"conditional anchor mismatch at path {self._path(mismatches[0], scope)}")
+        text = message(scope).strip()
+        sentence = f"{text} " if text.endswith(".") else f"{text}. " if text else ""
+        return Outcome(Status.FAIL, f"validation error: {sentence}{' '.join(failures)}")
 
     def _foreach(self, field: Field) -> Body:
         bodies = [self._loop(item.only(*_CHECKS, *(set(LOOP_FIELDS) - {"order"}))) for item in field]
@@ -160,24 +164,12 @@ class _Compiler:
             hide_keys=fetched_subject or bool(scope.taint & HIDDEN), hide_indices=fetched_subject
         )
 
-    def _explained(self, test: PatternTest, field: Field) -> PatternTest:
-        name = "pattern" if field.path[-1] == "pattern" else f"anyPattern[{field.path[-1]}]"
-
-        def explained(subject: Json, scope: Scope) -> Mismatch | None:
-            mismatch, taint = scope.traced(lambda _: test(subject, scope))
-            if mismatch is None:
-                scope.trace.append(f"{name} matches")
-            else:
-                what = "is skipped by the anchor" if mismatch.skip else "fails"
-                found = "nothing" if mismatch.found is None else shown(mismatch.found, self._subject(scope)[1])
-                compared = f"expected {shown(mismatch.expected, taint)}, found {found}"
-                scope.trace.append(f"{name} {what} at {self._path(mismatch, scope)}: {compared}")
-            return mismatch
-
-        return explained
+    def _account(self, mismatch: Mismatch, scope: Scope) -> str:
+        what = "is skipped by the anchor" if mismatch.skip else "fails"
+        found = "nothing" if mismatch.found is None else shown(mismatch.found, self._subject(scope)[1])
+        wanted = shown(mismatch.expected, scope.taint)
+        return f"{what} at {self._path(mismatch, scope)}: expected {wanted}, found {found}"
 
 
-def _failure(message: str, place: str) -> Outcome:
-    message = message.strip()
-    sentence = message if not message or message.endswith(".") else message + "."
-    return Outcome(Status.FAIL, f"validation error: {sentence} {place}" if sentence else f"validation error: {place}")
+def _as_it_is(_: Scope, mismatch: Mismatch) -> Mismatch:
+    return mismatch
