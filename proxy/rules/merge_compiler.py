@@ -24,7 +24,8 @@ from proxy.rules.merge_anchors import (
 )
 from proxy.rules.merge_schema import schema_of
 from proxy.rules.patch_taint import read_for_patch
-from proxy.rules.pattern import compile_pattern_field
+from proxy.rules.pattern import compile_pattern
+from proxy.rules.pattern_tree import check_pattern, with_variables
 from proxy.rules.scalar import scalar_test
 from proxy.values.data import MISSING, Json
 
@@ -127,11 +128,14 @@ class _Compiler:
         patch.conditions.append(Condition(holds, UNMET_GLOBAL if anchor is Anchor.GLOBAL else UNMET))
 
     def _matches_pattern(self, key_slot: int, pattern: Field) -> _Test:
-        mismatch = compile_pattern_field(pattern, self._names)
+        check_pattern(pattern)
+        variables: list[Field] = []
+        mismatch: Callable[..., object] = compile_pattern(with_variables(pattern, variables))
+        slots = [self._slot(variable, self.compared) for variable in variables]
 
         def holds(fields: dict[str, Json], values: Values, scope: Scope) -> bool:
             value = fields.get(values[key_slot], MISSING)
-            return value is not MISSING and mismatch({"value": value}, scope) is None
+            return value is not MISSING and mismatch({"value": value}, scope, [values[slot] for slot in slots]) is None
 
         return holds
 

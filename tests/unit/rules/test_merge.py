@@ -103,6 +103,8 @@ def test_lists_in_a_container(patch, container, expected):
         ("{(a): true, b: 1}", "a: 'true'", "{a: 'true', b: 1}"),
         ("{m: {(a): 1}, b: 1}", "m: {a: 2}", None),
         ("{(m): {a: '>0'}, b: 1}", "m: {a: 2}", "{m: {a: 2}, b: 1}"),
+        ("{(m): {a: '{{ request.name }}'}, b: 1}", "m: {a: x}", "{m: {a: x}, b: 1}"),
+        ("{(m): {a: '{{ request.name }}'}, b: 1}", "m: {a: z}", None),
         ("{X(a): null, b: 1}", "{}", "b: 1"),
         ("{X(a): null, b: 1}", "a: 1", None),
         ("{^(containers): [{name: b}], x: 1}", THREE, f"{{{THREE}, x: 1}}"),
