@@ -95,3 +95,5 @@ class Reply(NamedTuple):
     failure: Failure | None = None
     cause: str = ""
     """For the log: a status code or an error class, and never fetched text."""
+    lease: object = None
+    """Counts the value's memory against its tenant for as long as this reply is held."""
