@@ -27,20 +27,24 @@ _SHORT_LIST: Final = 32
 _ENTRIES_A_FUNCTION: Final = 64
 
 
-def compile_pattern_field(field: Field, names: Names) -> PatternTest:
-    """A test of any value."""
-    source = Source("value", "scope")
-    _Function(source=source).whole(field, names)
-    return source.build()
+def compile_pattern(pattern: Json) -> PatternTest:
+    """A pattern that holds no placeholders."""
+    return _Function().of(lambda function, at: function.node(pattern, at))
 
 
 def compile_pattern_rule(
     field: Field, names: Names, subject: Reader | None, matched: T, conclude: Callable[[Scope, Mismatch], T]
 ) -> Callable[[Scope], T]:
     """Gives `matched`, or what `conclude` makes of the mismatch. The subject is by default the request's object."""
+    field = Field(resolve_references(field, strict=True), field.path)
+    check_pattern(field)
+    variables: list[Field] = []
+    pattern = with_variables(field, variables)
+    readers = [compile_tree(variable, names) for variable in variables]
     source = Source("scope")
     source.line(f"value = {source.const(subject)}(scope)" if subject else "value = scope.object")
-    _Function(source=source, conclude=source.const(conclude)).whole(field, names)
+    source.line(f"variables = {_tuple([f'{source.const(read)}(scope)' for read in readers])}")
+    _Function(source=source, conclude=source.const(conclude)).node(pattern, _At("value"))
     source.line(f"return {source.const(matched)}")
     return source.build()
 
@@ -65,15 +69,6 @@ class _Function:
         self._line = self._source.line
         self._const = self._source.const
         self._block = self._source.block
-
-    def whole(self, field: Field, names: Names) -> None:
-        field = Field(resolve_references(field, strict=True), field.path)
-        check_pattern(field)
-        variables: list[Field] = []
-        pattern = with_variables(field, variables)
-        readers = [self._const(compile_tree(variable, names)) for variable in variables]
-        self._line(f"variables = {_tuple([f'{read}(scope)' for read in readers])}")
-        self.node(pattern, _At("value"))
 
     def of(self, emit: "Callable[[_Function, _At], None]", place: Place = Place.OTHER) -> PatternTest:
         emit(self, _At("value", place=place))
