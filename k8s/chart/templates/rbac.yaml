@@ -1,0 +1,92 @@
+{{- if not .Values.sidecar.enabled }}
+{{- $name := .Values.name }}
+{{- $classic := list "clusterpolicies" "policies" "policyexceptions" "globalcontextentries" }}
+{{- $cel := list "validatingpolicies" "namespacedvalidatingpolicies" "mutatingpolicies" "namespacedmutatingpolicies" "policyexceptions" }}
+{{- /* The webhooks never match the deletion of a ClusterRole or binding named NAME or NAME:*, so uninstalling works. */}}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "metadata" (list . $name) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "clusterMetadata" (list . $name) }}
+rules:
+  {{- range $group, $resources := dict "kyverno.io" $classic "policies.kyverno.io" $cel }}
+  - apiGroups: [{{ $group }}]
+    resources: [{{ join ", " $resources }}]
+    verbs: [get, list, watch]
+  - apiGroups: [{{ $group }}]
+    resources: [{{ join "/status, " $resources }}/status]
+    verbs: [patch]
+  {{- end }}
+  # Everyone's are read, for doctor. Only ours are written.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [get, list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    resourceNames: [{{ $name }}]
+    verbs: [create, update, patch, delete]
+  # This role owns the webhook configurations, so that they are collected with it.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [{{ $name }}]
+    verbs: [get]
+  # For policies that match on roles.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings, clusterrolebindings]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [namespaces, configmaps, services]
+    verbs: [get, list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+{{ include "binding" (list . "ClusterRole" $name) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "clusterMetadata" (list . (printf "%s:lookups" $name)) }}
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels:
+        admission-proxy/aggregate-to-lookups: "true"
+---
+{{ include "binding" (list . "ClusterRole" (printf "%s:lookups" $name)) }}
+{{- with .Values.lookups.rules }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "clusterMetadata" (list $ (printf "%s:common-lookups" $name)) }}
+    admission-proxy/aggregate-to-lookups: "true"
+rules:
+  {{- range . }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "metadata" (list . $name) }}
+rules:
+  {{- if eq .Values.certificate.source "own" }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $name }}-tls]
+    verbs: [get, list, watch, create, update, patch]
+  {{- end }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ $name }}-switch]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name }}]
+    verbs: [get, create, update, patch]
+---
+{{ include "binding" (list . "Role" $name) }}
+{{- end }}

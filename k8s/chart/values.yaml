@@ -1,0 +1,128 @@
+# Of the Deployment, Service, ServiceAccount, roles and webhook configurations. A second installation needs another.
+name: admission-proxy
+
+# No image is published. Build the Dockerfile, push the result to a registry of yours, and name it here.
+image:
+  repository: admission-proxy
+  # Empty means the chart's appVersion.
+  tag: ""
+  # sha256:..., in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace.
+  pullSecrets: []
+
+# Create the policy CRDs that the cluster lacks. Existing ones are never changed, and none is ever deleted.
+crds:
+  create: true
+
+# Decide, log and count, but never deny or patch: for running beside Kyverno.
+shadow: false
+# Where PolicyExceptions count. Whoever can write one there can excuse anything.
+exceptionNamespaces: []
+# Origins that a variable in a service URL may become, such as https://*.example.com.
+allowEgress: []
+# Any other flag of `admission-proxy serve`, such as --log-level=debug.
+extraArgs: []
+
+# With the autoscaler, the least number.
+replicas: 2
+autoscaling:
+  enabled: true
+  maxReplicas: 6
+  # Of the CPU request. A replica is one process, so it cannot use more than one core.
+  targetCPUPercent: 200
+disruptionBudget:
+  enabled: true
+resources:
+  requests: {cpu: 250m, memory: 192Mi}
+  # Room for the lookup cache (256Mi) and review bodies (128Mi). A CPU limit would only add latency.
+  limits: {memory: 768Mi}
+
+certificate:
+  # own: a CA of ours. cert-manager: a Certificate. secret: a Secret of yours with tls.crt, tls.key and ca.crt.
+  source: own
+  # For cert-manager, such as {kind: ClusterIssuer, name: internal}. It must fill ca.crt. Empty makes a private CA.
+  issuerRef: {}
+  # For secret.
+  secretName: ""
+
+# What policies may look up, besides Namespaces, ConfigMaps, Services, EndpointSlices and role bindings. Any ClusterRole
+# labelled admission-proxy/aggregate-to-lookups=true adds to this.
+lookups:
+  rules:
+    - apiGroups: [""]
+      resources: [pods, nodes, serviceaccounts, persistentvolumeclaims, resourcequotas, limitranges]
+      verbs: [get, list, watch]
+    - apiGroups: [apps]
+      resources: [deployments, replicasets, statefulsets, daemonsets]
+      verbs: [get, list, watch]
+    - apiGroups: [batch]
+      resources: [jobs, cronjobs]
+      verbs: [get, list, watch]
+    - apiGroups: [networking.k8s.io]
+      resources: [ingresses, ingressclasses, networkpolicies]
+      verbs: [get, list, watch]
+    - apiGroups: [autoscaling]
+      resources: [horizontalpodautoscalers]
+      verbs: [get, list, watch]
+    - apiGroups: [policy]
+      resources: [poddisruptionbudgets]
+      verbs: [get, list, watch]
+    - apiGroups: [storage.k8s.io]
+      resources: [storageclasses]
+      verbs: [get, list, watch]
+    - apiGroups: [authorization.k8s.io]
+      resources: [subjectaccessreviews]
+      verbs: [create]
+
+ports:
+  webhook: 8443
+  metrics: 8080
+networkPolicy:
+  enabled: true
+  # Peers that may send reviews. Empty means anyone, since the API server's address differs from cluster to cluster.
+  webhookFrom: []
+  metricsFrom:
+    - namespaceSelector: {}
+  # Egress rules. Empty leaves egress open. A list must allow DNS and the API server.
+  egress: []
+# For the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  labels: {}
+
+# Where the control plane cannot reach Pod addresses. The two ports must then be free on the node.
+hostNetwork: false
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+extraVolumes: []
+extraVolumeMounts: []
+
+# With `enabled`, the chart renders only what a cluster administrator applies once for a sidecar in the release's
+# namespace. See docs/sidecar.md.
+sidecar:
+  enabled: false
+  # Of the sidecar's Service and ServiceAccount, and the value of its Pods' admission-proxy/sidecar label.
+  name: admission-sidecar
+  port: 443
+  # The CA of the sidecar's certificate, in PEM: --set-file sidecar.caBundle=ca.crt
+  caBundle: ""
+  # An empty path leaves that webhook out. With --upstream, /mutate/inject fronts the neighbour's /inject.
+  validatePath: /validate
+  mutatePath: /mutate
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  # Who may change the sidecar's own objects, besides cluster administrators.
+  ownerUsers: []
+  ownerGroups: []
+  # The requests that the sidecar sees. Leave out whatever a network plugin writes to start a Pod.
+  rules:
+    - apiGroups: ["", apps, batch, autoscaling, networking.k8s.io, policy, rbac.authorization.k8s.io]
+      apiVersions: ["*"]
+      operations: [CREATE, UPDATE]
+      resources: ["*", pods/ephemeralcontainers]
