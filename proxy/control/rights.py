@@ -38,7 +38,8 @@ class Right(NamedTuple):
     def __str__(self) -> str:
         resource = ".".join(filter(None, (self.resource, self.group)))
         named = f' "{self.name}"' if self.name else ""
-        return f"{self.verb} {'/'.join(filter(None, (resource, self.subresource)))}{named} in {self.namespace or 'the cluster'}"
+        target = "/".join(filter(None, (resource, self.subresource)))
+        return f"{self.verb} {target}{named} in {self.namespace or 'the cluster'}"
 
 
 class Rights:

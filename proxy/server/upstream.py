@@ -28,7 +28,6 @@ from proxy.values.origin import Url, UrlRefused, encode_target, has_dot_segment
 
 log = structlog.get_logger()
 
-_HEADERS: Final = (("Content-Type", "application/json"),)
 _CA_CHECK_INTERVAL: Final = 1.0
 
 
@@ -123,11 +122,11 @@ class Upstream:
             response = await self._client.request(
                 "POST",
                 self._url_for(rest, timeout),
-                headers=_HEADERS,
                 body=body,
                 ca_bundle=self._current_ca(),
                 max_size=self._settings.max_upstream_reply,
                 timeout=timeout,
+                repeatable=True,  # The API server too may send a webhook one request twice.
             )
         except CallTimedOut as error:
             raise UpstreamFailed("it did not answer in time", str(error)) from None
