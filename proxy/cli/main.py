@@ -2,11 +2,13 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
 
 from proxy.values.documents import InputError
+from proxy.values.printable import printable
 from proxy.values.spelling import suggestion
 
 # Each module has `configure(parser)` and `run(arguments) -> int`. Only the one that is asked for is imported.
@@ -52,12 +54,16 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Manifests and reports are UTF-8 whatever the locale.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     arguments = _parse(sys.argv[1:] if argv is None else argv)
     try:
         status: int = arguments.run(arguments)
         sys.stdout.flush()
     except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print("Error: " + "\n  ".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -156,6 +156,8 @@ def find_files(paths: Iterable[Path | str], wanted: Callable[[str], bool] | None
     waiting = [Path(path) for path in paths][::-1]
     while waiting:
         path = waiting.pop()
+        if "\0" in str(path):
+            raise InputError(f"{path}: this is not a file name")
         try:
             status = path.stat()
             if (status.st_dev, status.st_ino) in seen:

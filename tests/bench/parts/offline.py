@@ -28,10 +28,15 @@ class Run(NamedTuple):
 
 def execute(bench, *command):
     """On every core, as a user would run it. The Kyverno CLI can use them, and we use one."""
+    # An installed package has its bytecode, which a checkout may lack.
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(bench.folder / "bytecode")}
     with (bench.folder / "output.txt").open("w+") as output:
         started = time.perf_counter()
         process = subprocess.Popen(
-            ["taskset", "--cpu-list", ",".join(map(str, bench.cores)), *map(str, command)], stdout=output, stderr=output
+            ["taskset", "--cpu-list", ",".join(map(str, bench.cores)), *map(str, command)],
+            stdout=output,
+            stderr=output,
+            env=environment,
         )
         exited = os.pidfd_open(process.pid)
         peak = 0.0
@@ -78,6 +83,8 @@ def beside_kyverno(bench, work, target, *arguments):
 
 def run_apply(bench):
     policies = bench.shared("bench/pod-security.yaml")
+    for program in (OURS, tool("kyverno")):
+        execute(bench, program, "apply", policies, "-r", write_pods(bench, 1))
     for count, work, target in ((1, "apply, 1 Pod", 2), (1000, "apply, 1,000 Pods", 4)):
         ours, theirs = beside_kyverno(bench, work, target, "apply", policies, "-r", write_pods(bench, count))
         if not COUNTS.findall(ours.output) or COUNTS.findall(ours.output) != COUNTS.findall(theirs.output):
