@@ -79,7 +79,7 @@ def _curl_command(service: Service) -> str:
         },
     }
     review = orjson.dumps({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
-    own = service.facts.get("own_certificate")
+    own = service.facts.get("own_ca")
     address = (
         service.address._replace(host="localhost") if service.address.host in ("0.0.0.0", "::") else service.address
     )

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
 
+import structlog
+
 from proxy.cli.serve_settings import PolicySettings
 from proxy.cli.settings import Settings
 from proxy.control.policy_files import PolicyFiles, bundled_policies
@@ -27,6 +29,7 @@ from proxy.model.sample import Sample
 from proxy.policy.options import CompileOptions
 from proxy.server.journal import Journal
 from proxy.server.listener import Listener, bind, fit_open_files
+from proxy.server.logs import log_samples
 from proxy.server.metrics import Exposition, ReviewCounts
 from proxy.server.routes import Router
 from proxy.server.settings import Limits, ListenSettings
@@ -42,6 +45,8 @@ from proxy.values.documents import InputError
 if TYPE_CHECKING:
     from proxy.control.cluster import Cluster
     from proxy.server.upstream import Upstream
+
+log = structlog.get_logger()
 
 METRICS_LIMITS = Limits(max_connections=128)
 
@@ -65,7 +70,7 @@ class Service:
         """For the first log line."""
         self._settings = settings
         self._cleanup = cleanup
-        self._sources: list[Callable[[], Iterable[Sample]]] = []
+        self._sources: list[Callable[[], Iterable[Sample]]] = [log_samples]
         self._guard = EgressGuard(settings[EgressSettings])
         self._cluster: Cluster | None = None
 
@@ -128,7 +133,7 @@ class Service:
             except OSError:
                 raise InputError("there is no folder to make a certificate in: give tls-cert or cert-dir") from None
             cert, key = own_certificate(folder, chosen.listen.host)
-            self.facts["own_certificate"] = cert
+            self.facts["own_ca"] = folder.absolute() / "ca.crt"
         tls = ServerTls(cert, key, chosen.client_ca)
         self.health.conditions["no certificate yet"] = lambda: tls.ready
         self._add(tls)
@@ -176,6 +181,8 @@ class Service:
             files = PolicyFiles(paths, store, documents.Limits(settings[Limits].max_depth, chosen.max_alias_growth))
             await files.load()
             self._add(files)
+            if not store.bundle.policies and not has_cluster:
+                log.warning("the policy files hold no policy, so everything is admitted", paths=paths)
         self.facts["policies"] = len(store.bundle.policies)
 
     def _make_webhook(self, store: PolicyStore, driver: Driver, counts: ReviewCounts) -> Webhook:

@@ -1,6 +1,8 @@
 """Policies from files and folders, kept up to date."""
 
 import asyncio
+import os
+import stat
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -21,7 +23,17 @@ SETTLE_TIME = 0.05
 POLL_SHARE = 0.02
 """Of one core. With thousands of files, polls come less often."""
 
-Stamp = tuple[int, int, int, int]
+
+class Stamp(NamedTuple):
+    inode: int = 0
+    size: int = 0
+    changed: tuple[int, int] = (0, 0)
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    # A pipe can be read only once, so it never counts as changed.
+    regular = stat.S_ISREG(status.st_mode)
+    return Stamp(status.st_ino, status.st_size, (status.st_mtime_ns, status.st_ctime_ns)) if regular else Stamp()
 
 
 class _File(NamedTuple):
@@ -75,24 +87,26 @@ class PolicyFiles:
     def _survey(self) -> dict[Path, Stamp] | str:
         """Each file's stamp, or why the files cannot be listed."""
         try:
-            found = {path: path.stat() for path in find_files(self._paths)}
+            return {path: _stamp(path.stat()) for path in find_files(self._paths)}
         except InputError as error:
             return str(error)
         except OSError as error:
             return f"{error.filename}: {error.strerror}"
-        return {path: (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in found.items()}
 
     def _read(self, stamps: dict[Path, Stamp]) -> dict[Path, _File]:
-        files = {}
-        for path, stamp in stamps.items():
-            known = self._files.get(path)
-            try:
-                files[path] = (
-                    known if known and known.stamp == stamp else _File(stamp, list(read_documents(path, self._limits)))
-                )
-            except InputError as error:
-                files[path] = _File(stamp, [], str(error))
-        return files
+        return {path: self._read_one(path, stamp) for path, stamp in stamps.items()}
+
+    def _read_one(self, path: Path, stamp: Stamp) -> _File:
+        known = self._files.get(path)
+        if known and known.stamp == stamp:
+            return known
+        if known and (known.documents or known.error) and not stamp.size:
+            # `command > file` looks like this while it runs, and for good if it fails.
+            return _File(stamp, [], f"{path}: the file is empty; to drop its policies, delete it or leave a comment")
+        try:
+            return _File(stamp, list(read_documents(path, self._limits)))
+        except InputError as error:
+            return _File(stamp, [], str(error))
 
     async def _reload(self, survey: dict[Path, Stamp] | str) -> None:
         self._seen = survey

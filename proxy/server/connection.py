@@ -146,7 +146,7 @@ class Connection(asyncio.Protocol):
         self._advance()
         if not (self.busy or self._receiving) and (self._requests or not (requests or ends_discarded_body)):
             self._receiving = True
-            self.expires = min(self.expires, monotonic() + self._limits.read_timeout)
+            self.expires = monotonic() + self._limits.read_timeout
 
     def answer(self, answer: bytes | Page) -> None:
         """An AdmissionReview, or an HTTP error."""

@@ -1,44 +1,70 @@
 """JSON logs on standard error, one object a line."""
 
 import asyncio
-import contextlib
 import logging
+import os
+import select
 import sys
 import traceback
-from collections.abc import MutableMapping
+from collections.abc import Iterable, MutableMapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Final
 
 import orjson
 import structlog
 
+from proxy.model.sample import Sample
+
+STANDARD_ERROR: Final = 2
+MOST_UNWRITTEN: Final = 4 << 20
+
 
 class _Sink:
-    """Writes the lines of one turn of the event loop together, since a system call costs more than a review's rules."""
+    """Writes the lines of one turn of the event loop together, and never blocks it.
+
+    Reviews matter more than their log, so when nothing reads it, lines are dropped and counted.
+    """
 
     def __init__(self) -> None:
-        self._lines: list[bytes] = []
+        self._unwritten = bytearray()
+        self.dropped = 0
 
     def write(self, line: bytes) -> None:
-        self._lines.append(line)
-        if len(self._lines) == 1:
+        first = not self._unwritten
+        if len(self._unwritten) > MOST_UNWRITTEN:
+            self.dropped += 1
+            return
+        self._unwritten += line
+        if first:
             try:
-                asyncio.get_running_loop().call_soon(self.flush)
+                asyncio.get_running_loop().call_soon(self._keep_flushing)
             except RuntimeError:
                 self.flush()
 
     debug = info = warning = error = critical = exception = write
 
-    def flush(self) -> None:
-        lines, self._lines = self._lines, []
-        # Reviews matter more than their log: a full disk or a closed pipe must not stop them.
-        with contextlib.suppress(OSError):
-            sys.stderr.buffer.write(b"".join(lines))
-            sys.stderr.buffer.flush()
+    def flush(self, patience: float = 1.0) -> None:
+        unwritten = self._unwritten
+        try:
+            # A pipe that is ready takes PIPE_BUF bytes without blocking.
+            while unwritten and select.select((), (STANDARD_ERROR,), (), patience)[1]:
+                del unwritten[: os.write(STANDARD_ERROR, unwritten[: select.PIPE_BUF])]
+        except OSError:
+            self.dropped += unwritten.count(b"\n")
+            unwritten.clear()
+
+    def _keep_flushing(self) -> None:
+        self.flush(0)
+        if self._unwritten:
+            asyncio.get_running_loop().call_later(0.005, self._keep_flushing)
 
 
 _sink = _Sink()
 flush_logs = _sink.flush
+
+
+def log_samples() -> Iterable[Sample]:
+    yield Sample("log_lines_dropped", "counter", "Log lines that standard error did not take.", _sink.dropped)
 
 
 def describe_exception(error: BaseException) -> str:

@@ -2,13 +2,16 @@
 
 import asyncio
 import os
+import re
 import ssl
 import subprocess
 import sys
 import tempfile
 import time
+from base64 import b64decode
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 
 import structlog
@@ -19,6 +22,8 @@ from proxy.values.documents import InputError
 log = structlog.get_logger()
 
 POLL_INTERVAL = 0.25
+
+_DER_TIME = rb"(?:\x17\x0d|\x18\x0f)(\d{12,14}Z)"
 
 
 class ServerTls:
@@ -32,7 +37,6 @@ class ServerTls:
         self._files = self._read_files()
         self._pair: tuple[bytes, bytes] | None = None
         self._current: ssl.SSLContext | None = None
-        self._installed_at = 0.0
         self._failing = False
         self.context = self._new_context()
         self.context.sni_callback = self._choose
@@ -52,7 +56,7 @@ class ServerTls:
             cert, key, _ = self._paths
             cause = "they do not match" if "MISMATCH" in str(error) else "expected PEM, with no password on the key"
             raise InputError(f"cannot use {cert or 'the certificate'} with {key or 'its key'}: {cause}") from None
-        self._current, self._pair, self._installed_at = context, (cert_pem, key_pem), time.time()
+        self._current, self._pair = context, (cert_pem, key_pem)
 
     async def run(self) -> None:
         while True:
@@ -70,9 +74,10 @@ class ServerTls:
                 self._failing = True
 
     def samples(self) -> Iterable[Sample]:
-        if self._current is not None:
-            age = time.time() - self._installed_at
-            yield Sample("certificate_loaded_age_seconds", "gauge", "Time since the certificate was loaded.", age)
+        if self._pair and (period := validity(self._pair[0])):
+            age, left = time.time() - period[0], period[1] - time.time()
+            yield Sample("serving_certificate_age_seconds", "gauge", "Time since it became valid.", age)
+            yield Sample("serving_certificate_remaining_seconds", "gauge", "Time until it expires.", left)
         yield Sample("certificate_reload_failing", "gauge", "1 while the TLS files cannot be used.", self._failing)
 
     def _read_files(self) -> list[bytes]:
@@ -109,6 +114,14 @@ class ServerTls:
         return None
 
 
+def validity(cert_pem: bytes) -> list[float]:
+    """The first certificate's start and end. The ssl module does not give them, and cryptography would cost 8 MB."""
+    der = b64decode(cert_pem.partition(b"CERTIFICATE-----")[2].partition(b"-----")[0])
+    found = re.search(_DER_TIME * 2, der)
+    texts = [text.decode() for text in found.groups()] if found else []
+    return [datetime.strptime(text, f"%{'y' if len(text) == 13 else 'Y'}%m%d%H%M%S%z").timestamp() for text in texts]
+
+
 @contextmanager
 def _as_file(content: bytes) -> Iterator[str]:
     """The ssl module loads keys only from a path. On Linux it is one in memory, as a Pod's root is read-only."""
@@ -123,7 +136,7 @@ def _as_file(content: bytes) -> Iterator[str]:
 
 
 def own_certificate(folder: Path, host: str) -> tuple[Path, Path]:
-    """The self-signed certificate and key in a folder, made if they are not there."""
+    """The certificate and key in a folder, made with a new CA if they are not there."""
     cert, key = folder / "tls.crt", folder / "tls.key"
     if not (cert.exists() and key.exists()):
         names = dict.fromkeys(("localhost", "127.0.0.1", "::1", os.uname().nodename, host))

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Final
 import structlog
 
 from proxy.engine.decision import decide
-from proxy.engine.policy_set import Lane, Step
+from proxy.engine.policy_set import Lane
 from proxy.engine.scope_rules import left_out
+from proxy.engine.step import Step
 from proxy.lookups.driver import Driver
 from proxy.model.request import MalformedRequest, Request
 from proxy.model.result import Result
@@ -47,6 +48,11 @@ class Webhook:
     own_namespace: str
     only_namespace: str
 
+    @property
+    def never_denies(self) -> bool:
+        """Shadow mode mutes our own policies. It must not let a review past an upstream that has not seen it."""
+        return self.shadow and self.upstream is None
+
     async def serve(self, connection: Connection) -> bytes | Page:
         route, body, arrived = connection.route, connection.body, connection.since
         request = None
@@ -55,7 +61,7 @@ class Webhook:
                 raise connection.refusal
             request = read_request(body, self.max_depth)
             if not self.is_loaded():
-                return _NOT_READY
+                return plain_admission(request.uid) if self.never_denies else _NOT_READY
             decision, review = await self._decide(route, request, body, arrived)
         except MalformedRequest as error:
             log.warning("malformed review", cause=str(error))
@@ -64,13 +70,13 @@ class Webhook:
         except LimitExceeded as limit:
             uid = request.uid if request else find_uid(body[:ENVELOPE])
             self.journal.refused(uid, limit)
-            decision, review = "refused", answer(uid, self.shadow, str(limit), code=limit.code)
+            decision, review = "refused", answer(uid, self.never_denies, str(limit), code=limit.code)
             # Its traceback would keep the body alive until the next collection.
             limit.__traceback__ = None
         except Exception:
             uid = request.uid if request else find_uid(body[:ENVELOPE])
             log.exception("review failed", uid=uid)
-            allowed = self.shadow or route.lane is Lane.IGNORE
+            allowed = self.never_denies or route.lane is Lane.IGNORE
             decision, review = "error", answer(uid, allowed, f"internal error in the webhook (request {uid})", code=500)
         self.journal.endpoints[route.name].add(decision, monotonic() - arrived)
         return review
@@ -137,7 +143,7 @@ class Webhook:
     def _plain_verdict(self, request: Request, denial: str) -> Answered:
         decision = "denied" if denial else "allowed"
         self.journal.decided(request, decision, (), denial)
-        return decision, answer(request.uid, self.shadow or not denial, denial)
+        return decision, answer(request.uid, self.never_denies or not denial, denial)
 
 
 def _outside(request: Request, namespace: str) -> str:

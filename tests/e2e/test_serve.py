@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from proxy.rules.json_patch import apply_patch
+from tests.support.ports import free_port
 from tests.support.proxy import Proxy
 from tests.support.reviews import config_map, label_policy, message_of, patch_of, pod, policy, review
 from tests.support.waiting import eventually
@@ -187,6 +188,11 @@ def test_shadow_decides_and_logs_but_changes_nothing():
         assert proxy.wait_for_log("denied", uid=responses[0]["uid"])["shadow"]
         assert proxy.wait_for_log("patched", uid=responses[2]["uid"])["shadow"]
         assert proxy.metric("reviews_total", decision="denied") == 1
+
+
+def test_shadow_lets_nothing_past_an_upstream_that_has_not_seen_it():
+    with Proxy("--shadow", "--max-review-size=10Ki", f"--upstream=http://127.0.0.1:{free_port()}") as proxy:
+        assert "max-review-size" in message_of(proxy.review(padded(20_000)))
 
 
 def test_a_sidecar_serves_its_namespace_alone():

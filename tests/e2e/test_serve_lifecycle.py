@@ -1,6 +1,7 @@
 """Starting, reloading and stopping `serve`."""
 
 import json
+import os
 import signal
 import socket
 import ssl
@@ -61,6 +62,8 @@ def test_its_own_certificate_is_kept_in_cert_dir_with_a_private_key(tmp_path):
         assert (folder / "tls.key").stat().st_mode & 0o077 == 0
     with Proxy("--cert-dir", folder, tls=False, policies=[], ca_pem=first.ca_pem) as second:
         assert second.allows(pod())
+        assert second.metric("serving_certificate_remaining_seconds") == pytest.approx(3650 * 86400, abs=600)
+        assert second.logs("the policy files hold no policy")
 
 
 def test_what_cannot_work_is_refused_at_start(tmp_path):
@@ -71,6 +74,8 @@ def test_what_cannot_work_is_refused_at_start(tmp_path):
     assert "tls-cert and tls-key go together" in refusal("--tls-cert", cert)
     assert "do not match" in refusal("--tls-cert", cert, "--tls-key", tmp_path / "other.key")
     assert 'did you mean "failurePolicy"' in refusal(*tls, "--policies", tmp_path / "typo.yaml")
+    (tmp_path / "deep.yaml").write_text("a: [[[[[[1]]]]]]")
+    assert "max-depth" in refusal(*tls, "--max-depth=5", "--policies", tmp_path / "deep.yaml")
     assert "register needs a cluster" in refusal("--register")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "cannot listen on" in refusal(*tls, f"--listen=127.0.0.1:{taken.getsockname()[1]}")
@@ -129,7 +134,20 @@ def test_tls_offers_no_http2_and_a_handshake_has_a_deadline():
             plain.sendall(b"GET / HTTP/1.1\r\n\r\n")
             assert silent.recv(1) == b""
         eventually(lambda: proxy.metric("connections", listener="webhook") == 0)
-        assert [line["event"] for line in proxy.logs()] == ["listening"]
+        assert not proxy.logs(level="error")
+
+
+def test_a_log_that_nobody_reads_stops_no_review(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    unread = os.open(tmp_path / "pipe", os.O_RDWR)
+    # The first line is passed on, since it has the port. The rest stay in the pipe.
+    redirect = ("sh", "-c", 'head -n 1 "$0" & exec "$@" 2>"$0"', str(tmp_path / "pipe"))
+    with Proxy(policies=[label_policy(f"label-{number}") for number in range(200)], prefix=redirect) as proxy:
+        for _ in range(150):
+            assert not proxy.allows(pod())
+        assert proxy.metric("log_lines_dropped_total") > 0
+        assert proxy.stop() == 0
+    os.close(unread)
 
 
 def test_sigterm_turns_unready_and_keeps_answering_until_a_second_signal():

@@ -33,7 +33,8 @@ class Response(NamedTuple):
 def write_documents(path, documents):
     """Replace a YAML file in one step."""
     draft = path.with_name(f".{path.name}")
-    draft.write_text("\n---\n".join(each if isinstance(each, str) else json.dumps(each) for each in documents))
+    texts = [each if isinstance(each, str) else json.dumps(each) for each in documents]
+    draft.write_text("\n---\n".join(texts) or "# Nothing.\n")
     draft.replace(path)
 
 
@@ -75,8 +76,8 @@ class Proxy:
             self.port = int(self.started["address"].rpartition(":")[2])
             self.metrics_port = int(self.started["metrics_address"].rpartition(":")[2])
             self.url = f"https://127.0.0.1:{self.port}"
-            if self.ca_pem is None and self.started.get("own_certificate"):
-                self.ca_pem = Path(self.started["own_certificate"]).read_bytes()
+            if self.ca_pem is None and self.started.get("own_ca"):
+                self.ca_pem = Path(self.started["own_ca"]).read_bytes()
             if self._wait:
                 eventually(lambda: self._alive() and self.ready, timeout=60)
         except BaseException:

@@ -88,6 +88,14 @@ async def test_a_folder_that_vanishes_is_not_an_empty_one(folder):
     await soon(lambda: not folder.problems)
 
 
+async def test_a_truncated_file_is_a_bad_edit_and_one_with_a_comment_is_not(folder):
+    (folder.path / "one.yaml").write_text("")
+    await soon(lambda: folder.problems)
+    assert folder.policies.keys() == {"a", "b"}
+    folder.write("one.yaml", "# None for now.")
+    await soon(lambda: not folder.policies and not folder.problems)
+
+
 async def test_the_first_load_reports_every_problem(tmp_path):
     folder = Folder(tmp_path)
     folder.write("one.yaml", "rules: [")
