@@ -23,6 +23,7 @@ MAX_REPLY: Final = 64 << 20
 _JSON: Final = "application/json"
 # A page is parsed in one go, so its size is how long other reviews may have to wait: about 3 ms.
 _PAGE_BYTES: Final = 512 << 10
+_LARGEST_PAGE: Final = 2 << 20
 _FIRST_PAGE: Final = 100
 
 
@@ -91,20 +92,29 @@ class KubeClient:
         self, path: str, *, query: Query = None, timeout: float = 10, limit: int = MAX_REPLY
     ) -> AsyncGenerator[Json, None]:
         """The pages of one consistent list, each with `items`. `timeout` and `limit` are for a page."""
-        paging = {"limit": str(_FIRST_PAGE)}
+        count, resume = _FIRST_PAGE, ""
         while True:
-            data = await self.read("GET", path, [*_pairs(query), *paging.items()], timeout=timeout, limit=limit)
+            paging = [("limit", str(count)), *([("continue", resume)] if resume else [])]
+            most = limit if count == 1 else min(limit, _LARGEST_PAGE)
+            try:
+                data = await self.read("GET", path, [*_pairs(query), *paging], timeout=timeout, limit=most)
+            except ReplyTooLarge:
+                if count == 1:
+                    raise
+                count = max(count // 10, 1)
+                continue
             page = parse_reply(data)
             if type(page) is not dict or "items" not in page:
                 raise BadReply("the reply is not a list")
             items = page["items"] = page["items"] or []
             if type(items) is not list or not all(type(item) is dict for item in items):
                 raise BadReply("the reply is not a list")
-            count = min(max(_PAGE_BYTES * len(items) // len(data), 5), 2000) if items else _FIRST_PAGE
-            paging = {"limit": str(count), "continue": text_at(page, "metadata", "continue")}
+            if items:
+                count = min(max(_PAGE_BYTES * len(items) // len(data), 1), 2000)
+            resume = text_at(page, "metadata", "continue")
             del data
             yield page
-            if not paging["continue"]:
+            if not resume:
                 return
 
     @asynccontextmanager

@@ -105,6 +105,8 @@ class Scope:
         self.bindings = {}
         self.elements = []
         self.taint = 0
+        if self.replies and self.replies is not replies:
+            self.replies.clear()  # A caught error's traceback may refer to it until the next collection.
         self.replies = replies
         self.confirmable = False
 

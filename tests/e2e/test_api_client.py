@@ -114,6 +114,14 @@ async def test_a_list_comes_in_pages(cluster, namespace, client):
     assert [item["metadata"]["name"] for page in pages for item in page["items"]] == [f"m{n:03}" for n in range(110)]
 
 
+async def test_a_page_of_large_objects_is_asked_for_again_in_parts(cluster, namespace, client):
+    for name in "abc":
+        cluster.apply(config_map(namespace, name, {"text": "x" * 900_000}))
+    pages = [page async for page in client.list_pages(f"/api/v1/namespaces/{namespace}/configmaps")]
+    assert [[item["metadata"]["name"] for item in page["items"]] for page in pages] == [["a"], ["b"], ["c"]]
+    cluster.request("DELETE", f"/api/v1/namespaces/{namespace}/configmaps")
+
+
 async def test_a_mirror_follows_writes_of_any_size(cluster, namespace, client):
     cluster.apply(config_map(namespace, "before"))
     async with mirrored(client, f"/api/v1/namespaces/{namespace}/configmaps") as mirror:

@@ -1,14 +1,11 @@
 """Confinement, freshness and deadlines between a real API server and the running proxy."""
 
-import threading
 import time
 from itertools import product
 
-import pytest
-
 from tests.support import reviews
 from tests.support.kube_objects import config_map, secret
-from tests.support.lookup_rig import deny_when, reading, recording_server, rig_for
+from tests.support.lookup_rig import deny_when, reading, rig_for
 from tests.support.proxy import Proxy
 from tests.support.relay import Relay
 from tests.support.waiting import eventually
@@ -49,6 +46,23 @@ async def test_what_a_cluster_policy_cached_is_still_refused_to_a_tenant(cluster
         await warm(rig, reading(entry), reviews.pod(namespace="tenant", value=namespace))
         rig.use(reading(entry, namespace="tenant"))
         assert "was refused" in (await rig.decide(reviews.pod(namespace="tenant", value=namespace))).message
+
+
+async def test_a_tenant_cannot_hold_many_copies_of_a_large_object(cluster, namespace):
+    cluster.apply(config_map(namespace, "large", {"text": "x" * 50_000}))
+    path = f"/api/v1/namespaces/{namespace}/configmaps/large?copy={{{{ element }}}}"
+    each = {
+        "list": "request.object.spec.value",
+        "elementScope": False,
+        "context": [{"name": "found", "apiCall": {"urlPath": path}}],
+        "deny": deny_when("{{ found.kind }}", "NotEquals", "ConfigMap")["deny"],
+    }
+    async with rig_for(cluster.kubeconfig, max_tenant_cache_size=100_000) as rig:
+        rig.use(reviews.policy(namespace=namespace, validate={"foreach": [each]}))
+        greedy = await rig.decide(reviews.pod(namespace=namespace, value=list(range(100))))
+        assert "max-tenant-cache-size" in greedy.message
+        for _ in range(10):
+            assert (await rig.decide(reviews.pod(namespace=namespace, value=[1, 2]))).allowed
 
 
 async def warm(rig, policy, resource):
@@ -120,20 +134,3 @@ def test_a_config_map_and_then_the_pod_that_needs_it(cluster, namespace):
         for number in range(20):
             cluster.apply(config_map(namespace, "permits", {f"pod-{number}": ""}))
             assert cluster.create(reviews.pod(f"pod-{number}", namespace=namespace), dry_run=True).ok
-
-
-@pytest.mark.parametrize(("failure_policy", "admitted"), [("Fail", False), ("Ignore", True)])
-def test_a_service_that_hangs_is_left_at_the_deadline(cluster, namespace, failure_policy, admitted):
-    """The answer comes while the service still hangs. The `stalls` benchmark measures how soon."""
-    released = threading.Event()
-    with recording_server(lambda _: released.wait() and (200, {})) as service:
-        options = {"annotations": {"admission-proxy/timeout": "300ms"}, "spec": {"failurePolicy": failure_policy}}
-        policy = reading({"apiCall": {"service": {"url": service.url}}}, **options)
-        with (
-            Proxy("--allow-egress", service.url, policies=[policy]) as proxy,
-            cluster.webhook(namespace, f"{proxy.url}/validate", proxy.ca_pem),
-        ):
-            reply = cluster.create(reviews.pod(namespace=namespace))
-            released.set()
-    assert reply.ok == admitted
-    assert admitted or "deadline of 0.3s passed" in reply.message

@@ -97,6 +97,17 @@ FAILING_PATCHES = {
     "patch-test": f"- {{op: test, path: /metadata/name, value: '{KEY}'}}",
     "patch-op": f"- {{op: '{KEY}', path: /metadata/name}}",
 }
+CEL_SINKS = {
+    "message": {"expression": "false", "messageExpression": "'seen: ' + variables.key"},
+    "transformed": {"expression": "false", "messageExpression": "variables.key.split('-')[1].upperAscii()"},
+    "comprehension": {"expression": "false", "messageExpression": "[variables.key].map(each, each + '!')[0]"},
+    "missing-key": {"expression": "object.metadata[variables.key] == 1"},
+    "conversion": {"expression": "int(variables.key) == 1"},
+    "bad-regex": {"expression": "'x'.matches('(' + variables.key)"},
+    "bad-quantity": {"expression": "quantity(variables.key).isInteger()"},
+    "not-a-bool": {"expression": "dyn(variables.key)"},
+    "failing-message": {"expression": "false", "messageExpression": "string(int(variables.key))"},
+}
 COPY = {"patchStrategicMerge": {"metadata": {"labels": {"copied": KEY}}}}
 SOURCES = ("config-map", "api-call", "secret", "service", "global")
 BAD_SERVICES = ("broken", "refused", "text")
@@ -112,6 +123,22 @@ def case(name, entry, rule, **options):
     match = {"any": [{"resources": {"kinds": ["Pod"], "names": [name]}}]}
     context = [{"name": "found", **entry}, *rule.get("context", ())]
     return reviews.policy(name, **{**rule, "match": match, "context": context}, **options)
+
+
+def cel_case(name, fetch, validation):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
+    spec = {
+        "validationActions": ["Deny"],
+        "matchConstraints": {"resourceRules": [{**rule, "resourceNames": [name]}]},
+        "variables": [
+            {"name": "found", "expression": fetch},
+            {"name": "key", "expression": "variables.found.data.key"},
+        ],
+        "validations": [validation],
+        "auditAnnotations": [{"key": "seen", "valueExpression": "string(variables.key)"}],
+    }
+    kind = {"apiVersion": "policies.kyverno.io/v1", "kind": "ValidatingPolicy"}
+    return {**kind, "metadata": {"name": name}, "spec": spec}
 
 
 @pytest.fixture(scope="module")
@@ -168,6 +195,14 @@ def proxy(cluster, service):
         documents.append(case(name, calling(f"/{name}"), failing("found"), annotations={REVEAL: "found"}))
     documents.append(case("braces", calling("/braces"), SINKS["message"], annotations={REVEAL: "found"}))
     documents.append(case("mixed", entries["service"], saying(f"{{{{ request.object.spec.note }}}} is not {KEY}")))
+    fetches = {
+        "resource": f"resource.Get('v1', 'configmaps', '{namespace}', 'marked')",
+        "secret": f"resource.Get('v1', 'secrets', '{namespace}', 'marked')",
+        "http": f"http.Get('{service.url}/ok')",
+        "global": "globalContext.Get('marked', 'first')",
+    }
+    for source, sink in product(fetches, CEL_SINKS):
+        documents.append(cel_case(f"cel-{source}-{sink}", fetches[source], CEL_SINKS[sink]))
     flags = ("--kubeconfig", cluster.kubeconfig, "--allow-egress", service.url, "--log-level", "debug")
     with Proxy(*flags, policies=documents) as running:
         yield running
@@ -191,6 +226,13 @@ def test_no_rule_shows_fetched_data(proxy, source):
     proxy.wait_for_log(uid=responses["global-name"]["uid"])
     assert [line for line in proxy.log_text().splitlines() if traces_in(line)] == []
     assert not traces_in(proxy.get("/metrics").text)
+
+
+@pytest.mark.parametrize("source", ["resource", "secret", "http", "global"])
+def test_no_cel_expression_shows_fetched_data(proxy, source):
+    outputs = {sink: ask(proxy, f"cel-{source}-{sink}") for sink in CEL_SINKS}
+    assert {sink: output for sink, output in outputs.items() if traces_in(output)} == {}
+    assert "[redacted]" in reviews.message_of(outputs["message"][0])
 
 
 @pytest.mark.parametrize("name", FAILING_PATCHES)

@@ -7,11 +7,11 @@ class Budget:
     def __init__(self, total: int, per_tenant: int) -> None:
         self.used = 0
         self._total = total
-        self._per_tenant = min(per_tenant, total)
+        self.per_tenant = min(per_tenant, total)
         self._by_tenant: dict[str, int] = {}
 
     def limit(self, tenant: str) -> int:
-        return self._per_tenant if tenant else self._total
+        return self.per_tenant if tenant else self._total
 
     def charge(self, tenant: str, amount: int) -> None:
         """A negative amount gives back."""
@@ -25,8 +25,21 @@ class Budget:
         if not tenant:
             return True
         all_tenants = self.used - self._by_tenant.get("", 0) + more
-        return self._by_tenant.get(tenant, 0) + more <= self._per_tenant and all_tenants <= (self._total + 1) // 2
+        return self._by_tenant.get(tenant, 0) + more <= self.per_tenant and all_tenants <= (self._total + 1) // 2
 
     def has_spare(self, tenant: str, more: int) -> bool:
         """For what is merely nice to keep, which must leave a quarter of the tenant's share to its watches."""
         return self.fits(tenant, more + self.limit(tenant) // 4)
+
+
+class Lease:
+    """A charge that lasts as long as something refers to it."""
+
+    __slots__ = ("_amount", "_budget", "_tenant")
+
+    def __init__(self, budget: Budget, tenant: str, amount: int) -> None:
+        self._budget, self._tenant, self._amount = budget, tenant, amount
+        budget.charge(tenant, amount)
+
+    def __del__(self) -> None:
+        self._budget.charge(self._tenant, -self._amount)

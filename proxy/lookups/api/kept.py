@@ -27,7 +27,7 @@ class KeptReplies:
         self._drop(call)
         weight = 1024 + len(call.body or b"") + len(str(call.path)) + weigh_value(reply.value)
         if self._memory.has_spare(call.tenant, weight):
-            self._kept[call] = _Kept(reply._replace(cached=True), expires, weight)
+            self._kept[call] = _Kept(reply._replace(cached=True, lease=None), expires, weight)
             self._memory.charge(call.tenant, weight)
 
     def drop_expired(self) -> None:

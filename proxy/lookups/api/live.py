@@ -1,6 +1,7 @@
 """Calls to the API server for lookups."""
 
 import asyncio
+import sys
 from contextlib import aclosing, suppress
 from time import monotonic
 from typing import Final, NamedTuple
@@ -10,8 +11,8 @@ from proxy.kube.client import MAX_REPLY, KubeClient, parse_reply
 from proxy.kube.errors import ApiError, BadReply, KubeError, ReplyTooLarge
 from proxy.kube.pacing import drained
 from proxy.kube.paths import encode_path
-from proxy.lookups.api.budget import Budget
-from proxy.lookups.api.compact import Compactor, identity_of, weigh
+from proxy.lookups.api.budget import Budget, Lease
+from proxy.lookups.api.compact import Compactor, identity_of, weigh, weigh_value
 from proxy.lookups.flights import Flights
 from proxy.model.lookup import ApiCall, ApiPath, Failure, Reply
 from proxy.policy.confinement import holds_secrets
@@ -20,6 +21,7 @@ from proxy.values.data import Json, text_at
 _CLUSTER_CALLS: Final = 64
 _TENANT_CALLS: Final = 8
 _LONGEST_QUEUE: Final = 2.0
+_HELD_SHARES: Final = 4
 _REUSE_FOR: Final = 60.0
 _OWN_PAGING: Final = frozenset({"limit", "continue", "resourceVersion", "resourceVersionMatch"})
 
@@ -55,6 +57,7 @@ class LiveReads:
         self.calls = 0
         self._client = client
         self._memory = memory
+        self._held = Budget(sys.maxsize, _HELD_SHARES * memory.per_tenant)
         self._compactor = compactor
         self._flights: Flights[Reply] = Flights()
         self._listing: dict[ApiCall, tuple[float, asyncio.Event]] = {}
@@ -87,26 +90,38 @@ class LiveReads:
                 del self._listing[call]
 
     async def _call(self, call: ApiCall) -> Reply:
-        turn = self._turns.setdefault(call.tenant, asyncio.Semaphore(_TENANT_CALLS if call.tenant else _CLUSTER_CALLS))
-        path = call.path
-        limit = self._memory.limit(call.tenant)
+        tenant, path = call.tenant, call.path
+        turn = self._turns.setdefault(tenant, asyncio.Semaphore(_TENANT_CALLS if tenant else _CLUSTER_CALLS))
+        limit = self._memory.limit(tenant)
+        paged = call.method == "GET" and is_list(path) and not any(key in _OWN_PAGING for key, _ in path.query)
         try:
             async with turn:
-                if call.method == "GET" and is_list(path) and not any(key in _OWN_PAGING for key, _ in path.query):
-                    return Reply(await self._list(call, limit))
-                self.calls += 1
-                target = encode_path(path)
-                data = await self._client.read(call.method, target, path.query, call.body, limit=min(limit, MAX_REPLY))
-                if weigh(data) > limit:
-                    raise ReplyTooLarge(f"the reply takes more than {limit} bytes")
-                value = parse_reply(data)
-                if type(value) is not dict:
-                    raise BadReply("the reply is not an object")
-                return Reply(value)
+                self._check_held(tenant, 0)
+                value, weight = await (self._list if paged else self._single)(call, limit)
+                self._check_held(tenant, weight)
         except KubeError as error:
             return failure_of(error)
+        return Reply(value, lease=Lease(self._held, tenant, weight) if tenant else None)
 
-    async def _list(self, call: ApiCall, limit: int) -> Json:
+    def _check_held(self, tenant: str, more: int) -> None:
+        """A rule holds all its replies until it ends, so a tenant could ask for one large object a thousand times."""
+        if tenant and not self._held.fits(tenant, more):
+            raise ReplyTooLarge(f"the namespace's running rules hold more than {self._held.limit(tenant)} bytes")
+
+    async def _single(self, call: ApiCall, limit: int) -> tuple[Json, int]:
+        self.calls += 1
+        path = call.path
+        data = await self._client.read(
+            call.method, encode_path(path), path.query, call.body, limit=min(limit, MAX_REPLY)
+        )
+        if (weight := weigh(data)) > limit:
+            raise ReplyTooLarge(f"the reply takes more than {limit} bytes")
+        value = parse_reply(data)
+        if type(value) is not dict:
+            raise BadReply("the reply is not an object")
+        return value, weight
+
+    async def _list(self, call: ApiCall, limit: int) -> tuple[Json, int]:
         """Most of a long list is as it was the time before, so those objects are used again."""
         earlier = self._earlier.get(call, _NOTHING).items
         items, seen, weight = [], {}, 0
@@ -116,7 +131,7 @@ class LiveReads:
             async for page in pages:
                 self.calls += 1
                 if not items and not text_at(page, "metadata", "continue"):
-                    return page
+                    return page, weigh_value(page) if call.tenant else 0
                 async for parsed in drained(page["items"]):
                     identity = identity_of(parsed)
                     kept = earlier.get(identity) or self._compactor.compact(parsed)
@@ -130,7 +145,7 @@ class LiveReads:
         if not holds_secrets(path) and self._memory.has_spare(call.tenant, weight):
             self._earlier[call] = _Earlier(seen, weight, monotonic())
             self._memory.charge(call.tenant, weight)
-        return {**page, "items": items}
+        return {**page, "items": items}, weight
 
     def _forget(self, call: ApiCall) -> None:
         self._memory.charge(call.tenant, -self._earlier.pop(call, _NOTHING).weight)

@@ -166,11 +166,28 @@ async def api_call_case(rig, mock):
     ):
         rig.use(reading(entry, namespace="own"))
         assert "was refused" in (await rig.decide(pod("other"))).message
+    for call in ("Get('v1', 'pods', object.spec.value, 'x')", "List('v1', 'pods', object.spec.value)"):
+        rig.use(cel_policy(f"resource.{call} != null || true"))
+        for value in ("other", "", "own/../other"):
+            assert "was refused" in (await rig.decide(pod(value))).message
     assert not mock.seen
+
+
+def cel_policy(expression):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
+    spec = {
+        "validationActions": ["Deny"],
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": expression}],
+    }
+    kind = {"apiVersion": "policies.kyverno.io/v1", "kind": "NamespacedValidatingPolicy"}
+    return {**kind, "metadata": {"name": "cel", "namespace": "own"}, "spec": spec}
 
 
 async def service_call_case(rig, mock):
     assert rig.use(reading({"apiCall": {"service": {"url": f"{mock.url}/other"}}}, namespace="own"), sound=False)
+    assert not (await rig.decide(pod())).allowed
+    assert rig.use(cel_policy(f"http.Get('{mock.url}/other') != null"), sound=False)
     assert not (await rig.decide(pod())).allowed
     assert not mock.seen
 
@@ -184,6 +201,8 @@ async def global_read_case(rig, mock):
         "spec": source,
     }
     assert rig.use(entry, reading({"globalReference": {"name": "g"}}, namespace="own"), sound=False)
+    assert not (await rig.decide(pod())).allowed
+    assert rig.use(entry, cel_policy("globalContext.Get('g', '') != null"), sound=False)
     assert not (await rig.decide(pod())).allowed
     assert not mock.seen
 
