@@ -1,0 +1,86 @@
+"""the Pod Security rules with a ConfigMap lookup and a list lookup in every review, on a real API server"""
+
+from contextlib import ExitStack
+
+from tests.bench import load
+from tests.bench.harness import memory
+from tests.support import reviews
+from tests.support.cluster import Cluster
+from tests.support.kube_objects import config_map
+from tests.support.lookup_rig import deny_when
+from tests.support.waiting import eventually
+
+NETWORK_POLICIES = {
+    "urlPath": "/apis/networking.k8s.io/v1/namespaces/{{ request.namespace }}/networkpolicies?labelSelector=role=deny",
+    "jmesPath": "items | length(@)",
+}
+POLICIES = [
+    reviews.policy(
+        "namespace-not-frozen",
+        context=[{"name": "frozen", "configMap": {"name": "frozen", "namespace": "default"}}],
+        validate=deny_when("{{ request.namespace }}", "Equals", "{{ frozen.data.namespace }}"),
+    ),
+    reviews.policy(
+        "network-policy-exists",
+        context=[{"name": "count", "apiCall": NETWORK_POLICIES}],
+        validate=deny_when("{{ count }}", "LessThan", 1),
+    ),
+]
+
+
+def populate(cluster, namespaces):
+    cluster.apply(config_map("default", "frozen", {"namespace": "archive"}))
+    for namespace in namespaces:
+        cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
+        for role in ("deny", "dns", "web"):
+            metadata = {"name": role, "namespace": namespace, "labels": {"role": role}}
+            kind = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy"}
+            cluster.apply({**kind, "metadata": metadata, "spec": {"podSelector": {}}})
+
+
+def api_calls(cluster):
+    """By the API server's own count."""
+    lines = cluster.request("GET", "/metrics").body.splitlines()
+    wanted = ('resource="configmaps"', 'resource="networkpolicies"')
+    counters = (line for line in lines if line.startswith("apiserver_request_total{"))
+    return sum(float(line.rpartition(" ")[2]) for line in counters if any(each in line for each in wanted))
+
+
+def run(bench):
+    pods = bench.workload("pods")
+    with ExitStack() as stack:
+        cluster = stack.enter_context(Cluster(bench.folder / "lookups"))
+        populate(cluster, {review["request"]["namespace"] for review in pods.reviews})
+        flags = ("--kubeconfig", cluster.kubeconfig, "--policies", bench.shared("bench/pod-security.yaml"))
+        proxies = {
+            "no lookups": stack.enter_context(bench.serve(*flags)),
+            "cached": stack.enter_context(bench.serve(*flags, policies=POLICIES)),
+            "cache off": stack.enter_context(bench.serve(*flags, "--no-watch-cache", policies=POLICIES)),
+        }
+        for proxy in proxies.values():
+            bench.check_verdicts(f"{proxy.url}/validate", pods)
+        eventually(lambda: not proxies["cached"].metric("lookup_watches", state="unsynced"))
+
+        calls, admitted = dict.fromkeys(proxies, 0), dict.fromkeys(proxies, 0)
+
+        def counted(name):
+            def measure():
+                proxy = proxies[name]
+                calls[name] -= api_calls(cluster)
+                admitted[name] -= proxy.metric("reviews_total", decision="allowed")
+                figures = load.saturate(f"{proxy.url}/validate", pods.file, bench.seconds)
+                admitted[name] += proxy.metric("reviews_total", decision="allowed")
+                calls[name] += api_calls(cluster)
+                return figures
+
+            return measure
+
+        most = bench.in_turns({name: counted(name) for name in proxies})
+        bench.row("in a cluster, no lookups", most["no lookups"])
+        for name in ("cached", "cache off"):
+            share, per_thousand = most[name].rate / most["no lookups"].rate, 1000 * calls[name] / admitted[name]
+            targets = [("80%", share >= 0.8), ("under 1", per_thousand < 1)] if name == "cached" else [(), ()]
+            bench.row(f"two lookups, {name}", f"{most[name].rate:,.0f} reviews/s, {share:.0%}", *targets[0])
+            bench.row(f"two lookups, {name}, API calls per 1,000 admitted", f"{per_thousand:,.2f}", *targets[1])
+        peak = memory(proxies["cached"].process, peak=True)
+        bench.row("serve in a cluster, peak memory", f"{peak:.1f} MB", "under 120 MB", peak < 120)
