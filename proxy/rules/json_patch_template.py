@@ -6,6 +6,7 @@ text once, with a marker for each placeholder, and put each value into the scala
 
 import re
 from contextlib import suppress
+from itertools import takewhile
 from typing import Final
 
 from proxy.lang.names import Names
@@ -24,6 +25,7 @@ from proxy.values.yaml_scalars import plain_value
 
 _MEMBERS: Final = ("op", "path", "from", "value")
 _STRING_MAP: Final = re.compile(r"/metadata/(?:labels|annotations)/")
+_SECOND_DOCUMENT: Final = re.compile(r"^[^#\n].*\n---\s+\S", re.MULTILINE)
 _STEPS_PER_OPERATION: Final = 8
 
 
@@ -55,6 +57,8 @@ class _Template:
         self._marker = re.compile(f"{self._stem}([0-9]+)x")
         self._placeholders: list[Placeholder] = []
         text = "".join(map(self._marked, split_template(field, names)))
+        if _SECOND_DOCUMENT.search(text.strip()):
+            raise field.error("expected one YAML document, found more")
         try:
             self._tree = parse_yaml(text)
         except ValueError as error:
@@ -82,7 +86,7 @@ class _Template:
     def _unquoted_scalars(self, text: str) -> set[str]:
         import yaml
 
-        events = yaml.parse(text, yaml.CSafeLoader)
+        events = takewhile(lambda event: type(event) is not yaml.DocumentEndEvent, yaml.parse(text, yaml.CSafeLoader))
         return {event.value for event in events if isinstance(event, yaml.ScalarEvent) and event.implicit[0]}
 
     def _is_dynamic(self, value: Json) -> bool:

@@ -152,8 +152,9 @@ class ListPatch:
         return new + items if new else items
 
     def _new_items(self, values: Values, schema: Schema, scope: Scope) -> list[Json]:
+        verbatim = schema.merge_keys is None
         made = (
-            values[entry.slot] if type(entry) is Plain else entry.merge(values, schema, scope, MISSING)
+            values[entry.slot] if verbatim and type(entry) is Plain else entry.merge(values, schema, scope, MISSING)
             for entry in self.entries
         )
         return [item for item in made if item is not MISSING]

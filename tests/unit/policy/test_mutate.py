@@ -95,6 +95,7 @@ def test_statuses():
         ("{patchStrategicMerge: {a: 1}, mutateExistingOnPolicyUpdate: true}", "not supported"),
         ("{foreach: [{list: a, patchStrategicMerg: {}}]}", 'did you mean "patchStrategicMerge"'),
         ("patchesJson6902: '[{op: add'", "not valid YAML"),
+        ('patchesJson6902: "[]\\n---\\n[]"', "one YAML document"),
         ("patchesJson6902: 'op: add'", "expected a list of operations"),
         ("patchesJson6902: '[{op: append, path: /a}]'", "operation 1 needs an op"),
         ("patchesJson6902: '[{op: add, path: /a}]'", "needs a value"),

@@ -164,6 +164,7 @@ def test_anchors(patch, spec, expected):
         ("containers: [{(image): '*:latest', $patch: delete}]", THREE, f"containers: [{B}]"),
         ("initContainers: [{name: b, $patch: delete}]", THREE, None),
         ("containers: [{$patch: replace}, {name: z}]", THREE, "containers: [{name: z}]"),
+        ("containers: [{$patch: replace}, {name: z, image: null}]", THREE, "containers: [{name: z}]"),
         ("containers: [{$patch: delete}]", THREE, "{}"),
         ("containers: [{name: b, $patch: replace, x: 1}]", THREE, f"containers: [{A}, {{name: b, x: 1}}, {C}]"),
         ("containers: [{(name): b, $patch: replace, x: 1}]", THREE, f"containers: [{A}, {{name: b, x: 1}}, {C}]"),
