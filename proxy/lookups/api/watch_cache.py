@@ -45,6 +45,7 @@ class WatchCache:
         self._slots = Budget(settings.max_watches, settings.max_tenant_watches)
         self._tasks: dict[Watch, asyncio.Task[None]] = {}
         self._barred: dict[Extent, float] = {}
+        self._closed = False
 
     def covering(self, call: ApiCall) -> Watch | None:
         """The watch with the newest data for this call, synced or not."""
@@ -55,6 +56,8 @@ class WatchCache:
 
     async def answer(self, watch: Watch, call: ApiCall) -> Reply | None:
         """None if the API server has to judge the call itself."""
+        if self.watches.get(watch.extent) is not watch:
+            return None
         path, revision = call.path, watch.revision
         if path.name:
             reply, count = watch.get(path), 0
@@ -78,7 +81,7 @@ class WatchCache:
     def start(self, call: ApiCall) -> None:
         """Starts a watch that covers the call, if it may and there is room."""
         extents = self._extents(call)
-        if not extents or any(extent in self.watches for extent in extents):
+        if self._closed or not extents or any(extent in self.watches for extent in extents):
             return
         chosen = None
         for extent in extents:
@@ -97,6 +100,7 @@ class WatchCache:
             self._end(watch)
 
     async def close(self) -> None:
+        self._closed = True
         for watch in list(self.watches.values()):
             self._end(watch)
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
