@@ -5,6 +5,7 @@ import socket
 import tempfile
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
@@ -20,6 +21,7 @@ from proxy.control.settings import ClusterSettings
 from proxy.kube.client import KubeClient, in_cluster
 from proxy.kube.errors import ConfigError
 from proxy.lookups.driver import Driver
+from proxy.lookups.egress.api_address import forbid_advertised_addresses
 from proxy.lookups.egress.guard import EgressGuard
 from proxy.lookups.egress.services import ServiceClient
 from proxy.lookups.egress.settings import EgressSettings
@@ -120,6 +122,7 @@ class Service:
             raise InputError(str(error)) from None
         self._cleanup.push_async_callback(client.close)
         self._forbid(client.server)
+        self.jobs.append(partial(forbid_advertised_addresses, client, self._guard))
         return client
 
     def _make_tls(self) -> ServerTls:
