@@ -134,7 +134,7 @@ def _recover(step: Step, scope: Scope, stop: BaseException, replies: Json = None
         try:
             return _with_lookups(step.run, scope, stop)
         except (Exception, Abort) as error:
-            stop = error
+            return _error(error, scope)
     return _error(stop, scope)
 
 
@@ -145,7 +145,8 @@ def _with_lookups(run: Callable[[Scope], T], scope: Scope, pending: Pending | No
         try:
             return run(scope)
         except Pending as more:
-            pending = more
+            # Without its traceback, which would keep this frame's fetched data alive in a cycle.
+            pending = more.with_traceback(None)
 
 
 def _wait(pending: Pending, scope: Scope) -> None:

@@ -9,7 +9,9 @@ from proxy.engine.step import Step, make_step
 from proxy.model.request import Request, Shape
 from proxy.model.rule import Exemption, Phase, Policy, Rule
 
-_MOST_PLANS: Final = 20_000
+_MOST_STEPS: Final = 200_000
+"""In all plans together. Past it they are made afresh, so that memory does not grow with every namespace ever seen."""
+_STEPS_A_PLAN: Final = 10
 
 
 class Lane(StrEnum):
@@ -47,6 +49,8 @@ class PolicySet:
         self._explain = explain
         self._candidates: dict[object, _Candidates] = {}
         self._plans: dict[object, Sequence[Step]] = {}
+        self._weight = 0
+        self._covering: dict[Rule, Sequence[Exemption]] = {}
 
     def plan(self, phase: Phase, request: Request, lane: Lane | None = None) -> Sequence[Step]:
         """The steps that may apply to a request, in order. Plans are kept by shape; verdicts never are."""
@@ -54,10 +58,12 @@ class PolicySet:
             return ()
         steps = self._plans.get((request.key, phase, lane))
         if steps is None:
-            if len(self._plans) >= _MOST_PLANS:
+            if self._weight > _MOST_STEPS:
+                self._weight = 0
                 self._plans.clear()
                 self._candidates.clear()
             steps = self._plans[request.key, phase, lane] = self._make_plan(phase, request.shape, lane)
+            self._weight += len(steps) + _STEPS_A_PLAN
         return steps
 
     def _make_plan(self, phase: Phase, shape: Shape, lane: Lane | None) -> Sequence[Step]:
@@ -71,7 +77,7 @@ class PolicySet:
         steps = []
         for rule in candidates.in_namespace(shape.namespace):
             matched = rule.match.narrow(shape)
-            if matched is True and not rule.policy.apply_one:
+            if matched is True and not rule.policy.apply_one and not self._exemptions_of(rule):
                 if rule not in candidates.steps:
                     candidates.steps[rule] = self._step(rule, shape)
                 steps.append(candidates.steps[rule])
@@ -88,8 +94,13 @@ class PolicySet:
             if rule.phase is phase and (lane is None or lane is lane_of(rule))
         )
 
+    def _exemptions_of(self, rule: Rule) -> Sequence[Exemption]:
+        if self.exemptions and rule not in self._covering:
+            self._covering[rule] = [exemption for exemption in self.exemptions if exemption.covers(rule)]
+        return self._covering.get(rule, ())
+
     def _step(self, rule: Rule, shape: Shape) -> Step:
-        exemptions = [exemption for exemption in self.exemptions if exemption.covers(rule)]
+        exemptions = [each for each in self._exemptions_of(rule) if self._explain or each.concerns(shape)]
         matched = rule.match.covers(shape) and rule.match.narrow(shape)
         return make_step(rule, shape, matched, exemptions, self._explain)
 

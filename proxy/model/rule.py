@@ -121,6 +121,8 @@ class Exemption:
     document: Json
     covers: Callable[[Rule], bool]
     applies: Test
+    concerns: Callable[[Shape], bool] = lambda _: True
+    """False for a shape of request that it can never apply to."""
     partial: Json = None
     """Its spec, if it excuses only a part of a rule. The rule then runs and finds it in `scope.exemptions`."""
     status: Status = Status.SKIP

@@ -1,10 +1,13 @@
 """PolicyException of `kyverno.io`."""
 
+from functools import lru_cache
+
 from proxy.lang.names import Names
 from proxy.model.fields import Field, FieldError
+from proxy.model.request import Shape
 from proxy.model.rule import Exemption, Rule
-from proxy.model.scope import Scope
-from proxy.policy.classic.match import FilterGroup
+from proxy.model.scope import Scope, Test
+from proxy.policy.classic.match import FilterGroup, selection, settled
 from proxy.policy.compiling import EXPIRES, check_envelope, expiry, identity
 from proxy.policy.options import CompileOptions
 from proxy.rules.conditions import compile_conditions
@@ -47,7 +50,12 @@ def _fill(exemption: Exemption, spec: Field, options: CompileOptions) -> None:
             for pattern in patterns
         )
 
-    def applies(scope: Scope) -> bool:
-        return scope.now() < expires and match.holds(scope) and not exclude.holds(scope) and conditions(scope)
+    @lru_cache(maxsize=64)
+    def narrowed(key: tuple[str, ...]) -> bool | Test:
+        return selection(match, exclude, Shape(*key))
 
+    def applies(scope: Scope) -> bool:
+        return settled(narrowed(scope.request.key), scope) and scope.now() < expires and conditions(scope)
+
+    exemption.concerns = lambda shape: selection(match, exclude, shape) is not False
     exemption.covers, exemption.applies = covers, applies

@@ -7,6 +7,7 @@ from proxy.model.request import Request
 from proxy.model.result import PASS, Action, Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
+from proxy.policy.classic.match import settled
 
 _EXISTING: Final = Outcome(Status.SKIP, "skipping the rule evaluation as pre-existing violations are allowed")
 
@@ -34,8 +35,7 @@ def _failed_before(body: Body, scope: Scope) -> bool:
     scope.request, scope.object, scope.bindings = creation, creation.object, {}
     scope.request_value = {**scope.request_value, **changes}
     try:
-        matched = scope.rule.match.narrow(creation.shape)
-        outcome = body(scope) if (matched if isinstance(matched, bool) else matched(scope)) else None
+        outcome = body(scope) if settled(scope.rule.match.narrow(creation.shape), scope) else None
     except EvaluationError:
         return False
     finally:

@@ -55,7 +55,7 @@ class Loop:
             try:
                 outcome = visit(scope) if wanted is None or wanted(scope) else None
             except EvaluationError as failure:
-                error = error or failure
+                error = error or failure.with_traceback(None)
                 continue
             except Pending as pending:
                 missing += pending.lookups

@@ -37,13 +37,13 @@ class FilterGroup:
         return joined(verdicts, every=self.needs_all)
 
     def holds(self, scope: Scope) -> bool:
-        return _settled(self.narrow(scope.request.shape), scope)
+        return settled(self.narrow(scope.request.shape), scope)
 
     def objections(self, scope: Scope) -> list[str]:
         """For each filter that does not hold, its first check that does not."""
         shape, found = scope.request.shape, []
         for each in self.filters:
-            if failed := next((check for check in each.checks if not _settled(check.narrow(shape), scope)), None):
+            if failed := next((check for check in each.checks if not settled(check.narrow(shape), scope)), None):
                 found.append(f"{_place(failed.field)} is {shown(failed.field.value, 0)}")
         return found
 
@@ -90,10 +90,7 @@ class ClassicMatcher:
     def narrow(self, shape: Shape) -> bool | Test:
         if shape.operation not in self._operations or (self._home and shape.namespace != self._home):
             return False
-        included = self._match.narrow(shape)
-        excluded = included is not False and self._exclude is not None and self._exclude.narrow(shape)
-        spared = not excluded if isinstance(excluded, bool) else lambda scope: not excluded(scope)
-        return joined((included, spared, self._gate or True), every=True)
+        return joined((selection(self._match, self._exclude, shape), self._gate or True), every=True)
 
     def explain(self, scope: Scope) -> str:
         shape = scope.request.shape
@@ -106,6 +103,13 @@ class ClassicMatcher:
         if self._exclude is not None and self._exclude.holds(scope):
             return "not matched: exclude selects it"
         return "matched" if self._gate is None or self._gate(scope) else "not matched: a matchCondition is false"
+
+
+def selection(match: FilterGroup, exclude: FilterGroup | None, shape: Shape) -> bool | Test:
+    included = match.narrow(shape)
+    excluded = included is not False and exclude is not None and exclude.narrow(shape)
+    spared = not excluded if isinstance(excluded, bool) else lambda scope: not excluded(scope)
+    return joined((included, spared), every=True)
 
 
 def joined(parts: Iterable[bool | Test], *, every: bool) -> bool | Test:
@@ -122,7 +126,7 @@ def joined(parts: Iterable[bool | Test], *, every: bool) -> bool | Test:
     return lambda scope: combine(test(scope) for test in tests)
 
 
-def _settled(verdict: bool | Test, scope: Scope) -> bool:
+def settled(verdict: bool | Test, scope: Scope) -> bool:
     return verdict if isinstance(verdict, bool) else verdict(scope)
 
 

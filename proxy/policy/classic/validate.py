@@ -133,7 +133,7 @@ class _Compiler:
                 try:
                     outcome = loop.run(scope, visit)
                 except EvaluationError as error:
-                    stop = stop or error
+                    stop = stop or error.with_traceback(None)
                     continue
                 if outcome is PASS:
                     verdict = PASS
