@@ -53,17 +53,17 @@ def compile_admission_policy(joined: Json, options: CompileOptions) -> Policy:
         check_envelope(document)
         recipe = _recipe(draft)
     if constraints := draft.constraints():
-        for index, binding in enumerate(bindings or [{}]):
+        for binding in Field(bindings or [None], ("bindings",)):
             with draft.noting_problems():
-                spec = Field(binding, ("bindings", index))["spec"]
+                spec = binding["spec"]
                 match = draft.matcher(constraints, Constraints(spec["matchResources"]))
                 action = read_actions(spec["validationActions"]) if draft.phase is Phase.VALIDATE else Action.DENY
-                draft.add_rule(match, recipe and _with_parameters(recipe, draft, spec["paramRef"]), action)
+                draft.add_rule(match, _with_parameters(recipe, draft, spec["paramRef"]), action)
     return draft.policy
 
 
-def _with_parameters(recipe: Recipe, draft: Draft, reference: Field) -> Recipe:
-    if not (draft.spec["paramKind"] and reference):
+def _with_parameters(recipe: Recipe | None, draft: Draft, reference: Field) -> Recipe | None:
+    if recipe is None or not (draft.spec["paramKind"] and reference):
         return recipe
     parameters = Parameters(draft.spec["paramKind"], reference, draft.env)
     return lambda: parameters.for_each(recipe())

@@ -1,4 +1,4 @@
-"""ApplyConfiguration: the merge of server-side apply, with no field managers. It adds and changes, and never removes."""
+"""ApplyConfiguration: the merge of server-side apply, with no field managers. It never removes anything."""
 
 from collections.abc import Hashable
 from typing import Final

@@ -16,7 +16,9 @@ _CONTROLLERS: Final = {
     "statefulsets": ("apps", "StatefulSet"),
     "jobs": ("batch", "Job"),
     "cronjobs": ("batch", "CronJob"),
+    "replicationcontrollers": ("", "ReplicationController"),
 }
+_BY_DEFAULT: Final = [name for name in _CONTROLLERS if name != "replicationcontrollers"]
 
 SPEC: Final = r"\??spec"
 # A template has no name or namespace of its own, so those stay the controller's.
@@ -40,7 +42,7 @@ class Template(NamedTuple):
 def controller_rules(constraints: Constraints, autogen: Field) -> dict[Template, ResourceRule]:
     """Nothing unless the policy has one rule, for all Pods and nothing else."""
     listed = autogen["podControllers"].only("controllers")["controllers"]
-    names = [item.choice(*_CONTROLLERS) for item in listed] if listed else list(_CONTROLLERS)
+    names = [_controller(item) for item in listed if item.value != "none"] if listed else _BY_DEFAULT
     if len(constraints.rules) != 1 or constraints.excluded or constraints.objects.requirements:
         return {}
     rule = constraints.rules[0]
@@ -52,3 +54,9 @@ def controller_rules(constraints: Constraints, autogen: Field) -> dict[Template,
         target = Target(group, "v1", name, "", rule.targets[0].operations, implied=not listed)
         targets.setdefault(Template(TEMPLATE_PATHS[kind]), []).append(target)
     return {template: ResourceRule(each) for template, each in targets.items()}
+
+
+def _controller(field: Field) -> str:
+    """Published policies also name controllers by their kinds."""
+    plural = f"{field.text().lower().removesuffix('s')}s"
+    return plural if plural in _CONTROLLERS else field.choice(*_CONTROLLERS)

@@ -46,7 +46,10 @@ def _fill(exemption: Exemption, spec: Field, options: CompileOptions) -> None:
         exemption.partial = spec.value
 
     def covers(rule: Rule) -> bool:
-        return (rule.policy.kind, rule.policy.name) in excused or (rule.policy.kind, rule.policy.key) in excused
+        """A namespaced policy goes by its bare name only within its own namespace."""
+        policy = rule.policy
+        is_neighbour = policy.namespace == exemption.namespace
+        return (policy.kind, policy.key) in excused or (is_neighbour and (policy.kind, policy.name) in excused)
 
     exemption.covers = covers
     exemption.applies = lambda scope: scope.now() < expires and holds(scope)

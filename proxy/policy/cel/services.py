@@ -58,7 +58,7 @@ def _url_pieces(node: Node) -> Iterator[Node]:
 
 
 class _Call:
-    """In `'https://host/users/' + name` the name is a variable of a template, and fills only its own part of the URL."""
+    """In `'https://host/users/' + name` the name fills only its own part of the URL."""
 
     def __init__(self, site: CallSite, arguments: list[Node]) -> None:
         self._site = site

@@ -58,7 +58,8 @@ def _uint_of_double(number: float) -> UInt:
 def _double_of_text(text: str) -> float:
     if re.fullmatch("(?ai)[+-]?inf(inity)?|nan", text):
         return float(text)
-    number = float(_matching(r"[+-]?([0-9]++\.?[0-9]*+|\.[0-9]++)([eE][+-]?[0-9]++)?", text, "a double"))
+    digits = "[0-9]++(?:_[0-9]++)*+"
+    number = float(_matching(rf"[+-]?({digits}(\.({digits})?)?|\.{digits})([eE][+-]?{digits})?", text, "a double"))
     if math.isinf(number):
         raise cannot_convert(text, "a double")
     return number

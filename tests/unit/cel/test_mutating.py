@@ -1,0 +1,117 @@
+import copy
+
+import pytest
+
+from tests.support.cel import exception, mutating, named, rule_for
+from tests.support.engine import Engine, problems_of, thing
+from tests.support.reviews import deployment, pod
+
+
+def mutated(resource, *documents):
+    untouched = copy.deepcopy(resource)
+    result, decision = Engine(*documents).mutated(resource)
+    assert decision.allowed, decision.message
+    assert resource == untouched
+    return result
+
+
+def refusal(resource, document):
+    return Engine(document).mutated(resource)[1].message
+
+
+def in_spec(fields):
+    return f"Object{{spec: Object.spec{{{fields}}}}}"
+
+
+def adding(path, value):
+    return f"[JSONPatch{{op: 'add', path: {path}, value: {value}}}]"
+
+
+def test_a_configuration_merges_lists_by_their_keys():
+    before = pod(containers=[{"name": "a", "image": "x", "ports": [{"containerPort": 80}]}, {"name": "b"}])
+    change = in_spec("containers: [{'name': 'a', 'ports': [{'containerPort': 80, 'protocol': 'TCP'}]}, {'name': 'c'}]")
+    assert mutated(before, mutating(change))["spec"]["containers"] == [
+        {"name": "a", "image": "x", "ports": [{"containerPort": 80, "protocol": "TCP"}]},
+        {"name": "b"},
+        {"name": "c"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ("tolerations: [{'key': 'b'}]", "atomic arrays"),
+        ("nodeSelector: {'b': 'c'}", "atomic arrays"),
+        ("containers: null", "cannot remove a field"),
+        ("containers: [{'image': 'x'}]", "lacks the key"),
+        ("containers: [{'name': 'a'}, {'name': 'a'}]", "same key"),
+        ("hostname: quantity('1')", "no JSON form"),
+    ],
+)
+def test_a_configuration_never_loses_data(fields, complaint):
+    assert complaint in refusal(pod(tolerations=[{"key": "a"}], nodeSelector={"a": "b"}), mutating(in_spec(fields)))
+
+
+def test_a_custom_resources_lists_merge_by_name_or_not_at_all():
+    match = {"resourceRules": [rule_for("things", group="example.test")]}
+    before = thing({"named": [{"name": "a"}], "plain": [1]})
+    after = mutated(before, mutating(in_spec("named: [{'name': 'b'}], fresh: [2]"), match=match))
+    assert after["spec"] == {"named": [{"name": "a"}, {"name": "b"}], "plain": [1], "fresh": [2]}
+    assert "use a JSONPatch" in refusal(before, mutating(in_spec("plain: [2]"), match=match))
+
+
+def test_patches_run_in_order():
+    policy = mutating(
+        adding("'/metadata/labels'", "{}"),
+        adding("'/metadata/labels/' + jsonpatch.escapeKey('a/b~')", "string(object.metadata.labels.size())"),
+        "[JSONPatch{op: 'replace', path: '/spec/hostname', value: 'h'}]",
+        "[JSONPatch{op: 'remove', path: '/spec/hostname'}, JSONPatch{op: 'test', path: '/kind', value: 'Other'}]",
+    )
+    after = mutated(pod(), policy)
+    assert (after["metadata"]["labels"], after["spec"]["hostname"]) == ({"a/b~": "0"}, "h")
+
+
+def test_an_ignored_error_drops_the_whole_patch():
+    steps = in_spec("hostname: 'h'"), adding("'/no/parent'", "1")
+    assert "mutations[1]" in refusal(pod(), mutating(*steps))
+    assert mutated(pod(), mutating(*steps, failurePolicy="Ignore")) == pod()
+
+
+def test_conditions_and_exceptions():
+    change = in_spec("hostname: 'h'")
+    assert mutated(pod(), mutating(change, matchConditions=named(a="false"))) == pod()
+    assert mutated(pod(), mutating(change), exception(kind="MutatingPolicy")) == pod()
+
+
+@pytest.mark.parametrize(("reinvocation", "ttys"), [("Never", [True, None]), ("IfNeeded", [True, True])])
+def test_reinvocation(reinvocation, ttys):
+    every = in_spec("containers: object.spec.containers.map(c, Object.spec.containers{name: c.name, tty: true})")
+    first = mutating(every, name="a", reinvocationPolicy=reinvocation)
+    after = mutated(pod(), first, mutating(adding("'/spec/containers/-'", "{'name': 'side'}"), name="b"))
+    assert [each.get("tty") for each in after["spec"]["containers"]] == ttys
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        in_spec("hostname: variables.first"),
+        adding("'/spec/hostname'", "object.spec.containers[0].name"),
+    ],
+)
+def test_autogen(expression):
+    after = mutated(deployment(pod()), mutating(expression, variables=named(first="object.spec.containers[0].name")))
+    assert after == deployment(pod(hostname="app"))
+
+
+def test_autogen_leaves_a_patch_that_knows_about_templates():
+    path = "has(object.spec.template) ? '/spec/template/spec/hostname' : '/spec/hostname'"
+    assert mutated(deployment(pod()), mutating(adding(path, "'h'"))) == deployment(pod(hostname="h"))
+
+
+def test_existing_objects_are_not_mutated():
+    document = mutating(in_spec("hostname: 'h'"), evaluation={"mutateExisting": {"enabled": True}})
+    assert problems_of(document) == ["spec.evaluation.mutateExisting: mutateExisting is not supported"]
+    assert Engine(document, broken=True).mutated(pod())[0] == pod(hostname="h")
+    targeted = mutating(in_spec("hostname: 'h'"), targetMatchConstraints={"resourceRules": [rule_for("secrets")]})
+    assert "targetMatchConstraints is not supported" in problems_of(targeted)[0]
+    assert Engine(targeted, broken=True).mutated(pod())[0] == pod()
