@@ -3,29 +3,14 @@
 import json
 import sys
 from pathlib import Path
-from typing import Final, cast
+from typing import Final
 
-from proxy.model.request import Request
-from proxy.model.result import Action
-from proxy.model.rule import Matcher, Phase, Policy, Rule
-from proxy.model.scope import Host, Scope
-from proxy.policy.options import CompileOptions
+from proxy.policy.lone_scope import lone_scope as lone_scope
 from proxy.values.data import Json
 from proxy.values.documents import DEFAULT_LIMITS, InputError, parse_yaml, unreadable
 from proxy.values.printable import printable
 
 _STDIN: Final = "standard input"
-_RULE_TIMEOUT: Final = CompileOptions().rule_timeout
-
-
-def lone_scope(timeout: float = _RULE_TIMEOUT) -> Scope:
-    """A scope for an expression that belongs to no policy. It has a rule's deadline, and no lookups."""
-    scope = Scope(Request({"uid": "", "kind": {"version": "", "kind": ""}, "operation": "CREATE"}), Host())
-    policy = Policy("", "", "", {"metadata": {}})
-    scope.rule = Rule(
-        policy, "", Phase.VALIDATE, cast(Matcher, None), lambda: lambda _: None, timeout, Action.DENY, True
-    )
-    return scope
 
 
 def read_text(path: str | None, what: str) -> str:

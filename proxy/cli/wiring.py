@@ -168,6 +168,13 @@ class Service:
         )
         self.health.conditions["the cluster's policies are not loaded"] = lambda: cluster.ready
         self._add(cluster)
+        if cluster.writer is not None:
+            from proxy.control.doctor.monitor import Monitor
+
+            events = cluster.writer.events if in_cluster_use.events and not chosen.shadow else None
+            monitor = Monitor(client, self._guard if chosen.kubeconfig is None else None, events)
+            cluster.writer.leader_tasks.append(monitor.run)
+            self._sources.append(monitor.samples)
         if in_cluster_use.webhook_url:
             self._forbid(in_cluster_use.webhook_url)
         service = f"{in_cluster_use.install_name}.{cluster.installation.namespace}"
