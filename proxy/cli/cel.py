@@ -5,7 +5,7 @@ import sys
 from time import monotonic
 from typing import Final
 
-from proxy.cli.expressions import lone_scope, print_result, read_input, read_text
+from proxy.cli.expressions import print_result, read_input, read_text
 from proxy.lang.cel.checker import Declarations
 from proxy.lang.cel.compiler import check_expression
 from proxy.lang.cel.emitter import generate
@@ -15,6 +15,7 @@ from proxy.lang.cel.tree import Node, Op
 from proxy.model.errors import Abort, EvaluationError
 from proxy.model.scope import Scope
 from proxy.policy.cel.patches import PATCH_FUNCTIONS
+from proxy.policy.lone_scope import lone_scope
 from proxy.values.data import Json, dig, map_at
 from proxy.values.documents import InputError
 from proxy.values.gotext import go_json

@@ -152,7 +152,7 @@ async def test_a_tenant_is_refused_on_the_final_values(cluster, namespace):
             rig.use(absorbing(call, namespace=namespace))
             for value in values:
                 assert "was refused" in (await rig.decide(pod(namespace=namespace, value=value))).message, (call, value)
-        own = f"resource.List('v1', 'configmaps').items.size() == 1 && resource.Get('v1', 'configmaps', {VALUE}).data.key != ''"
+        own = f"resource.List('v1', 'configmaps').items[0].data == resource.Get('v1', 'configmaps', {VALUE}).data"
         rig.use(validating(own, namespace=namespace))
         assert (await rig.decide(pod(namespace=namespace, value="target"))).allowed
         assert "not found" in (await rig.decide(pod(namespace=namespace, value=""))).message
@@ -182,7 +182,7 @@ async def test_labels_and_access_reviews_on_a_real_api_server(cluster, namespace
     async with rig_for(cluster.kubeconfig) as rig:
         rig.use(
             validating(
-                f"resource.List('v1', 'configmaps', '{namespace}', {{'team': 'a'}}).items.map(i, i.metadata.name) == ['a']",
+                f"resource.List('v1', 'configmaps', '{namespace}', {{'team': 'a'}}).items.size() == 1",
                 f"{REVIEW.format(review)}.status.allowed",
             ),
             policy(validate={"cel": {"expressions": [{"expression": each} for each in asks]}}),

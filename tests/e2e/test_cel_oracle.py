@@ -20,7 +20,8 @@ QUANTITIES = [
     ),
     *each("quantity($).asApproximateFloat()", "1", "500m", "1.5Gi", "-2k"),
     *each(
-        "quantity($).compareTo(quantity('1Ki')) ; quantity($) == quantity('1024') ; quantity($).isLessThan(quantity('1'))"
+        "quantity($).compareTo(quantity('1Ki')) ; quantity($) == quantity('1024')"
+        " ; quantity($).isLessThan(quantity('1'))"
         " ; quantity($).isGreaterThan(quantity('1')) ; quantity($).add(1).asInteger() ; quantity($).sub(2).isInteger()"
         " ; quantity($).add(quantity('500m')).isInteger() ; quantity($).sub(quantity('1k')).asInteger()",
         *["1Ki", "1k", "500m", "1", "0", "1025"],

@@ -1,10 +1,10 @@
 """Evaluating one CEL expression, and making CEL policies."""
 
-from proxy.cli.expressions import lone_scope
 from proxy.lang.cel.checker import Declarations
 from proxy.lang.cel.compiler import check_expression
 from proxy.lang.cel.emitter import generate
 from proxy.lang.cel.tree import Node, Op
+from proxy.policy.lone_scope import lone_scope
 
 
 def evaluate(text, bindings=None, *, scope=None, functions=None, checked=True):

@@ -62,6 +62,9 @@ class Checker:
             if self._declared.checked:
                 raise
             return Node(Op.READ, object, partial(_fail, error.message))
+        owner = syntax.parts[0].dotted if form is Form.TRY_SELECT else ""
+        if owner and owner not in self.locals and (declared := self._declared.names.get(f"{owner}.{syntax.value}")):
+            return self.call("optional.of", [declared], syntax.at)
         parts = list(map(self.check, syntax.parts))
         if form is Form.SELECT:
             return _select(parts[0], syntax.value, syntax.at)

@@ -35,7 +35,8 @@ math.round(1.2345, 2) == 1.23 && math.sqrt(9) == 3.0 && type(d.f) == double && t
 string(base64.decode(base64.encode(bytes(d.s)))) == d.s && int('-3') == -3 && bool('true') && string(1e6) == '1e+06'
 timestamp('2024-03-01T01:00:00+02:00').getDate() == 29 && timestamp(0).getHours('Asia/Tokyo') == 9
 string(timestamp('2024-01-01T00:00:00Z') + duration('1.5s')) == '2024-01-01T00:00:01.5Z'
-time.toCron(time.truncate(timestamp('2024-03-03T04:05:06Z'), duration('1h'))) == '0 4 3 3 0' && time.now() > timestamp(0)
+time.toCron(time.truncate(timestamp('2024-03-03T04:05:06Z'), duration('1h'))) == '0 4 3 3 0'
+time.now() > timestamp(0)
 quantity('1Ki').add(1).asInteger() == 1025 && semver('v1.2', true).minor() == 2 && url('https://a:1/').getPort() == '1'
 cidr('10.0.0.0/8').containsIP('10.1.1.1') && format.dns1123Label().validate('A').value().size() == 1
 image('nginx').registry() == 'index.docker.io' && image('nginx').repository() == 'library/nginx' && !isImage('A b')
@@ -71,7 +72,7 @@ def test_true(expression):
         ("{'a': 1, 'a': 2}", "the map has a key twice"),
         ("d.?nope.value()", "optional.none() dereference"),
         ("int(d.s)", "the string is not an int"),
-        ("d.s.matches(d.s + '(')", "invalid regular expression"),
+        ("d.s.matches(d.s + '(')", "the regular expression is not valid"),
         ("timestamp(0).getHours('../' + d.s)", "unknown time zone"),
     ],
 )

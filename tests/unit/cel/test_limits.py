@@ -1,9 +1,9 @@
 import pytest
 
-from proxy.cli.expressions import lone_scope
 from proxy.lang.cel.errors import CompileError
 from proxy.lang.cel.overloads import Library
 from proxy.model.errors import Abort, DeadlineExceeded, Pending
+from proxy.policy.lone_scope import lone_scope
 from tests.support.cel import evaluate
 
 
@@ -57,6 +57,11 @@ def test_nesting_is_not_bound_by_pythons(wrap):
     for _ in range(60):
         expression = wrap.replace("{}", expression)
     assert evaluate(f"[1].all(y, {expression})", {"d": {}}) is True
+
+
+def test_a_match_that_could_not_be_interrupted_is_refused():
+    with pytest.raises(Abort, match="over the limit"):
+        evaluate(r"s.matches(r'\pL{100}x') || true", {"s": "a" * 1_000_000})
 
 
 def test_long_chains():

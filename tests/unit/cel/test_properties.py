@@ -4,7 +4,6 @@ from itertools import product
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.cli.expressions import lone_scope
 from proxy.lang.cel.errors import CompileError
 from proxy.lang.cel.export import to_json
 from proxy.lang.cel.library.standard import FUNCTIONS
@@ -12,6 +11,7 @@ from proxy.lang.cel.overloads import dispatch
 from proxy.lang.cel.values import INT_MAX, INT_MIN
 from proxy.model.errors import Abort, EvaluationError
 from proxy.policy.cel.apply_configuration import apply_configuration
+from proxy.policy.lone_scope import lone_scope
 from tests.support.cel import evaluate
 from tests.support.reviews import pod
 

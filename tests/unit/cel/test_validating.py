@@ -62,7 +62,9 @@ def test_an_error_follows_the_failure_policy():
 def test_variables_are_lazy_and_computed_once():
     variables = named(broken="1 / 0", draw="random()", v0="object.nope")
     variables += [{"name": f"v{n}", "expression": f"variables.v{n - 1} || variables.v{n - 1}"} for n in range(1, 60)]
-    engine = Engine(validating("variables.draw == variables.draw && (variables.v59 || true)", variables=variables))
+    engine = Engine(
+        validating("variables.draw == variables.?draw.value() && (variables.v59 || true)", variables=variables)
+    )
     assert engine.status(pod()) is PASS
 
 
@@ -82,9 +84,9 @@ def test_audit_annotations():
 
 
 def test_what_a_request_offers():
-    text = "'%s %s %s %s'.format([object == null, oldObject.kind, request.userInfo.username, namespaceObject.metadata.name])"
+    text = "'%s %s %s '.format([object == null, oldObject.kind, request.userInfo.username]) + namespaceObject.kind"
     engine = Engine(saying(text, match={"resourceRules": [rule_for("pods", operations=["*"])]}), host=holding())
-    assert engine.outcome(pod(), "DELETE").message == "true Pod dev default"
+    assert engine.outcome(pod(), "DELETE").message == "true Pod dev Namespace"
 
 
 TEAM = {"matchLabels": {"team": "a"}}
@@ -213,6 +215,16 @@ def test_a_classic_rule():
     assert engine.status(cron_job(pod(hostNetwork=True))) is SKIP
     assert Engine(classic("object.nope")).status(pod()) is FAIL
     assert Engine(classic("object.nope", rule={"spec": {"failurePolicy": "Ignore"}})).status(pod()) is ERROR
+
+
+def test_a_classic_rule_judges_an_update_whatever_the_old_object_was():
+    assert Engine(classic(NO_HOST_NETWORK)).status(pod(hostNetwork=True), "UPDATE", old=pod(hostNetwork=True)) is FAIL
+
+
+def test_one_rules_memory_is_not_charged_to_the_next():
+    greedy = validating("lists.range(99999999) != []", name="a", failurePolicy="Ignore")
+    modest = validating("true", name="b", matchConditions=named(it="lists.range(9) != []"))
+    assert [result.outcome.status for result in Engine(greedy, modest).results(pod())] == [ERROR, PASS]
 
 
 @pytest.mark.parametrize(

@@ -55,8 +55,9 @@ LIBRARY.add(".identifier", (ImageReference,), str, lambda image: image.digest or
 LIBRARY.add(".containsDigest", (ImageReference,), bool, lambda image: bool(image.digest))
 
 
-@LIBRARY.define("parseServiceAccount", str, returns=dict)
-def _service_account(username: str) -> dict[str, str]:
+@LIBRARY.define("parseServiceAccount", str, returns=dict, scoped=True)
+def _service_account(scope: Scope, username: str) -> dict[str, str]:
+    build(scope, len(username))
     parts = username.split(":", 4)
     is_account = len(parts) == 4 and parts[:2] == ["system", "serviceaccount"]
     namespace, name = parts[2:] if is_account else ("", "")

@@ -1,28 +1,19 @@
 """`matches`, `find` and `findAll`, on RE2."""
 
-from typing import Any, Final
+from typing import Final
 
 from proxy.lang.cel.budget import ITEM, build
 from proxy.lang.cel.overloads import Library
-from proxy.model.errors import EvaluationError
+from proxy.lang.jmespath.functions.regexes import prepare
 from proxy.model.scope import Scope
-from proxy.values.regex import compile_regex
 
 LIBRARY: Final = Library()
 
 
-def _prepare(scope: Scope, pattern: str | bytes, text: str) -> Any:
-    # The pattern may come from the request too, and then it is compiled here.
-    scope.spend(2 + (len(text) >> 6) + (len(pattern) >> 2))
-    try:
-        return compile_regex(pattern)
-    except ValueError as error:
-        raise EvaluationError("invalid regular expression", str(error)[:200]) from None
-
-
 @LIBRARY.define("matches .matches", str, str, returns=bool, scoped=True)
 def _matches(scope: Scope, text: str, pattern: str) -> bool:
-    return _prepare(scope, pattern.encode(), text).search(text.encode()) is not None
+    regex, data = prepare(scope, pattern, text)
+    return regex.search(data) is not None
 
 
 @LIBRARY.define(".find", str, str, returns=str, scoped=True)
@@ -35,15 +26,16 @@ def _find(scope: Scope, text: str, pattern: str) -> str:
 def _find_all(scope: Scope, text: str, pattern: str, most: int = -1) -> list[str]:
     found: list[str] = []
     last_end = -1
-    for match in _prepare(scope, pattern, text).finditer(text):
+    regex, data = prepare(scope, pattern, text)
+    for match in regex.finditer(data):
         if len(found) == most:
             break
         start, end = match.span()
         # One search may read all the rest of the text.
-        scope.spend(4 + ((len(text) - start) >> 10))
-        # Go drops an empty match that touches the one before.
-        if end != last_end:
+        scope.spend(4 + (regex.programsize * (len(data) - start) >> 14))
+        # Go drops an empty match that touches the one before, and tries none inside a character.
+        if end != last_end and not b"\x80" <= data[start : start + 1] < b"\xc0":
             build(scope, ITEM + end - start)
-            found.append(text[start:end])
+            found.append(data[start:end].decode(errors="replace"))
         last_end = end
     return found

@@ -74,7 +74,8 @@ def _url(scope: Scope, text: str) -> Url:
     return url
 
 
-def _host_and_port(url: Url) -> tuple[str, str]:
+def _host_and_port(scope: Scope, url: Url) -> tuple[str, str]:
+    build(scope, len(url.host))
     host, colon, port = url.host.rpartition(":")
     if not colon or not re.fullmatch("[0-9]*+", port):
         host, port = url.host, ""
@@ -101,5 +102,5 @@ def _query(scope: Scope, url: Url) -> dict[str, list[str]]:
 LIBRARY.add("isURL", (str,), bool, succeeds(request_url), scoped=True)
 LIBRARY.add(".getScheme", (Url,), str, lambda url: url.scheme)
 LIBRARY.add(".getHost", (Url,), str, lambda url: url.host)
-LIBRARY.add(".getHostname", (Url,), str, lambda url: _host_and_port(url)[0])
-LIBRARY.add(".getPort", (Url,), str, lambda url: _host_and_port(url)[1])
+LIBRARY.add(".getHostname", (Url,), str, lambda scope, url: _host_and_port(scope, url)[0], scoped=True)
+LIBRARY.add(".getPort", (Url,), str, lambda scope, url: _host_and_port(scope, url)[1], scoped=True)

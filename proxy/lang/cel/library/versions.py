@@ -4,10 +4,12 @@ import re
 from dataclasses import dataclass
 from typing import ClassVar, Final
 
+from proxy.lang.cel.budget import ITEM, build, scan
 from proxy.lang.cel.library.conversions import cannot_convert
 from proxy.lang.cel.library.quantities import add_comparisons
 from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import checked_int
+from proxy.model.scope import Scope
 from proxy.values.semver import Version, parse_version
 
 LIBRARY: Final = Library()
@@ -20,8 +22,10 @@ class Semver:
     version: Version
 
 
-def _parse(text: str, normalize: bool = False) -> Version | None:
+def _parse(scope: Scope, text: str, normalize: bool = False) -> Version | None:
     """Normalizing drops a leading `v` and leading zeros, and fills in a missing minor or patch number."""
+    build(scope, ITEM * min(len(text), 4096))
+    scan(scope, text)
     if normalize:
         parts = [re.sub("^0+(?=[0-9])", "", part) for part in text.removeprefix("v").split(".", 2)]
         if len(parts) < 3 and ("+" in parts[-1] or "-" in parts[-1]):
@@ -30,19 +34,19 @@ def _parse(text: str, normalize: bool = False) -> Version | None:
     return parse_version(text)
 
 
-@LIBRARY.define("semver", str, returns=Semver)
-@LIBRARY.define("semver", str, bool, returns=Semver)
-def _semver(text: str, normalize: bool = False) -> Semver:
-    version = _parse(text, normalize)
+@LIBRARY.define("semver", str, returns=Semver, scoped=True)
+@LIBRARY.define("semver", str, bool, returns=Semver, scoped=True)
+def _semver(scope: Scope, text: str, normalize: bool = False) -> Semver:
+    version = _parse(scope, text, normalize)
     if version is None:
         raise cannot_convert(text, "a semantic version")
     return Semver(version)
 
 
-@LIBRARY.define("isSemver", str, returns=bool)
-@LIBRARY.define("isSemver", str, bool, returns=bool)
-def _is_semver(text: str, normalize: bool = False) -> bool:
-    return _parse(text, normalize) is not None
+@LIBRARY.define("isSemver", str, returns=bool, scoped=True)
+@LIBRARY.define("isSemver", str, bool, returns=bool, scoped=True)
+def _is_semver(scope: Scope, text: str, normalize: bool = False) -> bool:
+    return _parse(scope, text, normalize) is not None
 
 
 add_comparisons(LIBRARY, Semver)

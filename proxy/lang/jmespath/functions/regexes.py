@@ -25,7 +25,7 @@ def compiled(pattern: str) -> Any:
         raise FunctionError("the regular expression is not valid", str(error)[:200]) from None
 
 
-def _prepare(scope: Scope, pattern: str, value: str | float) -> tuple[Any, bytes]:
+def prepare(scope: Scope, pattern: str, value: str | float) -> tuple[Any, bytes]:
     regex, data = compiled(pattern), as_text(value).encode()
     size = regex.programsize
     if size * len(data) > MAX_STEPS:
@@ -35,17 +35,17 @@ def _prepare(scope: Scope, pattern: str, value: str | float) -> tuple[Any, bytes
 
 
 def regex_match(scope: Scope, pattern: str, value: str | float) -> bool:
-    regex, data = _prepare(scope, pattern, value)
+    regex, data = prepare(scope, pattern, value)
     return regex.search(data) is not None
 
 
 def regex_replace_all_literal(scope: Scope, pattern: str, value: str | float, replacement: str | float) -> str:
     new = as_text(replacement).encode()
-    return _replace(scope, *_prepare(scope, pattern, value), lambda _: [new])
+    return _replace(scope, *prepare(scope, pattern, value), lambda _: [new])
 
 
 def regex_replace_all(scope: Scope, pattern: str, value: str | float, replacement: str | float) -> str:
-    regex, data = _prepare(scope, pattern, value)
+    regex, data = prepare(scope, pattern, value)
     parts = _template(scope, regex, as_text(replacement))
     return _replace(
         scope, regex, data, lambda match: (part if type(part) is bytes else match[part] or b"" for part in parts)
