@@ -100,7 +100,7 @@ TRICKS = [
     "\r\n",
 ]
 WORDS = ["own", "other", "secrets", "namespaces", "status", "watch", "v1", "apps/v1", "a", "\0", "{{", "．", "／", "é"]
-hostile_text = st.lists(st.sampled_from(TRICKS + WORDS) | st.text(max_size=3), max_size=5).map("".join)
+hostile_text = st.lists(st.sampled_from(TRICKS + WORDS), min_size=1, max_size=4).map("".join) | st.text(max_size=12)
 PLACES = {
     "name": (f"{OWN}/configmaps/{VALUE}", {}),
     "namespace": (f"/api/v1/namespaces/{VALUE}/configmaps/x", {"name": "x"}),
@@ -125,6 +125,8 @@ def blocking_rig(mock, tmp_path_factory):
 @example(value="own")
 @example(value="apps/v1")
 @example(value="secrets")
+@example(value="a=b&watch=1")
+@example(value="a+b;c#%zz")
 @example(value="../../other/secrets")
 def test_any_value_is_refused_or_arrives_as_the_part_it_fills(mock, blocking_rig, place, value):
     rig, run = blocking_rig
@@ -135,6 +137,7 @@ def test_any_value_is_refused_or_arrives_as_the_part_it_fills(mock, blocking_rig
     if not mock.seen:
         assert not decision.allowed
         assert (place, value) not in (("name", "own"), ("namespace", "own"), ("apiVersion", "apps/v1"))
+        assert place != "query" or not value.isprintable()
         return
     ((line, _, _),) = mock.seen
     expected = {"apiVersion": "v1", "namespace": "own", "resource": "configmaps", "name": "", "query": [], **fixed}
