@@ -1,4 +1,4 @@
-"""k8s/sidecar and the chart's webhook on a real control plane. The sidecar runs as a process with the example's Role."""
+"""k8s/sidecar and the chart's webhook on a real control plane. The sidecar is a process with the example's Role."""
 
 import json
 import shutil

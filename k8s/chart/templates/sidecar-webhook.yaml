@@ -53,10 +53,13 @@ webhooks:
           !(request.resource.group == "" && !has(request.subResource) &&
             request.resource.resource in ["configmaps", "secrets", "services", "serviceaccounts"] &&
             [object, oldObject].filter(o, o != null).all(o, (o.metadata.?name.orValue("") + "-").startsWith({{ $prefix }})))
+      - name: not-a-virtual-resource
+        expression: >-
+          !(request.resource.group == "" && request.resource.resource == "bindings") &&
+          !(request.resource.group in ["authentication.k8s.io", "authorization.k8s.io"])
       - name: not-needed-to-start-a-pod
         expression: >-
-          !(request.resource.resource in ["events", "localsubjectaccessreviews"] &&
-            request.resource.group in ["", "events.k8s.io", "authorization.k8s.io"]) &&
+          !(request.resource.resource == "events" && request.resource.group in ["", "events.k8s.io"]) &&
           !(request.userInfo.username in [
               "system:kube-controller-manager", "system:serviceaccount:kube-system:endpoint-controller",
               "system:serviceaccount:kube-system:endpointslice-controller",

@@ -322,7 +322,8 @@ async def test_a_failure_quotes_nothing_and_is_not_kept(client, service, answer,
 
 async def test_a_name_that_does_not_resolve_is_unavailable(client, network):
     network.names["api.example"] = None
-    assert (await load(client))[3:] == (Failure.UNAVAILABLE, "the host's name did not resolve")
+    reply = await load(client)
+    assert (reply.failure, reply.cause) == (Failure.UNAVAILABLE, "the host's name did not resolve")
 
 
 @pytest.mark.parametrize(
