@@ -94,11 +94,14 @@ class Access:
         return value.value(scope) if type(value) is Projection else value
 
     def _fetch(self, scope: Scope, entry: str, lookup: Lookup, marks: int) -> Json:
+        if entry not in self._revealed:
+            value = scope.fetch(lookup, entry)
+            scope.taint |= marks
+            return value
         outer, scope.taint = scope.taint, 0
         try:
             value = scope.fetch(lookup, entry)
-            marks |= scope.taint
-            outer |= revealed(marks) if entry in self._revealed else marks
+            outer |= revealed(marks | scope.taint)
             return value
         finally:
             scope.taint = outer

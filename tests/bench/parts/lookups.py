@@ -75,7 +75,10 @@ def run(bench):
 
             return measure
 
-        most = bench.in_turns({name: counted(name) for name in proxies})
+        # The run without a cache comes last, since it leaves the API server busy on the load's core.
+        baseline = bench.saturating(f"{proxies['no lookups'].url}/validate", pods)
+        most = bench.in_turns({"no lookups": baseline, "cached": counted("cached")})
+        most |= bench.in_turns({"cache off": counted("cache off")})
         bench.row("in a cluster, no lookups", most["no lookups"])
         for name in ("cached", "cache off"):
             share, per_thousand = most[name].rate / most["no lookups"].rate, 1000 * calls[name] / admitted[name]
