@@ -41,6 +41,7 @@ class Turns:
         queued = len(self._arrivals) + sum(map(len, self._backlog.values()))
         yield Sample("reviews_queued", "gauge", "Reviews that wait for their turn.", queued)
         yield Sample("reviews_abandoned", "counter", "Reviews dropped because their caller had gone.", self._abandoned)
+        yield Sample("tasks", "gauge", "Tasks of the event loop.", len(asyncio.all_tasks(self._loop)))
 
     def _start(self, workers: int) -> None:
         self._slice_end = 0.0
