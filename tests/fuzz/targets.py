@@ -1,0 +1,216 @@
+"""One function for each parser. It catches the parser's documented error, and anything that it raises is a finding."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+from typing import NamedTuple
+
+import orjson
+
+from proxy.engine.decision import decide
+from proxy.engine.evaluate import mutate, validate
+from proxy.engine.policy_set import PolicySet
+from proxy.lang.cel.errors import CompileError
+from proxy.lang.cel.export import to_json
+from proxy.lang.jmespath.errors import ExpressionError
+from proxy.model.errors import Abort, EvaluationError
+from proxy.model.fields import FieldError
+from proxy.model.lookup import Reply, RolesRead
+from proxy.model.request import MalformedRequest, Request
+from proxy.model.rule import Phase, Policy
+from proxy.model.scope import Host, Scope
+from proxy.policy.api_path import HOLE, NamesNothing, PathRefused, PathTemplate, fill_path
+from proxy.policy.kinds import compile_document
+from proxy.policy.lone_scope import lone_scope
+from proxy.policy.options import CompileOptions
+from proxy.policy.service_url import UrlTemplate
+from proxy.rules.json_patch import diff
+from proxy.values import duration, origin, semver, wildcard
+from proxy.values.data import text_at
+from proxy.values.documents import InputError, dump_yaml, parse_documents
+from proxy.values.egress_rules import EgressRules, Trust
+from proxy.values.gotext import go_json
+from proxy.values.gotime import parse_time
+from proxy.values.image import parse_image
+from proxy.values.quantity import parse_quantity
+from proxy.values.selector import parse_selector
+from tests.fuzz import connections, seeds
+from tests.support import cel, expressions, reviews
+
+DEADLINE = 0.2
+"""For a rule, so that an input which takes a second has escaped its deadline."""
+POD = reviews.restricted_pod(labels={"app": "web"})
+DATA = {**POD, "a": [3, 1.5, -2], "b": {"a": "x", "b": None}, "s": "text", "n": 7, "items": [POD, {}]}
+
+
+class Target(NamedTuple):
+    run: Callable[[bytes], None]
+    seeds: Callable[[], list[bytes]]
+    is_tree: bool = False
+    """Whether an input is JSON, and is changed value by value."""
+    weight: int = 1
+    """Its share of the time."""
+
+
+class InternalError(Exception):
+    """An exception that the engine caught and did not expect."""
+
+
+class _Answering(Host):
+    def peek(self, lookup, scope):
+        return Reply({"roles": [], "clusterRoles": ["admin"]} if isinstance(lookup, RolesRead) else DATA)
+
+
+def run_policy(document, resource):
+    try:
+        compiled = compile_document(document, CompileOptions())
+    except (FieldError, RecursionError):  # The loader reports both.
+        return
+    if not isinstance(compiled, Policy) or type(resource) is not dict:
+        return
+    names = {key: text_at(resource, key) for key in ("apiVersion", "kind")}
+    names["metadata"] = {"name": "one", "namespace": compiled.namespace or "default"}
+    policies = PolicySet([compiled])
+    for operation, old in (("CREATE", None), ("UPDATE", resource)):
+        try:
+            request = Request(reviews.review(names, operation, old=old, object=resource)["request"])
+        except MalformedRequest:
+            return
+        for phase, evaluate in ((Phase.MUTATE, mutate), (Phase.VALIDATE, validate)):
+            scope = Scope(request, _Answering(), monotonic() + DEADLINE)
+            results = evaluate(policies.plan(phase, request), scope)
+            for outcome in (result.outcome for result in results):
+                if outcome.message.startswith("internal error") and outcome.cause:
+                    raise InternalError(outcome.cause)
+            orjson.dumps([decide(request, results).message, diff(resource, scope.object)])
+
+
+def _rule(**rule):
+    return reviews.policy(kinds=["*"], **rule)
+
+
+def _in_policy(make, *keys, weight=2):
+    def run(data):
+        try:
+            part, resource = orjson.loads(data)
+        except (ValueError, TypeError):
+            return
+        run_policy(make(part), resource)
+
+    return Target(run, lambda: seeds.policy_parts(*keys), True, weight)
+
+
+def _of_text(run, *test_files, keys=(), weight=1):
+    def start():
+        return seeds.literals(*test_files) + (seeds.policy_texts(*keys) if keys else [])
+
+    return Target(lambda data: run(data.decode(errors="ignore")), start, weight=weight)
+
+
+def template(text):
+    run_policy(_rule(mutate={"patchStrategicMerge": {"metadata": {"labels": {"a": text, text: "a"}}}}), POD)
+    run_policy(_rule(validate={"message": text, "deny": {}}), POD)
+
+
+def json_patch(text):
+    run_policy(_rule(mutate={"patchesJson6902": text}), POD)
+
+
+def api_path(text):
+    """`$` stands for a variable, whose value follows the first space."""
+    outline, _, value = text.replace("$", HOLE).partition(" ")
+    count = outline.count(HOLE)
+    with suppress(PathRefused, NamesNothing):
+        fill_path(PathTemplate(outline, ["request.name"] * count), (value,) * count)
+
+
+def url(text):
+    """Addresses are only judged here. Nothing is resolved or dialled."""
+    with suppress(origin.UrlRefused):
+        origin.parse_origin_pattern(text)
+    with suppress(origin.UrlRefused):
+        parsed = origin.parse_url(text)
+        EgressRules().judge_origin(parsed.origin, Trust.AUTHOR)
+        assert origin.parse_origin(str(parsed.origin)) == parsed.origin, "the origin changes when it is read again"
+    outline, _, value = text.partition(" ")
+    pieces = [each for piece in outline.split("$") for each in (None, piece)][1:]
+    with suppress(origin.UrlRefused):
+        UrlTemplate(pieces).fill([value] * outline.count("$"))
+
+
+def quantity(text):
+    if (parsed := parse_quantity(text)) is not None:
+        str(parsed), parsed.value
+
+
+def time_span(text):
+    if (parsed := duration.parse_duration(text)) is not None:
+        assert duration.parse_duration(duration.format_duration(parsed)) == parsed, "printing changes the duration"
+
+
+def selector(text):
+    try:
+        parsed = parse_selector(text)
+    except ValueError:
+        return
+    parsed.matches({"app": "web", "a": "1", "b": ""})
+
+
+def image(text):
+    try:
+        parsed = parse_image(text)
+    except ValueError:
+        return
+    assert parsed.reference
+
+
+def other_values(text):
+    first, _, second = text.partition("\n")
+    wildcard.matches(first, second)
+    parse_time(text), parse_time(first, second)
+    if (in_range := semver.parse_range(text)) is not None:
+        in_range(semver.parse_version(text) or semver.parse_version("1.2.3-a.1"))
+
+
+def documents(data):
+    with suppress(InputError):
+        for document in parse_documents(data, "input"):
+            document.where(("spec", "rules", 0))
+            orjson.dumps(document.value), dump_yaml(document.value)
+
+
+def jmespath(text):
+    with suppress(ExpressionError, EvaluationError, Abort):
+        go_json(expressions.query(text, DATA, DEADLINE))
+
+
+def cel_expression(text):
+    scope = lone_scope(DEADLINE)
+    with suppress(CompileError, EvaluationError, Abort):
+        go_json(to_json(scope, cel.evaluate(text, {**DATA, "object": POD}, scope=scope), for_display=True))
+
+
+TARGETS = {
+    "pattern": _in_policy(lambda part: _rule(validate={"pattern": part}), "pattern"),
+    "conditions": _in_policy(
+        lambda part: _rule(validate={"deny": {"conditions": part}}), "conditions", "preconditions"
+    ),
+    "merge": _in_policy(lambda part: _rule(mutate={"patchStrategicMerge": part}), "patchStrategicMerge"),
+    "policy": _in_policy(lambda document: document, weight=6),
+    "template": _of_text(template, "lang/test_template.py", keys=("key", "message"), weight=2),
+    "json-patch": _of_text(json_patch, "policy/test_mutate.py", keys=("patchesJson6902",), weight=2),
+    "api-path": _of_text(api_path, "policy/test_api_path.py"),
+    "url": _of_text(url, "values/test_origin.py", "policy/test_service_call.py"),
+    "quantity": _of_text(quantity, "values/test_units.py"),
+    "duration": _of_text(time_span, "values/test_units.py"),
+    "selector": _of_text(selector, "values/test_selector.py"),
+    "image": _of_text(image, "values/test_go_forms.py", "jmespath/test_functions.py"),
+    "other-values": _of_text(other_values, "values/test_go_forms.py", "values/test_wildcard.py"),
+    "yaml": Target(documents, lambda: seeds.literals("values/test_documents.py") + seeds.doc_examples(), weight=2),
+    "json": Target(documents, lambda: [seed[1:-1] * 2 for seed in connections.review_seeds()]),
+    "jmespath": _of_text(jmespath, "jmespath/test_*.py", keys=("jmesPath",), weight=4),
+    "cel": _of_text(cel_expression, "cel/test_*.py", "../e2e/test_cel_oracle.py", keys=("expression",), weight=4),
+    "webhook": Target(connections.webhook, connections.webhook_seeds, weight=2),
+    "review": Target(connections.review, connections.review_seeds, True, 2),
+    "egress": Target(connections.egress, connections.egress_seeds),
+}
