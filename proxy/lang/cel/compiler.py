@@ -2,20 +2,28 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Final
 
 from proxy.lang.cel.checker import Checker, Declarations
 from proxy.lang.cel.deferred import Deferred
 from proxy.lang.cel.emitter import generate
+from proxy.lang.cel.errors import CompileError
 from proxy.lang.cel.parser import parse
 from proxy.lang.cel.tree import Node, Op
 from proxy.lang.cel.values import Value
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Reader, Scope
 
+MAX_OPERATIONS: Final = 2500
+"""Python compiles a function in one go, with time and memory for each of them. A constant list or map is one."""
+
 
 def check_expression(text: str, declarations: Declarations) -> Node:
     """Raises CompileError. `emitter.generate` makes a function of the result, and cannot fail."""
-    return Checker(declarations).check(parse(text))
+    node = Checker(declarations).check(parse(text))
+    if node.size > MAX_OPERATIONS:
+        raise CompileError(f"the expression has more than {MAX_OPERATIONS} operations; split it into variables", 0)
+    return node
 
 
 class Variable:

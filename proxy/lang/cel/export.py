@@ -49,4 +49,4 @@ def to_json(scope: Scope, value: Value, *, for_display: bool = False, depth: int
         return "optional.none()"
     if kind is float or kind is Type:
         return as_text(scope, value)
-    return f"<{name_of(kind)}>" if kind.__str__ is object.__str__ else str(value)
+    return str(value) if "__str__" in vars(kind) else f"<{name_of(kind)}>"

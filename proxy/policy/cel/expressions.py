@@ -26,6 +26,9 @@ from proxy.values.data import EMPTY, Json, list_at
 Rewrite = Callable[[str], str]
 """What autogen does to the text of an expression."""
 
+_MOST_OPERATIONS: Final = 20_000
+_EARLY_OPERATIONS: Final = 500
+
 _REGISTRY: Final = "it reads from image registries"
 _UNSUPPORTED: Final = {
     "image.GetMetadata": _REGISTRY,
@@ -70,9 +73,12 @@ class Expression(NamedTuple):
     label: str
     node: Node
     explain: bool
+    late: bool
+    """Whether its code is generated within a run, where other requests get their turns, and not before the first."""
 
     def reader(self, *, boolean: bool = False) -> Reader:
-        read = generate(self.node, boolean=boolean)
+        make = partial(generate, self.node, boolean=boolean)
+        read = _made_on_first_use(make) if self.late else make()
         if self.explain:
             return partial(_explained, read, f"{self.label}: {' '.join(self.text.split())}")
         # A call's arguments are judged by the marks of their own expression, not of those that ran before it.
@@ -84,6 +90,7 @@ class Expressions:
         self.env = env
         self._names = {**_NAMES, **names}
         self._objects = objects
+        self._operations = 0
 
     def declare_variables(self, variables: Field, rewrite: Rewrite = str) -> None:
         """Each sees those before it."""
@@ -115,8 +122,24 @@ class Expressions:
             raise field.error(message, Fault.UNSUPPORTED if isinstance(error, Unsupported) else Fault.INVALID) from None
         if kinds and node.kind not in (*kinds, object):
             raise field.error(f"the expression must give {' or '.join(map(name_of, kinds))}, not {name_of(node.kind)}")
+        self._operations += node.size
+        if self._operations > _MOST_OPERATIONS:
+            raise field.error(f"the rule's expressions have more than {_MOST_OPERATIONS} operations in all")
         last_list = max(index for index, step in enumerate(field.path) if type(step) is int)
-        return Expression(text, dotted(field.path[last_list - 1 : last_list + 1]), node, self.env.options.explain)
+        label = dotted(field.path[last_list - 1 : last_list + 1])
+        return Expression(text, label, node, self.env.options.explain, late=self._operations > _EARLY_OPERATIONS)
+
+
+def _made_on_first_use(make: Callable[[], Reader]) -> Reader:
+    made: list[Reader] = []
+
+    def read(scope: Scope) -> Value:
+        if not made:
+            made.append(make())
+            scope.check()
+        return made[0](scope)
+
+    return read
 
 
 def _revealing(read: Reader, scope: Scope) -> Value:

@@ -65,14 +65,18 @@ def test_a_match_that_could_not_be_interrupted_is_refused():
 
 
 def test_long_chains():
-    assert evaluate(" && ".join(["n == 1"] * 3000), {"n": 1}) is True
+    assert evaluate(" && ".join(["n == 1"] * 800), {"n": 1}) is True
+    assert evaluate(f"n in {list(range(10_000))}", {"n": 1}) is True
     assert evaluate(" + ".join(["n"] * 199), {"n": 1}) == 199
     assert evaluate("n == 0 ? 0 : " * 190 + "7", {"n": 1}) == 7
     assert evaluate("l" + ".map(x, x)" * 190, {"l": [1]}) == [1]
     assert evaluate("d" + ".?a.optMap(x, x)" * 95 + ".hasValue()", {"d": {}}) is False
 
 
-@pytest.mark.parametrize("expression", ["(" * 65 + "1" + ")" * 65, "[" * 5000, "1" + " + 1" * 201, "1" + " " * 100_000])
+@pytest.mark.parametrize(
+    "expression",
+    ["(" * 65 + "1" + ")" * 65, "[" * 5000, "1" + " + 1" * 201, "1" + " " * 100_000, "1 == 1 && " * 900 + "true"],
+)
 def test_past_the_limits_an_expression_is_refused(expression):
     with pytest.raises(CompileError, match=r"more than|at most"):
         evaluate(expression)

@@ -13,6 +13,7 @@ from tests.support.reviews import config_map, deployment, label_policy, pod, pol
 
 PASS, FAIL, SKIP, ERROR = Status.PASS, Status.FAIL, Status.SKIP, Status.ERROR
 NO_HOST_NETWORK = "!object.spec.?hostNetwork.orValue(false)"
+LARGE = " && ".join([NO_HOST_NETWORK] * 50)
 
 
 def holding(*objects):
@@ -188,6 +189,7 @@ def test_an_exception_does_not_reach_another_tenants_policy_of_the_same_name():
         (validating("true", evaluation={"mode": "Envoy"}), '"Envoy" is not one of'),
         (validating("true", match={"resourceRules": [rule_for("pods", operations=["MAKE"])]}), '"MAKE"'),
         (validating("true", annotations={"admission-proxy/reveal": "nope"}), "names no"),
+        (validating(*[LARGE] * 70), "more than 20000 operations"),
         (validating(), "at least one validation"),
     ],
 )
@@ -195,6 +197,18 @@ def test_a_broken_policy_is_named_and_still_refuses(document, problem):
     (found,) = problems_of(document)
     assert problem in found
     assert not Engine(document, broken=True).decide(pod()).allowed
+
+
+def test_a_large_policy():
+    engine = Engine(validating(LARGE, LARGE, "object.metadata.name == 'web'"))
+    assert [engine.status(each) for each in (pod(), pod("other"), pod())] == [PASS, FAIL, PASS]
+
+
+def test_a_sidecars_policy_reads_only_its_namespace():
+    document = validating("resource.Get('v1', 'configmaps', object.spec.value, 'settings') != null || true")
+    engine = Engine(document, host=holding(config_map(), config_map(namespace="other")), confine_to="default")
+    assert engine.status(pod(value="default")) is PASS
+    assert "was refused" in engine.outcome(pod(value="other")).message
 
 
 def test_the_timeout_annotation():
