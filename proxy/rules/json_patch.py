@@ -69,11 +69,16 @@ def _diff(before: Json, after: Json, path: str, operations: list[Json]) -> None:
         added = 0
         for key, value in after.items():
             old = before.get(key, MISSING)
+            if old is value:
+                continue
+            place = f"{path}/{escape(key) if '/' in key or '~' in key else key}"
             if old is MISSING:
                 added += 1
-                operations.append({"op": "add", "path": f"{path}/{escape(key)}", "value": value})
-            elif old is not value:
-                _diff(old, value, f"{path}/{escape(key)}", operations)
+                operations.append({"op": "add", "path": place, "value": value})
+            elif type(value) is not str:
+                _diff(old, value, place, operations)
+            elif value != old:
+                operations.append({"op": "replace", "path": place, "value": value})
         if len(before) + added > len(after):
             operations.extend({"op": "remove", "path": f"{path}/{escape(key)}"} for key in before if key not in after)
     elif kind is list and type(before) is list:
@@ -98,8 +103,9 @@ def _diff_lists(before: list[Json], after: list[Json], path: str, operations: li
             if before[source] is not item:
                 _diff(before[source], item, f"{path}/{index}", operations)
             source += 1
-    last = len(after) - growth - 1
-    operations.extend({"op": "remove", "path": f"{path}/{index}"} for index in range(last, len(after) - 1, -1))
+    if growth:
+        left_over = reversed(range(len(after), len(after) - growth))
+        operations.extend({"op": "remove", "path": f"{path}/{index}"} for index in left_over)
 
 
 def _alike(left: Json, right: Json) -> bool:

@@ -5,18 +5,18 @@ it can. MISSING stands for an absent field, both going in and coming out.
 """
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Final
 
 from proxy.lang.template import as_text
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.rules.json_patch import same
+from proxy.rules.merge_index import key_of, places_of, with_items
 from proxy.rules.merge_schema import Schema
-from proxy.values.data import EMPTY, MISSING, Json, type_name
+from proxy.values.data import MISSING, Json, type_name
 
-ItemPatch = tuple[Json, Callable[[Json], Json]]
-"""What identifies an item of a list, and a function from that item, or MISSING, to its replacement."""
+ItemPatch = tuple[Json, Callable[[Json, Schema, Scope, Json], Json], Json]
+"""What identifies an item of a list, a function like `merge_value` for that item, and its first argument."""
 
 _KEY_DEFAULTS: Final = {"protocol": "TCP"}
 
@@ -46,8 +46,8 @@ def merge_value(patch: Json, schema: Schema, scope: Scope, current: Json) -> Jso
             return current if same(patch, current) else patch
         if not patch and current is not items:
             return patch
-        patches = [(item, partial(merge_value, item, schema, scope)) for item in patch if item is not None]
-        merged = merge_items(items, patches, schema.merge_keys, scope)
+        patches = [(item, merge_value, item) for item in patch if item is not None]
+        merged = merge_items(items, patches, schema, scope)
         return current if merged is items else merged
     held = type(current)
     if held is dict or held is list:
@@ -66,78 +66,76 @@ def existing(current: Json, kind: type) -> Json:
     raise Conflict(f"the object has {type_name(current)} and the patch {type_name(kind())}")
 
 
-def with_changes(fields: dict[str, Json], changes: dict[str, Json]) -> dict[str, Json]:
-    merged = fields | changes
-    for key, value in changes.items():
-        if value is MISSING:
-            del merged[key]
+def _merge_map(patch: dict[str, Json], schema: Schema, scope: Scope, current: Json) -> Json:
+    merged = fields = current if type(current) is dict else existing(current, dict)
+    for key, value in scope.each(patch.items()):
+        old = fields.get(key, MISSING)
+        if type(value) is str and (old is MISSING or type(old) is str):
+            new = old if value == old else value
+        else:
+            try:
+                new = merge_value(value, schema.field(key), scope, old)
+            except Conflict as conflict:
+                raise conflict.under(key) from None
+        if new is not old:
+            if merged is fields:
+                merged = fields.copy()
+            if new is MISSING:
+                del merged[key]
+            else:
+                merged[key] = new
     return merged
 
 
-def _merge_map(patch: dict[str, Json], schema: Schema, scope: Scope, current: Json) -> Json:
-    fields = existing(current, dict)
-    changes = {}
-    for key, value in scope.each(patch.items()):
-        old = fields.get(key, MISSING)
-        try:
-            new = merge_value(value, schema.field(key), scope, old)
-        except Conflict as conflict:
-            raise conflict.under(key) from None
-        if new is not old:
-            changes[key] = new
-    return with_changes(fields, changes) if changes else fields
-
-
-def merge_items(items: list[Json], patches: Iterable[ItemPatch], keys: tuple[str, ...], scope: Scope) -> list[Json]:
+def merge_items(items: list[Json], patches: Iterable[ItemPatch], schema: Schema, scope: Scope) -> list[Json]:
     """Merges by key. Items stay where they are; a new one goes first, or after the last that the patch named."""
-    slots = list(items)
-    by_key: dict[str | None, list[int]] = {}
-    for index, item in enumerate(scope.each(items)):
-        by_key.setdefault(_primary_key(item, keys), []).append(index)
+    keys = schema.merge_keys or ("",)
+    # What stands in each place that the patch has touched. New items get places past the end.
+    touched: dict[int, Json] = {}
+    added_by_key: dict[str, list[int]] = {}
     added_after: dict[int, list[int]] = {}
-    place = -1
-    changed = False
-    for identity, merge in patches:
-        key = _primary_key(identity, keys)
+    last_named, free = -1, len(items)
+    for identity, merge, patch in patches:
+        key = key_of(identity, keys[0])
         if key is None:
-            wanted = f'have its merge key "{keys[0]}", or an anchor' if keys else "be a string"
+            wanted = f'have its merge key "{keys[0]}", or an anchor' if keys[0] else "be a string"
             raise Conflict(f"each item of this list must {wanted}")
-        candidates = [index for index in by_key.get(key, ()) if slots[index] is not MISSING]
-        scope.spend(1 + len(candidates))
-        found = _by_other_keys(identity, candidates, slots, keys[1:]) if len(keys) > 1 else candidates
-        for index in found:
-            old = slots[index]
-            slots[index] = merge(old)
-            changed |= slots[index] is not old
-            if index < len(items):
-                place = index
-        if not found and (new := merge(MISSING)) is not MISSING:
-            by_key.setdefault(key, []).append(len(slots))
-            added_after.setdefault(place, []).append(len(slots))
-            slots.append(new)
-            changed = True
-    if not changed:
-        return items
-    if not added_after:
-        return [item for item in slots if item is not MISSING]
-    order = added_after.get(-1, [])
-    for index in range(len(items)):
-        order += (index, *added_after.get(index, ()))
-    return [slots[index] for index in order if slots[index] is not MISSING]
+        found = {}
+        for place in (*places_of(key, keys[0], items, scope), *added_by_key.get(key, ())):
+            if (old := touched[place] if place in touched else items[place]) is not MISSING:
+                found[place] = old
+        scope.spend(2 + len(found))
+        if len(keys) > 1:
+            found = _by_other_keys(identity, found, keys[1:])
+        for place, old in found.items():
+            if (new := merge(patch, schema, scope, old)) is not old:
+                touched[place] = new
+            if place < len(items):
+                last_named = place
+        if not found and (new := merge(patch, schema, scope, MISSING)) is not MISSING:
+            added_by_key.setdefault(key, []).append(free)
+            added_after.setdefault(last_named, []).append(free)
+            touched[free] = new
+            free += 1
+    return rebuilt(items, touched, added_after, scope) if touched else items
 
 
-def _primary_key(item: Json, keys: tuple[str, ...]) -> str | None:
-    value = (item if type(item) is dict else EMPTY).get(keys[0]) if keys else item
-    if type(value) is str:
-        return value
-    return None if value is None or type(value) in (dict, list) else as_text(value)
+def rebuilt(items: list[Json], touched: dict[int, Json], added_after: dict[int, list[int]], scope: Scope) -> list[Json]:
+    """The list with the changes made. Place -1 is its front."""
+    in_front = [touched.pop(place) for place in added_after.pop(-1)] if -1 in added_after else []
+    if not (added_after or MISSING in touched.values() or MISSING in in_front):
+        return with_items(items, touched, in_front, scope)
+    for place, item in enumerate(scope.each(items)):
+        in_front.append(touched.get(place, item))
+        in_front.extend(touched[added] for added in added_after.get(place, ()))
+    return [item for item in in_front if item is not MISSING]
 
 
-def _by_other_keys(identity: Json, candidates: list[int], slots: list[Json], keys: tuple[str, ...]) -> list[int]:
+def _by_other_keys(identity: Json, candidates: dict[int, Json], keys: tuple[str, ...]) -> dict[int, Json]:
     """Port 53 over UDP is not port 53 over TCP, but a patch that names only the port means the one that there is."""
 
     def values(item: Json) -> list[Json]:
         return [item.get(key) or _KEY_DEFAULTS.get(key) for key in keys]
 
-    exact = [index for index in candidates if values(slots[index]) == values(identity)]
-    return exact if exact or any(identity.get(key) for key in keys) else candidates[:1]
+    exact = {place: item for place, item in candidates.items() if values(item) == values(identity)}
+    return exact if exact or any(identity.get(key) for key in keys) else dict(list(candidates.items())[:1])

@@ -3,25 +3,28 @@
 They keep the conventions of `merge`, and may also answer UNMET or UNMET_GLOBAL in place of a value.
 """
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import partial
 from typing import Final, NamedTuple
 
 from proxy.lang.template import as_text
 from proxy.model.scope import Scope
-from proxy.rules.anchor import Anchor
 from proxy.rules.json_patch import same
-from proxy.rules.merge import Conflict, existing, merge_items, merge_value, with_changes
+from proxy.rules.merge import Conflict, existing, merge_items, merge_value, rebuilt
+from proxy.rules.merge_index import LONG, places_of
 from proxy.rules.merge_schema import Schema
 from proxy.values.data import MISSING, Json
-from proxy.values.wildcard import matches
+from proxy.values.quantity import parse_quantity
+from proxy.values.wildcard import has_wildcard, matches
 
 UNMET: Final = object()
 """A condition does not hold: the nearest list item, or else the whole patch, is left alone."""
 UNMET_GLOBAL: Final = object()
 """A global condition does not hold: unless it holds for another item of the list, the whole patch is left out."""
+
+_WORD: Final = re.compile(r"[A-Za-z][\w.-]*")
 
 Values = Sequence[Json]
 """The keys and values of the patch for one run, placeholders filled in. Parts refer to them by slot."""
@@ -33,9 +36,15 @@ class Directive(StrEnum):
     DELETE = "delete"
 
 
+_REPLACE: Final = Directive.REPLACE
+_DELETE: Final = Directive.DELETE
+
+
 class Condition(NamedTuple):
     holds: Callable[[dict[str, Json], Values, Scope], bool]
     otherwise: object
+    name_slot: int | None = None
+    """Where its pattern is, if it is a `(name)` that compares text."""
 
 
 @dataclass(slots=True)
@@ -53,8 +62,7 @@ class Plain:
 
 class Member(NamedTuple):
     key_slot: int
-    anchor: Anchor | None
-    """ADD merges only where the key is absent, and EQUALITY only where it is present."""
+    only_if_absent: bool
     part: "Part"
 
 
@@ -67,45 +75,53 @@ class MapPatch:
     def merge(self, values: Values, schema: Schema, scope: Scope, current: Json) -> Json:
         if self.conditions:
             subject = current if type(current) is dict else {}
-            for holds, otherwise in self.conditions:
+            for holds, otherwise, _ in self.conditions:
                 if not holds(subject, values, scope):
                     return otherwise
-        if self.directive is Directive.DELETE:
+        directive = self.directive
+        if directive is _DELETE:
             return MISSING
-        replacing = self.directive is Directive.REPLACE
-        fields = {} if replacing else existing(current, dict)
-        changes = {}
+        replacing = directive is _REPLACE
+        merged = fields = {} if replacing else current if type(current) is dict else existing(current, dict)
         misfit: Conflict | None = None
-        for key_slot, anchor, part in self.members:
+        for key_slot, only_if_absent, part in self.members:
             key = values[key_slot]
             old = fields.get(key, MISSING)
-            if anchor is not None and (old is MISSING) != (anchor is Anchor.ADD):
+            if only_if_absent and old is not MISSING:
                 continue
-            try:
-                new = part.merge(values, schema.field(key), scope, old)
-            except Conflict as conflict:
-                # It counts only if the conditions in the other members hold.
-                misfit = misfit or conflict.under(key)
-                continue
+            if old is MISSING and type(part) is Plain and type(values[part.slot]) is str:
+                new = values[part.slot]
+            else:
+                try:
+                    new = part.merge(values, schema.field(key), scope, old)
+                except Conflict as conflict:
+                    # It counts only if the conditions in the other members hold.
+                    misfit = misfit or conflict.under(key)
+                    continue
             if new is UNMET or new is UNMET_GLOBAL:
                 return new
             if new is not old:
-                changes[key] = new
+                if merged is fields:
+                    merged = fields.copy()
+                if new is MISSING:
+                    merged.pop(key, None)
+                else:
+                    merged[key] = new
             elif type(part) is Plain and not replacing:
                 current = fields  # As in a plain patch, even a null makes the map that it stands in.
         if misfit:
             raise misfit
         scope.spend(len(self.members))
         if replacing:
-            return current if same(changes, current) else changes
-        return with_changes(fields, changes) if changes else current
+            return current if same(merged, current) else merged
+        return current if merged is fields else merged
 
     def identity(self, values: Values) -> Json:
         """Its plain fields, among which are the keys of the list item that it stands for."""
         return {
             values[key_slot]: values[part.slot]
-            for key_slot, anchor, part in self.members
-            if anchor is None and type(part) is Plain
+            for key_slot, only_if_absent, part in self.members
+            if not only_if_absent and type(part) is Plain
         }
 
 
@@ -123,12 +139,12 @@ class ListPatch:
         for requirement in self.requirements:
             if not _is_met(requirement, values, schema, scope, items):
                 return UNMET_GLOBAL
-        if self.directive is Directive.DELETE:
+        if self.directive is _DELETE:
             return MISSING
         merged = items
         for edit, conditional in self.edits:
             merged = _edit_items(edit, conditional, values, schema, scope, merged)
-        if self.directive is Directive.REPLACE:
+        if self.directive is _REPLACE:
             merged = self._new_items(values, schema, scope)
             return current if same(merged, current) else merged
         if self.entries:
@@ -140,9 +156,9 @@ class ListPatch:
 
     def _merge_entries(self, values: Values, schema: Schema, scope: Scope, items: list[Json]) -> list[Json]:
         if schema.merge_keys is not None:
-            patches = [(entry.identity(values), partial(entry.merge, values, schema, scope)) for entry in self.entries]
-            return merge_items(items, patches, schema.merge_keys, scope)
-        if any(type(entry) is MapPatch and entry.directive is Directive.DELETE for entry in self.entries):
+            patches = [(entry.identity(values), entry.merge, values) for entry in self.entries]
+            return merge_items(items, patches, schema, scope)
+        if any(type(entry) is MapPatch and entry.directive is _DELETE for entry in self.entries):
             raise Conflict("this list has no merge key, so choose the item to delete with an anchor such as (name)")
         listed = self._new_items(values, schema, scope)
         if not self.edits:
@@ -182,20 +198,35 @@ def _edit_items(
     identifying = ("name", *(schema.merge_keys or ()))
     wanted = {key: as_text(value) for key, value in edit.identity(values).items() if key in identifying}
     if wanted:
-        members = [member for member in edit.members if member.anchor or values[member.key_slot] not in wanted]
+        members = [member for member in edit.members if member.only_if_absent or values[member.key_slot] not in wanted]
         edit = MapPatch(edit.conditions, members, edit.directive)
-    edited = items
-    for index, item in enumerate(scope.each(items)):
+    touched = {}
+    for index in _candidates(edit, wanted, values, scope, items):
+        item = items[index]
         if type(item) is not dict or not (conditional or wanted or "name" in item):
             continue
         if wanted and not all(key in item and matches(text, as_text(item[key])) for key, text in wanted.items()):
             continue
         new = edit.merge(values, schema, scope, item)
-        if edit.directive is Directive.REPLACE and type(new) is dict:
+        if edit.directive is _REPLACE and type(new) is dict:
             new = {key: item[key] for key in identifying if key in item} | new
             new = item if same(new, item) else new
         if new is not item and new is not UNMET:
-            if edited is items:
-                edited = list(items)
-            edited[index] = new
-    return items if edited is items else [item for item in edited if item is not MISSING]
+            touched[index] = new
+    return rebuilt(items, touched, {}, scope) if touched else items
+
+
+def _candidates(
+    edit: MapPatch, wanted: dict[str, str], values: Values, scope: Scope, items: list[Json]
+) -> Iterable[int]:
+    """The places of all items, or of fewer where the entry spells out which one it is for."""
+    if len(items) >= LONG:
+        for field, text in wanted.items():
+            if not has_wildcard(text):
+                return scope.each(places_of(text, field, items, scope))
+        for condition in edit.conditions:
+            name = "" if condition.name_slot is None else values[condition.name_slot]
+            # Any other pattern can match a text that differs from its own.
+            if _WORD.fullmatch(name) and parse_quantity(name) is None:
+                return scope.each(places_of(name, "name", items, scope))
+    return scope.each(range(len(items)))

@@ -36,7 +36,9 @@ _Test = Callable[[dict[str, Json], Values, Scope], bool]
 
 _DIRECTIVE: Final = "$patch"
 _KUBECTL_DIRECTIVES: Final = ("$retainKeys", "$setElementOrder/", "$deleteFromPrimitiveList/")
-_CONDITIONS: Final = (Anchor.CONDITION, Anchor.GLOBAL, Anchor.EXISTENCE, Anchor.NEGATION)
+_CONDITIONS: Final = (Anchor.CONDITION, Anchor.GLOBAL)
+_FOR_VALIDATION: Final = (Anchor.EQUALITY, Anchor.EXISTENCE, Anchor.NEGATION)
+"""Kyverno leaves these in the patch as ordinary keys, which the API server then drops. So they change nothing."""
 
 
 def compile_merge(field: Field, names: Names) -> Patcher:
@@ -98,34 +100,36 @@ class _Compiler:
             if key.startswith(_KUBECTL_DIRECTIVES):
                 raise child.error(f"of the directives, only {_DIRECTIVE} is supported", Fault.UNSUPPORTED)
             anchor, name = parse_anchor(key)
-            if anchor in _CONDITIONS:
+            if anchor in _FOR_VALIDATION:
+                if self._names.explain:
+                    patch.conditions.append(Condition(_noted_as_idle(child), UNMET))
+            elif anchor in _CONDITIONS:
                 self._condition(patch, anchor, name, child)
             else:
                 if anchor or _anchors(child.value):
                     _refuse_anchors(child, patch.directive)
                 key_slot = self._slot(Field(name, child.path), self.written, text=True)
-                patch.members.append(Member(key_slot, anchor, self.part(child)))
+                patch.members.append(Member(key_slot, anchor is Anchor.ADD, self.part(child)))
         patch.conditions.sort(key=lambda condition: condition.otherwise is UNMET)
         return patch
 
     def _condition(self, patch: MapPatch, anchor: Anchor, name: str, field: Field) -> None:
         key_slot = self._slot(Field(name, field.path), self.compared, text=True)
         holds: _Test
-        if anchor is Anchor.NEGATION:
-            holds = _has_key(key_slot, wanted=False)
-        elif type(field.value) is dict and any(parse_anchor(key)[0] is Anchor.ADD for key in field.value):
+        name_slot = None
+        if type(field.value) is dict and any(parse_anchor(key)[0] is Anchor.ADD for key in field.value):
             # `(emptyDir): {+(sizeLimit): 1Gi}` asks for the key, and is a patch for its value.
-            holds = _has_key(key_slot, wanted=True)
-            patch.members.append(Member(key_slot, None, self._map(field)))
-        elif anchor is Anchor.EXISTENCE:
-            holds = self._matches_pattern(key_slot, Field({"^(value)": field.value}, field.path))
+            holds = _has_key(key_slot)
+            patch.members.append(Member(key_slot, False, self._map(field)))
         elif type(field.value) in (dict, list):
             holds = self._matches_pattern(key_slot, Field({"value": field.value}, field.path))
         else:
-            holds = _matches_text(key_slot, self._slot(field, self.compared, text=True))
+            pattern_slot = self._slot(field, self.compared, text=True)
+            holds = _matches_text(key_slot, pattern_slot)
+            name_slot = pattern_slot if name == "name" else None
         if self._names.explain:
             holds = _explained(holds, key_slot, field)
-        patch.conditions.append(Condition(holds, UNMET_GLOBAL if anchor is Anchor.GLOBAL else UNMET))
+        patch.conditions.append(Condition(holds, UNMET_GLOBAL if anchor is Anchor.GLOBAL else UNMET, name_slot))
 
     def _matches_pattern(self, key_slot: int, pattern: Field) -> _Test:
         check_pattern(pattern)
@@ -145,7 +149,7 @@ class _Compiler:
             anchors = _anchors(entry.value)
             if type(entry.value) is dict and list(entry.value) == [_DIRECTIVE]:
                 patch.directive = _directive(entry)
-            elif not anchors:
+            elif not anchors and not _is_idle(entry.value):
                 patch.entries.append(self.part(entry))
             elif type(entry.value) is not dict:
                 raise entry.error("anchors cannot stand in a list of lists")
@@ -167,7 +171,19 @@ def _keys(value: Json) -> Iterator[str]:
 
 
 def _anchors(value: Json) -> set[Anchor]:
-    return {anchor for anchor, _ in map(parse_anchor, _keys(value)) if anchor is not None}
+    """Those at any depth that have an effect."""
+    if type(value) is list:
+        return set().union(*map(_anchors, value))
+    found: set[Anchor] = set()
+    for key, child in value.items() if type(value) is dict else ():
+        anchor = parse_anchor(key)[0]
+        if anchor not in _FOR_VALIDATION:
+            found |= _anchors(child) | ({anchor} if anchor else set())
+    return found
+
+
+def _is_idle(entry: Json) -> bool:
+    return type(entry) is dict and bool(entry) and all(parse_anchor(key)[0] in _FOR_VALIDATION for key in entry)
 
 
 def _directive(field: Field) -> Directive:
@@ -179,8 +195,8 @@ def _refuse_anchors(field: Field, directive: Directive) -> None:
         raise field.error(f"an anchor here has nothing to look at, because of {_DIRECTIVE}: {directive}")
 
 
-def _has_key(key_slot: int, *, wanted: bool) -> _Test:
-    return lambda fields, values, _: (values[key_slot] in fields) == wanted
+def _has_key(key_slot: int) -> _Test:
+    return lambda fields, values, _: values[key_slot] in fields
 
 
 def _matches_text(key_slot: int, pattern_slot: int) -> _Test:
@@ -191,6 +207,8 @@ def _matches_text(key_slot: int, pattern_slot: int) -> _Test:
         if value is MISSING or type(value) is dict:
             return False
         pattern = values[pattern_slot]
+        if pattern == "*" and type(value) is str:
+            return True
         scope.spend(1 + len(pattern) // 4)
         test = scalar_test(pattern)
         return all(map(test, scope.each(value))) if type(value) is list else test(as_text(value))
@@ -198,9 +216,20 @@ def _matches_text(key_slot: int, pattern_slot: int) -> _Test:
     return holds
 
 
+def _place(field: Field) -> str:
+    return "/".join(map(str, field.path[field.path.index("patchStrategicMerge") + 1 :]))
+
+
+def _noted_as_idle(field: Field) -> _Test:
+    def note(fields: dict[str, Json], values: Values, scope: Scope) -> bool:
+        scope.trace.append(f"anchor /{_place(field)} is for validation: in a patch, it and its value change nothing")
+        return True
+
+    return note
+
+
 def _explained(holds: _Test, key_slot: int, field: Field) -> _Test:
-    start = field.path.index("patchStrategicMerge") + 1
-    place = "/".join(map(str, field.path[start:]))
+    place = _place(field)
 
     def explained(fields: dict[str, Json], values: Values, scope: Scope) -> bool:
         held = holds(fields, values, scope)

@@ -1,9 +1,9 @@
-"""How the lists and maps of built-in kinds merge. scripts/generate_merge_schema.py writes the table."""
+"""How the lists and maps of built-in kinds merge. tests/support/generate_merge_schema.py writes the table."""
 
 from functools import cache
 from typing import Final
 
-from proxy.values.data import EMPTY, Json, text_at
+from proxy.values.data import EMPTY, Json
 
 
 class Schema:
@@ -42,7 +42,9 @@ CUSTOM_RESOURCE: Final = Schema(EMPTY, {"metadata": {"of": "meta.v1.ObjectMeta"}
 
 def schema_of(resource: Json) -> Schema:
     """The schema of a whole object, by its apiVersion and kind. Of other kinds only `metadata` is known."""
-    return _kinds().get(f"{text_at(resource, 'apiVersion')}/{text_at(resource, 'kind')}", CUSTOM_RESOURCE)
+    if type(resource) is not dict:
+        return CUSTOM_RESOURCE
+    return _kinds().get(f"{resource.get('apiVersion')}/{resource.get('kind')}", CUSTOM_RESOURCE)
 
 
 @cache

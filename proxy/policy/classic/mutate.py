@@ -29,7 +29,8 @@ def compile_mutation(mutate: Field, env: Environment) -> Body:
         if type(before) is not dict or scope.request.operation == "DELETE":
             return None
         after = patch(before, scope)
-        if same(after, before):
+        # `==` is quick but takes true for 1, so it can only rule out.
+        if after == before and same(after, before):
             return _UNCHANGED
         if explain:
             scope.trace.extend(_describe(operation, scope) for operation in diff(before, after))

@@ -2,6 +2,8 @@ import copy
 
 import pytest
 
+from proxy.model.scope import Scope
+from proxy.rules import merge_anchors, merge_index
 from proxy.rules.json_patch import diff, same
 from tests.support import reviews
 from tests.support.rule_runs import NO_AUTOGEN, Run, data, load, problems
@@ -96,7 +98,11 @@ def test_lists_in_a_container(patch, container, expected):
         ("+(a): {+(b): {+(c): 1}}", "{}", "a: {b: {c: 1}}"),
         ("a: {+(b): null}", "{}", "a: {}"),
         ("{a: 1, m: {(b): 1}}", "{a: {}, m: {}}", None),
-        ("{=(a): {x: 1}, =(b): {x: 1}}", "a: {}", "a: {x: 1}"),
+        ("{=(a): {x: 1}, =(b): {x: 1}, c: 1}", "a: {}", "{a: {}, c: 1}"),
+        ("=(containers): [{(name): '*', x: 1}]", THREE, None),
+        ("containers: [{name: z, =(env): [{(name): a}]}]", THREE, f"containers: [{{name: z}}, {A}, {B}, {C}]"),
+        ("tolerations: [{=(key): b}]", "tolerations: [{key: a}]", None),
+        ("{(m): {X(a): null}, b: 1}", "m: {a: 2}", None),
         ("{(a): '>1', b: 1}", "a: 2", "{a: 2, b: 1}"),
         ("{(a): '>1', b: 1}", "a: 1", None),
         ("{(a): '*', b: 1}", "{}", None),
@@ -106,9 +112,9 @@ def test_lists_in_a_container(patch, container, expected):
         ("{(m): {a: '{{ request.name }}'}, b: 1}", "m: {a: x}", "{m: {a: x}, b: 1}"),
         ("{(m): {a: '{{ request.name }}'}, b: 1}", "m: {a: z}", None),
         ("{X(a): null, b: 1}", "{}", "b: 1"),
-        ("{X(a): null, b: 1}", "a: 1", None),
+        ("{X(a): null, b: 1}", "a: 1", "{a: 1, b: 1}"),
         ("{^(containers): [{name: b}], x: 1}", THREE, f"{{{THREE}, x: 1}}"),
-        ("{^(containers): [{name: z}], x: 1}", THREE, None),
+        ("{^(containers): [{name: z}], x: 1}", THREE, f"{{{THREE}, x: 1}}"),
         ("{containers: [{<(image): 'db*'}], x: 1}", THREE, f"{{{THREE}, x: 1}}"),
         ("{containers: [{<(image): 'no*'}], x: 1}", THREE, None),
         ("{volumes: [{<(emptyDir): {}}], x: 1}", THREE, None),
@@ -229,6 +235,49 @@ def test_a_patch_that_does_not_fit_is_an_error(patch, cause):
 )
 def test_refusals_at_load(patch, cause):
     assert cause in problems(mutate={"patchStrategicMerge": data(patch)})
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        "{name: '{{ element.name }}', x: '{{ elementIndex }}'}",
+        "{(name): '{{ element.name }}', x: '{{ elementIndex }}'}",
+        "{name: '{{ element.name }}', +(x): '{{ elementIndex }}'}",
+        "{name: '{{ element.name }}', $patch: delete}",
+        "{name: 'new-{{ element.name }}', x: '{{ elementIndex }}'}, {name: shared, z: '{{ elementIndex }}'}",
+        "{name: '{{ element.name }}'}, {name: 'new-{{ element.name }}'}",
+        "{name: 'new-{{ element.name }}'}, {(name): 'new-{{ element.name }}', x: 1}",
+    ],
+)
+def test_an_index_finds_what_a_walk_finds(entries, monkeypatch):
+    names = [f"c{number % 30}" for number in range(40)] + ["1", "1000m", "c1*"]
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {}, "spec": {"containers": [{"name": n} for n in names]}}
+    loop = {"list": "request.object.spec.containers", "patchStrategicMerge": data(f"spec: {{containers: [{entries}]}}")}
+    bundle = load(reviews.policy(mutate={"foreach": [loop]}))
+    indexed = Run(bundle, pod)
+    for module in (merge_index, merge_anchors):
+        monkeypatch.setattr(module, "LONG", 1000)
+    assert indexed.status == "pass"
+    assert indexed.object == Run(bundle, pod).object
+
+
+@pytest.mark.parametrize("entry", ["name: '@'", "(name): '@'", "name: '@', +(z): 1", "name: 'new-@'"])
+def test_a_loop_does_not_walk_the_list_for_each_element(entry, monkeypatch):
+    walked = []
+    each = Scope.each
+    monkeypatch.setattr(Scope, "each", lambda scope, items: walked.append(len(items)) or each(scope, items))
+    containers = [{"name": f"c{number}"} for number in range(500)]
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {}, "spec": {"containers": containers}}
+    patch = data(f"spec: {{containers: [{{{entry.replace('@', '{{ element.name }}')}, x: 1}}]}}")
+    loop = {"list": "request.object.spec.containers", "patchStrategicMerge": patch}
+    run = Run(load(reviews.policy(mutate={"foreach": [loop]})), pod)
+    assert sum("x" in container for container in run.object["spec"]["containers"]) == 500
+    assert sum(walked) < 20 * 500
+
+
+def test_explain_tells_of_an_anchor_that_changes_nothing():
+    run = merge("spec: {=(a): 1}", "spec: {a: 2}", explain=True)
+    assert any(line.startswith("anchor /spec/=(a) is for validation") for line in run.scope.trace)
 
 
 def test_explain_tells_of_anchors_and_changes():
