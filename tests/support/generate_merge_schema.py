@@ -1,6 +1,6 @@
 """Writes proxy/rules/merge_schema.json from the OpenAPI document of a running API server.
 
-    kubectl get --raw /openapi/v2 | python scripts/generate_merge_schema.py
+    kubectl get --raw /openapi/v2 | python -m tests.support.generate_merge_schema
 
 Use a cluster with no CRDs. Only what changes a merge is kept: merge keys, list types, atomic maps, fields that
 hold an integer or a string, and the fields that lead to these.
@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-TARGET = Path(__file__).parent.parent / "proxy" / "rules" / "merge_schema.json"
+TARGET = Path(__file__).parents[2] / "proxy" / "rules" / "merge_schema.json"
 
 Definition = dict[str, Any]
 
