@@ -79,7 +79,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--audit-warn", action="store_true", help="count the failures of Audit rules as warnings")
     add("--warn-exit-code", type=int, default=0, metavar="N", help="the exit code when there are only warnings")
     add("--warn-no-pass", action="store_true", help="use that code also when nothing passed")
-    add("--continue-on-fail", action="store_true", help="always on: one object's failure never ends the run")
+    add("--continue-on-fail", "--continue-on-error", action="store_true", help="always on: all objects are judged")
     add_cluster_flags(parser, "read objects and lookups from a cluster")
     add_loading_flags(parser)
 

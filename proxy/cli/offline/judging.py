@@ -10,7 +10,7 @@ from proxy.cli.offline.requests import Identity, Subject
 from proxy.cli.offline.suite_file import Expectation
 from proxy.model.fields import Fault
 from proxy.model.result import Result
-from proxy.model.rule import Policy
+from proxy.model.rule import Phase, Policy
 from proxy.policy.load import Bundle
 from proxy.values.data import Json, list_at, text_at
 from proxy.values.documents import dump_yaml
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from proxy.policy.load import Finding
 
 OK: Final = "Ok"
+_OTHER_ORDER: Final = "differs only in the order of list items: Kyverno moves the items that it patches, and we do not"
 
 
 class Judgement(NamedTuple):
@@ -45,7 +46,7 @@ class Judge:
         self._bundle = bundle
         self._evaluations = evaluations
         self._inputs = inputs
-        self._patched_files: dict[Path, dict[Identity, Json]] = {}
+        self._patched_files: dict[Path, dict[Identity, list[Json]]] = {}
         self._by_name: dict[str, list[Evaluation]] = {}
         for evaluation in evaluations:
             self._by_name.setdefault(evaluation.subject.identity.name.rpartition("/")[2], []).append(evaluation)
@@ -100,35 +101,38 @@ class Judge:
 
     def _compare(self, expected: Expectation, evaluation: Evaluation, result: Result) -> None:
         got, message = result_word(result), result.outcome.message
-        agrees = expected.result in (got, result.outcome.status)
-        if expected.patched_file is None:
-            if not agrees:
+        path = expected.patched_file
+        if path is None:
+            if got != expected.result:
                 raise _Mismatch(f"Want {expected.result}, got {got}", message)
             return
         output = evaluation.subject._replace(value=evaluation.outputs[result.rule.policy])
         if output.identity.kind:
             output = Subject.from_file(output.value)
-            wanted = self._patched(expected.patched_file).get(output.identity)
+            versions = self._patched(path).get(output.identity, [])
         else:
-            wanted = self._inputs.single(expected.patched_file).value
-        same = wanted is not None and _canonical(wanted) == _canonical(output.value)
-        if expected.result == "fail":
-            if same and not agrees:
-                raise _Mismatch("Want fail, got the patched resource", f"the output is as in {expected.patched_file}")
+            versions = [self._inputs.single(path).value]
+        same = _canonical(output.value) in map(_canonical, versions)
+        if expected.result == "fail" and result.rule.phase is Phase.MUTATE:
+            if same:
+                raise _Mismatch("Want fail, got the patched resource", f"the output is as in {path}")
             return
-        diff = "" if same or wanted is None else _diff(wanted, output.value, expected.patched_file)
-        if not agrees:
+        diff = _diff(versions[0], output.value, path) if versions and not same else ""
+        if got != expected.result:
             raise _Mismatch(f"Want {expected.result}, got {got}", message, diff)
-        if wanted is None and got == "skip":
-            return  # The file holds what was patched, and this resource was not.
-        if wanted is None:
-            raise _Mismatch("Not found", f"{expected.patched_file} does not hold {output.identity}")
+        if not versions:
+            raise _Mismatch("Not found", f"{path} does not hold {output.identity}")
         if not same:
-            raise _Mismatch("Resource diff", f"the output for {output.identity} is not as expected", diff)
+            moved = _canonical(_sorted_lists(versions[0])) == _canonical(_sorted_lists(output.value))
+            fault = _OTHER_ORDER if moved else "is not as expected"
+            raise _Mismatch("Resource diff", f"the output for {output.identity} {fault}", diff)
 
-    def _patched(self, path: Path) -> dict[Identity, Json]:
+    def _patched(self, path: Path) -> dict[Identity, list[Json]]:
         if path not in self._patched_files:
-            self._patched_files[path] = dict(reversed([*map(Subject.from_file, self._inputs.resources([path]))]))
+            found: dict[Identity, list[Json]] = {}
+            for identity, value in map(Subject.from_file, self._inputs.resources([path])):
+                found.setdefault(identity, []).append(value)
+            self._patched_files[path] = found
         return self._patched_files[path]
 
 
@@ -166,6 +170,12 @@ def _canonical(value: Json) -> str:
     import json
 
     return json.dumps(_tidy(value), sort_keys=True)
+
+
+def _sorted_lists(value: Json) -> Json:
+    if type(value) is dict:
+        return {key: _sorted_lists(item) for key, item in value.items()}
+    return sorted(map(_sorted_lists, value), key=_canonical) if type(value) is list else value
 
 
 def _diff(wanted: Json, output: Json, path: Path) -> str:

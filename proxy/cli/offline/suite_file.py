@@ -77,7 +77,8 @@ def read_suite(document: Document, inputs: Inputs) -> Suite:
         for name in ("context", "clusterResources", "paramResources", "targetResources"):
             givens.add_cluster_objects(paths(root[name]))
         policies = inputs.documents(paths(root["policies"].required()) + paths(root["exceptions"]))
-        subjects, notes = _distinct([Subject.from_file(each) for each in inputs.resources(paths(root["resources"]))])
+        subjects = [Subject.from_file(each) for each in inputs.resources(paths(root["resources"]))]
+        notes = []
         if root["values"] and root["variables"].text():
             notes.append(
                 f"{document.where(('variables',))}: this file is not read, since the test has values of its own"
@@ -99,25 +100,16 @@ def _existing(folder: Path, field: Field) -> Path:
     return path
 
 
-def _distinct(subjects: list[Subject]) -> tuple[list[Subject], list[str]]:
-    """A row cannot tell two objects of one identity apart, so the first stands for both, as in Kyverno."""
-    first: dict[Identity, Subject] = {}
-    notes = []
-    for subject in subjects:
-        if first.setdefault(subject.identity, subject) is not subject:
-            notes.append(f"{subject.identity} is given more than once; only the first is tested")
-    return list(first.values()), notes
-
-
 def _expectations(row: Field, folder: Path) -> list[Expectation]:
     result = row["status"] if row["status"] and not row["result"] else row["result"]
     patched = row["patchedResources"] if row["patchedResources"].text() else row["patchedResource"]
+    api_version, _, kind = row["kind"].text().rpartition("/")
     common = Expectation(
         row.path,
         row["policy"].required().text(),
         next((kind for flag, kind in _KIND_FLAGS.items() if row[flag].flag()), ""),
         row["rule"].text(),
-        Identity("", row["kind"].text(), row["namespace"].text(), ""),
+        Identity(api_version, kind, row["namespace"].text(), ""),
         result.required().choice("pass", "fail", "warn", "error", "skip"),
         _existing(folder, patched) if patched.text() else None,
     )

@@ -40,6 +40,7 @@ def summary(passed, failed):
         row("one/twin", "pass"),
         row("service", "skip", kind="Service"),
         row("web", "fail", kind="Deployment"),
+        row("web", "fail", kind="apps/v1/Deployment"),
         row("web", "fail", kind="Deployment", rule="autogen-needs-team"),
         {"policy": "teams", "rule": "needs-team", "resource": "twin", "namespace": "two", "status": "fail"},
         {"Policy": "teams", "rule": "needs-team", "Resources": ["good"], "result": "pass"},
@@ -119,6 +120,43 @@ def test_patched_resources(patched, result, holds, field):
     write(".kyverno-test/out.yaml", pod("first"), patched)
     policies = [policy("teams", sets_label("needs-team", on="true"))]
     assert suite([row("bad", result, **{field: "out.yaml"})], policies=policies).status == (not holds)
+
+
+def test_a_skip_is_compared_with_its_patched_file():
+    policies = [policy("teams", sets_label("needs-team", team="a"))]
+    rows = [row("good", "skip", patchedResources="out.yaml")]
+    write(".kyverno-test/out.yaml", pod("good", team="a"))
+    assert suite(rows, policies=policies).status == 0
+    write(".kyverno-test/out.yaml", pod("other"))
+    assert "does not hold Pod/default/good" in suite(rows, policies=policies).out
+
+
+def test_a_patched_file_does_not_excuse_a_validation_that_passed():
+    write(".kyverno-test/out.yaml", pod("good", team="other"), pod("bad"))
+    assert "Want fail, got pass" in suite([row("good", "fail", patchedResources="out.yaml")]).out
+    assert suite([row("bad", "fail", patchedResources="out.yaml")]).status == 0
+
+
+def test_an_unscored_failure_is_only_a_warning():
+    unscored = [policy("teams", needs_team(), annotations={"policies.kyverno.io/scored": "false"})]
+    assert suite([row("bad", "warn")], policies=unscored).status == 0
+    assert "Want fail, got warn" in suite([row("bad", "fail")], policies=unscored).out
+
+
+def test_every_resource_of_one_name_is_tested():
+    assert "Want pass, got fail" in suite([row("a", "pass")], resources=[pod("a", team="a"), pod("a")]).out
+    write(".kyverno-test/out.yaml", pod("a", x="1", on="y"), pod("a", on="y"))
+    policies = [policy("teams", sets_label("needs-team", on="y"))]
+    rows = [row("a", "pass", patchedResources="out.yaml")]
+    assert suite(rows, policies=policies, resources=[pod("a"), pod("a", x="1")]).status == 0
+
+
+def test_a_difference_in_order_alone_is_named():
+    write(".kyverno-test/out.yaml", {**pod("a", on="y"), "spec": {"containers": [{"name": "b"}, {"name": "a"}]}})
+    resources = [{**pod("a"), "spec": {"containers": [{"name": "a"}, {"name": "b"}]}}]
+    policies = [policy("teams", sets_label("needs-team", on="y"))]
+    done = suite([row("a", "pass", patchedResources="out.yaml")], policies=policies, resources=resources)
+    assert (done.status, "only in the order of list items" in done.out) == (1, True)
 
 
 def test_each_policy_sees_the_output_of_those_listed_before_it():
