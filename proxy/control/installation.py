@@ -6,7 +6,8 @@ from proxy.control.settings import DEFAULT_NAME, ClusterSettings
 from proxy.kube.credentials import SERVICE_ACCOUNT, in_cluster
 
 REGISTRATION_API: Final = "admissionregistration.k8s.io/v1"
-MANAGED_BY: Final = {"app.kubernetes.io/managed-by": DEFAULT_NAME}
+LABELS: Final = {"app.kubernetes.io/name": DEFAULT_NAME}
+"""As the chart has it. A `managed-by` of ours would conflict with Helm's at the next upgrade."""
 NAMESPACE_ANNOTATION: Final = "admission-proxy/namespace"
 """On a webhook configuration, so that `unregister` finds the switch."""
 

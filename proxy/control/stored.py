@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Final
 
-from proxy.control.installation import MANAGED_BY, Place
+from proxy.control.installation import LABELS, Place
 from proxy.control.settings import DEFAULT_NAME
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
@@ -48,12 +48,14 @@ async def _unless_absent(client: KubeClient, method: str, place: Place) -> Json:
 
 
 def blank(place: Place) -> Json:
-    metadata = {"name": place.name, "labels": MANAGED_BY}
+    metadata = {"name": place.name, "labels": LABELS}
     return {"apiVersion": place.api_version, "kind": place.kind, "metadata": metadata}
 
 
 def with_metadata(document: Json, **fields: Json) -> Json:
-    return {**document, "metadata": {**map_at(document, "metadata"), **fields}}
+    """Empty fields are left out. Applying an empty map would claim all of it, and conflict with Helm's keys."""
+    metadata = {**map_at(document, "metadata"), **fields}
+    return {**document, "metadata": {key: value for key, value in metadata.items() if value}}
 
 
 async def save(client: KubeClient, place: Place, document: Json) -> Json:
