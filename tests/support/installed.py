@@ -44,13 +44,14 @@ def ready_condition(stored):
 class Installed(ExitStack):
     """Use it in a `with` block. The API server reaches the replicas through our Service, which names a balancer."""
 
-    def __init__(self, cluster, *, crds=True):
+    def __init__(self, cluster, *, crds=True, manifest=True):
         super().__init__()
         self.cluster = cluster
         self._applied = []
         if crds:
             self.add_crds()
-        cluster.kubectl("apply", "--server-side", "-f", MANIFESTS / "install.yaml")
+        if manifest:
+            cluster.kubectl("apply", "--server-side", "-f", MANIFESTS / "install.yaml")
         to_loopback = {"type": "ExternalName", "externalName": "localhost", "selector": None}
         reply = cluster.request("PATCH", f"/api/v1/namespaces/{NAME}/services/{NAME}", {"spec": to_loopback})
         assert reply.ok, reply.message

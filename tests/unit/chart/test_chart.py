@@ -1,0 +1,116 @@
+import argparse
+import tomllib
+
+import pytest
+import yaml
+
+from proxy.cli import serve, unregister
+from proxy.cli.main import main
+from proxy.control.policy_kinds import POLICY_KINDS
+from tests.support.manifests import CHART, NAME, generated, helm, render
+from tests.support.pki import Authority
+from tests.support.proxy import write_documents
+from tests.support.tools import ROOT
+
+EVERY_OPTION = (
+    "--set=name=second,shadow=true,hostNetwork=true,priorityClassName=high,serviceMonitor.enabled=true",
+    "--set=image.repository=registry.example/proxy,image.digest=sha256:abc,image.pullSecrets={pull}",
+    "--set=exceptionNamespaces={platform-*},allowEgress={https://*.example.com},extraArgs={--log-level=debug}",
+    "--set=nodeSelector.pool=system,podLabels.team=platform,podAnnotations.note=text,tolerations[0].operator=Exists",
+    "--set=networkPolicy.egress[0].ports[0].port=443,networkPolicy.webhookFrom[0].ipBlock.cidr=10.0.0.0/8",
+)
+
+
+def of_kind(objects, *kinds):
+    return [each for each in objects if each["kind"] in kinds]
+
+
+def pod_spec(objects, kind):
+    [workload] = of_kind(objects, kind)
+    return workload["spec"]["template"]["spec"]
+
+
+def test_generated_files_are_in_step():
+    stale = [path.name for path, text in generated().items() if path.read_text() != text]
+    assert not stale, "run `make manifests`"
+
+
+def test_helm_lint_passes():
+    helm("lint", "--strict", "--kube-version=1.34.0", CHART)
+
+
+def test_the_chart_has_the_version_of_the_package():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
+
+
+def test_no_crd_is_rendered_without_a_look_at_the_cluster():
+    assert not of_kind(render("--include-crds"), "CustomResourceDefinition")
+
+
+def test_the_roles_read_every_policy_kind_and_write_little():
+    rules = [rule for role in of_kind(render(), "ClusterRole") for rule in role.get("rules", [])]
+    grants = {
+        (group, resource, verb, *rule.get("resourceNames", ()))
+        for rule in rules
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+    assert {(kind.group, kind.plural, "watch") for kind in POLICY_KINDS} <= grants
+    assert not [each for each in grants if "*" in each or each[1] in ("secrets", "customresourcedefinitions")]
+    writes = {each for each in grants if each[2] not in ("get", "list", "watch") and each[3:] != (NAME,)}
+    assert writes == {
+        *((kind.group, f"{kind.plural}/status", "patch") for kind in POLICY_KINDS),
+        ("", "events", "create"),
+        ("authorization.k8s.io", "subjectaccessreviews", "create"),
+    }
+
+
+@pytest.mark.parametrize("source", ["own", "cert-manager", "secret"])
+def test_the_commands_take_the_arguments_that_the_chart_gives(source):
+    objects = render(*EVERY_OPTION, f"--set=certificate.source={source},certificate.secretName=mine")
+    parsed = {}
+    for kind, command in (("Deployment", serve), ("Job", unregister)):
+        [container] = pod_spec(objects, kind)["containers"]
+        assert container["image"] == "registry.example/proxy@sha256:abc"
+        assert container["securityContext"]["readOnlyRootFilesystem"]
+        parser = argparse.ArgumentParser()
+        command.configure(parser)
+        parsed[kind] = parser.parse_args(container["args"][1:])
+        assert parsed[kind].install_name == "second"
+    flags = parsed["Deployment"]
+    assert (flags.shadow, flags.exception_namespace, flags.log_level) == (True, ["platform-*"], "debug")
+    mounted = [volume["secret"]["secretName"] for volume in pod_spec(objects, "Deployment").get("volumes", [])]
+    assert mounted == {"own": [], "cert-manager": ["second-serving"], "secret": ["mine"]}[source]
+    if source == "cert-manager":
+        name = flags.inject_ca_from.removeprefix(f"{NAME}/")
+        [spec] = [each["spec"] for each in of_kind(objects, "Certificate") if each["metadata"]["name"] == name]
+        assert ([spec["secretName"]], spec["dnsNames"]) == (mounted, [f"second.{NAME}.svc"])
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ("image.repo=x", "repo"),
+        ("replicas=0", "replicas"),
+        ("name=Not_A_Name", "name"),
+        ("certificate.source=vault", "source"),
+        ("certificate.source=secret", "certificate.secretName is required"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(value, cause):
+    done = helm("template", CHART, "--kube-version=1.34.0", f"--set={value}", check=False)
+    assert done.returncode == 1
+    assert cause in done.stderr
+
+
+def test_doctor_passes_the_sidecars_webhooks(tmp_path, capsys):
+    sidecar = ROOT / "k8s" / "sidecar"
+    (tmp_path / "ca.crt").write_bytes(Authority().pem)
+    objects = render(
+        f"--values={sidecar / 'webhook-values.yaml'}", f"--set-file=sidecar.caBundle={tmp_path / 'ca.crt'}"
+    )
+    write_documents(tmp_path / "webhooks.yaml", objects)
+    main(["doctor", str(tmp_path / "webhooks.yaml"), str(sidecar)])
+    assert capsys.readouterr().out == "2 webhooks audited: 0 faults, 0 warnings, 0 checks not made\n"
