@@ -1,11 +1,15 @@
 import json
+import re
 import subprocess
 
 import pytest
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.cluster import Cluster
-from tests.support.installed import MUTATING, Installed
+from tests.support.installed import MANIFESTS, MUTATING, Installed
 from tests.support.proxy import COMMAND, write_documents
+from tests.support.reviews import label_policy, pod, policy
 from tests.support.waiting import eventually
 from tests.support.webhook_objects import configuration, hook, rule, service
 
@@ -127,3 +131,34 @@ def test_files_are_judged_against_the_cluster_and_a_missing_right_is_no_fault(cl
     done = subprocess.run([*COMMAND, "doctor", f"--kubeconfig={powerless}"], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (1, "")
     assert "cannot list resource" in done.stderr
+
+
+def test_the_dashboard_and_alerts_name_only_what_we_export(cluster, installed):
+    panels = json.loads((MANIFESTS / "dashboard.json").read_text())["panels"]
+    [group] = yaml.safe_load((MANIFESTS / "alerts.yaml").read_text())["groups"]
+    queries = [each["expr"] for each in (*group["rules"], *(t for panel in panels for t in panel["targets"]))]
+
+    installed.stop_all()
+    # Some series begin with the first failure, error, service call or finding. The balancer speaks no plain HTTP.
+    origin = f"http://127.0.0.1:{installed.balancer.port}"
+    context = [{"name": "reply", "apiCall": {"service": {"url": origin}}}]
+    broken = policy("broken", context=context, validate={"pattern": {"kind": "{{ reply }}"}})
+    replica = installed.start(f"--allow-egress={origin}", policies=[label_policy(), broken])
+    assert not replica.allows(pod())
+    theirs = cluster.apply(configuration(hook()))
+    eventually(lambda: replica.metric("degraded"))
+    families = text_string_to_metric_families(replica.get("/metrics").text)
+    exported = [sample for family in families for sample in family.samples]
+    cluster.delete(theirs)
+
+    for query in queries:
+        selectors = re.findall(r"\b((?:admission_proxy|process)_\w+)(\{.*?\})?", query)
+        assert selectors, query
+        labels = {"namespace", "job"}  # Prometheus adds these.
+        for name, matchers in selectors:
+            series = [sample.labels for sample in exported if sample.name == name]
+            assert series, f"{name} is not exported"
+            labels.update(*series)
+            for label, values in re.findall(r'(\w+)=~?"([^$"]+)"', matchers):
+                assert set(values.split("|")) <= {each[label] for each in series}, query
+        assert {label for names in re.findall(r"by \((.*?)\)", query) for label in names.split(", ")} <= labels, query

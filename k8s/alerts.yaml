@@ -1,0 +1,103 @@
+# Prometheus alert rules. For the Prometheus Operator, put `groups` under the `spec` of a PrometheusRule.
+groups:
+  - name: admission-proxy
+    rules:
+      - alert: AdmissionProxyDown
+        expr: absent(admission_proxy_policies)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica is being scraped.
+          description: If none runs, requests that an enforcing policy matches are refused. `admission-proxy unregister` lifts that.
+      - alert: AdmissionProxyUnregistered
+        expr: max by (namespace, job) (admission_proxy_unregistered) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The emergency switch is thrown, so no policy is enforced.
+          description: Run `admission-proxy unregister --undo` once the emergency is over.
+      - alert: AdmissionProxyWebhooksOutOfDate
+        expr: max by (namespace, job) (admission_proxy_webhooks_out_of_date unless admission_proxy_unregistered == 1) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The webhooks miss requests that policies need.
+          description: Those requests are admitted unchecked. The leader's log says why it cannot write the configurations.
+      - alert: AdmissionProxyCertificateExpiring
+        expr: >-
+          admission_proxy_serving_certificate_remaining_seconds
+          / (admission_proxy_serving_certificate_remaining_seconds + admission_proxy_serving_certificate_age_seconds) < 0.15
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: The serving certificate has under 15% of its life left.
+          description: It should have been renewed with a third left. Once it expires, every call fails.
+      - alert: AdmissionProxyCertificateNotReloaded
+        expr: admission_proxy_certificate_reload_failing == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The TLS files cannot be used, so the last good certificate is served.
+          description: The replica's log has the cause.
+      - alert: AdmissionProxyNoLeader
+        expr: sum by (namespace, job) (admission_proxy_leader) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No replica holds the Lease.
+          description: Reviews are answered, but new policies are not registered and the certificate is not renewed.
+      - alert: AdmissionProxyStale
+        expr: admission_proxy_cluster_stale_seconds > 120
+        labels: {severity: warning}
+        annotations:
+          summary: A replica cannot see changes to policies.
+          description: It enforces those that it last saw. Check its way to the API server, and its rights.
+      - alert: AdmissionWebhookDegraded
+        expr: max by (namespace, job) (admission_proxy_degraded) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A webhook in this cluster, ours or another, can block it.
+          description: Run `admission-proxy doctor`, or `kubectl get events -n default --field-selector reason=Degraded`.
+      - alert: AdmissionProxyPolicyNotReady
+        expr: max by (namespace, job) (admission_proxy_cluster_policies_not_ready > 0 or admission_proxy_policy_file_problems > 0)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A policy has a problem, and is not in force as written.
+          description: Its Ready condition names the field. For a file, the log does.
+      - alert: AdmissionProxyRuleErrors
+        expr: sum by (namespace, job, policy) (rate(admission_proxy_rule_results_total{result="error"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Rules of {{ $labels.policy }} keep ending in errors or timeouts.
+          description: An error denies under failurePolicy Fail, and admits under Ignore. The log has the cause.
+      - alert: AdmissionProxyReviewsRefused
+        expr: sum by (namespace, job, decision) (rate(admission_proxy_reviews_total{decision=~"refused|error"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Reviews are answered without running the policies.
+          description: A limit, overload or an internal error is the cause. The log names it.
+      - alert: AdmissionProxySlow
+        expr: >-
+          histogram_quantile(0.99, sum by (namespace, job, le) (rate(admission_proxy_review_duration_seconds_bucket[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: One review in a hundred takes over a second.
+          description: Look for slow lookups, and for replicas that use a whole core.
+      - alert: AdmissionProxyControlErrors
+        expr: sum by (namespace, job, task) (rate(admission_proxy_control_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The task {{ $labels.task }} keeps failing.
+          description: The log has the cause, which is often a missing right.
+      - alert: AdmissionProxyEgressRefused
+        expr: sum by (namespace, job) (increase(admission_proxy_egress_refusals_total[15m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: The egress guard refused a call.
+          description: A policy lacks an --allow-egress origin, or a request tried to steer a call. The log names the rule.
