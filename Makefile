@@ -3,10 +3,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test lint bench differential clean
+.PHONY: run demo manifests test lint bench differential load plot soak fuzz clean
 
 run: $(INSTALLED)
 	$(BIN)/admission-proxy serve --example $(ARGS)
+
+demo: $(INSTALLED)
+	$(BIN)/python -m tests.support.tools etcd kube-apiserver kubectl
+	@$(BIN)/python -m tests.demo
+
+manifests: $(INSTALLED)
+	$(BIN)/python -m tests.support.manifests
 
 test: $(INSTALLED)
 	$(BIN)/python -m tests.support.tools etcd kube-apiserver kubectl helm
@@ -23,6 +30,19 @@ bench: $(INSTALLED)
 
 differential: $(INSTALLED)
 	$(BIN)/python -m tests.differential $(ARGS)
+
+load: $(INSTALLED)
+	$(BIN)/python -m tests.bench.under_k6 $(ARGS)
+
+plot: $(INSTALLED)
+	$(BIN)/python -m tests.bench.plot $(ARGS)
+
+soak: $(INSTALLED)
+	$(BIN)/python -m tests.soak $(ARGS)
+
+fuzz: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --constraint .pins/python.txt --editable '.[fuzz]'
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 clean:
 	rm -rf .venv .tools
