@@ -33,7 +33,7 @@ def validate(
             except (Exception, Pending, Abort) as stop:
                 outcome = _recover(step, scope, stop)
             if outcome is not PASS or keep_passes:
-                results += _conclude(step, scope, outcome, keep_passes, suspended)
+                results += _conclude(step, scope, outcome, keep_passes)
         except Suspend:
             if suspended is None:
                 raise
@@ -80,20 +80,30 @@ def _restore(scope: Scope, value: Json) -> None:
         scope.replace_object(value)
 
 
-def _conclude(
-    step: Step, scope: Scope, outcome: Outcome | None, keep_passes: bool, suspended: list[Step] | None
-) -> list[Result]:
-    results = []
-    if outcome is not None:
-        result = _result(scope, outcome)
-        if scope.confirmable and result.denies:
-            result = _confirmed(step, scope, result) or result._replace(outcome=PASS)
-        results.append(result)
-    if step.otherwise and not (results and results[0].outcome.status in _APPLIED):
+def _conclude(step: Step, scope: Scope, outcome: Outcome | None, keep_passes: bool) -> list[Result]:
+    results = [] if outcome is None else [_final(step, scope, outcome)]
+    for later in step.otherwise:
+        if results and results[-1].outcome.status in _APPLIED:
+            break
         scope.restart()
         _restore(scope, scope.base)
-        results += validate(step.otherwise, scope, keep_passes, suspended)
+        scope.rule = later.rule
+        try:
+            outcome = later.run(scope)
+        except (Exception, Pending, Abort) as stop:
+            outcome = _recover(later, scope, stop)
+        if outcome is PASS and not keep_passes:
+            break
+        if outcome is not None:
+            results.append(_final(later, scope, outcome))
     return results
+
+
+def _final(step: Step, scope: Scope, outcome: Outcome) -> Result:
+    result = _result(scope, outcome)
+    if scope.confirmable and result.denies:
+        return _confirmed(step, scope, result) or result._replace(outcome=PASS)
+    return result
 
 
 def _result(scope: Scope, outcome: Outcome) -> Result:
@@ -116,8 +126,9 @@ def _confirmed(step: Step, scope: Scope, denial: Result) -> Result | None:
     cached = [lookup for lookup, reply in replies.items() if reply.cached]
     fresh = {lookup: reply for lookup, reply in replies.items() if not reply.cached}
     scope.live = True
+    scope.replies = fresh
     try:
-        outcome = _recover(step, scope, Pending(cached), fresh)
+        outcome = _recover(step, scope, Pending(cached))
         answered = all(lookup in fresh and fresh[lookup].failure in (None, Failure.NOT_FOUND) for lookup in cached)
         if not answered or (outcome is not None and outcome.timed_out):
             return denial
@@ -126,10 +137,8 @@ def _confirmed(step: Step, scope: Scope, denial: Result) -> Result | None:
         scope.live = False
 
 
-def _recover(step: Step, scope: Scope, stop: BaseException, replies: Json = None) -> Outcome | None:
+def _recover(step: Step, scope: Scope, stop: BaseException) -> Outcome | None:
     """The outcome of a run that stopped early: an error, or that of a new run once its lookups are there."""
-    if replies is not None:
-        scope.replies = replies
     if isinstance(stop, Pending):
         try:
             return _with_lookups(step.run, scope, stop)

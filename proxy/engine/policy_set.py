@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
+from itertools import groupby
 from typing import Final
 
 from proxy.engine.scope_rules import only_removes_finalizers
@@ -112,9 +113,9 @@ def lane_of(rule: Rule) -> Lane:
 def _chained(steps: Sequence[Step]) -> Sequence[Step]:
     """Under `applyRules: One`, a policy's later steps hang from its first."""
     heads: list[Step] = []
-    for index, step in enumerate(steps):
-        if step.rule.policy.apply_one and index and steps[index - 1].rule.policy is step.rule.policy:
-            steps[index - 1].otherwise = (step,)
-        else:
-            heads.append(step)
+    for policy, group in groupby(steps, key=lambda step: step.rule.policy):
+        head, *later = group
+        if policy.apply_one:
+            head.otherwise, later = later, []
+        heads += [head, *later]
     return tuple(heads)

@@ -19,7 +19,7 @@ class Step:
         self.rule = rule
         self.run = run
         self.otherwise: Sequence[Step] = ()
-        """Under `applyRules: One`, the step that runs if this one neither passes nor fails."""
+        """Under `applyRules: One`, the policy's later steps. Each runs only if none before it passed or failed."""
 
 
 def make_step(rule: Rule, shape: Shape, matched: bool | Test, exemptions: Sequence[Exemption], explain: bool) -> Step:

@@ -121,3 +121,13 @@ def test_an_ignored_error_drops_that_policys_whole_patch():
     result, decision = Engine(failing, labelling("b", "y")).mutated(pod())
     assert decision.allowed
     assert result["metadata"]["labels"] == {"b": "y"}
+
+
+def test_apply_one_reaches_the_last_of_many_rules():
+    document = policy(kinds=["Thing"], spec={"applyRules": "One"}, validate={"deny": {}})
+    rule = document["spec"]["rules"][0]
+    document["spec"]["rules"] = [
+        {**rule, "name": f"r{index}", "match": {"resources": {"kinds": ["Thing"], "names": [f"n{index}"]}}}
+        for index in range(1200)
+    ]
+    assert Engine(document).statuses(thing(name="n1199")) == {"r1199": "fail"}
