@@ -55,7 +55,7 @@ class Names:
 
     def _request(self, member: str) -> tuple[Reader, int]:
         if member == "object" and self.in_placeholder:
-            return _subject, 2
+            return _object_in_braces, 2
         if member in _ROLE_FIELDS:
             return (lambda scope: requester_roles(scope, member)), 2
         return attrgetter("request_value"), 1
@@ -96,7 +96,12 @@ def requester_roles(scope: Scope, member: str) -> Json:
     return scope.fetch(RolesRead(request.username, request.groups), f"request.{member}")[member]
 
 
-def _subject(scope: Scope) -> Json:
+def subject_of(scope: Scope) -> Json:
+    """The object after the mutations so far, or the old one for a DELETE."""
+    return scope.request.old_object if scope.object is None else scope.object
+
+
+def _object_in_braces(scope: Scope) -> Json:
     request = scope.request_value
     return request.get("oldObject" if request["operation"] == "DELETE" else "object")
 
@@ -111,8 +116,7 @@ def _service_account(part: int) -> Reader:
 
 def _images(scope: Scope) -> Json:
     if _images not in scope.bindings:
-        subject = scope.request.old_object if scope.object is None else scope.object
-        scope.bindings[_images] = images_of(subject, scope)
+        scope.bindings[_images] = images_of(subject_of(scope), scope)
     return scope.bindings[_images]
 
 

@@ -10,12 +10,12 @@ from proxy.model.fields import Field
 from proxy.values.data import Json
 
 _REFERENCE: Final = re.compile(r"(\\?)\$\((>=|<=|>|<|!|)([^ ()]+)\)|\\(?=\$\()")
-_ANCHORED: Final = re.compile(r"[+<=X^]?\((.+)\)", re.DOTALL)
+ANCHORED: Final = re.compile(r"([+<=X^]?)\((.+)\)", re.DOTALL)
 
 
 def without_anchor(key: str) -> str:
-    match = _ANCHORED.fullmatch(key.strip())
-    return match[1] if match else key
+    match = ANCHORED.fullmatch(key.strip())
+    return match[2] if match else key
 
 
 def resolve_references(field: Field, *, strict: bool = False) -> Json:

@@ -116,6 +116,13 @@ def compile_path(field: Field, names: Names) -> Reader:
     return _reader(field, text, placeholders, names)
 
 
+def compile_list(field: Field, names: Names) -> Reader:
+    """`compile_path`, where braces round the whole expression change nothing."""
+    text, placeholders = _extract(field, names)
+    whole = HOLE.fullmatch(text.strip())
+    return placeholders[int(whole[1])].read if whole else _reader(field, text, placeholders, names)
+
+
 def compile_filter(field: Field, names: Names) -> Callable[[Json, Scope], Json]:
     """A JMESPath expression over the data of a context entry."""
     text, placeholders = _extract(field, names)

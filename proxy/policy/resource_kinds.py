@@ -12,7 +12,7 @@ UNWATCHED_KINDS: Final = frozenset(
 )
 """Group and kind. Wildcards and autogen leave these out; a policy that names one gets it."""
 
-_VERSION: Final = re.compile(r"v[0-9]+((alpha|beta)[0-9]+)?|v[0-9a-z]*[*?][0-9a-z*?]*|\*")
+_VERSION: Final = re.compile(r"v[0-9][0-9a-z]*|v[0-9a-z]*[*?][0-9a-z*?]*|\*")
 
 
 class KindPattern(NamedTuple):
@@ -48,7 +48,8 @@ def parse_kind(text: str) -> KindPattern:
     """`[[group/]version/]Kind[/subresource]`, where `Kind.subresource` works too. Raises ValueError."""
     *parts, last = text.strip().split("/")
     parts += last.split(".")
-    if not all(parts) or len(parts) > 4:
+    # The core group has no name, so `/v1/Pod` is whole.
+    if not all(parts[1:] if len(parts) > 2 else parts) or len(parts) > 4:
         raise ValueError(f'"{text}" is not of the form group/version/Kind/subresource')
     if len(parts) == 1:
         return KindPattern("*", "*", parts[0], "")

@@ -1,8 +1,8 @@
 """The anchors that a key of a pattern or a patch can carry."""
 
-import re
 from enum import StrEnum
-from typing import Final
+
+from proxy.lang.references import ANCHORED
 
 
 class Anchor(StrEnum):
@@ -17,9 +17,6 @@ class Anchor(StrEnum):
         return True
 
 
-_ANCHORED: Final = re.compile(r"([+<=X^]?)\((.+)\)", re.DOTALL)
-
-
 def parse_anchor(key: str) -> tuple[Anchor | None, str]:
-    match = _ANCHORED.fullmatch(key.strip()) if ")" in key else None
+    match = ANCHORED.fullmatch(key.strip()) if ")" in key else None
     return (Anchor(match[1]), match[2]) if match else (None, key)

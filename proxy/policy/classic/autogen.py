@@ -1,16 +1,21 @@
 """Rules for Pods, written again for the controllers that make Pods."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
 from proxy.model.fields import Field
-from proxy.values.data import Json, dig, list_at, map_at
+from proxy.policy.classic.outline import descriptions, kinds_in
+from proxy.policy.resource_kinds import KindPattern, parse_kind
+from proxy.values.data import Json, dig, list_at
 from proxy.values.spelling import suggestion
 from proxy.values.workloads import TEMPLATE_PATHS
 
 ANNOTATION: Final = "pod-policies.kyverno.io/autogen-controllers"
 _CONTROLLERS: Final = tuple(kind for kind in TEMPLATE_PATHS if kind != "Pod")
 _LONGEST_NAME: Final = 63
+_SECTIONS: Final = ("match", "exclude")
+_ABSOLUTE_REFERENCE: Final = re.compile(r"(?<!\\)\$\([<>!=]*/")
 
 
 class Variant(NamedTuple):
@@ -24,7 +29,7 @@ class Variant(NamedTuple):
 
     def selection_of(self, rule: Json) -> Json:
         """The rule's `match` and `exclude`, with these kinds in the place of Pod."""
-        return {key: self._retargeted(rule[key]) for key in ("match", "exclude") if rule.get(key)}
+        return {key: self._retargeted(rule[key]) for key in _SECTIONS if rule.get(key)}
 
     def body_of(self, rule: Json) -> Json:
         path = ".".join(self.path)
@@ -63,21 +68,23 @@ class Variant(NamedTuple):
         return result
 
     def _nested(self, value: Json) -> Json:
+        root = "".join(f"{key}/" for key in self.path)
+        value = _with_texts(value, lambda text: _ABSOLUTE_REFERENCE.sub(rf"\g<0>{root}", text))
         for key in reversed(self.path):
             value = {key: value}
         return value
 
 
-def variants_of(document: Field) -> list[Variant]:
+def variants_of(metadata: Field, rules: Sequence[Json]) -> list[Variant]:
     """One rule that names or labels its objects, or mixes kinds, turns autogen off for the whole policy."""
-    annotation = document["metadata"]["annotations"][ANNOTATION]
+    annotation = metadata["annotations"][ANNOTATION]
     asked = [kind.strip() for kind in annotation.text().split(",") if kind.strip()]
-    implied = asked in ([], ["all"])
+    implied = not annotation or asked == ["all"]
     kinds = _CONTROLLERS if implied else [kind for kind in asked if kind != "none"]
     for kind in kinds:
         if kind not in _CONTROLLERS and (near := suggestion(kind, _CONTROLLERS)):
             raise annotation.error(f'unknown controller "{kind}"{near}')
-    if any(map(_forbids_autogen, list_at(document.value, "spec", "rules"))):
+    if any(map(_forbids_autogen, rules)) or not any(map(_asks_for_autogen, rules)):
         return []
     others = tuple(kind for kind in kinds if kind != "CronJob")
     found = [Variant("autogen", others, TEMPLATE_PATHS["Deployment"], implied)] if others else []
@@ -87,24 +94,26 @@ def variants_of(document: Field) -> list[Variant]:
 
 
 def is_for_pods(rule: Json) -> bool:
-    matched, excluded = (
-        [kind for each in _descriptions(rule, key) for kind in list_at(each, "kinds")] for key in ("match", "exclude")
-    )
+    matched, excluded = (kinds_in(rule, section) for section in _SECTIONS)
     return _names_pod(matched) and (not excluded or _names_pod(excluded)) and not rule["name"].startswith("autogen-")
 
 
-def _descriptions(rule: Json, key: str) -> Iterator[Json]:
-    group = dig(rule, key)
-    for each in (group, *list_at(group, "any"), *list_at(group, "all")):
-        yield map_at(each, "resources") or {}
-
-
 def _names_pod(kinds: list[Json]) -> bool:
-    return any(type(kind) is str and kind.rpartition("/")[2] in ("Pod", "pods") and _is_core(kind) for kind in kinds)
+    return any(not kind.subresource for kind in _pod_kinds(kinds))
 
 
-def _is_core(kind: str) -> bool:
-    return kind.count("/") < 2 or kind.startswith("*/")
+def _pod_kinds(kinds: list[Json]) -> list[KindPattern]:
+    """Those that mean Pods or a subresource of theirs."""
+    try:
+        parsed = [parse_kind(kind) for kind in kinds if type(kind) is str]
+    except ValueError:
+        return []  # The rule's `match` reports it.
+    return [kind for kind in parsed if kind.kind in ("Pod", "pods") and kind.group in ("", "*")]
+
+
+def _asks_for_autogen(rule: Json) -> bool:
+    """Only a bare kind does, so a policy that says `v1/Pod` throughout is for Pods alone."""
+    return any(kind in ("Pod", *_CONTROLLERS) for section in _SECTIONS for kind in kinds_in(rule, section))
 
 
 def _forbids_autogen(rule: Json) -> bool:
@@ -113,9 +122,9 @@ def _forbids_autogen(rule: Json) -> bool:
     return any(
         any(each.get(key) for key in ("name", "names"))
         or any(each.get(key) is not None for key in ("selector", "annotations"))
-        or (len(list_at(each, "kinds")) > 1 and _names_pod(each["kinds"]))
-        for key in ("match", "exclude")
-        for each in _descriptions(rule, key)
+        or (len(list_at(each, "kinds")) > 1 and _pod_kinds(each["kinds"]))
+        for section in _SECTIONS
+        for each in descriptions(rule, section)
     )
 
 

@@ -13,6 +13,10 @@ from proxy.values.data import Json
 _SOURCES: Final = ("variable", "configMap", "apiCall", "globalReference")
 
 
+class NullVariable(EvaluationError):
+    """A `variable` entry has no value."""
+
+
 def compile_context(field: Field, env: Environment) -> Environment:
     return compile_entries(field, env)[0]
 
@@ -67,7 +71,7 @@ def _variable(field: Field, name: str, env: Environment) -> Reader:
         if value is None and default is not None:
             value = default(scope)
         if value is None:
-            raise EvaluationError(f'variable "{name}" is null and has no default')
+            raise NullVariable(f'variable "{name}" is null and has no default')
         return value
 
     return read

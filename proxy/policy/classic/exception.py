@@ -1,13 +1,18 @@
 """PolicyException of `kyverno.io`."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 from proxy.lang.names import Names
+from proxy.lang.template import has_variables
+from proxy.model.errors import EvaluationError
 from proxy.model.fields import Field, FieldError
 from proxy.model.request import Shape
 from proxy.model.rule import Exemption, Rule
-from proxy.model.scope import Scope, Test
+from proxy.model.scope import Reader, Scope, Test
+from proxy.model.taint import HIDDEN
 from proxy.policy.classic.match import FilterGroup, selection, settled
+from proxy.policy.classic.rule import BodyBuilder
 from proxy.policy.compiling import EXPIRES, check_envelope, expiry, identity
 from proxy.policy.options import CompileOptions
 from proxy.rules.conditions import compile_conditions
@@ -35,7 +40,7 @@ def _fill(exemption: Exemption, spec: Field, options: CompileOptions) -> None:
     ]
     match = FilterGroup(spec["match"].required())
     exclude = FilterGroup(spec["exclude"])
-    conditions = compile_conditions(spec["conditions"], Names(explain=options.explain, offline=options.offline))
+    conditions = _conditions(spec["conditions"], options)
     expires = expiry(exemption.document)
     if spec["podSecurity"].value:
         from proxy.rules.pod_security.exclusions import compile_exclusions
@@ -59,3 +64,37 @@ def _fill(exemption: Exemption, spec: Field, options: CompileOptions) -> None:
 
     exemption.concerns = lambda shape: selection(match, exclude, shape) is not False
     exemption.covers, exemption.applies = covers, applies
+
+
+def _conditions(field: Field, options: CompileOptions) -> Test:
+    """They see the context of the rule that they excuse."""
+    if type(field.value) is dict and field.value.get("any") == []:
+        field = Field({**field.value, "any": None}, field.path)  # In a rule it would be false. Here it asks nothing.
+    without_context = compile_conditions(field, Names(explain=options.explain, offline=options.offline))
+    if not has_variables(field.value):
+        return without_context
+
+    @lru_cache(maxsize=64)
+    def with_context(names: Names) -> Test:
+        entries = {name: _unless_hidden(read) for name, read in names.entries.items()}
+        return compile_conditions(field, replace(names, entries=entries))
+
+    def hold(scope: Scope) -> bool:
+        build = scope.rule.build
+        if isinstance(build, BodyBuilder) and build.names.entries:
+            return with_context(build.names)(scope)
+        return without_context(scope)
+
+    return hold
+
+
+def _unless_hidden(read: Reader) -> Reader:
+    """An exception's author could learn fetched data from the verdicts, one guess at a time."""
+
+    def guarded(scope: Scope) -> Json:
+        value, taint = scope.traced(read)
+        if taint & HIDDEN:
+            raise EvaluationError("an exception cannot read fetched data")
+        return value
+
+    return guarded

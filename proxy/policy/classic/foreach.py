@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from typing import Final
 
 from proxy.lang.jmespath.errors import MissingKey, NullArgument
-from proxy.lang.template import compile_path, shown
+from proxy.lang.template import compile_list, shown
 from proxy.model.errors import EvaluationError, Pending
 from proxy.model.fields import Field
 from proxy.model.lookup import Lookup
 from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
-from proxy.policy.classic.context import compile_entries
+from proxy.policy.classic.context import NullVariable, compile_entries
 from proxy.policy.environment import Environment
 from proxy.rules.conditions import compile_conditions
 from proxy.values.data import Json, type_name
@@ -22,7 +22,7 @@ LOOP_FIELDS: Final = ("list", "context", "preconditions", "elementScope", "order
 class Loop:
     def __init__(self, field: Field, env: Environment) -> None:
         self._expression = field["list"].required().text()
-        self._list = compile_path(field["list"], env.names)
+        self._list = compile_list(field["list"], env.names)
         self._descending = field["order"].choice("Ascending", "Descending", default="Ascending") == "Descending"
         self._needs_maps = field["elementScope"].flag()
         self._sees_entries = bool(env.names.entries)
@@ -76,7 +76,7 @@ class Loop:
     def _items(self, scope: Scope) -> tuple[Iterable[tuple[int, Json]], int]:
         try:
             found, taint = scope.traced(self._list) if self._sees_entries else (self._list(scope), 0)
-        except (MissingKey, NullArgument):
+        except (MissingKey, NullArgument, NullVariable):
             # A list that the object does not have is an empty one.
             return (), 0
         except EvaluationError as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from proxy.lang.template import shown
+from proxy.lang.template import has_variables, shown
 from proxy.model.fields import Field, dotted
 from proxy.model.request import Shape
 from proxy.model.rule import Target
@@ -16,6 +16,8 @@ class FilterGroup:
 
     def __init__(self, field: Field, *, implied: bool = False, lenient_user: bool = False) -> None:
         field.only("any", "all", *FILTER_FIELDS)
+        if has_variables(field.value):
+            raise field.error("variables are not expanded here; use preconditions")
         bare = ResourceFilter(field, implied=implied, lenient_user=lenient_user)
         some, every = list(field["any"]), list(field["all"])
         if bool(some) + bool(every) + bool(bare.checks) > 1:

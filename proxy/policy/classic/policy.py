@@ -1,179 +1,115 @@
 """ClusterPolicy and Policy."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Final, TypeVar
 
 from proxy.model.fields import Field, FieldError, Problem
-from proxy.model.request import OPERATIONS
 from proxy.model.result import Action
 from proxy.model.rule import Body, Phase, Policy, Rule
-from proxy.model.scope import Test
+from proxy.policy.classic import outline
 from proxy.policy.classic.action import Actions, compile_actions
-from proxy.policy.classic.autogen import Variant, is_for_pods, variants_of
+from proxy.policy.classic.autogen import Variant, is_for_pods
 from proxy.policy.classic.existing_violations import allowing_existing
 from proxy.policy.classic.match import ClassicMatcher
-from proxy.policy.classic.rule import compile_body
-from proxy.policy.compiling import broken_body, check_envelope, new_policy, rule_timeouts
+from proxy.policy.classic.rule import BodyBuilder
+from proxy.policy.classic.settings import Settings
+from proxy.policy.compiling import broken_body, new_policy
 from proxy.policy.environment import Environment
 from proxy.policy.options import CompileOptions
 from proxy.values.data import Json, dig, list_at, text_at
 
 T = TypeVar("T")
 
-_SPEC_FIELDS: Final = (
-    "rules",
-    "applyRules",
-    "admission",
-    "emitWarning",
-    "failurePolicy",
-    "validationFailureAction",
-    "validationFailureActionOverrides",
-    "webhookConfiguration",
-    "webhookTimeoutSeconds",
-)
-# These steer background work, and change no verdict at admission.
-_INERT_SPEC_FIELDS: Final = (
-    "background",
-    "generateExisting",
-    "generateExistingOnPolicyUpdate",
-    "mutateExistingOnPolicyUpdate",
-    "schemaValidation",
-    "useServerSideApply",
-)
 _DENY: Final = Actions(Action.DENY, may_deny=True)
 
 
 def compile_policy(document: Json, options: CompileOptions) -> Policy:
     policy = new_policy(document, options, namespaced=document["kind"] == "Policy")
-    _PolicyCompiler(policy, options).add_rules()
+    env = Environment.of(policy, options)
+    spec = Field(document)["spec"].required()
+    fields = [outline.without_blanks(field) for field in spec["rules"].required()]
+    settings = Settings(spec, fields, env)
+    sources = [_RuleSource(field, settings, env) for field in fields]
+    policy.rules = [rule for source in sources for rule in source.written()]
+    taken = {rule.name for rule in policy.rules}
+    policy.rules += [rule for source in sources for rule in source.generated() if rule.name not in taken]
     return policy
 
 
-class _PolicyCompiler:
-    def __init__(self, policy: Policy, options: CompileOptions) -> None:
-        self._policy = policy
-        self._env = Environment.of(policy, options)
-        self._spec = Field(policy.document)["spec"].required()
-        self._rules = list(self._spec["rules"].required())
-        self._timeouts: dict[str, float] = {}
-        self._variants: list[Variant] = []
-        self._gate: Test | None = None
-        try:
-            self._read_settings()
-        except FieldError as error:
-            policy.problems.append(error.problem)
-        self._fault = next(iter(policy.problems), None)
-        """A problem of the whole policy, which stops all of its rules."""
+class _RuleSource:
+    """One entry of `spec.rules`. Its parts compile one by one, so that a mistake in one does not end enforcement."""
 
-    def _read_settings(self) -> None:
-        policy, spec = self._policy, self._spec
-        webhook = spec["webhookConfiguration"].only("failurePolicy", "timeoutSeconds", "matchConditions")
-        failure_policy = webhook["failurePolicy"] or spec["failurePolicy"]
-        policy.fail_closed = failure_policy.choice("Fail", "Ignore", default="Fail") == "Fail"
-        policy.admission = spec["admission"].flag(True)
-        policy.apply_one = spec["applyRules"].choice("All", "One", default="All") == "One"
-        self._variants = variants_of(Field(policy.document))
-        check_envelope(policy.document)
-        spec.only(*_SPEC_FIELDS, *_INERT_SPEC_FIELDS)
-        names = [rule["name"].required().text() for rule in self._rules]
-        if not names:
-            raise spec["rules"].error("a policy needs at least one rule")
-        if len(set(names)) < len(names):
-            index = next(index for index, name in enumerate(names) if name in names[:index])
-            raise self._rules[index]["name"].error(f'two rules are named "{names[index]}"')
-        seconds = (webhook["timeoutSeconds"] or spec["webhookTimeoutSeconds"]).integer()
-        self._timeouts = rule_timeouts(policy, names, seconds if seconds > 0 else self._env.options.rule_timeout)
-        if webhook["matchConditions"].value:
-            from proxy.policy.cel.rule import compile_match_conditions
+    def __init__(self, field: Field, settings: Settings, env: Environment) -> None:
+        self._field, self._settings, self._env = field, settings, env
+        self._name = text_at(field.value, "name")
+        self._phase = outline.phase_of(field.value)
+        self._fault = settings.fault
+        self._selection = field
+        self._match = self._attempt(lambda: self._matcher(field))
+        self._actions = self._attempt(self._read_actions) or _DENY
+        self._build = BodyBuilder(lambda: field, env)
+        self._attempt(self._build)
+        if self._match is None:
+            self._widen_match()
 
-            self._gate = compile_match_conditions(webhook["matchConditions"], self._env)
-
-    def add_rules(self) -> None:
-        generated = [extra for field in self._rules for extra in self._add_rule(field)]
-        written = {rule.name for rule in self._policy.rules}
-        self._policy.rules += [rule for rule in generated if rule.name not in written]
-
-    def _add_rule(self, field: Field) -> list[Rule]:
-        """Adds the rule as it is written, and returns those that autogen makes of it."""
-        name = text_at(field.value, "name")
-        problems: list[Problem] = []
-        phase = Phase.MUTATE if dig(field.value, "mutate") else Phase.VALIDATE
-        matcher = _attempt(problems, lambda: self._matcher(field, phase))
-        actions = _attempt(problems, lambda: self._actions(field, phase)) or _DENY
-        body = _attempt(problems, lambda: compile_body(field, self._env))
-        for problem in problems:
-            if not any(known.path == problem.path for known in self._policy.problems):
-                self._policy.problems.append(problem._replace(rule=name))
-        selection = field if matcher else _kinds_alone(field.value)
-        matcher = matcher or _attempt([], lambda: self._matcher(selection, phase))
-        if matcher is None or dig(field.value, "generate") or dig(field.value, "mutate", "targets"):
+    def written(self) -> list[Rule]:
+        if self._match is None or outline.acts_on_other_objects(self._field.value):
             return []
-        fault = self._fault or next(iter(problems), None)
-        timeout = self._timeouts.get(name, self._env.options.rule_timeout)
+        return [self._rule(self._name, self._match, self._build)]
 
-        def rule_for(rule_name: str, match: ClassicMatcher, build: Callable[[], Body], source: str | None) -> Rule:
-            if fault is not None:
-                build = partial(broken_body, fault)
-            rule = Rule(self._policy, rule_name, phase, match, build, timeout, *actions, generated_from=source)
-            if (
-                phase is Phase.VALIDATE
-                and actions.may_deny
-                and dig(field.value, "validate", "allowExistingViolations") is not False
-            ):
-                rule.for_update = allowing_existing
-            return rule
+    def generated(self) -> list[Rule]:
+        wanted = self._name and is_for_pods(self._field.value) and self.written()
+        return [self._for_controllers(variant) for variant in self._settings.variants] if wanted else []
 
-        def generated(variant: Variant) -> Rule:
-            match = self._matcher(
-                Field({**selection.value, **variant.selection_of(selection.value)}, field.path), phase, variant.implied
-            )
-            build = cache(lambda: compile_body(Field(variant.body_of(field.value), field.path), self._env))
-            return rule_for(variant.name_for(name), match, build, name)
+    def _for_controllers(self, variant: Variant) -> Rule:
+        field = self._field
+        match = self._matcher(Field(variant.selection_of(self._selection.value), field.path), variant.implied)
+        build = BodyBuilder(lambda: Field(variant.body_of(field.value), field.path), self._env)
+        return self._rule(variant.name_for(self._name), match, build, generated_from=self._name)
 
-        self._policy.rules.append(rule_for(name, matcher, lambda: body or broken_body(problems[0]), None))
-        return [generated(variant) for variant in self._variants] if name and is_for_pods(field.value) else []
+    def _rule(
+        self, name: str, match: ClassicMatcher, build: Callable[[], Body], generated_from: str | None = None
+    ) -> Rule:
+        if self._fault is not None:
+            build = partial(broken_body, self._fault)
+        timeout = self._settings.timeouts.get(self._name, self._env.options.rule_timeout)
+        rule = Rule(self._env.policy, name, self._phase, match, build, timeout, *self._actions, generated_from)
+        enforces = self._phase is Phase.VALIDATE and rule.may_deny
+        if enforces and dig(self._field.value, "validate", "allowExistingViolations") is not False:
+            rule.for_update = allowing_existing
+        return rule
 
-    def _matcher(self, rule: Field, phase: Phase, implied: bool = False) -> ClassicMatcher:
-        return ClassicMatcher(rule, _operations(rule.value, phase), self._policy.namespace, self._gate, implied=implied)
+    def _matcher(self, selection: Field, implied: bool = False) -> ClassicMatcher:
+        operations = outline.operations_of(self._field.value)
+        return ClassicMatcher(selection, operations, self._env.policy.namespace, self._settings.gate, implied=implied)
 
-    def _actions(self, rule: Field, phase: Phase) -> Actions:
-        if phase is Phase.MUTATE:
+    def _widen_match(self) -> None:
+        """A `match` with a mistake in it is read as its kinds alone. Without those, the rule matches nothing."""
+        self._selection = Field({"match": {"resources": {"kinds": outline.kinds_in(self._field.value, "match")}}})
+        try:
+            self._match = self._matcher(self._selection)
+        except FieldError:
+            self._match = None
+
+    def _read_actions(self) -> Actions:
+        if self._phase is Phase.MUTATE:
             return _DENY
-        rule["validate"]["allowExistingViolations"].flag()
-        image_checks = list_at(rule.value, "verifyImages")
-        return compile_actions(
-            self._spec,
-            Field({"failureAction": dig(image_checks[0], "failureAction")}) if image_checks else rule["validate"],
-        )
+        validate = self._field["validate"]
+        validate["allowExistingViolations"].flag()
+        if image_checks := list_at(self._field.value, "verifyImages"):
+            validate = Field({"failureAction": dig(image_checks[0], "failureAction")})
+        return compile_actions(self._settings.spec, validate)
 
+    def _attempt(self, compile_part: Callable[[], T]) -> T | None:
+        try:
+            return compile_part()
+        except FieldError as error:
+            self._report(error.problem)
+            return None
 
-def _attempt(problems: list[Problem], compile_part: Callable[[], T]) -> T | None:
-    try:
-        return compile_part()
-    except FieldError as error:
-        problems.append(error.problem)
-        return None
-
-
-def _operations(rule: Json, phase: Phase) -> frozenset[str]:
-    """A rule that needs a new object has nothing to say to a DELETE, so the webhook need not be asked."""
-    if phase is Phase.MUTATE:
-        return frozenset({"CREATE", "UPDATE", *(["CONNECT"] if _asks_for_connect(rule) else [])})
-    needs_object = any(dig(rule, "validate", kind) for kind in ("pattern", "anyPattern", "podSecurity"))
-    return frozenset(OPERATIONS) - {"DELETE"} if needs_object or dig(rule, "verifyImages") else frozenset(OPERATIONS)
-
-
-def _filters(rule: Json) -> list[Json]:
-    match = dig(rule, "match")
-    return [match, *list_at(match, "any"), *list_at(match, "all")]
-
-
-def _asks_for_connect(rule: Json) -> bool:
-    return any("CONNECT" in list_at(each, "resources", "operations") for each in _filters(rule))
-
-
-def _kinds_alone(rule: Json) -> Field:
-    """The widest reading of a `match` that has a mistake in it, so that the mistake does not end enforcement."""
-    kinds = [kind for each in _filters(rule) for kind in list_at(each, "resources", "kinds")]
-    return Field({"match": {"resources": {"kinds": kinds}}, "exclude": None, "validate": dig(rule, "validate")})
+    def _report(self, problem: Problem) -> None:
+        self._fault = self._fault or problem
+        problems = self._env.policy.problems
+        if not any(known.path == problem.path for known in problems):
+            problems.append(problem._replace(rule=self._name))

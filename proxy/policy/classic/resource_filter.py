@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Final, NamedTuple
 
-from proxy.lang.names import requester_roles
+from proxy.lang.names import requester_roles, subject_of
 from proxy.model.fields import Field
 from proxy.model.lookup import NamespaceRead
 from proxy.model.request import OPERATIONS, Shape
@@ -106,16 +106,12 @@ def _any_of(patterns: list[str]) -> Callable[[str], bool]:
     return (lambda text: text in literal or any(matches(text) for matches in wild)) if wild else literal.__contains__
 
 
-def _subject(scope: Scope) -> Json:
-    return scope.request.old_object if scope.object is None else scope.object
-
-
 def _metadata(scope: Scope, key: str) -> Mapping[str, Json]:
-    return map_at(_subject(scope), "metadata", key)
+    return map_at(subject_of(scope), "metadata", key)
 
 
 def _named(matches: Callable[[str], bool]) -> Test:
-    return lambda scope: matches(text_at(_subject(scope), "metadata", "name") or scope.request.name)
+    return lambda scope: matches(text_at(subject_of(scope), "metadata", "name") or scope.request.name)
 
 
 def _is_namespace(shape: Shape) -> bool:

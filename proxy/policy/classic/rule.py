@@ -1,8 +1,9 @@
 """One classic rule: its context, its preconditions and its body."""
 
+from collections.abc import Callable
 from typing import Final
 
-from proxy.model.fields import Fault, Field
+from proxy.model.fields import Field
 from proxy.model.result import Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
@@ -16,13 +17,33 @@ _FIELDS: Final = ("name", "match", "exclude", "context", "preconditions", "celPr
 _INERT_FIELDS: Final = ("skipBackgroundRequests", "reportProperties", "imageExtractors")
 
 
-def compile_body(rule: Field, env: Environment) -> Body:
+class BodyBuilder:
+    """A rule's `build`. It compiles at its first call."""
+
+    def __init__(self, rule: Callable[[], Field], env: Environment) -> None:
+        self._rule, self._env = rule, env
+        self._body: Body | None = None
+        self.names = env.names
+        """The rule's variables, once it is built. The conditions of an exception see them too."""
+
+    def __call__(self) -> Body:
+        if self._body is None:
+            rule = _checked(self._rule())
+            env = compile_context(rule["context"], self._env)
+            self._body, self.names = _compile_body(rule, env), env.names
+        return self._body
+
+
+def _checked(rule: Field) -> Field:
     rule.only(*_FIELDS, *_INERT_FIELDS, unsupported=("generate", "verifyImages"))
     if bool(rule["validate"].value) == bool(rule["mutate"].value):
         raise rule.error("a rule needs exactly one of validate and mutate")
     if rule["celPreconditions"].value and not rule["validate"]["cel"]:
-        raise rule["celPreconditions"].error("celPreconditions go only with validate.cel", Fault.INVALID)
-    env = compile_context(rule["context"], env)
+        raise rule["celPreconditions"].error("celPreconditions go only with validate.cel")
+    return rule
+
+
+def _compile_body(rule: Field, env: Environment) -> Body:
     if rule["validate"].value:
         body = compile_validation(rule, env)
     else:

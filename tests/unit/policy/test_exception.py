@@ -1,5 +1,7 @@
 import pytest
 
+from proxy.model.lookup import Reply
+from proxy.model.scope import Host
 from tests.support.engine import Engine, problems_of
 from tests.support.reviews import deployment, label_policy, pod
 
@@ -44,3 +46,36 @@ def test_an_unreadable_expiry_excuses_nothing(time):
     document = exception(annotations={"admission-proxy/expires": time})
     assert "RFC 3339" in problems_of(document)[0]
     assert Engine(label_policy(), document, broken=True).status(pod()) == "fail"
+
+
+def equal(key, value):
+    return {"key": key, "operator": "Equals", "value": value}
+
+
+def test_an_empty_any_asks_nothing():
+    engine = Engine(label_policy(), exception(conditions={"any": [], "all": [equal("{{ request.name }}", "web")]}))
+    assert [engine.status(pod(name)) for name in ("web", "web2")] == ["skip", "fail"]
+
+
+@pytest.mark.parametrize("wrap", [lambda each: each, deployment])
+def test_conditions_see_the_context_of_the_rule(wrap):
+    context = [{"name": "first", "variable": {"jmesPath": "request.object.spec.containers[0].image"}}]
+    excuse = exception(rules=["*check"], conditions={"all": [equal("{{ first }}", "old")]})
+    engine = Engine(label_policy(context=context), excuse)
+    assert [engine.status(wrap(pod(image=image))) for image in ("old", "new")] == ["skip", "fail"]
+
+
+class Settings(Host):
+    def peek(self, lookup, scope):
+        return Reply({"data": {"word": "right"}})
+
+
+@pytest.mark.parametrize(("annotations", "status"), [({}, "fail"), ({"admission-proxy/reveal": "settings"}, "skip")])
+def test_conditions_cannot_guess_at_hidden_data(annotations, status):
+    context = [
+        {"name": "settings", "configMap": {"name": "settings", "namespace": "ops"}},
+        {"name": "word", "variable": {"jmesPath": "settings.data.word"}},
+    ]
+    excuse = exception(conditions={"all": [equal("{{ word }}", "right")]})
+    engine = Engine(label_policy(context=context, annotations=annotations), excuse, host=Settings())
+    assert engine.status(pod()) == status

@@ -60,3 +60,18 @@ def test_preconditions_pass_over_elements():
 
 def test_the_elements_of_a_deleted_object_are_not_judged():
     assert outcome([{"list": ITEMS, "deny": {}}], {"items": [1]}, operation="DELETE") is None
+
+
+@pytest.mark.parametrize("path", [ITEMS, f"{ITEMS}[].k"])
+def test_a_variable_over_an_absent_list_is_an_empty_list(path):
+    context = [{"name": "found", "variable": {"jmesPath": path}}]
+    engine = Engine(policy(kinds=["Thing"], context=context, validate={"foreach": [{"list": "found", "deny": {}}]}))
+    assert engine.status(thing({})) is None
+    assert engine.status(thing({"items": [{"k": 1}]})) == "fail"
+
+
+def test_braces_round_a_list_change_nothing():
+    loops = [{"list": "{{ request.object.spec.items }}", "deny": deny_if("{{ element }}", "request.uid")}]
+    assert outcome(loops, {"items": ["a"]}).status == "pass"
+    assert outcome(loops, {"items": "request.uid"}).status == "fail"
+    assert outcome(loops, {}) is None

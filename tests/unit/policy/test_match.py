@@ -141,6 +141,9 @@ def test_autogen_moves_patterns_and_variables_to_the_template():
     [
         {"match": kinds("Pod", names=["*"])},
         {"match": kinds("Pod", "Service")},
+        {"match": kinds("v1/Pod")},
+        {"match": {"any": [kinds("Pod"), kinds("Pod/exec", "Pod/attach")]}},
+        {"annotations": {"pod-policies.kyverno.io/autogen-controllers": ""}},
         {"exclude": {"resources": {"selector": {"matchLabels": {"a": "b"}}}}},
         {"annotations": {"pod-policies.kyverno.io/autogen-controllers": "none"}},
         {"annotations": {"pod-policies.kyverno.io/autogen-controllers": "Job,CronJob"}},
@@ -160,3 +163,31 @@ def test_a_mistake_in_match_does_not_end_enforcement():
     document = policy(match=kinds("Pod", namespace=["prod"]), validate=NO_HOST)
     assert 'did you mean "namespaces"' in problems_of(document)[0]
     assert not Engine(document, broken=True).decide(pod()).allowed
+
+
+def test_a_version_need_not_be_alpha_or_beta():
+    assert matches(kinds("v1api20200601/Thing"), of_kind("example.test/v1api20200601", "Thing"))
+
+
+def test_the_core_group_may_be_written_as_nothing():
+    assert matches(kinds("/v1/Pod"))
+    assert not matches(kinds("/v1/Pod"), of_kind("example.test/v1", "Pod"))
+
+
+@pytest.mark.parametrize("section", ["match", "exclude"])
+def test_a_variable_in_a_selection_is_refused(section):
+    document = policy(validate=NO_HOST, **{section: kinds("Pod", namespaces=["{{ request.namespace }}"])})
+    assert problems_of(document) == [f"spec.rules[0].{section}: variables are not expanded here; use preconditions"]
+
+
+def test_autogen_moves_absolute_references():
+    pattern = {"spec": {"hostname": "web", "subdomain": "$(/spec/hostname)"}}
+    engine = Engine(policy(validate={"pattern": pattern}))
+    statuses = [engine.status(deployment(pod(hostname="web", subdomain=name))) for name in ("web", "db")]
+    assert statuses == ["pass", "fail"]
+
+
+def test_the_empty_sections_of_a_dump_change_nothing():
+    blanks = {"exclude": {"resources": {}}, "generate": {"clone": {}, "cloneList": {}}, "mutate": {}}
+    engine = Engine(policy(validate=NO_HOST, **blanks))
+    assert engine.status(pod(hostPID=True)) == engine.status(deployment(pod(hostPID=True))) == "fail"
