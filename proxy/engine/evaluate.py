@@ -6,7 +6,7 @@ from time import monotonic
 from typing import Final, TypeVar
 
 from proxy.engine.step import Step
-from proxy.model.errors import Abort, DeadlineExceeded, EvaluationError, LookupFailed, Pending, Suspend
+from proxy.model.errors import Abort, DeadlineExceeded, EvaluationError, LookupFailed, Pending, Suspend, origin_of
 from proxy.model.lookup import Failure, Reply
 from proxy.model.result import PASS, Action, Outcome, Result, Status
 from proxy.model.scope import Scope
@@ -181,13 +181,4 @@ def _error(stop: BaseException, scope: Scope) -> Outcome:
         if scope.taint & HIDDEN:
             return Outcome(Status.ERROR, f"{stop.kind}: {REDACTED}{uid}" if stop.detail else stop.kind + uid)
         return Outcome(Status.ERROR, f"{stop.kind}: {stop.detail[:_LONGEST_DETAIL]}" if stop.detail else stop.kind)
-    return Outcome(Status.ERROR, f"internal error{uid}", cause=_origin(stop))
-
-
-def _origin(error: BaseException) -> str:
-    """The class and place of an error of ours. Its text could hold fetched data."""
-    trace = error.__traceback__
-    while trace is not None and trace.tb_next is not None:
-        trace = trace.tb_next
-    place = f" at {trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}" if trace is not None else ""
-    return type(error).__name__ + place
+    return Outcome(Status.ERROR, f"internal error{uid}", cause=origin_of(stop))

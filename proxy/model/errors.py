@@ -59,3 +59,12 @@ class Abort(Signal):
 
 class DeadlineExceeded(Abort):
     """The rule's time, or the review's, ran out."""
+
+
+def origin_of(error: BaseException) -> str:
+    """The class and place of an error of ours. Its text could hold fetched data."""
+    trace = error.__traceback__
+    while trace is not None and trace.tb_next is not None:
+        trace = trace.tb_next
+    place = f" at {trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}" if trace is not None else ""
+    return type(error).__name__ + place

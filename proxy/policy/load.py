@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import orjson
 
+from proxy.model.errors import origin_of
 from proxy.model.fields import Fault, FieldError, Problem
 from proxy.model.rule import Exemption, Policy
 from proxy.policy.global_entry import GlobalEntry
@@ -77,7 +78,7 @@ class Loader:
             return Problem(Fault.INVALID, (), "the document is nested too deeply to compile")
         except Exception as error:
             # One stored object that trips a fault of ours must not keep every other policy from loading.
-            return Problem(Fault.INVALID, (), f"internal error while compiling ({type(error).__name__})")
+            return Problem(Fault.INVALID, (), f"internal error while compiling ({origin_of(error)})")
 
 
 def _add(bundle: Bundle, document: Document, compiled: Compiled) -> None:

@@ -22,6 +22,12 @@ def acts_on_other_objects(rule: Json) -> bool:
     return bool(dig(rule, "generate") or dig(rule, "mutate", "targets"))
 
 
+def allows_existing_violations(rule: Json) -> bool:
+    """A CEL rule never does: its author has `oldObject` for that."""
+    validate = map_at(rule, "validate")
+    return bool(validate) and not validate.get("cel") and validate.get("allowExistingViolations") is not False
+
+
 def operations_of(rule: Json) -> frozenset[str]:
     """A rule that needs a new object has nothing to say to a DELETE, so the webhook need not be asked."""
     if phase_of(rule) is Phase.MUTATE:

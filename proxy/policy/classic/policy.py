@@ -75,8 +75,7 @@ class _RuleSource:
             build = partial(broken_body, self._fault)
         timeout = self._settings.timeouts.get(self._name, self._env.options.rule_timeout)
         rule = Rule(self._env.policy, name, self._phase, match, build, timeout, *self._actions, generated_from)
-        enforces = self._phase is Phase.VALIDATE and rule.may_deny
-        if enforces and dig(self._field.value, "validate", "allowExistingViolations") is not False:
+        if rule.may_deny and outline.allows_existing_violations(self._field.value):
             rule.for_update = allowing_existing
         return rule
 

@@ -131,3 +131,10 @@ def test_apply_one_reaches_the_last_of_many_rules():
         for index in range(1200)
     ]
     assert Engine(document).statuses(thing(name="n1199")) == {"r1199": "fail"}
+
+
+@pytest.mark.parametrize(
+    ("validate", "status"), [({"deny": {}}, "skip"), ({"cel": {"expressions": [{"expression": "false"}]}}, "fail")]
+)
+def test_a_cel_rule_allows_no_existing_violation(validate, status):
+    assert Engine(policy(kinds=["Thing"], validate=validate)).status(thing(), "UPDATE", old=thing()) == status

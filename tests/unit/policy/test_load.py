@@ -104,3 +104,9 @@ def test_a_value_of_the_wrong_type_is_a_finding_and_never_a_crash(wrong):
         assert not any("internal error" in str(finding) for finding in engine.bundle.findings)
         for resource in (pod(), deployment(pod())):
             assert not any("internal error" in result.outcome.message for result in engine.results(resource))
+
+
+def test_a_fault_of_the_compiler_names_its_place(monkeypatch):
+    monkeypatch.setattr("proxy.policy.load.compile_document", lambda *_: 1 / 0)
+    [problem] = problems_of(policy(validate={"deny": {}}))
+    assert problem.startswith(f"internal error while compiling (ZeroDivisionError at {__file__}:")
