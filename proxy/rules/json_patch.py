@@ -10,6 +10,8 @@ OPERATIONS: Final = ("add", "remove", "replace", "move", "copy", "test")
 MAX_PATH_DEPTH: Final = 200
 MAX_MADE_VALUES: Final = 1_000_000
 """How many values one patch may make by `copy`, which can double a document at each step, or by padding a list."""
+CHARACTERS_PER_VALUE: Final = 8
+"""Copied text counts too: it is shared in memory, but written out once for each copy."""
 
 
 class FailedTest(EvaluationError):
@@ -212,7 +214,9 @@ class _Editor:
             if type(value) in (dict, list):
                 self._copies.pop(id(value), None)
                 self._count(len(value))
-                pending.extend(value.values() if type(value) is dict else value)
+                pending.extend((*value, *value.values()) if type(value) is dict else value)
+            elif type(value) is str:
+                self._count(len(value) // CHARACTERS_PER_VALUE)
 
     def _count(self, values: int) -> None:
         self._made += values
