@@ -121,7 +121,9 @@ class TestWithTheSidecarDown:
 
     def test_its_owner_can_repair_its_settings_and_nothing_else(self, site):
         site.as_owner("create", "secret", "generic", f"{NAME}-tls")
-        site.as_owner("annotate", "configmap", f"{NAME}-policies", "edited=yes")
+        settings = [f"configmap/{NAME}-policies", f"role/{NAME}", f"rolebinding/{NAME}", f"networkpolicy/{NAME}"]
+        site.as_owner("annotate", *settings, "edited=yes")
+        assert DOWN in site.as_owner("annotate", "networkpolicy/default-deny", "edited=yes", check=False).stderr
         assert DOWN in site.as_owner("create", "configmap", f"{NAME}s", check=False).stderr
 
     def test_a_look_alike_pod_is_not_admitted(self, site):
@@ -149,8 +151,15 @@ class TestWithTheSidecarDown:
         assert RESERVED in patch(f"{PODS}/{real['metadata']['name']}", {"spec": real["spec"]})
         deployment = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/{NAME}"
         assert RESERVED in patch(deployment, {"spec": {"template": {"spec": image}}})
-        for name in (f"configmaps/{NAME}-registries", f"services/{NAME}"):
-            assert RESERVED in patch(f"/api/v1/namespaces/{NAMESPACE}/{name}", {"metadata": {"labels": {"a": "b"}}})
+        for group, name in [
+            ("api", f"configmaps/{NAME}-registries"),
+            ("api", f"services/{NAME}"),
+            (f"apis/{RBAC}", f"roles/{NAME}"),
+            (f"apis/{RBAC}", f"rolebindings/{NAME}"),
+            ("apis/networking.k8s.io", f"networkpolicies/{NAME}"),
+        ]:
+            labels = {"metadata": {"labels": {"a": "b"}}}
+            assert RESERVED in patch(f"/{group}/v1/namespaces/{NAMESPACE}/{name}", labels), name
 
     def test_other_namespaces_are_untouched(self, site):
         assert site.cluster.create(reviews.config_map(), dry_run=True).ok

@@ -12,6 +12,8 @@ from making such an object, so that nobody else can use the gap.
 {{- $name := toJson $sidecar.name }}
 {{- $prefix := toJson (printf "%s-" $sidecar.name) }}
 {{- $namespaceSelector := toJson (dict "matchLabels" (dict "kubernetes.io/metadata.name" .Release.Namespace)) }}
+{{- /* A wrong Role or NetworkPolicy takes the sidecar down too, so its owners must be able to repair those. */}}
+{{- $settings := toJson (list "/configmaps" "/secrets" "/services" "/serviceaccounts" "networking.k8s.io/networkpolicies" "rbac.authorization.k8s.io/roles" "rbac.authorization.k8s.io/rolebindings") }}
 {{- range $kind, $path := dict "Validating" $sidecar.validatePath "Mutating" $sidecar.mutatePath }}
 {{- if $path }}
 ---
@@ -50,8 +52,8 @@ webhooks:
               .all(o, o.?spec.?template.?spec.?serviceAccountName.orValue("") == {{ $name }}))
       - name: not-the-sidecars-settings
         expression: >-
-          !(request.resource.group == "" && !has(request.subResource) &&
-            request.resource.resource in ["configmaps", "secrets", "services", "serviceaccounts"] &&
+          !(!has(request.subResource) &&
+            (request.resource.group + "/" + request.resource.resource) in {{ $settings }} &&
             [object, oldObject].filter(o, o != null).all(o, (o.metadata.?name.orValue("") + "-").startsWith({{ $prefix }})))
       - name: not-a-virtual-resource
         expression: >-
@@ -86,6 +88,10 @@ spec:
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
         resources: [deployments, replicasets, statefulsets, daemonsets, jobs, cronjobs]
+      - apiGroups: [networking.k8s.io, rbac.authorization.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [networkpolicies, roles, rolebindings]
   variables:
     - name: resource
       expression: request.resource.resource
@@ -99,7 +105,7 @@ spec:
     # The label is reserved too: the Service sends reviews to any Pod that has it.
     - name: reserved
       expression: >-
-        variables.resource in ["configmaps", "secrets", "services", "serviceaccounts"]
+        (request.resource.group + "/" + variables.resource) in {{ $settings }}
           ? (object.metadata.name + "-").startsWith({{ $prefix }})
           : variables.pods.exists(pod, pod.spec.?serviceAccountName.orValue("") == {{ $name }} ||
               pod.?metadata.?labels[?"admission-proxy/sidecar"].orValue("") == {{ $name }})
@@ -127,8 +133,8 @@ spec:
       reason: Forbidden
       message: >-
         The ServiceAccount {{ $sidecar.name }}, the label admission-proxy/sidecar={{ $sidecar.name }}, and the ConfigMaps,
-        Secrets, Services and ServiceAccounts named {{ $sidecar.name }} or {{ $sidecar.name }}-* are reserved for the owners
-        of the admission sidecar.
+        Secrets, Services, ServiceAccounts, Roles, RoleBindings and NetworkPolicies named {{ $sidecar.name }} or
+        {{ $sidecar.name }}-* are reserved for the owners of the admission sidecar.
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
