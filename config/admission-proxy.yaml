@@ -161,6 +161,9 @@ upstream:  # URL
 # The CA of the upstream's certificate, reloaded when it changes.
 upstream-ca:  # FILE
 
+# The name that the upstream's certificate is for, if it is not the URL's host.
+upstream-server-name:  # NAME
+
 # Deadline of a call to the upstream, within the review's own.
 upstream-timeout: 5s
 

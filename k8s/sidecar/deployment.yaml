@@ -32,6 +32,7 @@ spec:
             - --metrics-listen=:9090
             - --tls-cert=/etc/admission-proxy/tls/tls.crt
             - --tls-key=/etc/admission-proxy/tls/tls.key
+            # For a neighbour that speaks HTTPS, add --upstream-ca and --upstream-server-name.
             - --upstream=http://127.0.0.1:9443
             - --egress-listen=127.0.0.1:3128
             - --allow-egress=https://scanner.example

@@ -5,4 +5,5 @@ sidecar:
   # These front the neighbour's /check and /inject.
   validatePath: /validate/check
   mutatePath: /mutate/inject
+  # Set `rules` to what the neighbour's own webhook configuration matches: it gets every review that is sent.
   ownerGroups: [payments-platform]

@@ -217,7 +217,7 @@ class Service:
 
     def _make_upstream(self) -> "Upstream | None":
         chosen = self._settings[UpstreamSettings]
-        if not (chosen.upstream or chosen.upstream_ca):
+        if not (chosen.upstream or chosen.upstream_ca or chosen.upstream_server_name):
             return None
         from proxy.server.upstream import Upstream
 

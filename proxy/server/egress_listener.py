@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Final
 
@@ -16,12 +16,14 @@ from proxy.server.sidecar_settings import EgressListenerSettings
 from proxy.values.amounts import Address
 from proxy.values.documents import InputError
 from proxy.values.egress_rules import Trust
-from proxy.values.origin import Origin, Url, UrlRefused, parse_origin, parse_url
+from proxy.values.origin import Origin, Url, UrlRefused, parse_origin, split_url
 
 log = structlog.get_logger()
 
 _BROKEN: Final = (OSError, EOFError, asyncio.LimitOverrunError, Malformed)
 _LINGER: Final = 1.0
+_BAD_GATEWAY: Final = "502 Bad Gateway"
+_TIMED_OUT: Final = "504 Gateway Timeout"
 
 
 class _Declined(Exception):
@@ -93,49 +95,55 @@ class EgressListener:
         settings = self._settings
         if self._open >= settings.egress_max_connections:
             raise _Declined("503 Service Unavailable", "too many connections are open (egress-max-connections)")
-        loop = asyncio.get_running_loop()
         self._open += 1
         try:
-            async with asyncio.timeout(settings.egress_idle_timeout) as idle:
-
-                def stay_open() -> None:
-                    if not idle.expired():
-                        idle.reschedule(loop.time() + settings.egress_idle_timeout)
-
-                await self._serve(client, stay_open)
+            async with asyncio.timeout(settings.egress_idle_timeout):
+                head = await _read_head(client)
+            url = self._destination(head)
+            origin = await self._connect(url.origin)
+            try:
+                await self._relay(client, origin, head, url)
+            finally:
+                origin.writer.transport.abort()
         finally:
             self._open -= 1
 
-    async def _serve(self, client: Peer, on_progress: Callable[[], None]) -> None:
-        head = await _read_head(client)
-        url = self._destination(head)
-        origin = await self._connect(url.origin)
+    async def _relay(self, client: Peer, origin: Peer, head: RequestHead, url: Url) -> None:
         self._results["passed"] += 1
         log.debug("egress passed", origin=str(url.origin))
-        relay = Relay(client, origin, on_progress)
+        loop, patience = asyncio.get_running_loop(), self._settings.egress_idle_timeout
+        idle = asyncio.timeout(patience)
+
+        def stay_open() -> None:
+            if not idle.expired():
+                idle.reschedule(loop.time() + patience)
+
+        relay = Relay(client, origin, stay_open)
         try:
-            await (relay.tunnel() if head.method == "CONNECT" else relay.exchange(head, url))
-            for peer in (client, origin) if head.method == "CONNECT" else (client,):
-                peer.writer.close()
-                await peer.writer.wait_closed()  # What is still buffered goes out first.
+            async with idle:
+                await (relay.tunnel() if head.method == "CONNECT" else relay.exchange(head, url))
+                for peer in (client, origin) if head.method == "CONNECT" else (client,):
+                    peer.writer.close()
+                    await peer.writer.wait_closed()  # What is still buffered goes out first.
         except _BROKEN as error:
             if relay.answered:
                 raise
+            if idle.expired():
+                raise _Declined(_TIMED_OUT, "no response came within egress-idle-timeout", url.origin) from None
             reason = str(error) if isinstance(error, Malformed) else "the origin gave no response"
-            raise _Declined("502 Bad Gateway", reason, url.origin) from None
-        finally:
-            origin.writer.transport.abort()
+            raise _Declined(_BAD_GATEWAY, reason, url.origin) from None
 
     def _destination(self, head: RequestHead) -> Url:
         try:
             if head.method == "CONNECT":
                 return Url(self._tunnel_origin(head.target), "")
-            url = parse_url(head.target)
+            origin, rest = split_url(head.target)
         except UrlRefused as error:
             raise _Declined("403 Forbidden", str(error)) from None
-        if url.origin.scheme != "http":
-            raise _Declined("403 Forbidden", "an https origin is reached through CONNECT", url.origin)
-        return url
+        if origin.scheme != "http":
+            raise _Declined("403 Forbidden", "an https origin is reached through CONNECT", origin)
+        # As the client wrote it: a signature may cover these bytes.
+        return Url(origin, "/" + rest.partition("#")[0].removeprefix("/"))
 
     def _tunnel_origin(self, authority: str) -> Origin:
         """CONNECT names no scheme, so a host and port that are listed under either one pass."""
@@ -145,16 +153,19 @@ class EgressListener:
 
     async def _connect(self, origin: Origin) -> Peer:
         try:
-            connection = await self._guard.connect(origin, Trust.ANYONE)
+            async with asyncio.timeout(self._settings.egress_idle_timeout):
+                connection = await self._guard.connect(origin, Trust.ANYONE)
         except EgressRefused as error:
             raise _Declined("403 Forbidden", str(error), origin) from None
+        except TimeoutError:
+            raise _Declined(_TIMED_OUT, "the origin did not take the connection in time", origin) from None
         except OSError as error:
             reason = f"the origin could not be reached ({type(error).__name__})"
-            raise _Declined("502 Bad Gateway", reason, origin) from None
+            raise _Declined(_BAD_GATEWAY, reason, origin) from None
         return Peer(*await asyncio.open_connection(sock=connection, limit=BUFFER))
 
     async def _decline(self, client: Peer, declined: _Declined) -> None:
-        failed = declined.status.startswith("502")
+        failed = declined.status in (_BAD_GATEWAY, _TIMED_OUT)
         self._results["failed" if failed else "refused"] += 1
         # The origin alone: a path or a query may hold the neighbour's credentials.
         where = {"origin": str(declined.origin)} if declined.origin else {}

@@ -8,7 +8,7 @@ from proxy.model.setting import setting
 from proxy.values.amounts import Address, parse_address, parse_count, parse_size
 from proxy.values.duration import parse_seconds
 from proxy.values.egress_rules import EgressRules, Trust
-from proxy.values.origin import Url, parse_url
+from proxy.values.origin import Url, parse_host, parse_url
 
 
 def _upstream_url(text: str) -> Url:
@@ -47,6 +47,12 @@ class UpstreamSettings:
     )
     upstream_ca: Path | None = setting(
         None, "the CA of the upstream's certificate, reloaded when it changes", parse=Path, metavar="FILE"
+    )
+    upstream_server_name: str = setting(
+        "",
+        "the name that the upstream's certificate is for, if it is not the URL's host",
+        parse=parse_host,
+        metavar="NAME",
     )
     upstream_timeout: float = setting(
         5.0, "deadline of a call to the upstream, within the review's own", parse=parse_seconds, metavar="DURATION"

@@ -12,7 +12,14 @@ import orjson
 import structlog
 
 from proxy.lookups.egress.guard import EgressGuard, EgressRefused
-from proxy.lookups.egress.http import CallFailed, CallTimedOut, GuardedClient, ReplyTooLarge, tls_context
+from proxy.lookups.egress.http import (
+    CallFailed,
+    CallTimedOut,
+    GuardedClient,
+    ReplyMalformed,
+    ReplyTooLarge,
+    tls_context,
+)
 from proxy.model.request import Request
 from proxy.model.rule import Phase
 from proxy.model.sample import Sample
@@ -20,7 +27,7 @@ from proxy.rules.json_patch import diff
 from proxy.server.answers import answer
 from proxy.server.review import API_VERSION
 from proxy.server.sidecar_settings import UpstreamSettings
-from proxy.server.upstream_reply import UpstreamFailed, Verdict, patched, read_verdict
+from proxy.server.upstream_reply import UpstreamFailed, Verdict, invalid, patched, read_verdict
 from proxy.values.data import EMPTY, Json
 from proxy.values.documents import InputError
 from proxy.values.egress_rules import Trust
@@ -40,10 +47,11 @@ class Forwarded(NamedTuple):
 class Upstream:
     def __init__(self, settings: UpstreamSettings, guard: EgressGuard) -> None:
         """Raises InputError for settings that cannot work."""
-        if settings.upstream is None:
-            raise InputError("upstream-ca needs upstream")
-        if settings.upstream_ca and settings.upstream.origin.scheme != "https":
-            raise InputError("upstream-ca needs an https upstream")
+        is_secure = settings.upstream is not None and settings.upstream.origin.scheme == "https"
+        if (settings.upstream_ca or settings.upstream_server_name) and not is_secure:
+            name = "upstream-ca" if settings.upstream_ca else "upstream-server-name"
+            raise InputError(f"{name} needs an https upstream")
+        assert settings.upstream is not None
         self._url = settings.upstream
         self._settings = settings
         self._client = GuardedClient(guard, Trust.OPERATOR)
@@ -94,7 +102,7 @@ class Upstream:
         self._results["failed"] += 1
         log.warning("upstream failed", uid=uid, failure=failure.kind, cause=failure.cause)
         message = f"the upstream webhook failed: {failure.kind} (request {uid})"
-        allowed = self._settings.upstream_failure_policy == "Ignore"
+        allowed = self._settings.upstream_failure_policy == "Ignore" and not failure.is_denial
         without_neighbour = answer(
             uid,
             allowed,
@@ -124,6 +132,7 @@ class Upstream:
                 self._url_for(rest, timeout),
                 body=body,
                 ca_bundle=self._current_ca(),
+                server_name=self._settings.upstream_server_name,
                 max_size=self._settings.max_upstream_reply,
                 timeout=timeout,
                 repeatable=True,  # The API server too may send a webhook one request twice.
@@ -132,6 +141,8 @@ class Upstream:
             raise UpstreamFailed("it did not answer in time", str(error)) from None
         except ReplyTooLarge as error:
             raise UpstreamFailed("its answer is past max-upstream-reply", str(error)) from None
+        except ReplyMalformed as error:
+            raise invalid(str(error)) from None
         except (CallFailed, EgressRefused, UrlRefused) as error:
             raise UpstreamFailed("it could not be reached", str(error)) from None
         if response.status // 100 != 2:

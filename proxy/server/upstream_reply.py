@@ -15,10 +15,12 @@ from proxy.values.data import Json
 class UpstreamFailed(Exception):
     """`kind` is for the requester and `cause` for the log. Neither holds any of the neighbour's bytes."""
 
-    def __init__(self, kind: str, cause: str = "") -> None:
+    def __init__(self, kind: str, cause: str = "", *, is_denial: bool = False) -> None:
         super().__init__(kind)
         self.kind = kind
         self.cause = cause
+        self.is_denial = is_denial
+        """The answer said no to this request, so no failure policy admits it."""
 
 
 class Verdict(NamedTuple):
@@ -36,13 +38,15 @@ def read_verdict(body: bytes, uid: str, *, may_patch: bool) -> Verdict:
     try:
         review = Field(orjson.loads(body))
     except orjson.JSONDecodeError:
-        raise _invalid("it is not JSON") from None
+        raise invalid("it is not JSON") from None
+    is_denial = False
     try:
         if review["kind"].value != "AdmissionReview" or review["apiVersion"].value != API_VERSION:
-            raise _invalid(f"it is not an AdmissionReview of {API_VERSION}")
+            raise invalid(f"it is not an AdmissionReview of {API_VERSION}")
         response = review["response"].required()
         if response["uid"].text() != uid:
-            raise _invalid("its uid is not the request's")
+            raise invalid("its uid is not the request's")
+        is_denial = response["allowed"].value is False
         status, annotations = response["status"], response["auditAnnotations"]
         if not all(type(value) is str for value in annotations.mapping().values()):
             raise annotations.error("expected a map of strings")
@@ -53,10 +57,10 @@ def read_verdict(body: bytes, uid: str, *, may_patch: bool) -> Verdict:
             _reason_and_details(status),
             response["warnings"].texts(),
             annotations.mapping(),
-            _read_patch(response, may_patch),
+            [] if is_denial else _read_patch(response, may_patch),
         )
     except FieldError as error:
-        raise _invalid(str(error)) from None
+        raise invalid(str(error), is_denial=is_denial) from None
 
 
 def patched(document: Json, operations: list[Json]) -> Json:
@@ -86,16 +90,16 @@ def _read_patch(response: Field, may_patch: bool) -> list[Json]:
     if not encoded and not kind:
         return []
     if not may_patch:
-        raise _invalid("a validating webhook cannot send a patch")
+        raise invalid("a validating webhook cannot send a patch")
     if not encoded or kind != "JSONPatch":
-        raise _invalid("a patch needs both patch and patchType: JSONPatch")
+        raise invalid("a patch needs both patch and patchType: JSONPatch")
     try:
         # Go passes over line breaks in base64, and reads null as a patch of no operations.
         operations = orjson.loads(b64decode(encoded.replace("\n", "").replace("\r", ""), validate=True))
     except ValueError:
-        raise _invalid("its patch is not JSON in base64") from None
+        raise invalid("its patch is not JSON in base64") from None
     return [operation.value for operation in Field(operations, ("response", "patch"))]
 
 
-def _invalid(cause: str) -> UpstreamFailed:
-    return UpstreamFailed("its answer is not valid", cause)
+def invalid(cause: str, *, is_denial: bool = False) -> UpstreamFailed:
+    return UpstreamFailed("its answer is not valid", cause, is_denial=is_denial)

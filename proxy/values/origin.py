@@ -70,13 +70,13 @@ class OriginPattern(NamedTuple):
 
 def parse_url(text: str) -> Url:
     """An absolute http or https URL. Its fragment is dropped, since none is ever sent."""
-    origin, rest = _split(text)
+    origin, rest = split_url(text)
     target = encode_target(rest.partition("#")[0])
     return Url(origin, target if target.startswith("/") else f"/{target}")
 
 
 def parse_origin(text: str) -> Origin:
-    origin, rest = _split(text)
+    origin, rest = split_url(text)
     if rest not in ("", "/"):
         raise UrlRefused("an origin is a scheme, a host and a port, with no path, query or fragment")
     return origin
@@ -107,7 +107,8 @@ def has_dot_segment(path: str) -> bool:
     return _DOT_SEGMENT.search(path) is not None
 
 
-def _split(text: str) -> tuple[Origin, str]:
+def split_url(text: str) -> tuple[Origin, str]:
+    """The origin, and all that follows it as it was written."""
     if len(text) > MAX_URL_LENGTH:
         raise UrlRefused(f"the URL is longer than {MAX_URL_LENGTH} characters")
     if _CONTROL.search(text):
@@ -120,13 +121,14 @@ def _split(text: str) -> tuple[Origin, str]:
     authority = _AUTHORITY.fullmatch(url[2])
     if authority is None:
         raise UrlRefused("the host is malformed")
-    host, port = _host(authority[1]), authority[2]
+    host, port = parse_host(authority[1]), authority[2]
     if port is not None and not (_PORT.fullmatch(port) and int(port) < 65536):
         raise UrlRefused("the port is not a plain number from 1 to 65535")
     return Origin(scheme, host, int(port or DEFAULT_PORTS[scheme])), text[url.end(2) :]
 
 
-def _host(text: str) -> str:
+def parse_host(text: str) -> str:
+    """As `Origin.host` holds it."""
     # Before lower(), which turns the Kelvin sign into a k.
     if not text.isascii():
         raise UrlRefused("the host is not ASCII; write an international name in its xn-- form")

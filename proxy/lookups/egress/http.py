@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Final, NamedTuple
 
-from aiohttp import ClientConnectionError, ClientError, StreamReader
-from aiohttp.client_proto import ResponseHandler
+from aiohttp import ClientConnectionError, ClientError, ClientPayloadError, StreamReader
 from aiohttp.http import HttpProcessingError, RawResponseMessage
 from aiohttp.streams import EofStream
 
+from proxy.lookups.egress.connection import Connection
 from proxy.lookups.egress.guard import EgressGuard
 from proxy.lookups.egress.pool import Peer, Places, Pool
 from proxy.values.egress_rules import Trust
@@ -34,6 +34,10 @@ class CallFailed(Exception):
 
 
 class ReplyTooLarge(CallFailed):
+    pass
+
+
+class ReplyMalformed(CallFailed):
     pass
 
 
@@ -88,6 +92,7 @@ class GuardedClient:
         headers: Sequence[tuple[str, str]] = (),
         body: bytes | None,
         ca_bundle: str,
+        server_name: str = "",
         max_size: int,
         timeout: float,
         repeatable: bool,
@@ -96,7 +101,7 @@ class GuardedClient:
 
         A `repeatable` request is sent again if a kept connection turns out to be closed.
         """
-        peer = Peer(url.origin, tls_context(ca_bundle) if url.origin.scheme == "https" else None)
+        peer = Peer(url.origin, tls_context(ca_bundle) if url.origin.scheme == "https" else None, server_name)
         message = _message(method, url, headers, body or b"")
         place_at_origin, place = self._places.enter(url.origin)
         try:
@@ -110,7 +115,9 @@ class GuardedClient:
                 return await self._exchange(peer, await self._pool.open(peer), message, max_size)
         except TimeoutError:
             raise CallTimedOut(f"no whole reply came within {timeout:.3g}s") from None
-        except (ClientError, HttpProcessingError, EofStream, OSError) as error:
+        except (ClientPayloadError, HttpProcessingError):
+            raise ReplyMalformed("the reply is cut short, or its HTTP or compression is malformed") from None
+        except (ClientError, EofStream, OSError) as error:
             raise CallFailed(_describe(error)) from None
         finally:
             self._places.leave(url.origin)
@@ -118,12 +125,9 @@ class GuardedClient:
     async def close(self) -> None:
         self._pool.close()
 
-    async def _exchange(self, peer: Peer, connection: ResponseHandler, message: bytes, max_size: int) -> Response:
+    async def _exchange(self, peer: Peer, connection: Connection, message: bytes, max_size: int) -> Response:
         try:
-            if connection.transport is None or connection.transport.is_closing():
-                raise ConnectionResetError
-            connection.set_response_params(read_until_eof=True)
-            connection.transport.write(message)
+            connection.send(message)
             head, content = await connection.read()
             while head.code < 200 and head.code != 101:
                 head, content = await connection.read()

@@ -6,8 +6,7 @@ from collections import Counter
 from time import monotonic
 from typing import Final, NamedTuple
 
-from aiohttp.client_proto import ResponseHandler
-
+from proxy.lookups.egress.connection import Connection
 from proxy.lookups.egress.guard import EgressGuard
 from proxy.values.egress_rules import Trust
 from proxy.values.origin import Origin
@@ -21,6 +20,8 @@ KEEP_ALIVE: Final = 15.0
 class Peer(NamedTuple):
     origin: Origin
     tls: ssl.SSLContext | None
+    server_name: str = ""
+    """What the certificate must be for, if not the origin's host."""
 
 
 class Places:
@@ -49,39 +50,40 @@ class Pool:
     def __init__(self, guard: EgressGuard, trust: Trust) -> None:
         self._guard = guard
         self._trust = trust
-        self._idle: dict[Peer, list[tuple[float, ResponseHandler]]] = {}
+        self._idle: dict[Peer, list[tuple[float, Connection]]] = {}
         self._idle_count = 0
         self._sweeper: asyncio.TimerHandle | None = None
 
-    def take(self, peer: Peer) -> ResponseHandler | None:
+    def take(self, peer: Peer) -> Connection | None:
         """The connection that was used last, of those that are still good."""
         idle = self._idle.get(peer)
         while idle:
             _, connection = idle.pop()
             self._idle_count -= 1
-            if _is_clean(connection):
+            if connection.is_clean():
                 return connection
             connection.abort()
         return None
 
-    async def open(self, peer: Peer) -> ResponseHandler:
+    async def open(self, peer: Peer) -> Connection:
         """Raises EgressRefused or OSError."""
         socket = await self._guard.connect(peer.origin, self._trust)
         loop = asyncio.get_running_loop()
-        name = peer.origin.host.removesuffix(".") if peer.tls else None
+        name = (peer.server_name or peer.origin.host).removesuffix(".") if peer.tls else None
         try:
             _, connection = await loop.create_connection(
-                lambda: ResponseHandler(loop), sock=socket, ssl=peer.tls, server_hostname=name
+                lambda: Connection(loop), sock=socket, ssl=peer.tls, server_hostname=name
             )
         except BaseException:
             socket.close()
             raise
         return connection
 
-    def give_back(self, peer: Peer, connection: ResponseHandler) -> None:
-        if self._idle_count >= MAX_CALLS or not _is_clean(connection):
+    def give_back(self, peer: Peer, connection: Connection) -> None:
+        if self._idle_count >= MAX_CALLS or not connection.is_clean():
             connection.abort()
             return
+        connection.rest()
         self._idle.setdefault(peer, []).append((monotonic(), connection))
         self._idle_count += 1
         if self._sweeper is None:
@@ -102,15 +104,3 @@ class Pool:
                 del self._idle[peer]
         loop = asyncio.get_running_loop()
         self._sweeper = loop.call_later(KEEP_ALIVE / 3, self._sweep, KEEP_ALIVE) if self._idle else None
-
-
-def _is_clean(connection: ResponseHandler) -> bool:
-    """Open, with nothing left of the last exchange in either direction, and nothing that came unasked."""
-    transport = connection.transport
-    return (
-        transport is not None
-        and not transport.is_closing()
-        and transport.is_reading()
-        and not transport.get_write_buffer_size()
-        and not connection.should_close
-    )

@@ -235,3 +235,24 @@ async def test_a_client_that_leaves_frees_its_place(network, service):
         await soon(lambda: service.requests)
         writer.close()
         await soon(lambda: client.open_connections() == 0, timeout=10)
+
+
+@pytest.mark.parametrize(("rest", "target"), [("/a|b?q={1}&r=100%", "/a|b?q={1}&r=100%"), ("?a#b", "/?a"), ("", "/")])
+async def test_the_path_and_query_pass_as_they_were_written(network, service, rest, target):
+    async with listening(network.guard(ORIGIN)) as client:
+        assert await client.status(f"GET {ORIGIN}{rest} HTTP/1.1\r\n\r\n") == 200
+    assert service.requests[0].target == target
+
+
+async def test_an_origin_that_stays_silent_gives_504_and_a_log_line(network, service):
+    async def drop_packets(addresses, port):
+        await asyncio.Event().wait()
+
+    service.answer = lambda call: call.hang()
+    hanging = network.guard(ORIGIN)
+    network.dial = drop_packets
+    for guard, opening in ((hanging, f"GET {ORIGIN}/ HTTP/1.1\r\n\r\n"), (network.guard(ORIGIN), TUNNEL)):
+        async with listening(guard, egress_idle_timeout=0.5) as client:
+            with capture_logs() as logs:
+                assert await client.status(opening) == 504
+        assert (logs[-1]["event"], logs[-1]["origin"]) == ("egress failed", ORIGIN)

@@ -1,10 +1,14 @@
+import gzip
 import json
+import threading
+from contextlib import suppress
 from time import monotonic
 
 import pytest
 from structlog.testing import capture_logs
 
 from proxy.cli.main import main
+from proxy.lookups.egress import pool
 from proxy.model.request import Request
 from proxy.model.rule import Phase
 from proxy.rules.json_patch import apply_patch
@@ -18,6 +22,7 @@ from tests.support.neighbour import answering, patch_fields, review_of
 from tests.support.pki import Authority
 from tests.support.reviews import message_of, patch_of
 from tests.support.services import PaperNetwork, Service
+from tests.support.waiting import soon
 
 MARKER = "MARKER-91c2"
 OBJECT = reviews.config_map(data={"a": "1"})
@@ -105,6 +110,7 @@ def nested(depth):
 FAILURES = {
     "not JSON": lambda call: call.reply(MARKER.encode()),
     "not HTTP": lambda call: call.wfile.write(f"{MARKER}\r\n\r\n".encode()),
+    "bad gzip": lambda call: call.reply(MARKER.encode() * 3, headers={"Content-Encoding": "gzip"}),
     "not a map": lambda call: call.reply([MARKER]),
     "no response": lambda call: call.reply({**review_of(call), "response": None}),
     "no kind": lambda call: call.reply({**review_of(call), "kind": MARKER}),
@@ -121,6 +127,11 @@ FAILURES = {
     "patch does not apply": answering(**patch_fields({"op": "remove", "path": f"/{MARKER}/a"})),
     "patch test fails": answering(**patch_fields({"op": "test", "path": f"/data/{MARKER}", "value": 1})),
     "patch leaves no object": answering(**patch_fields({"op": "replace", "path": "", "value": MARKER})),
+    "patch copies without end": answering(
+        **patch_fields(
+            {"op": "add", "path": "/a", "value": ["x" * 1000]}, *[{"op": "copy", "from": "/a", "path": "/a/-"}] * 15
+        )
+    ),
     "patch is too deep": answering(**patch_fields({"op": "add", "path": "/deep", "value": nested(400)})),
 }
 
@@ -134,6 +145,65 @@ async def test_a_failure_denies_with_none_of_its_bytes(front, neighbour, failure
     assert message_of(response).startswith("the upstream webhook failed: ")
     assert [(line["event"], line["uid"]) for line in logs] == [("upstream failed", response["uid"])]
     assert MARKER not in f"{response}{logs}"
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [{"patchType": "JSONPatch", "patch": "bm8="}, {"patchType": "JSONPatch"}, {"warnings": "one"}, {"status": "no"}],
+)
+async def test_a_denial_is_never_ignored_for_what_else_it_holds(front, neighbour, extra):
+    neighbour.answer = answering(allowed=False, **extra)
+    assert not (await front(upstream_failure_policy="Ignore")(Phase.MUTATE))["allowed"]
+
+
+def chunked(body):
+    return b"Transfer-Encoding: chunked\r\n\r\n%x;note\r\n%b\r\n0\r\nTrailer: 1\r\n\r\n" % (len(body), body)
+
+
+FRAMINGS = {
+    "chunked": lambda body: b"HTTP/1.1 200 OK\r\n" + chunked(body),
+    "chunked gzip": lambda body: b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\n" + chunked(gzip.compress(body)),
+    "HTTP/1.0": lambda body: b"HTTP/1.0 200 OK\r\n\r\n" + body,
+    "until it closes": lambda body: b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nConnection: close\r\n\r\n" + body,
+}
+
+
+@pytest.mark.parametrize("framing", FRAMINGS)
+async def test_any_framing_is_read_from_a_neighbour_that_closes_each_connection(front, neighbour, framing):
+    def answer(call):
+        call.wfile.write(FRAMINGS[framing](json.dumps(review_of(call)).encode()))
+        call.close_connection = True
+
+    neighbour.answer, forward = answer, front()
+    assert [(await forward())["allowed"] for _ in range(3)] == [True] * 3
+
+
+async def test_a_malformed_chunk_fails_without_waiting_for_the_deadline(front, neighbour):
+    def answer(call):
+        # More than the socket buffers, so that the head is read before the fault arrives.
+        call.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n400000\r\n" + bytes(0x400000))
+        call.wfile.write(b"\r\nnot a size\r\n")
+        call.hang()
+
+    neighbour.answer = answer
+    assert "not valid" in message_of(await front(upstream_timeout=20)())
+
+
+async def test_a_resting_connection_that_speaks_unasked_is_dropped(front, neighbour):
+    resting, dropped = threading.Event(), threading.Event()
+
+    def answer(call):
+        call.reply(review_of(call))
+        resting.wait(20)
+        call.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+        with suppress(OSError):
+            call.connection.recv(1)
+        dropped.set()
+
+    neighbour.answer = answer
+    assert (await front()())["allowed"]
+    resting.set()
+    await soon(dropped.is_set, timeout=pool.KEEP_ALIVE - 5)
 
 
 async def test_a_patch_is_a_failure_where_none_can_be(front, neighbour):
@@ -183,9 +253,21 @@ async def test_its_ca_is_checked_and_reloaded(front, tmp_path, monkeypatch):
         front(upstream_ca=ca_file)
 
 
+async def test_a_neighbour_on_loopback_can_keep_the_certificate_of_its_service(front, tmp_path):
+    authority, ca_file, name = Authority(), tmp_path / "ca.crt", "webhook.payments.svc"
+    ca_file.write_bytes(authority.pem)
+    with Service(answering(), authority=authority, names=[name]) as secure:
+        for server_name, allowed in (("", False), ("other.payments.svc", False), (name, True)):
+            forward = front(secure.url, PaperNetwork(secure), upstream_ca=ca_file, upstream_server_name=server_name)
+            assert (await forward())["allowed"] is allowed
+    with pytest.raises(InputError, match="upstream-server-name needs an https upstream"):
+        front(upstream_server_name=name)
+
+
 @pytest.mark.parametrize(
     ("flag", "words"),
     [
+        ("--upstream-server-name=neighbour:9443", "the host is malformed"),
         ("--upstream=neighbour:9443", "must begin with http"),
         ("--egress-listen=0.0.0.0:0", "not on loopback"),
         ("--egress-listen=:0", "not on loopback"),
