@@ -5,7 +5,7 @@ The Secret alone says which step is due, so any leader can carry on.
 """
 
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from time import monotonic
 from typing import Final, NamedTuple
@@ -19,7 +19,6 @@ from proxy.control.installation import Place
 from proxy.control.settings import ClusterSettings
 from proxy.control.stored import Watched, blank, fetch, save, with_metadata
 from proxy.kube.client import KubeClient
-from proxy.model.sample import Sample
 from proxy.values.data import Json, map_at, text_at
 from proxy.values.documents import InputError
 
@@ -77,13 +76,9 @@ class Renewal(NamedTuple):
         return keys
 
 
-def _issued_at(certificate: x509.Certificate) -> datetime:
-    return certificate.not_valid_before_utc + CLOCK_SKEW
-
-
 def _is_due(certificate: x509.Certificate) -> bool:
     end = certificate.not_valid_after_utc
-    return end - datetime.now(UTC) < (end - _issued_at(certificate)) / 3
+    return end - datetime.now(UTC) < (end - certificate.not_valid_before_utc - CLOCK_SKEW) / 3
 
 
 class Certificates:
@@ -111,21 +106,12 @@ class Certificates:
         self._install = install
         self._registered_bundles = registered_bundles
         self._on_change = on_change
-        self._certificate: x509.Certificate | None = None
         self._registered: tuple[Keys, float] | None = None
 
     def bundle(self) -> bytes | None:
         """What the webhooks should trust, or None while that is not known."""
-        current = self.secret.synced and self._certificate and Keys.of(self.secret.value) == self.in_use
+        current = self.secret.synced and self.in_use.bundle and Keys.of(self.secret.value) == self.in_use
         return self.in_use.bundle if current else None
-
-    def samples(self) -> Iterable[Sample]:
-        if self._certificate is not None:
-            now = datetime.now(UTC)
-            age = (now - _issued_at(self._certificate)).total_seconds()
-            left = (self._certificate.not_valid_after_utc - now).total_seconds()
-            yield Sample("certificate_age_seconds", "gauge", "Time since the certificate was issued.", age)
-            yield Sample("certificate_expiry_seconds", "gauge", "Time until the certificate expires.", left)
 
     def _secret_changed(self) -> None:
         keys = Keys.of(self.secret.value)
@@ -135,7 +121,7 @@ class Certificates:
                 if keys.serving != self.in_use.serving:
                     self._install(*keys.serving)
                     log.info("certificate in use", expires=certificate.not_valid_after_utc.isoformat())
-                self.in_use, self._certificate = keys, certificate
+                self.in_use = keys
             except InputError as error:
                 log.error("the Secret's certificate cannot be used", cause=str(error))
         self.chore.wake()

@@ -122,5 +122,6 @@ class Cluster:
 
     def _update_readiness(self) -> None:
         loaded = self._policies is None or self._policies.loaded
-        if loaded and (self.writer is None or (self._served.current and self.writer.registration.current)):
+        registration = self.writer.registration if self.writer else None
+        if loaded and (registration is None or (self._served.current and registration.current and registration.known)):
             self._ready.set()

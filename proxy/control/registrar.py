@@ -5,11 +5,10 @@ replicas have caught up and a live read shows that this one has missed nothing.
 """
 
 from base64 import b64decode
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from time import monotonic
 from typing import Final
 
-import orjson
 import structlog
 
 from proxy.control.chore import Chore
@@ -21,7 +20,7 @@ from proxy.control.switch import is_thrown
 from proxy.control.webhooks import Webhooks, read_coverage
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError, KubeError
-from proxy.model.rule import Phase, Rule
+from proxy.model.rule import Phase
 from proxy.model.sample import Sample
 from proxy.values.data import Json, list_at, map_at, text_at
 
@@ -74,8 +73,7 @@ class Registrar:
         coverage, pause = await self._coverage(read_coverage(registration.hooks()))
         for phase, watched in registration.configurations.items():
             injected = self._webhooks.settings.inject_ca_from and _first_bundle(stored[phase])
-            reinvoke = _reinvoke([rule for rule in registration.rules if rule.phase is phase])
-            hooks = self._webhooks.render(phase, coverage, injected or bundle, reinvoke=reinvoke)
+            hooks = self._webhooks.render(phase, coverage, injected or bundle, registration.rules)
             await self._write(phase, watched, stored[phase], hooks)
         return pause
 
@@ -154,14 +152,3 @@ def _as_registered(wanted: Coverage) -> Coverage:
 def _first_bundle(configuration: Json) -> bytes:
     bundles = (text_at(hook, "clientConfig", "caBundle") for hook in list_at(configuration, "webhooks"))
     return b64decode(next(filter(None, bundles), ""))
-
-
-def _reinvoke(rules: Sequence[Rule]) -> bool:
-    """Whether to be called again after another webhook's change. That would repeat a JSON patch that appends."""
-    policies = {rule.policy for rule in rules}
-    deciding = {policy for policy in policies if not policy.namespace} or policies
-    repeatable = (
-        policy.kind in ("ClusterPolicy", "Policy") and b'"patchesJson6902"' not in orjson.dumps(policy.document["spec"])
-        for policy in deciding
-    )
-    return any(policy.reinvoke for policy in deciding) or all(repeatable)

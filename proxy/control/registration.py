@@ -45,6 +45,8 @@ class Registration:
         self.switch = Watched(client, installation.switch, self.chore.wake)
         self.wanted: Coverage = {}
         self.registered: Coverage = {}
+        self.known = False
+        """Whether `registered` has ever been read. Before that, `plan` would take every webhook for missing."""
         self.rules: list[Rule] = []
         self.coverer = Coverer(served.resources, left_out_namespaces(installation))
         self.policies = store.current
@@ -95,7 +97,9 @@ class Registration:
             # A rule that has just changed lanes would go unchecked until its new webhook is in place.
             other = Entry(Channel(phase, not fails_closed), group, resource, request.operation)
             sent = other in self.registered and self.registered[other].includes(version, request.namespace)
-            if (other in self._missing and not sent) or monotonic() < self._just_added.get(other, 0):
+            if (other in self._missing and (phase is Phase.VALIDATE or not sent)) or monotonic() < self._just_added.get(
+                other, 0
+            ):
                 lane = None
         steps = self.policies.plan(phase, request, lane)
         if (group, plural) in POLICY_RESOURCES:
@@ -123,6 +127,7 @@ class Registration:
             self.wanted = await asyncio.to_thread(coverer.of_rules, rules)
             self.policies, self.rules, self.coverer = policies, rules, coverer
         self.registered = read_coverage(self.hooks())
+        self.known = self.known or all(each.synced for each in self.configurations.values())
         now, missing = monotonic(), set(beyond(self.wanted, self.registered))
         self._just_added = {entry: until for entry, until in self._just_added.items() if until > now}
         # To validate twice is harmless. To mutate twice is not.

@@ -9,9 +9,8 @@ from proxy.kube.client import KubeClient
 from proxy.kube.discovery import Discovery, Resource
 from proxy.kube.errors import ApiError
 
-_INTERVALS: Final = (0.5, 5.0)
-_RESOURCES_A_SECOND: Final = 300
-"""Where discovery is large, polls come less often."""
+_INTERVAL: Final = 0.5
+"""A poll that finds no change is two empty replies, however large the cluster is."""
 
 
 class Served:
@@ -36,8 +35,7 @@ class Served:
             finally:
                 if (self.current, self.resources) != before:
                     self._on_change()
-        shortest, longest = _INTERVALS
-        return min(max(len(self.resources) / _RESOURCES_A_SECOND, shortest), longest)
+        return _INTERVAL
 
     async def _refresh(self) -> None:
         if self.current and not await self._discovery.refresh():

@@ -11,6 +11,7 @@ from proxy.values.amounts import parse_count
 from proxy.values.duration import parse_seconds
 
 DEFAULT_NAME: Final = "admission-proxy"
+LONGEST_WEBHOOK_TIMEOUT: Final = 30
 
 DNS_LABEL: Final = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
@@ -36,8 +37,8 @@ def _parse_webhook_url(text: str) -> str:
 
 def _parse_webhook_timeout(text: str) -> float:
     seconds = parse_seconds(text)
-    if seconds not in range(1, 31):
-        raise ValueError("the API server takes whole seconds from 1 to 30")
+    if seconds not in range(1, LONGEST_WEBHOOK_TIMEOUT + 1):
+        raise ValueError(f"the API server takes whole seconds from 1 to {LONGEST_WEBHOOK_TIMEOUT}")
     return seconds
 
 

@@ -72,9 +72,12 @@ class StatusWriter:
     def _verdicts(self) -> list[tuple[str, Stored, Verdict]]:
         registration = self._registration
         called: dict[str, bool] = {}
+        absent: dict[str, set[str]] = {}
         for rule in registration.rules:
             key = text_at(rule.policy.document, "metadata", "uid")
             called[key] = called.get(key, False) or not registration.coverer.is_out_of_reach(rule)
+            if rule.generated_from is None:
+                absent.setdefault(key, set()).update(registration.coverer.not_served(rule))
         verdicts = []
         for uid, stored in self._policies.stored.items():
             if problems := self._policies.problems_of(stored):
@@ -88,10 +91,12 @@ class StatusWriter:
             elif not registration.complete:
                 continue
             elif not called.get(uid, True):
-                message = "it matches only what no webhook may: virtual resources, or namespaces that are left out"
+                message = "it matches only virtual resources, namespaces that are left out, or what is not served"
                 verdict = Verdict("False", "NeverCalled", message)
             else:
-                verdict = Verdict("True", "InForce", "Ready")
+                kinds = ", ".join(sorted(absent.get(uid, ())))
+                message = f"Ready, but the cluster does not serve {kinds}" if kinds else "Ready"
+                verdict = Verdict("True", "InForce", message[:_LONGEST_MESSAGE])
             verdicts.append((uid, stored, verdict))
         return verdicts
 

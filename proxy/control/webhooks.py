@@ -1,23 +1,26 @@
 """Coverage as the `webhooks` of a configuration, and back. Every default is written, so equal means unchanged."""
 
+import math
 import re
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, NamedTuple
 
+import orjson
+
 from proxy.control.coverage import Channel, Coverage, Entry, Reach, joined
 from proxy.control.installation import Installation
+from proxy.control.namespace_limits import NAME_LABEL, Requirement, read_limits, write_limits
 from proxy.control.policy_kinds import POLICY_KINDS
-from proxy.control.settings import ClusterSettings
+from proxy.control.settings import LONGEST_WEBHOOK_TIMEOUT, ClusterSettings
 from proxy.control.virtual_resources import is_virtual
 from proxy.engine.scope_rules import SYSTEM_NAMESPACES
-from proxy.model.rule import Phase
+from proxy.model.rule import Phase, Rule
 from proxy.values.data import Json, list_at
 
 POLICY_HOOK: Final = "policies.check.admission-proxy"
 
-_NAME_LABEL: Final = "kubernetes.io/metadata.name"
 _HOOK_NAME: Final = re.compile(
     r"(validate|mutate)\.(fail|ignore)(?:\.to-([a-z0-9-]+))?(\.namespaced)?\.admission-proxy"
 )
@@ -39,18 +42,36 @@ class Webhooks(NamedTuple):
     installation: Installation
     settings: ClusterSettings
     shadow: bool
+    rule_timeout: float
+    """That of a rule which asks for none."""
 
-    def render(self, phase: Phase, coverage: Coverage, ca_bundle: bytes, *, reinvoke: bool = False) -> list[Json]:
+    def render(self, phase: Phase, coverage: Coverage, ca_bundle: bytes, rules: Sequence[Rule] = ()) -> list[Json]:
+        rules = [rule for rule in rules if rule.phase is phase]
         groups: dict[tuple[Channel, bool], Coverage] = defaultdict(dict)
         for entry, reach in coverage.items():
             if entry.channel.phase is phase:
                 groups[entry.channel, reach.namespaces is not None][entry] = reach
-        hooks = [self._for_channel(channel, part, ca_bundle) for (channel, _), part in groups.items()]
+        hooks = [
+            self._for_channel(channel, part, ca_bundle) | {"timeoutSeconds": self._timeout(channel, rules)}
+            for (channel, _), part in groups.items()
+        ]
         if phase is Phase.MUTATE:
+            reinvoke = _reinvoke(rules)
             hooks = [hook | {"reinvocationPolicy": "IfNeeded" if reinvoke else "Never"} for hook in hooks]
         elif self.settings.cluster_policies and not self.shadow:
             hooks.append(self._for_policies(ca_bundle))
         return sorted(hooks, key=lambda hook: hook["name"])
+
+    def _timeout(self, channel: Channel, rules: Sequence[Rule]) -> int:
+        """A cluster-scoped policy that asks for more time gets it. A tenant's may not hold up the others."""
+        timeout = int(self.settings.webhook_timeout)
+        if self.shadow:
+            return min(timeout, _SHADOW_TIMEOUT)
+        for rule in rules:
+            asks = rule.timeout > timeout and rule.timeout != self.rule_timeout
+            if asks and not rule.policy.namespace and rule.fails_closed == channel.fails_closed:
+                timeout = math.ceil(rule.timeout)
+        return min(timeout, LONGEST_WEBHOOK_TIMEOUT)
 
     def _for_channel(self, channel: Channel, coverage: Coverage, ca_bundle: bytes) -> Json:
         lane = "fail" if channel.fails_closed else "ignore"
@@ -65,8 +86,9 @@ class Webhooks(NamedTuple):
         if conversion:
             expression = f"request.requestResource.version != '{channel.converted_to}'"
             hook["matchConditions"].append({"name": "converted", "expression": expression})
-        if namespaces:
-            hook["namespaceSelector"]["matchExpressions"].append(_namespaces("In", namespaces))
+        limits = frozenset.intersection(*(reach.limits for reach in coverage.values()))
+        narrower = [_namespaces("In", namespaces)] if namespaces else write_limits(limits)
+        hook["namespaceSelector"]["matchExpressions"] += narrower
         if channel.fails_closed and not self.shadow:
             hook["failurePolicy"] = "Fail"
         return hook
@@ -96,7 +118,6 @@ class Webhooks(NamedTuple):
         )
         if ca_bundle:
             client["caBundle"] = b64encode(ca_bundle).decode()
-        timeout = int(settings.webhook_timeout)
         return {
             "name": name,
             "clientConfig": client,
@@ -107,13 +128,24 @@ class Webhooks(NamedTuple):
             },
             "objectSelector": {},
             "sideEffects": "NoneOnDryRun",
-            "timeoutSeconds": min(timeout, _SHADOW_TIMEOUT) if self.shadow else timeout,
+            "timeoutSeconds": int(settings.webhook_timeout),
             "admissionReviewVersions": ["v1"],
         }
 
 
+def _reinvoke(rules: Sequence[Rule]) -> bool:
+    """Whether to be called again after another webhook's change. That would repeat a JSON patch that appends."""
+    policies = {rule.policy for rule in rules}
+    deciding = {policy for policy in policies if not policy.namespace} or policies
+    repeatable = (
+        policy.kind in ("ClusterPolicy", "Policy") and b'"patchesJson6902"' not in orjson.dumps(policy.document["spec"])
+        for policy in deciding
+    )
+    return any(policy.reinvoke for policy in deciding) or all(repeatable)
+
+
 def _namespaces(operator: str, names: list[str]) -> Json:
-    return {"key": _NAME_LABEL, "operator": operator, "values": names}
+    return {"key": NAME_LABEL, "operator": operator, "values": names}
 
 
 def _rules(coverage: Coverage, scope: str) -> Iterator[Json]:
@@ -145,10 +177,11 @@ def _read_hook(hook: Json) -> Iterator[tuple[Entry, Reach]]:
     if name is None:
         return
     channel = Channel(Phase(name[1]), name[2] == "fail", name[3] or "")
-    expressions: Sequence[Json] = list_at(hook, "namespaceSelector", "matchExpressions")
-    listed = next((e["values"] for e in expressions if (e["key"], e["operator"]) == (_NAME_LABEL, "In")), None)
+    limits = read_limits(list_at(hook, "namespaceSelector", "matchExpressions")[1:])  # After those left out.
+    listed = next((each.values for each in limits if name[4] and each[:2] == (NAME_LABEL, "In")), None)
+    where = (None, limits) if listed is None else (frozenset(listed), frozenset[Requirement]())
     for rule in list_at(hook, "rules"):
-        reach = Reach(frozenset(rule["apiVersions"]), None if listed is None else frozenset(listed))
+        reach = Reach(frozenset(rule["apiVersions"]), *where)
         for group in rule["apiGroups"]:
             for resource in rule["resources"]:
                 if "*" not in resource and not is_virtual(group, resource):

@@ -45,7 +45,7 @@ class Writer:
         self._policies = policies
         self._on_change = on_change
         self.registration = registration = Registration(client, installation, served, store, self._observed)
-        webhooks = Webhooks(installation, settings, shadow)
+        webhooks = Webhooks(installation, settings, shadow, store.options.rule_timeout)
         self._registrar = Registrar(client, registration, webhooks, self._ca_bundle, self._confirm)
         self._leader_chores: list[Chore] = [self._registrar.chore]
         self._tasks: list[Task] = [registration.chore.run, *(each.run for each in registration.watched)]
@@ -85,8 +85,8 @@ class Writer:
     def samples(self) -> Iterable[Sample]:
         yield Sample("leader", "gauge", "1 on the replica that writes to the cluster.", self.leader.leading)
         yield from (chore.sample() for chore in (self.registration.chore, self.leader.chore, *self._leader_chores))
-        for part in (self.registration, self._registrar, self.events, self._certificates):
-            yield from part.samples() if part else ()
+        for part in (self.registration, self._registrar, self.events):
+            yield from part.samples()
 
     def _observed(self) -> None:
         for chore in self._leader_chores:

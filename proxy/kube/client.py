@@ -88,6 +88,17 @@ class KubeClient:
         async with self._open(method, path, query, headers, body, timeout) as response:
             return await _read_all(response, limit)
 
+    async def get_if_changed(self, path: str, accept: str, etag: str) -> tuple[Json, str] | None:
+        """The reply and its ETag, or None if `etag` still names it."""
+        headers = {"Accept": accept} | ({"If-None-Match": etag} if etag else {})
+        try:
+            async with self._open("GET", path, None, headers, None, 10) as response:
+                return parse_reply(await _read_all(response, MAX_REPLY)), response.headers.get("ETag", "")
+        except ApiError as error:
+            if error.status != 304:
+                raise
+            return None
+
     async def list_pages(
         self, path: str, *, query: Query = None, timeout: float = 10, limit: int = MAX_REPLY
     ) -> AsyncGenerator[Json, None]:

@@ -24,26 +24,38 @@ class Resource(NamedTuple):
         return f"{self.group}/{self.version}" if self.group else self.version
 
 
+class _Part(NamedTuple):
+    etag: str
+    resources: list[Resource]
+
+
 class Discovery:
     def __init__(self, client: KubeClient) -> None:
         self.resources: list[Resource] = []
         """Every served version, each group's preferred one first."""
         self._client = client
+        self._parts = dict.fromkeys(("/api", "/apis"), _Part("", []))
         self._by_kind: dict[tuple[str, str], Resource] = {}
 
     async def refresh(self) -> bool:
         """Whether anything changed. Raises a KubeError, and then keeps what it had."""
-        found: list[Resource] = []
-        for path in ("/api", "/apis"):
-            groups = await self._client.request("GET", path, accept=_AGGREGATED)
-            if text_at(groups, "kind") != "APIGroupDiscoveryList":
-                raise BadReply("the API server lacks aggregated discovery, which came with Kubernetes 1.30")
-            for group in list_at(groups, "items"):
-                found += self._of_group(group)
+        parts = {path: await self._read(path, part) for path, part in self._parts.items()}
+        if parts == self._parts:
+            return False
+        found = [each for part in parts.values() for each in part.resources]
         changed = found != self.resources
-        self.resources = found
+        self._parts, self.resources = parts, found
         self._by_kind = {(each.api_version, each.kind): each for each in reversed(found)}
         return changed
+
+    async def _read(self, path: str, known: _Part) -> _Part:
+        reply = await self._client.get_if_changed(path, _AGGREGATED, known.etag)
+        if reply is None:
+            return known
+        groups, etag = reply
+        if text_at(groups, "kind") != "APIGroupDiscoveryList":
+            raise BadReply("the API server lacks aggregated discovery, which came with Kubernetes 1.30")
+        return _Part(etag, [each for group in list_at(groups, "items") for each in self._of_group(group)])
 
     def find(self, api_version: str, kind: str) -> Resource | None:
         return self._by_kind.get((api_version, kind))

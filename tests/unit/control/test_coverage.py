@@ -9,12 +9,14 @@ from proxy.control.virtual_resources import VIRTUAL_RESOURCES
 from proxy.control.webhooks import Webhooks, left_out_namespaces, read_coverage
 from proxy.engine.policy_set import PolicySet
 from proxy.kube.discovery import Resource
+from proxy.model.lookup import Reply
 from proxy.model.request import Request
 from proxy.model.rule import Phase
-from proxy.policy.load import Loader
+from proxy.model.scope import Host
 from proxy.policy.options import CompileOptions
-from proxy.values.documents import Document
-from tests.support.reviews import policy, review
+from proxy.values.selector import from_label_selector
+from tests.support.engine import Engine, load
+from tests.support.reviews import deployment, pod, policy, review
 
 STORED = ("create", "delete", "get", "list", "patch", "update", "watch")
 RESOURCES = [
@@ -28,6 +30,7 @@ RESOURCES = [
     Resource("kyverno.io", "v1", "clusterpolicies", "ClusterPolicy", False, STORED, ("status",)),
     Resource("shop.example", "v1", "gadgets", "Gadget", True, STORED, ()),
     Resource("shop.example", "v2", "gadgets", "Gadget", True, STORED, ()),
+    Resource("shop.example", "v3", "gadgets", "Gadget", True, STORED, ()),
 ]
 INSTALLATION = Installation("guard", "guard-system")
 
@@ -38,16 +41,20 @@ def denying(kinds, name="rules", namespace="", **resources):
 
 
 def compiled(*documents):
-    return Loader(CompileOptions()).load(Document(each, "test") for each in documents).policies
+    return load(*documents).policies
 
 
-def coverage(*documents):
-    rules = [rule for each in compiled(*documents) for rule in each.rules]
-    return Coverer(RESOURCES, left_out_namespaces(INSTALLATION)).of_rules(rules)
+def rules_of(*documents):
+    return [rule for each in compiled(*documents) for rule in each.rules]
 
 
-def hooks(covered):
-    return Webhooks(INSTALLATION, ClusterSettings(), shadow=False).render(Phase.VALIDATE, covered, b"ca")
+def coverage(*documents, resources=RESOURCES):
+    return Coverer(resources, left_out_namespaces(INSTALLATION)).of_rules(rules_of(*documents))
+
+
+def hooks(covered, rules=(), shadow=False):
+    webhooks = Webhooks(INSTALLATION, ClusterSettings(), shadow, CompileOptions().rule_timeout)
+    return webhooks.render(Phase.VALIDATE, covered, b"ca", rules)
 
 
 @pytest.mark.parametrize(
@@ -113,3 +120,144 @@ def test_a_request_that_a_rule_takes_is_sent_to_exactly_one_webhook(documents):
                 assert calls == 0
             else:
                 assert calls == 1 if policies.plan(Phase.VALIDATE, request) else calls <= 1
+
+
+def test_a_tenants_rule_on_one_version_does_not_hide_a_third_from_a_rule_on_two():
+    wanted = coverage(denying(["v1/Gadget", "v2/Gadget"]), denying(["v1/Gadget"], "tenant", "a"))
+    assert {reach.namespaces for entry, reach in wanted.items() if entry.channel.converted_to} == {None}
+
+
+def test_a_version_that_is_not_served_is_out_of_reach_and_a_misspelt_kind_is_named():
+    coverer = Coverer(RESOURCES, frozenset())
+    (old,), (misspelt,) = rules_of(denying(["apps/v1beta1/Deployment"])), rules_of(denying(["Gadget", "Gagdet"]))
+    assert coverer.is_out_of_reach(old) and not coverer.is_out_of_reach(misspelt)
+    assert (coverer.not_served(old), coverer.not_served(misspelt)) == ({"apps/v1beta1/Deployment"}, {"Gagdet"})
+
+
+@pytest.mark.parametrize(
+    ("options", "shadow", "seconds"),
+    [
+        ({"spec": {"webhookTimeoutSeconds": 25}}, False, 25),
+        ({"spec": {"webhookTimeoutSeconds": 3}}, False, 10),
+        ({"annotations": {"admission-proxy/timeout": "5m"}}, False, 30),
+        ({"spec": {"webhookTimeoutSeconds": 25, "failurePolicy": "Ignore"}}, False, 10),
+        ({"spec": {"webhookTimeoutSeconds": 25}, "namespace": "a"}, False, 10),
+        ({"spec": {"webhookTimeoutSeconds": 25}}, True, 2),
+    ],
+)
+def test_a_cluster_scoped_policy_raises_the_timeout_of_its_own_webhook(options, shadow, seconds):
+    documents = denying(["Pod"]), policy("slow", validate={"deny": {}}, **options)
+    rendered = {hook["name"]: hook for hook in hooks(coverage(*documents), rules_of(*documents), shadow)}
+    assert rendered["validate.fail.admission-proxy"]["timeoutSeconds"] == seconds
+
+
+NAME_LABEL = "kubernetes.io/metadata.name"
+LABELS = {"a": {"stage": "live"}, "b": {"stage": "test", "spared": ""}, "c": {}}
+
+
+def term(key, operator, *values):
+    return {"key": key, "operator": operator} | ({"values": list(values)} if values else {})
+
+
+def sparing(name, *excluded, kinds=("Pod",), **resources):
+    document = denying(list(kinds), name, **resources)
+    document["spec"]["rules"][0]["exclude"] = {"any": list(excluded)}
+    return document
+
+
+def outside(*names, **more):
+    return {"resources": {"namespaces": list(names), **more}}
+
+
+def selecting_in_cel(selector):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
+    spec = {
+        "validationActions": ["Deny"],
+        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": selector},
+        "validations": [{"expression": "false"}],
+    }
+    return {
+        "apiVersion": "policies.kyverno.io/v1",
+        "kind": "ValidatingPolicy",
+        "metadata": {"name": "cel"},
+        "spec": spec,
+    }
+
+
+LIVE = {"matchLabels": {"stage": "live"}}
+
+
+@pytest.mark.parametrize(
+    ("documents", "expressions"),
+    [
+        ([sparing("p", outside("a", "b", "x*"), kinds=["*"])], [term(NAME_LABEL, "NotIn", "a", "b")]),
+        ([sparing("p", outside("a", "b")), sparing("q", outside("b", "c"))], [term(NAME_LABEL, "NotIn", "b")]),
+        ([sparing("p", outside("a", "b")), denying(["Pod"], "tenant", "a")], [term(NAME_LABEL, "NotIn", "b")]),
+        ([sparing("p", outside("a", names=["web"]))], []),
+        ([sparing("p", outside("a"), outside("b", nmes=["web"]))], []),
+        ([sparing("p", {"resources": {"namespaceSelector": LIVE}})], [term("stage", "NotIn", "live")]),
+        ([denying(["Pod"], namespaceSelector=LIVE), denying(["ClusterPolicy"], "q")], [term("stage", "In", "live")]),
+        ([denying(["Pod"], namespaceSelector={"matchLabels": {"stage": "li*"}})], []),
+        ([selecting_in_cel(LIVE)], [term("stage", "In", "live")]),
+    ],
+)
+def test_the_namespace_selector_holds_what_every_rule_requires(documents, expressions):
+    hook = next(hook for hook in hooks(coverage(*documents)) if hook["name"] == "validate.fail.admission-proxy")
+    assert hook["namespaceSelector"]["matchExpressions"][1:] == expressions
+
+
+def test_a_look_alike_of_the_namespace_cannot_escape_by_its_own_labels():
+    resources = [Resource("bus.example", "v1", "namespaces", "Hub", True, STORED, ())]
+    wanted = coverage(denying(["Hub"], namespaceSelector=LIVE), resources=resources)
+    assert wanted and not any(reach.limits for reach in wanted.values())
+
+
+class Labelled(Host):
+    def peek(self, lookup, scope):
+        return Reply({"metadata": {"labels": labels_of(lookup.namespace)}})
+
+
+def labels_of(namespace):
+    return {NAME_LABEL: namespace, **LABELS[namespace]}
+
+
+TERMS = [term("spared", "Exists"), term("spared", "DoesNotExist"), term("stage", "NotIn", "live", "test")]
+TERMS += [term(NAME_LABEL, "In", "a", "b"), term(NAME_LABEL, "NotIn", "c")]
+SELECTORS = st.sampled_from([LIVE, {"matchLabels": {"stage": "*"}}]) | st.fixed_dictionaries(
+    {"matchExpressions": st.lists(st.sampled_from(TERMS), min_size=1, max_size=2)}
+)
+FILTERS = (
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "kinds": st.sampled_from([["Pod"], ["Namespace"], ["*"]]),
+            "namespaces": st.lists(st.sampled_from(["a", "b", "c", "?"]), min_size=1, max_size=2),
+            "namespaceSelector": SELECTORS,
+        },
+    )
+    .filter(bool)
+    .map(lambda resources: {"resources": resources})
+)
+BLOCKS = FILTERS | st.builds(
+    lambda word, filters: {word: filters}, st.sampled_from(["any", "all"]), st.lists(FILTERS, min_size=1, max_size=2)
+)
+
+
+@given(st.lists(st.tuples(BLOCKS, st.none() | BLOCKS, st.sampled_from(["", "", "b"])), min_size=1, max_size=2))
+def test_no_namespace_selector_holds_back_a_request_that_a_rule_denies(drawn):
+    documents = [
+        policy(f"p{index}", namespace=home, match=match, exclude=exclude, validate={"deny": {}})
+        for index, (match, exclude, home) in enumerate(drawn)
+    ]
+    engine, wanted = Engine(*documents, host=Labelled(), broken=True), coverage(*documents)
+    rendered = hooks(wanted)
+    assert not beyond(wanted, read_coverage(rendered))
+    for name in LABELS:
+        selecting = [
+            hook for hook in rendered if from_label_selector(hook["namespaceSelector"]).matches(labels_of(name))
+        ]
+        sent = {entry.resource for entry in read_coverage(selecting)}
+        itself = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels_of(name)}}
+        web = pod(namespace=name)
+        for resource, each in (("pods", web), ("deployments", deployment(web)), ("namespaces", itself)):
+            assert resource in sent or engine.decide(each).allowed
