@@ -54,12 +54,14 @@ def fuzz(target, folder, seconds, seed):
     from tests.fuzz.seeds import LONGEST
 
     starts = [data for data in dict.fromkeys(target.seeds()) if len(data) <= LONGEST]
-    rng, shortest = random.Random(seed), {}
+    rng, shortest, usual = random.Random(seed), {}, 100 + sum(map(len, starts)) / len(starts)
     mutator = Mutator(starts, lambda data: atheris.Mutate(data, len(data) + 32), rng)
     change = mutator.tree if target.is_tree else mutator.text
 
     def mutate(data, longest, _):
-        changed = change(rng.choice(starts) if rng.random() < 0.3 else data)
+        # Long inputs crowd the corpus, and each costs as much as many short ones.
+        afresh = rng.random() < (0.3 if len(data) < 2 * usual else 0.9)
+        changed = change(rng.choice(starts) if afresh else data)
         return changed[:longest]
 
     def test(data):

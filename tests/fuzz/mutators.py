@@ -40,7 +40,7 @@ _UNITS = (
     "9999-12-31T23:59:59-23:59",
 )
 _VALUES = (None, True, False, [], {}, [None], [[]], [{}], {"": None}, *_NUMBERS, *_TEXTS, *_UNITS)
-_LITERALS = [form % orjson.dumps(value) for value in _VALUES for form in (b"%b", b"`%b`")]
+_LITERALS = [form % orjson.dumps(value) for value in _VALUES for form in (b"%b", b"`%b`", b"dyn(%b)")]
 _REPEATS = (2, 3, 25, 110, 260, 1100, 5000)
 
 
@@ -71,6 +71,8 @@ class Mutator:
                 new = choice(self._seeds)
             case 9:
                 new = choice(_TEXTS + _UNITS).encode()
+            case _ if self._random.random() < 0.7:
+                new = choice(_LITERALS)
             case 10:
                 end = max(end, choice(tokens).end())
                 new = data[start:end] * choice((0, *_REPEATS))
