@@ -61,10 +61,19 @@ def demonstrate(cluster, installed):
     show(cluster, "get pod web -o jsonpath={.metadata.annotations}")
 
 
-def main():
+def on_stop_signals(handler):
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), ExitStack() as running:
+        signal.signal(number, handler)
+
+
+def stop(*_):
+    on_stop_signals(signal.SIG_IGN)  # A second Ctrl-C must not cut the clean-up short.
+    raise KeyboardInterrupt
+
+
+def main():
+    on_stop_signals(stop)
+    with ExitStack() as running, suppress(KeyboardInterrupt):
         folder = running.enter_context(tempfile.TemporaryDirectory(prefix="admission-proxy-demo-"))
         say("Starting etcd, kube-apiserver and the controller manager on loopback...")
         cluster = running.enter_context(Cluster(folder, controllers=True))
