@@ -10,11 +10,12 @@ from enum import StrEnum
 from typing import Final, NamedTuple
 
 from proxy.lang.template import as_text
-from proxy.model.scope import Scope
+from proxy.model.scope import Reader, Scope
 from proxy.rules.json_patch import same
 from proxy.rules.merge import Conflict, existing, merge_items, merge_value, rebuilt
 from proxy.rules.merge_index import LONG, places_of
 from proxy.rules.merge_schema import Schema
+from proxy.rules.patch_taint import read_for_patch
 from proxy.values.data import MISSING, Json
 from proxy.values.quantity import parse_quantity
 from proxy.values.wildcard import has_wildcard, matches
@@ -58,6 +59,24 @@ class Plain:
 
     def identity(self, values: Values) -> Json:
         return values[self.slot]
+
+
+@dataclass(slots=True)
+class Rewrite:
+    """A scalar of a list entry that is made from the value which it replaces, and so differs from item to item."""
+
+    read: Reader
+
+    def merge(self, values: Values, schema: Schema, scope: Scope, current: Json) -> Json:
+        scope.bindings[Rewrite] = current
+        return merge_value(read_for_patch(self.read, scope), schema, scope, current)
+
+    def identity(self, values: Values) -> Json:
+        return None
+
+    @staticmethod
+    def replaced(scope: Scope) -> Json:
+        return scope.bindings[Rewrite]
 
 
 class Member(NamedTuple):
@@ -176,7 +195,7 @@ class ListPatch:
         return [item for item in made if item is not MISSING]
 
 
-Part = Plain | MapPatch | ListPatch
+Part = Plain | Rewrite | MapPatch | ListPatch
 
 
 def _is_met(requirement: MapPatch, values: Values, schema: Schema, scope: Scope, items: list[Json]) -> bool:

@@ -1,5 +1,6 @@
 """Compiles `patchStrategicMerge`. Anchors and directives are read here, once, so data can never become one."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Final
 
@@ -20,6 +21,7 @@ from proxy.rules.merge_anchors import (
     Member,
     Part,
     Plain,
+    Rewrite,
     Values,
 )
 from proxy.rules.merge_schema import schema_of
@@ -34,6 +36,8 @@ Patcher = Callable[[Json, Scope], Json]
 
 _Test = Callable[[dict[str, Json], Values, Scope], bool]
 
+_OWN_VALUE: Final = re.compile(r"(?<!\\)\{\{\s*@\s*\}\}")
+_REPLACED: Final = "the value at @"
 _DIRECTIVE: Final = "$patch"
 _KUBECTL_DIRECTIVES: Final = ("$retainKeys", "$setElementOrder/", "$deleteFromPrimitiveList/")
 _CONDITIONS: Final = (Anchor.CONDITION, Anchor.GLOBAL)
@@ -76,12 +80,15 @@ class _Compiler:
         self.compared: list[tuple[int, Reader]] = []
         """The slots to fill for each run that only conditions read."""
 
-    def part(self, field: Field) -> Part:
-        if not any(
-            parse_anchor(key)[0] or key.startswith((_DIRECTIVE, *_KUBECTL_DIRECTIVES)) for key in _keys(field.value)
-        ):
+    def part(self, field: Field, *, in_item: bool = False) -> Part:
+        """`in_item` says that only maps lie between here and an entry that chooses existing items."""
+        value = field.value
+        if in_item and type(value) is str and _OWN_VALUE.search(value):
+            named = Field(_OWN_VALUE.sub(f'{{{{ "{_REPLACED}" }}}}', value), field.path)
+            return Rewrite(compile_tree(named, self._names.with_entry(_REPLACED, Rewrite.replaced)))
+        if not (_rewrites(value, in_item=in_item) or any(map(_is_special, _keys(value)))):
             return Plain(self._slot(field, self.written))
-        return self._map(field) if type(field.value) is dict else self._list(field)
+        return self._map(field, in_item=in_item) if type(value) is dict else self._list(field)
 
     def _slot(self, field: Field, readers: list[tuple[int, Reader]], *, text: bool = False) -> int:
         slot = len(self.constants)
@@ -91,7 +98,7 @@ class _Compiler:
         self.constants.append(as_text(field.value) if text else field.value)
         return slot
 
-    def _map(self, field: Field) -> MapPatch:
+    def _map(self, field: Field, *, in_item: bool = False) -> MapPatch:
         patch = MapPatch([], [], _directive(field))
         for key in field.mapping():
             if key == _DIRECTIVE:
@@ -109,7 +116,8 @@ class _Compiler:
                 if anchor or _anchors(child.value):
                     _refuse_anchors(child, patch.directive)
                 key_slot = self._slot(Field(name, child.path), self.written, text=True)
-                patch.members.append(Member(key_slot, anchor is Anchor.ADD, self.part(child)))
+                part = self.part(child, in_item=in_item and anchor is None and name != "name")
+                patch.members.append(Member(key_slot, anchor is Anchor.ADD, part))
         patch.conditions.sort(key=lambda condition: condition.otherwise is UNMET)
         return patch
 
@@ -150,16 +158,32 @@ class _Compiler:
             if type(entry.value) is dict and list(entry.value) == [_DIRECTIVE]:
                 patch.directive = _directive(entry)
             elif not anchors and not _is_idle(entry.value):
-                patch.entries.append(self.part(entry))
+                patch.entries.append(self.part(entry, in_item=_chooses_by_variable(entry.value)))
             elif type(entry.value) is not dict:
                 raise entry.error("anchors cannot stand in a list of lists")
             elif Anchor.GLOBAL in anchors:
                 patch.requirements.append(self._map(entry))
             else:
-                patch.edits.append((self._map(entry), not anchors <= {Anchor.ADD}))
+                patch.edits.append((self._map(entry, in_item=True), not anchors <= {Anchor.ADD}))
         if patch.edits:
             _refuse_anchors(field, patch.directive)
         return patch
+
+
+def _is_special(key: str) -> bool:
+    return parse_anchor(key)[0] is not None or key.startswith((_DIRECTIVE, *_KUBECTL_DIRECTIVES))
+
+
+def _chooses_by_variable(entry: Json) -> bool:
+    return type(entry) is dict and has_variables(entry.get("name"))
+
+
+def _rewrites(value: Json, *, in_item: bool) -> bool:
+    if type(value) is list:
+        return any(_rewrites(entry, in_item=_chooses_by_variable(entry)) for entry in value)
+    if type(value) is dict:
+        return any(_rewrites(child, in_item=in_item and key != "name") for key, child in value.items())
+    return in_item and type(value) is str and _OWN_VALUE.search(value) is not None
 
 
 def _keys(value: Json) -> Iterator[str]:

@@ -201,6 +201,26 @@ def test_keys_in_data_are_data():
     assert run.object["spec"] == {"kept": 1, "x": 1, "copy": given, "$patch": "replace"}
 
 
+@pytest.mark.parametrize("image", ["r/{{ @ }}", "{{ join('/', ['r', '{{@}}']) }}"])
+def test_each_item_is_rewritten_from_its_own_value(image):
+    entry = {"(name)": "*", "image": image}
+    expected = ["r/web:latest", "r/db:1", "r/job:latest"]
+    run = merge({"spec": {"containers": [entry]}}, f"spec: {{{THREE}}}")
+    assert [each["image"] for each in run.object["spec"]["containers"]] == expected
+    patch = {"spec": {"containers": [{"name": "{{ element.name }}", "image": image}]}}
+    policy = reviews.policy(
+        mutate={"foreach": [{"list": "request.object.spec.containers", "patchStrategicMerge": patch}]}
+    )
+    run = Run(load(policy), {"apiVersion": "v1", "kind": "Pod", "metadata": {}, "spec": data(THREE)})
+    assert [each["image"] for each in run.object["spec"]["containers"]] == expected
+
+
+def test_an_item_without_the_value_does_not_take_that_of_another():
+    run = merge("spec: {containers: [{(name): '*', x: '{{ @ }}'}]}", "spec: {containers: [{name: a, x: 1}, {name: b}]}")
+    assert run.status == "error"
+    assert "Unknown key" in run.message
+
+
 def test_placeholders_in_anchors_and_references():
     patch = "spec: {(a): '{{ request.name }}', '+({{ request.namespace }})': 5, b: $(./../c), c: text}"
     assert merge(patch, "spec: {a: x}").object["spec"] == {"a": "x", "default": 5, "b": "text", "c": "text"}
