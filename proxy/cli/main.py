@@ -50,7 +50,15 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog=f"admission-proxy {name}", description=COMMANDS[name])
     parser.set_defaults(run=module.run)
     module.configure(parser)
-    return parser.parse_intermixed_args(argv[1:])
+    return parser.parse_intermixed_args([word for each in argv[1:] for word in _as_switch(each, parser)])
+
+
+def _as_switch(word: str, parser: argparse.ArgumentParser) -> list[str]:
+    """Scripts that were written for Kyverno may say `--table=true` or `--table=false`."""
+    flag, _, value = word.partition("=")
+    if value in ("true", "false") and flag.startswith("--") and parser.get_default(flag[2:].replace("-", "_")) is False:
+        return [flag] if value == "true" else []
+    return [word]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -78,6 +78,11 @@ def test_rows_that_do_not_hold(expected, reason):
     assert "FAIL .kyverno-test/kyverno-test.yaml:12: " in done.out
 
 
+def test_a_switch_may_be_given_a_value():
+    assert "Pod/good" not in suite([row("good", "pass")], "--fail-only=true").out
+    assert "Pod/good" in suite([row("good", "pass")], "--fail-only=false").out
+
+
 def test_an_error_is_not_a_failure():
     broken = policy("teams", rule("needs-team", validate={"pattern": {"kind": "{{ request.object.absent }}"}}))
     assert suite([row("good", "fail"), row("good", "error")], policies=[broken]).last_line == summary(1, 1)
