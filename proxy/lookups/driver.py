@@ -7,25 +7,28 @@ the interpreter lock, and could not be given turns by tenant.
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from time import monotonic
-from typing import Any, Final, Protocol, TypeVar
+from typing import Any, Final, Protocol
 
 from greenlet import getcurrent, greenlet
 
 from proxy.engine.evaluate import mutate, validate
 from proxy.engine.step import Step
-from proxy.lookups.turns import Turns
+from proxy.lookups.turns import SLICE, Turns
 from proxy.model.errors import Suspend
-from proxy.model.lookup import Lookup, Reply
+from proxy.model.lookup import Failure, Lookup, Reply
 from proxy.model.request import Request
 from proxy.model.result import Result
 from proxy.model.scope import Host, Scope
 from proxy.values.data import Json
 
-T = TypeVar("T")
-
-SLICE: Final = 0.002
-_STEPS_A_SLICE: Final = 256
+_STEPS_A_BATCH: Final = 32
+"""A step that has to move to a greenlet first uses up its fuel, which takes about a quarter of a millisecond."""
+_LOADS_AT_ONCE: Final = 32
+"""For one rule, so that a long list in one request does not fill the queue that all reviews share."""
+_TIMED_OUT: Final = Reply(failure=Failure.TIMED_OUT)
 
 
 class Resolver(Protocol):
@@ -66,6 +69,8 @@ class _OnGreenlet(_InPlace):
     def share(self, scope: Scope, now: float) -> None:
         if now > self._slice_end:
             self._hand_back(None)
+            if monotonic() > scope.deadline:
+                raise scope.out_of_time()
 
     def _hand_back(self, lookups: Sequence[Lookup] | None) -> Any:
         parent = getcurrent().parent
@@ -83,14 +88,15 @@ class Driver:
     async def validate(self, steps: Sequence[Step], request: Request, deadline: float) -> list[Result]:
         scope = Scope(request, self._in_place, deadline)
         suspended: list[Step] = []
-        if len(steps) <= _STEPS_A_SLICE:
+        if len(steps) <= _STEPS_A_BATCH:
             results = validate(steps, scope, False, suspended)
         else:
-            results = []
-            for start in range(0, len(steps), _STEPS_A_SLICE):
-                results += validate(steps[start : start + _STEPS_A_SLICE], scope, False, suspended)
-                if monotonic() > request.received + SLICE:
-                    await self._turns.take(request.namespace)
+            results, slice_end = [], monotonic() + SLICE
+            for start in range(0, len(steps), _STEPS_A_BATCH):
+                results += validate(steps[start : start + _STEPS_A_BATCH], scope, False, suspended)
+                if monotonic() > slice_end:
+                    await self._turns.take((request.namespace, ""), deadline)
+                    slice_end = monotonic() + SLICE
         if suspended:
             runs = [self._finish(validate, (step,), self._own_scope(request, deadline)) for step in suspended]
             for found in [await runs[0]] if len(runs) == 1 else await asyncio.gather(*runs):
@@ -112,27 +118,42 @@ class Driver:
     async def _finish(
         self, evaluate: Callable[[Sequence[Step], Scope], list[Result]], steps: Sequence[Step], scope: Scope
     ) -> list[Result]:
-        worker = greenlet(evaluate)
+        worker, turns = greenlet(partial(evaluate, steps)), self._turns
+        scope.rule = steps[0].rule
+        answer: Any = scope
         try:
-            asked = worker.switch(steps, scope)
-            while not worker.dead:
-                if asked is None:
-                    await self._turns.take(scope.request.namespace)
-                    asked = worker.switch(None)
+            while True:
+                # Many rules can become ready at once, as when they waited for the same call.
+                if answer is None or (turns.crowded and monotonic() < scope.deadline):
+                    await self._take_turn(scope)
+                    asked = worker.switch(answer)
                 else:
-                    asked = worker.switch(await self._load(asked, scope))
+                    began = monotonic()
+                    asked = worker.switch(answer)
+                    turns.count(monotonic() - began)
+                if worker.dead:
+                    results: list[Result] = asked
+                    return results
+                answer = None if asked is None else await self._load(asked, scope)
         finally:
-            if not worker.dead:
+            if worker:
                 worker.throw()
-        results: list[Result] = asked
-        return results
 
-    async def _load(self, lookups: Sequence[Lookup], scope: Scope) -> Sequence[Reply] | None:
+    async def _take_turn(self, scope: Scope) -> None:
+        """A namespace's own rules queue apart, or they could make a cluster policy that fails open run out of time."""
+        if not await self._turns.take((scope.request.namespace, scope.rule.policy.namespace), scope.deadline):
+            scope.fuel = 0
+
+    async def _load(self, lookups: Sequence[Lookup], scope: Scope) -> Sequence[Reply]:
         load, request, live = self._in_place.resolver.load, scope.request, scope.live
-        try:
+        replies, left = [_TIMED_OUT] * len(lookups), enumerate(lookups)
+
+        async def work() -> None:
+            for index, lookup in left:
+                replies[index] = await load(lookup, request, live)
+
+        with suppress(TimeoutError):
             async with asyncio.timeout(scope.deadline - monotonic()):
-                if len(lookups) == 1:
-                    return [await load(lookups[0], request, live)]
-                return await asyncio.gather(*(load(lookup, request, live) for lookup in lookups))
-        except TimeoutError:
-            return None
+                workers = min(len(lookups), _LOADS_AT_ONCE)
+                await (work() if workers == 1 else asyncio.gather(*(work() for _ in range(workers))))
+        return replies

@@ -2,33 +2,58 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Hashable
+from time import monotonic
+from typing import Final
+
+SLICE: Final = 0.002
 
 
 class Turns:
-    """Gives one turn for each pass of the loop, to each tenant in rotation, so everything else runs in between."""
+    """Gives one turn for each pass of the loop, to each party in rotation, so everything else runs in between."""
 
     def __init__(self) -> None:
-        self._queues: dict[str, deque[asyncio.Future[None]]] = {}
+        self._queues: dict[Hashable, deque[asyncio.Future[bool]]] = {}
         self._scheduled = False
+        self._spent = 0.0
 
-    async def take(self, tenant: str) -> None:
+    @property
+    def crowded(self) -> bool:
+        """Whether rules that went on without a turn have had a slice of this pass between them."""
+        return self._spent > SLICE
+
+    def count(self, seconds: float) -> None:
+        """Records a run without a turn."""
+        if not self._spent:
+            asyncio.get_running_loop().call_soon(self._new_pass)
+        self._spent += seconds
+
+    async def take(self, party: Hashable, deadline: float) -> bool:
+        """False if the deadline came before the turn."""
         loop = asyncio.get_running_loop()
-        turn: asyncio.Future[None] = loop.create_future()
-        self._queues.setdefault(tenant, deque()).append(turn)
+        turn: asyncio.Future[bool] = loop.create_future()
+        self._queues.setdefault(party, deque()).append(turn)
         if not self._scheduled:
             self._scheduled = True
             loop.call_soon(self._give)
-        await turn
+        timer = loop.call_later(deadline - monotonic(), lambda: turn.done() or turn.set_result(False))
+        try:
+            return await turn
+        finally:
+            timer.cancel()
+
+    def _new_pass(self) -> None:
+        self._spent = 0.0
 
     def _give(self) -> None:
         while self._queues:
-            tenant = next(iter(self._queues))
-            queue = self._queues.pop(tenant)
+            party = next(iter(self._queues))
+            queue = self._queues.pop(party)
             turn = queue.popleft()
             if queue:
-                self._queues[tenant] = queue
-            if not turn.cancelled():
-                turn.set_result(None)
+                self._queues[party] = queue
+            if not turn.done():
+                turn.set_result(True)
                 asyncio.get_running_loop().call_soon(self._give)
                 return
         self._scheduled = False

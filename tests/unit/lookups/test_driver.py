@@ -1,8 +1,10 @@
 import asyncio
 import gc
 from time import monotonic
+from types import SimpleNamespace
 
 import greenlet
+import pytest
 
 from proxy.engine.decision import decide
 from proxy.lookups.driver import Driver
@@ -152,8 +154,96 @@ async def test_tenants_take_turns_however_many_rules_each_has():
     turns, order = Turns(), []
 
     async def take(tenant):
-        await turns.take(tenant)
+        await turns.take(tenant, monotonic() + 60)
         order.append(tenant)
 
     await asyncio.gather(*map(take, "aaaab"))
     assert "".join(order) == "abaaa"
+
+
+def counting_slices(monkeypatch):
+    """Makes time a count of the engine's looks at the clock, so that the test does not depend on the machine."""
+    clock = SimpleNamespace(now=monotonic())
+
+    def look():
+        clock.now += 0.0005
+        return clock.now
+
+    monkeypatch.setattr("proxy.model.scope.time", SimpleNamespace(monotonic=look))
+    for module in ("driver", "turns"):
+        monkeypatch.setattr(f"proxy.lookups.{module}.monotonic", lambda: clock.now)
+    return clock
+
+
+def renamed(document, name):
+    return {**document, "metadata": {**document["metadata"], "name": name}}
+
+
+@pytest.mark.parametrize("waits_first", [False, True])
+async def test_many_long_rules_do_not_hold_the_loop_together(monkeypatch, waits_first):
+    document = endless(annotations={"admission-proxy/timeout": "2s"})
+    if waits_first:
+        (rule,) = document["spec"]["rules"]
+        rule["context"] = reading()["spec"]["rules"][0]["context"]
+        rule["preconditions"] = [{"key": "{{ cm.data.name }}", "operator": "Equals", "value": "bad"}]
+    engine = Engine(*(renamed(document, f"p{number}") for number in range(200)))
+    request = engine.request(thing(["a"] * 2000))
+    steps = engine.policies.plan(Phase.VALIDATE, request)
+    clock = counting_slices(monkeypatch)
+    request.received = clock.now
+    slow = asyncio.create_task(Driver(ConfigMaps(together=200)).validate(steps, request, clock.now + 60))
+    longest = 0
+    while not slow.done():
+        before = clock.now
+        await asyncio.sleep(0)
+        if clock.now < request.received + 2:
+            longest = max(longest, clock.now - before)
+    assert len(slow.result()) == 200
+    assert longest < 0.03
+
+
+async def test_a_tenants_rules_cannot_use_up_the_time_of_a_cluster_rule(monkeypatch):
+    """Or a namespace could switch off a policy that fails open."""
+    last = {"deny": {"conditions": [{"key": "{{ element }}", "operator": "Equals", "value": "last"}]}}
+    validate = {"foreach": [{"list": "request.object.spec", **last}]}
+    options = {"annotations": {"admission-proxy/timeout": "1s"}, "spec": {"failurePolicy": "Ignore"}}
+    greedy = [renamed(endless(namespace="default", **options), f"a{number}") for number in range(100)]
+    engine = Engine(*greedy, policy("cluster", kinds=["Thing"], validate=validate, **options))
+    request = engine.request(thing(["a"] * 20_000 + ["last"]))
+    steps = engine.policies.plan(Phase.VALIDATE, request)
+    assert len(steps) == 101
+    request.received = counting_slices(monkeypatch).now
+    assert not decide(request, await Driver(None).validate(steps, request, request.received + 60)).allowed
+
+
+async def test_waiting_for_a_turn_ends_at_the_deadline(monkeypatch):
+    monkeypatch.setattr(Turns, "_give", lambda _: None)
+    slow = run(None, endless(annotations={"admission-proxy/timeout": "20ms"}), spec=["a"] * 2000)
+    assert "deadline of 0.02s passed" in (await asyncio.wait_for(slow, 10)).message
+
+
+async def test_one_rule_has_few_lookups_under_way():
+    class Counting(ConfigMaps):
+        under_way = most = 0
+
+        async def load(self, lookup, request, live):
+            self.under_way += 1
+            self.most = max(self.most, self.under_way)
+            await asyncio.sleep(0)
+            self.under_way -= 1
+            return await super().load(lookup, request, live)
+
+    resolver = Counting()
+    assert not (await run(resolver, looping(), spec=[*(f"n{index}" for index in range(500)), "bad"])).allowed
+    assert resolver.most == 32
+
+
+async def test_a_lookup_that_hangs_does_not_hide_the_failure_of_an_earlier_element():
+    class Hanging(ConfigMaps):
+        async def load(self, lookup, request, live):
+            if lookup.path.name == "hangs":
+                await asyncio.Event().wait()
+            return await super().load(lookup, request, live)
+
+    document = looping(annotations={"admission-proxy/timeout": "200ms"}, spec={"failurePolicy": "Ignore"})
+    assert not (await run(Hanging(), document, spec=["bad", "hangs"])).allowed
