@@ -65,6 +65,41 @@ async def test_a_tenant_cannot_hold_many_copies_of_a_large_object(cluster, names
             assert (await rig.decide(reviews.pod(namespace=namespace, value=[1, 2]))).allowed
 
 
+async def test_a_requester_cannot_have_a_cluster_policy_hold_many_large_objects(cluster, namespace):
+    """Nor does reaching the limit let `default` admit the request."""
+    for number in range(20):
+        cluster.apply(secret(namespace, f"large-{number}", "x" * 50_000))
+    path = "/api/v1/namespaces/{{ request.namespace }}/secrets/large-{{ element }}"
+    each = {
+        "list": "request.object.spec.value",
+        "elementScope": False,
+        "context": [{"name": "found", "apiCall": {"urlPath": path, "jmesPath": "kind", "default": "Secret"}}],
+        "deny": deny_when("{{ found }}", "NotEquals", "Secret")["deny"],
+    }
+    async with rig_for(cluster.kubeconfig, max_tenant_cache_size=100_000) as rig:
+        rig.use(reviews.policy(validate={"foreach": [each]}))
+        greedy = await rig.decide(reviews.pod(namespace=namespace, value=list(range(20))))
+        assert "max-tenant-cache-size" in greedy.message
+        for _ in range(10):
+            assert (await rig.decide(reviews.pod(namespace=namespace, value=[1, 2]))).allowed
+
+
+async def test_nor_many_large_lists(cluster, namespace):
+    cluster.apply(config_map(namespace, "large", {"text": "x" * 50_000}))
+    path = f"/api/v1/namespaces/{namespace}/configmaps?labelSelector=a!={{{{ element }}}}"
+    each = {
+        "list": "request.object.spec.value",
+        "elementScope": False,
+        "context": [{"name": "found", "apiCall": {"urlPath": path}}],
+        "deny": deny_when("{{ found.kind }}", "NotEquals", "ConfigMapList")["deny"],
+    }
+    async with rig_for(cluster.kubeconfig, max_cache_size=500_000, no_watch_cache=True) as rig:
+        rig.use(reviews.policy(validate={"foreach": [each]}))
+        assert "max-cache-size" in (await rig.decide(reviews.pod(value=list(range(100))))).message
+        for _ in range(10):
+            assert (await rig.decide(reviews.pod(value=[1, 2]))).allowed
+
+
 async def warm(rig, policy, resource):
     rig.use(policy)
     deadline = time.monotonic() + 30

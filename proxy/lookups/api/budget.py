@@ -1,5 +1,7 @@
 """Shares of something scarce, so that no namespace's policies can take it from the others."""
 
+from proxy.kube.errors import ReplyTooLarge
+
 
 class Budget:
     """The tenant "" is the cluster-scoped policies. All other tenants together get half of the total."""
@@ -37,9 +39,17 @@ class Lease:
 
     __slots__ = ("_amount", "_budget", "_tenant")
 
-    def __init__(self, budget: Budget, tenant: str, amount: int) -> None:
-        self._budget, self._tenant, self._amount = budget, tenant, amount
-        budget.charge(tenant, amount)
+    def __init__(self, budget: Budget, tenant: str) -> None:
+        self._budget, self._tenant, self._amount = budget, tenant, 0
 
-    def __del__(self) -> None:
+    def grow(self, more: int) -> None:
+        if not self._budget.fits(self._tenant, more):
+            raise ReplyTooLarge("the live replies that running rules hold are at their limit")
+        self._budget.charge(self._tenant, more)
+        self._amount += more
+
+    def end(self) -> None:
         self._budget.charge(self._tenant, -self._amount)
+        self._amount = 0
+
+    __del__ = end

@@ -1,7 +1,6 @@
 """Calls to the API server for lookups."""
 
 import asyncio
-import sys
 from contextlib import aclosing, suppress
 from time import monotonic
 from typing import Final, NamedTuple
@@ -57,7 +56,9 @@ class LiveReads:
         self.calls = 0
         self._client = client
         self._memory = memory
-        self._held = Budget(sys.maxsize, _HELD_SHARES * memory.per_tenant)
+        self._held_by_tenants, self._held_by_cluster = (
+            Budget(2 * memory.limit(""), _HELD_SHARES * memory.per_tenant) for _ in range(2)
+        )
         self._compactor = compactor
         self._flights: Flights[Reply] = Flights()
         self._listing: dict[ApiCall, tuple[float, asyncio.Event]] = {}
@@ -94,21 +95,24 @@ class LiveReads:
         turn = self._turns.setdefault(tenant, asyncio.Semaphore(_TENANT_CALLS if tenant else _CLUSTER_CALLS))
         limit = self._memory.limit(tenant)
         paged = call.method == "GET" and is_list(path) and not any(key in _OWN_PAGING for key, _ in path.query)
+        lease = self._lease_for(call)
         try:
             async with turn:
-                self._check_held(tenant, 0)
-                value, weight = await (self._list if paged else self._single)(call, limit)
-                self._check_held(tenant, weight)
+                return Reply(await (self._list if paged else self._single)(call, limit, lease), lease=lease)
         except KubeError as error:
+            lease.end()  # At once, since a traceback may refer to it.
             return failure_of(error)
-        return Reply(value, lease=Lease(self._held, tenant, weight) if tenant else None)
 
-    def _check_held(self, tenant: str, more: int) -> None:
-        """A rule holds all its replies until it ends, so a tenant could ask for one large object a thousand times."""
-        if tenant and not self._held.fits(tenant, more):
-            raise ReplyTooLarge(f"the namespace's running rules hold more than {self._held.limit(tenant)} bytes")
+    def _lease_for(self, call: ApiCall) -> Lease:
+        """A rule holds all its replies until it ends, and one request can name a thousand large objects.
 
-    async def _single(self, call: ApiCall, limit: int) -> tuple[Json, int]:
+        What a cluster policy gets by name counts against the object's namespace, whose users chose its size.
+        """
+        if call.tenant:
+            return Lease(self._held_by_tenants, call.tenant)
+        return Lease(self._held_by_cluster, call.path.namespace if call.path.name else "")
+
+    async def _single(self, call: ApiCall, limit: int, lease: Lease) -> Json:
         self.calls += 1
         path = call.path
         data = await self._client.read(
@@ -116,12 +120,13 @@ class LiveReads:
         )
         if (weight := weigh(data)) > limit:
             raise ReplyTooLarge(f"the reply takes more than {limit} bytes")
+        lease.grow(weight)
         value = parse_reply(data)
         if type(value) is not dict:
             raise BadReply("the reply is not an object")
-        return value, weight
+        return value
 
-    async def _list(self, call: ApiCall, limit: int) -> tuple[Json, int]:
+    async def _list(self, call: ApiCall, limit: int, lease: Lease) -> Json:
         """Most of a long list is as it was the time before, so those objects are used again."""
         earlier = self._earlier.get(call, _NOTHING).items
         items, seen, weight = [], {}, 0
@@ -131,10 +136,14 @@ class LiveReads:
             async for page in pages:
                 self.calls += 1
                 if not items and not text_at(page, "metadata", "continue"):
-                    return page, weigh_value(page) if call.tenant else 0
+                    lease.grow(weigh_value(page))
+                    return page
                 async for parsed in drained(page["items"]):
                     identity = identity_of(parsed)
-                    kept = earlier.get(identity) or self._compactor.compact(parsed)
+                    kept = earlier.get(identity)
+                    if kept is None:
+                        kept = self._compactor.compact(parsed)
+                        lease.grow(kept[1])
                     if all(identity):
                         seen[identity] = kept
                     items.append(kept[0])
@@ -145,7 +154,7 @@ class LiveReads:
         if not holds_secrets(path) and self._memory.has_spare(call.tenant, weight):
             self._earlier[call] = _Earlier(seen, weight, monotonic())
             self._memory.charge(call.tenant, weight)
-        return {**page, "items": items}, weight
+        return {**page, "items": items}
 
     def _forget(self, call: ApiCall) -> None:
         self._memory.charge(call.tenant, -self._earlier.pop(call, _NOTHING).weight)
