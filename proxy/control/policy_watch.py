@@ -113,7 +113,8 @@ class PolicyWatch:
     def _watch_only(self, wanted: dict[PolicyKind, Resource]) -> None:
         for kind, watch in list(self._watches.items()):
             # One API server that has just started may leave a kind out, so its watch must find it gone too.
-            if wanted[kind] != watch.resource if kind in wanted else watch.mirror.missing:
+            doubtful = kind not in wanted and kind in self.held and not watch.mirror.missing
+            if wanted.get(kind) != watch.resource and not doubtful:
                 self._watches.pop(kind).task.cancel()
         for kind in wanted.keys() - self._watches.keys():
             mirror = Mirror(self._client, path_of(wanted[kind], self._namespace), on_change=self.chore.wake)

@@ -185,6 +185,9 @@ async def test_a_mirror_and_discovery_find_a_resource_that_comes_later(cluster, 
         await soon(lambda: list(mirror.items) == [(namespace, "w")] and not mirror.missing)
     assert await discovery.refresh()
     assert discovery.find(f"{group}/v1", "Widget").plural == "widgets"
+    accept = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+    _, etag = await client.get_if_changed("/api", accept, "")
+    assert await client.get_if_changed("/api", accept, etag) is None
     cluster.delete(definition)
 
 

@@ -6,13 +6,10 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from proxy.control.cluster import Cluster as Replica
-from proxy.control.policy_store import PolicyStore
-from proxy.control.settings import ClusterSettings
 from proxy.control.status import KYVERNO_WEBHOOKS
 from proxy.kube.client import KubeClient
-from proxy.policy.options import CompileOptions
 from tests.support.cluster import Cluster
+from tests.support.in_process import in_process
 from tests.support.installed import MUTATING, NAME, SECRET, VALIDATING, Installed, crd, ready_condition
 from tests.support.pki import Authority
 from tests.support.ports import free_port
@@ -115,6 +112,8 @@ def test_status_is_left_to_another_controller(foreign, cluster):
     kyverno = {"apiVersion": KYVERNO_WEBHOOKS.api_version, "kind": KYVERNO_WEBHOOKS.kind}
     kyverno["metadata"] = {"name": KYVERNO_WEBHOOKS.name}
     cluster.apply(kyverno)
+    foreign.store(label_policy(name="earlier", kinds=["Secret"]))  # A round trip, by which the leader has seen it.
+    eventually(lambda: "secrets" in foreign.resources())
     foreign.store(third)
     foreign.wait_for_denial("third")
     foreign.store(label_policy(name="later", kinds=["v1/Service"]))
@@ -216,11 +215,7 @@ class LaggingClient(KubeClient):
 async def test_a_leader_that_has_not_seen_a_policy_does_not_narrow_the_webhooks(foreign, cluster):
     foreign.store(label_policy(name="known"))
     client = await LaggingClient.connect(foreign.kubeconfig)
-    settings = ClusterSettings(register=True, service_port=foreign.balancer.port, lease_duration=30)
-    options = {"shadow": False, "sidecar_namespace": "", "has_files": False, "install_certificate": lambda *_: None}
-    replica = Replica(settings, client, PolicyStore(CompileOptions()), **options)
-    running = asyncio.create_task(replica.run())
-    try:
+    async with in_process(client, register=True, service_port=foreign.balancer.port):
         await soon(lambda: "pods" in foreign.resources())
         unseen = label_policy(name="unseen", kinds=["Secret"])
         foreign.store(unseen)
@@ -233,8 +228,51 @@ async def test_a_leader_that_has_not_seen_a_policy_does_not_narrow_the_webhooks(
         cluster.delete(unseen)
         client.catch_up.set()
         await soon(lambda: "secrets" not in foreign.resources())
-    finally:
-        await replica.stop()
-        running.cancel()
-        await asyncio.wait([running])
-        await client.close()
+
+
+class ForgetfulClient(KubeClient):
+    """While `forgets` is set, its discovery lacks every group, as that of an API server that is starting may."""
+
+    forgets = False
+
+    async def get_if_changed(self, path, accept, etag):
+        if self.forgets and path == "/apis":
+            return {"kind": "APIGroupDiscoveryList", "items": []}, "forgotten"
+        return await super().get_if_changed(path, accept, etag)
+
+
+async def test_policies_stay_while_discovery_alone_says_that_their_kind_is_gone(foreign):
+    foreign.store(label_policy(name="first"))
+    client = await ForgetfulClient.connect(foreign.kubeconfig)
+    async with in_process(client, register=True, service_port=foreign.balancer.port) as replica:
+        await soon(lambda: "deployments" in foreign.resources())
+        client.forgets = True
+        registration = replica.control.writer.registration
+        await soon(lambda: not any(resource.group for resource in registration.coverer.resources))
+        foreign.store(label_policy(name="second", kinds=["Secret"]))
+        await soon(lambda: "secrets" in foreign.resources())
+        assert replica.policies == {"first", "second"} and {"pods", "deployments"} <= foreign.resources()
+
+
+class SlowClient(KubeClient):
+    """Its lists of webhook configurations wait for `may_list`."""
+
+    def __init__(self, credentials):
+        super().__init__(credentials)
+        self.may_list = asyncio.Event()
+
+    async def read(self, method, path, *arguments, **options):
+        if path.endswith("webhookconfigurations"):
+            await self.may_list.wait()
+        return await super().read(method, path, *arguments, **options)
+
+
+async def test_a_replica_is_not_ready_before_it_knows_the_webhooks(foreign):
+    """It would take the other lane's webhook for missing, and run those mutations a second time."""
+    foreign.store(label_policy())
+    client = await SlowClient.connect(foreign.kubeconfig)
+    async with in_process(client, register=True, service_port=foreign.balancer.port) as replica:
+        await soon(lambda: replica.control.writer.registration.wanted)
+        assert not replica.control.ready
+        client.may_list.set()
+        await soon(lambda: replica.control.ready)

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from proxy.control.virtual_resources import VIRTUAL_RESOURCES
+from proxy.control.webhooks import POLICY_HOOK
 from tests.support.cluster import Cluster
 from tests.support.installed import LEASE, MUTATING, NAME, VALIDATING, Installed, crd, ready_condition
 from tests.support.proxy import COMMAND
@@ -33,11 +34,22 @@ def product(installed):
     if not installed.running:
         installed.start("--exception-namespace=default")
     eventually(lambda: "cannot be used" in installed.cluster.create(policy(validat={}), dry_run=True).message)
-    eventually(lambda: not installed.hooks() and not installed.hooks(MUTATING))
     yield installed
     installed.remove_policies()
+    eventually(lambda: not any(replica.metric("policies") for replica in installed.running))
+    # Far quicker than waiting for the leader to narrow them, which has its own tests.
+    for path in (VALIDATING, MUTATING):
+        eventually(lambda path=path: is_cleared(installed, path))
     for replica in installed.running:
         assert "forbidden" not in replica.log_text() and "Traceback" not in replica.log_text()
+
+
+def is_cleared(installed, path):
+    if not installed.hooks(path):
+        return True
+    kept = [hook for hook in installed.cluster.get(path)["webhooks"] if hook["name"] == POLICY_HOOK]
+    installed.cluster.request("PATCH", path, {"webhooks": kept})
+    return False
 
 
 def exception(namespace="default", **metadata):
@@ -97,6 +109,18 @@ def test_a_tenants_policy_reaches_only_its_namespace(product, cluster, namespace
     assert {"key": "kubernetes.io/metadata.name", "operator": "In", "values": [namespace]} in selector
     assert "namespaces" not in product.resources("validate.fail.namespaced")
     assert product.try_pod().ok
+
+
+def test_a_namespace_that_no_rule_selects_is_not_sent_until_one_does(product, cluster, namespace):
+    guarded = cluster.new_namespace({"guarded": "yes"})
+    match = {"resources": {"kinds": ["Pod"], "namespaceSelector": {"matchLabels": {"guarded": "yes"}}}}
+    product.enforce(label_policy(match=match))
+    product.wait_for_denial(namespace=guarded)
+    calls = product.leader().metric("reviews_total")
+    assert product.try_pod(namespace).ok and product.leader().metric("reviews_total") == calls
+
+    product.enforce(label_policy("owner"))
+    product.wait_for_denial("owner", namespace)
 
 
 def test_a_mutation_is_registered_and_an_append_happens_once(product):
@@ -171,6 +195,7 @@ def test_wildcards_follow_new_crds_and_a_named_kind_is_covered_before_its_crd_ex
     product.enforce(label_policy(name="named", kinds=["Gadget"]))
     product.enforce(label_policy(name="wild", kinds=["tools.example/*/*"]))
     assert product.resources() == {"gadgets"}
+    assert "does not serve Gadget" in product.wait_for_status(label_policy(name="named"), "InForce")["message"]
     cluster.apply(crd("shop.example", "Gadget", "gadgets"))
     gadget = {"apiVersion": "shop.example/v1", "kind": "Gadget", "metadata": {"name": "one"}}
     assert "blocked" in cluster.create(gadget, dry_run=True).message
@@ -267,7 +292,7 @@ def test_violations_become_events_once_and_never_for_a_dry_run(product, cluster,
     assert all(event["reason"] == "PolicyViolation" and "evented" in event["message"] for event in on_pods)
 
 
-def test_a_policy_that_denies_everything_locks_nobody_out(product, cluster):
+def test_a_policy_that_denies_everything_locks_nobody_out(product, cluster, namespace):
     # The second policy has policies themselves sent to us, which must not put them within the wildcard's reach.
     product.enforce(
         policy(
@@ -276,7 +301,7 @@ def test_a_policy_that_denies_everything_locks_nobody_out(product, cluster):
             validate={"deny": {"conditions": {"all": [{"key": 1, "operator": "Equals", "value": 2}]}}},
         )
     )
-    deny_all = policy("deny-all", kinds=["*", "*/*"], validate=DENY)
+    deny_all = policy("deny-all", kinds=["*", "*/*"], exclude={"resources": {"namespaces": [namespace]}}, validate=DENY)
     product.enforce(deny_all)
     product.wait_for_denial("nothing is allowed")
     assert not cluster.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "new"}}).ok
@@ -288,6 +313,7 @@ def test_a_policy_that_denies_everything_locks_nobody_out(product, cluster):
         access = {"spec": {"user": "alice", "resourceAttributes": {"verb": "get", "resource": "pods"}}}
         own_pod = cluster.get(f"/apis/apps/v1/namespaces/{NAME}/deployments/{NAME}")["spec"]["template"]
         for reply in (
+            product.try_pod(namespace),
             cluster.create(config_map(namespace="kube-system"), dry_run=True),
             cluster.request("POST", "/api/v1/namespaces/kube-system/services", service),
             cluster.request("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", access),
@@ -311,6 +337,7 @@ def test_a_policy_that_denies_everything_locks_nobody_out(product, cluster):
     assert "failed calling webhook" in product.try_pod().message
     essentials_work()
     cluster.delete(deny_all)
+    product.leave_lease_to_the_dead(1)
 
 
 def test_what_got_in_while_no_replica_ran_is_marked_and_still_enforces(product, cluster):

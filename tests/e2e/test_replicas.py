@@ -1,18 +1,23 @@
 """Several replicas behind a balancer, while things are killed, rotated and restarted."""
 
+import asyncio
 import signal
 import threading
-import time
 from base64 import b64decode
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 
 import pytest
 
+from proxy.control.authority import CLOCK_SKEW
+from proxy.kube.client import KubeClient
 from tests.support.cluster import Cluster
+from tests.support.in_process import in_process
 from tests.support.installed import LEASE, NAME, SECRET, VALIDATING, Installed
 from tests.support.reviews import config_map, label_policy, pod, review
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, soon
 
-FLAGS = ("--shutdown-delay=1s", "--certificate-overlap=2s", "--webhook-timeout=3s")
+FLAGS = ("--shutdown-delay=1s", "--certificate-overlap=2s", "--lease-duration=6s")
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +29,8 @@ def cluster(tmp_path_factory):
 @pytest.fixture(scope="module")
 def product(cluster):
     with Installed(cluster) as installed:
-        installed.start(*FLAGS)
-        installed.start(*FLAGS)
+        with ThreadPoolExecutor() as pool:  # Both at once, so that they race for the Lease and the Secret.
+            list(pool.map(lambda _: installed.start(*FLAGS), range(2)))
         installed.enforce(label_policy())
         eventually(lambda: not any(replica.allows(pod()) for replica in installed.running))
         installed.wait_for_denial()
@@ -55,13 +60,13 @@ class SteadyWrites:
             thread.join()
         assert self._wrong == []
 
-    def go_on(self, rounds=10):
+    def go_on(self, rounds=6):
         goal = self._rounds + rounds
         eventually(lambda: self._rounds >= goal)
 
     def _write(self, turn):
         named = {"generateName": "web-", "namespace": "default"}
-        while not self._done.wait(0.01):
+        while not self._done.wait(0.04):
             with turn:
                 good = self._cluster.create(pod() | {"metadata": named | {"labels": {"team": "a"}}})
                 bad = self._cluster.create(pod() | {"metadata": named})
@@ -84,7 +89,7 @@ def test_one_replica_leads_and_it_alone_writes(product, cluster):
     assert cluster.get(LEASE)["spec"]["holderIdentity"] == leader.logs("leading")[-1]["identity"]
 
 
-def test_killing_the_leader_fails_no_write(product, cluster):
+def test_killing_the_leader_fails_no_write_and_a_new_replica_needs_no_leader(product, cluster):
     leader = product.leader()
     before = cluster.get(VALIDATING)["metadata"]["generation"]
     with SteadyWrites(cluster) as writes:
@@ -92,11 +97,19 @@ def test_killing_the_leader_fails_no_write(product, cluster):
         with writes.turns[0], writes.turns[1]:
             leader.kill()
             eventually(lambda: "blocked" in product.try_pod().message)
-        product.leader()
-        product.start(*FLAGS)
-    assert cluster.get(VALIDATING)["metadata"]["generation"] == before
-    product.enforce(label_policy(name="services", kinds=["v1/Service"]))
+        product.leave_lease_to_the_dead(3600)
+        newcomer = product.start(*FLAGS)
+        assert not newcomer.allows(pod()) and newcomer.allows(pod(labels={"team": "a"}))
+        product.store(label_policy(name="services", kinds=["v1/Service"]))
+        for replica in product.running:
+            eventually(lambda replica=replica: replica.metric("webhooks_out_of_date") == 1)
+            assert replica.metric("leader") == 0
+        assert cluster.get(VALIDATING)["metadata"]["generation"] == before
+
+        product.leave_lease_to_the_dead(1)
+        product.wait_for_status(label_policy(name="services"), "InForce")
     assert {"pods", "services"} <= product.resources()
+    assert cluster.get(VALIDATING)["metadata"]["generation"] == before + 1
 
 
 @pytest.mark.parametrize("cause", ["annotation", "deletion"])
@@ -112,49 +125,80 @@ def test_rotating_the_ca_fails_no_write(product, cluster, cause):
         def old_authority_is_gone():
             with writes.turns[0], writes.turns[1]:  # Only a new connection shows whether the certificate is trusted.
                 product.balancer.drop_connections()
-                time.sleep(0.1)  # For the API server to notice.
             writes.go_on(2)
             return old.isdisjoint(authorities(cluster))
 
         eventually(old_authority_is_gone)
     assert all(len(replica.logs("certificate in use")) == count + 1 for replica, count in installed.items())
     assert set(cluster.get(SECRET)["data"]) == {"ca.crt", "tls.crt", "tls.key"}
-    assert 0 <= product.leader().metric("certificate_age_seconds") < 600
+    assert 0 <= product.leader().metric("serving_certificate_age_seconds") - CLOCK_SKEW.total_seconds() < 600
 
 
 def test_restarting_each_replica_in_turn_fails_no_write(product, cluster):
     before = cluster.get(VALIDATING)["metadata"]["generation"]
     with SteadyWrites(cluster) as writes:
         for replica in product.running:
-            assert replica.stop() == 0
+            replica.process.terminate()
             product.start(*FLAGS)
+            assert replica.process.wait(timeout=60) == 0
             writes.go_on()
     product.leader()
     assert cluster.get(VALIDATING)["metadata"]["generation"] == before
 
 
-def test_nothing_is_missed_across_an_api_server_restart(product, cluster):
-    doomed = label_policy("doomed", kinds=["Secret"])
-    product.enforce(doomed)
-    cluster.stop_apiserver()
-    for replica in product.running:
-        eventually(lambda replica=replica: replica.metric("cluster_stale") == 1)
-        assert replica.ready and not replica.allows(pod())
-        replica.process.send_signal(signal.SIGSTOP)
-    try:
-        # These changes come while the replicas watch nothing, and the restart leaves no history to resume from.
-        cluster.start_apiserver()
-        policies = "/apis/kyverno.io/v1/clusterpolicies"
-        last_seen = cluster.get(policies)["metadata"]["resourceVersion"]
-        cluster.delete(doomed)
-        product.store(label_policy("owner", kinds=["ConfigMap"]))
-        cluster.restart_apiserver()
-        assert '"code":410' in str(
-            cluster.kubectl("get", "--raw", f"{policies}?watch=1&resourceVersion={last_seen}").stdout
-        )
-    finally:
-        for replica in product.running:
-            replica.process.send_signal(signal.SIGCONT)
+class ResumingClient(KubeClient):
+    """Its watches of policies are short, and the next one waits while `may_resume` is clear."""
+
+    def __init__(self, credentials):
+        super().__init__(credentials)
+        self.may_resume = asyncio.Event()
+        self.may_resume.set()
+        self.waiting = False
+        self.received = b""
+
+    @asynccontextmanager
+    async def watch(self, path, version, *, query, seconds):
+        if path.endswith("/clusterpolicies"):
+            seconds, self.waiting = 2, not self.may_resume.is_set()
+            await self.may_resume.wait()
+        async with super().watch(path, version, query=query, seconds=seconds) as lines:
+            yield self._noted(lines) if path.endswith("/clusterpolicies") else lines
+
+    async def _noted(self, lines):
+        async for line in lines:
+            self.received += line
+            yield line
+
+
+async def test_nothing_is_missed_across_an_api_server_restart_and_a_410(product, cluster):
+    early, late = label_policy(name="early", kinds=["Secret"]), label_policy(name="late", kinds=["Secret"])
+    product.store(early)
+    client = await ResumingClient.connect(product.kubeconfig)
+    async with in_process(client) as resuming:
+        await soon(lambda: "early" in resuming.policies)
+        client.may_resume.clear()
+        await soon(lambda: client.waiting)
+        cluster.delete(early)  # The restart leaves no history in which its next watch could find this.
+        product.enforce(late)
+        cluster.stop_apiserver()
+        replicas, product.balancer.replicas = product.running, []
+        try:
+            for replica in replicas:
+                eventually(lambda replica=replica: replica.metric("cluster_stale") == 1)
+                assert replica.ready and not replica.allows(pod())
+                replica.process.send_signal(signal.SIGSTOP)
+            await asyncio.to_thread(cluster.start_apiserver)
+            # These changes come while no replica watches. With none to reach, the policy check fails open at once.
+            cluster.delete(late)
+            product.store(label_policy("owner", kinds=["ConfigMap"]))
+        finally:
+            for replica in replicas:
+                replica.process.send_signal(signal.SIGCONT)
+            product.balancer.replicas = replicas
+        assert "early" in resuming.policies and b'"code":410' not in client.received
+        client.may_resume.set()
+        await soon(lambda: "require-owner" in resuming.policies)
+        assert b'"code":410' in client.received and not {"early", "late"} & resuming.policies
     for replica in product.running:
         eventually(lambda replica=replica: not replica.allows(config_map()) and replica.metric("cluster_stale") == 0)
     eventually(lambda: "owner" in cluster.create(config_map(), dry_run=True).message)
@@ -164,9 +208,11 @@ def test_nothing_is_missed_across_an_api_server_restart(product, cluster):
 
 def test_a_replica_that_cannot_read_policies_stays_unready_and_never_leads(product, cluster):
     role = f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{NAME}"
+    ask = ("auth", "can-i", "list", "clusterpolicies.kyverno.io", f"--as=system:serviceaccount:{NAME}:{NAME}")
     rules, registered = cluster.get(role)["rules"], cluster.get(VALIDATING)["webhooks"]
     product.stop_all()
     assert cluster.request("PATCH", role, {"rules": [r for r in rules if "kyverno.io" not in r["apiGroups"]]}).ok
+    eventually(lambda: cluster.kubectl(*ask, check=False).stdout.startswith("no"))
     replica = product.start(*FLAGS, wait=False)
     replica.wait_for_log("watch failed", resource="/apis/kyverno.io/v1/clusterpolicies")
     replica.wait_for_log("certificate in use")

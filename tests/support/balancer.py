@@ -8,6 +8,8 @@ import socketserver
 import threading
 from contextlib import suppress
 
+from tests.support.waiting import eventually
+
 
 class _Forward(socketserver.BaseRequestHandler):
     def handle(self):
@@ -49,9 +51,12 @@ class Balancer(socketserver.ThreadingTCPServer):
         self.server_close()
 
     def drop_connections(self):
-        while self.connections:
+        """Returns once the callers have closed their ends, so that none sends a call into a dead connection."""
+        dropped, self.connections = self.connections, []
+        for connection in dropped:
             with suppress(OSError):
-                self.connections.pop().shutdown(socket.SHUT_RDWR)
+                connection.shutdown(socket.SHUT_WR)
+        eventually(lambda: all(connection.fileno() < 0 for connection in dropped))
 
     def dial(self):
         replicas = [replica for replica in self.replicas if replica.process.poll() is None]

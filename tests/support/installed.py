@@ -62,7 +62,7 @@ class Installed(ExitStack):
         self.cluster.kubectl("create", "-f", MANIFESTS / "crds.yaml")
 
     def start(self, *flags, **options):
-        """One more replica, once it is ready."""
+        """One more replica, once it is ready. Several threads may call it at once."""
         common = ("--register", f"--kubeconfig={self.kubeconfig}", f"--service-port={self.balancer.port}")
         replica = self.enter_context(Proxy(*common, "--lease-duration=3s", *flags, **options))
         self.balancer.replicas.append(replica)
@@ -76,8 +76,17 @@ class Installed(ExitStack):
         return eventually(lambda: next((each for each in self.running if each.metric("leader")), None))
 
     def stop_all(self):
-        for replica in self.running:
-            assert replica.stop() == 0
+        replicas = self.running
+        for replica in replicas:
+            replica.process.terminate()
+        assert not any(replica.process.wait(timeout=60) for replica in replicas)
+
+    def leave_lease_to_the_dead(self, seconds):
+        """As after a leader's crash, but for as long as the test wants."""
+        reply = self.cluster.request(
+            "PATCH", LEASE, {"spec": {"holderIdentity": "dead", "leaseDurationSeconds": seconds}}
+        )
+        assert reply.ok, reply.message
 
     def hooks(self, path=VALIDATING):
         """Those for resources, by their names without our suffix."""

@@ -1,0 +1,41 @@
+"""A replica's control loops inside the test's own process, where its client can be made to misbehave."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+from proxy.control.cluster import Cluster
+from proxy.control.policy_store import PolicyStore
+from proxy.control.settings import ClusterSettings
+from proxy.policy.options import CompileOptions
+
+
+class InProcess:
+    def __init__(self, client, **settings):
+        self.store = PolicyStore(CompileOptions())
+        self.control = Cluster(
+            ClusterSettings(**settings),
+            client,
+            self.store,
+            shadow=False,
+            sidecar_namespace="",
+            has_files=False,
+            install_certificate=lambda *_: None,
+        )
+
+    @property
+    def policies(self):
+        return {policy.name for policy in self.store.current.policies}
+
+
+@asynccontextmanager
+async def in_process(client, **settings):
+    """Closes the client at the end."""
+    replica = InProcess(client, **settings)
+    running = asyncio.create_task(replica.control.run())
+    try:
+        yield replica
+    finally:
+        await replica.control.stop()
+        running.cancel()
+        await asyncio.wait([running])
+        await client.close()
