@@ -172,14 +172,15 @@ class Scope:
             return DeadlineExceeded(f"the review's deadline passed{when}")
         return DeadlineExceeded(f"the rule's deadline of {self.rule.timeout:g}s passed{when}")
 
-    def fetch(self, lookup: Lookup, entry: str) -> Json:
-        """The value of an authorized lookup. Raises Pending when it is not at hand."""
+    def fetch(self, lookup: Lookup, entry: str, marks: int = 0) -> Json:
+        """The value of an authorized lookup, which carries `marks`. Raises Pending when it is not at hand."""
         replies = self.replies
         if replies is None:
             replies = self.replies = {}
-        reply = replies.get(lookup)
+        reply = replies.get(lookup) if replies else None
         if reply is None:
-            self.check_lookup_count(1)
+            if len(replies) >= self.host.max_lookups:
+                self.check_lookup_count(1)
             reply = self.host.peek(lookup, self)
             if reply is None:
                 raise Pending([lookup])
@@ -187,7 +188,7 @@ class Scope:
         if reply.cached:
             self.confirmable = True
         if reply.failure is None:
-            self.taint |= reply.taint
+            self.taint |= marks | reply.taint
             return reply.value
         if reply.failure is Failure.TIMED_OUT:
             raise self.out_of_time(f' while it waited for lookup "{entry}"')

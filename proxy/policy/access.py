@@ -8,7 +8,7 @@ from proxy.model.errors import Abort
 from proxy.model.fields import Fault, Field, FieldError
 from proxy.model.lookup import ApiCall, ApiPath, GlobalRead, Lookup, ServiceCall
 from proxy.model.rule import Policy
-from proxy.model.scope import Scope
+from proxy.model.scope import Reader, Scope
 from proxy.model.taint import FROM_CLUSTER, FROM_SECRET, FROM_SERVICE, NO_EGRESS, revealed
 from proxy.policy.api_path import PathRefused, check_parts
 from proxy.policy.confinement import holds_secrets, refusal
@@ -74,11 +74,15 @@ class Access:
             raise refused(entry, f"it would send data from a Secret that {REVEAL} does not name")
 
     def read_api(self, scope: Scope, entry: str, path: ApiPath, method: str = "GET", body: bytes | None = None) -> Json:
-        try:
-            call, marks = _authorize(path, method, self.tenant, self._sidecar, self._max_ages.get(entry))
-        except PathRefused as error:
-            raise refused(entry, str(error)) from None
+        call, marks = self._authorized(entry, path, method)
         return self._fetch(scope, entry, call if body is None else call._replace(body=body), marks)
+
+    def getter(self, entry: str, path: ApiPath) -> Reader:
+        """`read_api` for a GET that is made often. The path is authorized here, once."""
+        call, marks = self._authorized(entry, path, "GET")
+        if entry in self._revealed:
+            return lambda scope: _fetch_revealed(scope, entry, call, marks)
+        return lambda scope: scope.fetch(call, entry, marks)
 
     def call_service(self, scope: Scope, entry: str, call: ServiceCall) -> Json:
         if self.tenant:
@@ -93,18 +97,16 @@ class Access:
         value = self._fetch(scope, entry, GlobalRead(name, projection, self._max_ages.get(entry)), FROM_CLUSTER)
         return value.value(scope) if type(value) is Projection else value
 
-    def _fetch(self, scope: Scope, entry: str, lookup: Lookup, marks: int) -> Json:
-        if entry not in self._revealed:
-            value = scope.fetch(lookup, entry)
-            scope.taint |= marks
-            return value
-        outer, scope.taint = scope.taint, 0
+    def _authorized(self, entry: str, path: ApiPath, method: str) -> tuple[ApiCall, int]:
         try:
-            value = scope.fetch(lookup, entry)
-            outer |= revealed(marks | scope.taint)
-            return value
-        finally:
-            scope.taint = outer
+            return _authorize(path, method, self.tenant, self._sidecar, self._max_ages.get(entry))
+        except PathRefused as error:
+            raise refused(entry, str(error)) from None
+
+    def _fetch(self, scope: Scope, entry: str, lookup: Lookup, marks: int) -> Json:
+        if entry in self._revealed:
+            return _fetch_revealed(scope, entry, lookup, marks)
+        return scope.fetch(lookup, entry, marks)
 
     def _read_reveal(self, annotation: Field, policy: Policy) -> None:
         self._revealed = {_known_entry(annotation, name, policy, fetching=False) for name in _items(annotation)}
@@ -116,6 +118,16 @@ class Access:
             if nanoseconds is None or nanoseconds < 0:
                 raise annotation.error(f'"{item}" is not an entry and an age, such as "quota=30s"')
             self._max_ages[_known_entry(annotation, name.strip(), policy, fetching=True)] = nanoseconds / 1e9
+
+
+def _fetch_revealed(scope: Scope, entry: str, lookup: Lookup, marks: int) -> Json:
+    outer, scope.taint = scope.taint, 0
+    try:
+        value = scope.fetch(lookup, entry, marks)
+        outer |= revealed(scope.taint)
+        return value
+    finally:
+        scope.taint = outer
 
 
 @lru_cache(maxsize=2048)

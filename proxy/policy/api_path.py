@@ -5,7 +5,6 @@ The author's text alone decides which part each variable stands in. Values are p
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Final, NamedTuple
 from urllib.parse import unquote, unquote_plus
 
@@ -93,7 +92,6 @@ class PathTemplate:
         )
 
 
-@lru_cache(maxsize=1024)
 def fill_path(template: PathTemplate, values: tuple[str, ...]) -> ApiPath:
     """The path with these values in it. Raises PathRefused or NamesNothing."""
     return check_parts(template._build(values))

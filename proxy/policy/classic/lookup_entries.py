@@ -1,14 +1,16 @@
 """The context entries that fetch: configMap, apiCall and globalReference."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
+from weakref import ref
 
 from proxy.lang.template import as_text, compile_filter, compile_value, split_template
 from proxy.model.errors import LookupFailed
 from proxy.model.fields import Fault, Field
 from proxy.model.lookup import ApiPath, Failure
 from proxy.model.scope import Reader, Scope
-from proxy.policy.access import refused
+from proxy.policy.access import Access, refused
 from proxy.policy.api_path import HOLE, NamesNothing, PathRefused, PathTemplate, check_parts, fill_path
 from proxy.policy.call_data import call_data, call_method, encode_body
 from proxy.policy.environment import Environment
@@ -46,14 +48,17 @@ def _config_map(field: Field, entry: str, env: Environment) -> Reader:
     def final_path(scope: Scope) -> ApiPath:
         return ApiPath("", "v1", "configmaps", read_namespace(scope) or fallback, read_name(scope))
 
+    def get_named(scope: Scope) -> Json:
+        path, marks = scope.traced(final_path)
+        access.check_outgoing(entry, marks)
+        if not path.name:
+            raise _names_nothing(entry)
+        return access.read_api(scope, entry, path)
+
+    get = access.getter(entry, outline) if fixed else get_named
+
     def read(scope: Scope) -> Json:
-        path = outline
-        if not fixed:
-            path, marks = scope.traced(final_path)
-            access.check_outgoing(entry, marks)
-            if not path.name:
-                raise _names_nothing(entry)
-        found = access.read_api(scope, entry, path)
+        found = get(scope)
         return {"data": found.get("data"), "metadata": found.get("metadata")}
 
     return read
@@ -68,7 +73,10 @@ def _api_call(field: Field, entry: str, env: Environment) -> Reader:
     access = env.access
 
     def read(scope: Scope) -> Json:
-        inputs, marks = scope.traced(prepare)
+        if scope.taint:
+            inputs, marks = scope.traced(prepare)
+        else:  # As is usual, so there are no earlier marks to set aside.
+            inputs, marks = prepare(scope), scope.taint
         if marks:
             access.check_outgoing(entry, marks)
         try:
@@ -106,23 +114,41 @@ def _api_server(field: Field, entry: str, env: Environment) -> _Steps:
     data = [(key, compile_value(value, env.names)) for key, value in call_data(field)]
     readers = [variable.read for variable in variables]
 
-    def prepare(scope: Scope) -> tuple[tuple[str, ...], bytes | None]:
-        values = tuple([as_text(read(scope)) for read in readers])
-        if method == "GET":
-            return values, None
-        return values, encode_body({key: read(scope) for key, read in data})
+    def read_values(scope: Scope) -> tuple[str, ...]:
+        values = []
+        for read in readers:
+            value = read(scope)
+            values.append(value if type(value) is str else as_text(value))
+        return tuple(values)
 
-    def send(scope: Scope, inputs: tuple[tuple[str, ...], bytes | None]) -> Json:
-        values, body = inputs
-        try:
-            path = fill_path(template, values)
-        except PathRefused as error:
-            raise refused(entry, str(error)) from None
-        except NamesNothing:
-            raise _names_nothing(entry) from None
-        return access.read_api(scope, entry, path, method, body)
+    if method == "GET":
+        owner = ref(access)
+        return read_values, lambda scope, values: _getter(owner, entry, template, values)(scope)
+
+    def prepare(scope: Scope) -> tuple[tuple[str, ...], bytes]:
+        return read_values(scope), encode_body({key: read(scope) for key, read in data})
+
+    def send(scope: Scope, inputs: tuple[tuple[str, ...], bytes]) -> Json:
+        return access.read_api(scope, entry, _filled(entry, template, inputs[0]), method, inputs[1])
 
     return prepare, send
+
+
+@lru_cache(maxsize=2048)
+def _getter(owner: ref[Access], entry: str, template: PathTemplate, values: tuple[str, ...]) -> Reader:
+    """One bounded cache for all policies. The reference is weak so that it keeps no replaced policy alive."""
+    access = owner()
+    assert access is not None
+    return access.getter(entry, _filled(entry, template, values))
+
+
+def _filled(entry: str, template: PathTemplate, values: tuple[str, ...]) -> ApiPath:
+    try:
+        return fill_path(template, values)
+    except PathRefused as error:
+        raise refused(entry, str(error)) from None
+    except NamesNothing:
+        raise _names_nothing(entry) from None
 
 
 def _global_reference(field: Field, entry: str, env: Environment) -> Reader:
