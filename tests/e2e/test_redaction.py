@@ -3,14 +3,18 @@
 import base64
 import hashlib
 import json
-from itertools import product
+from itertools import cycle, product
 
 import pytest
 
 from tests.support import reviews
+from tests.support.cluster import Cluster
+from tests.support.installed import Installed
 from tests.support.kube_objects import config_map, secret
 from tests.support.lookup_rig import deny_when, recording_server
+from tests.support.offline import command, write
 from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
 
 MARKER = "zqxmarker-vwkjsecret"
 ENCODED = base64.b64encode(MARKER.encode()).decode()
@@ -85,6 +89,11 @@ SINKS = {
     "bad-sum": failing("add(found.data.key, `1`)"),
     "missing-key": failing('request.object."{{ found.data.key }}".x'),
     "bad-syntax": failing("{{ found.data.key }} [ ["),
+    "everything": saying("{{ keys(@) }} {{ @.found }} {{ * }}"),
+    "index": saying("{{ request.object.spec.containers[{{ length(found.data.key) }}] || found.data.key }}"),
+    "foreach-context": looping(
+        "[found.data]", context=[variable("a", jmesPath="element.key")], pattern={"key": "x{{ a }}"}
+    ),
     "operands": {"validate": deny_when(KEY, "AnyNotIn", "[{{ found.data.key }}", message="")},
     "api-status": failing("next", {"name": "next", "apiCall": {"urlPath": f"/api/v1/namespaces/default/pods/{KEY}"}}),
     "api-resource": failing("next", {"name": "next", "apiCall": {"urlPath": f"/api/v1/{KEY}/x"}}),
@@ -147,11 +156,16 @@ def service():
         yield server
 
 
-@pytest.fixture(scope="module")
-def proxy(cluster, service):
+def marked_namespace(cluster):
     namespace = cluster.new_namespace()
     cluster.apply(config_map(namespace, "marked", REPLIES["/ok"][1]["data"]))
     cluster.apply(secret(namespace, "marked", MARKER))
+    return namespace
+
+
+@pytest.fixture(scope="module")
+def proxy(cluster, service):
+    namespace = marked_namespace(cluster)
     path = f"/api/v1/namespaces/{namespace}"
     decoded = "{data: {key: base64_decode(data.key), other: data}}"
 
@@ -277,3 +291,54 @@ def test_a_secret_enters_a_call_only_when_revealed(proxy, service, source):
 def test_braces_in_a_reply_or_a_request_are_text(proxy):
     assert "seen: {{ request.object.metadata.name }}" in reviews.message_of(proxy.review(reviews.pod("braces")))
     assert f"seen: {KEY} is not [redacted]" in reviews.message_of(proxy.review(reviews.pod("mixed", note=KEY)))
+
+
+def test_no_event_and_no_policy_status_shows_fetched_data(tmp_path):
+    """Two namespaces, since one has a share of 30 Events a minute."""
+    with Cluster(tmp_path) as cluster, Installed(cluster) as installed:
+        entry = {"configMap": {"name": "marked", "namespace": marked_namespace(cluster)}}
+        documents = [case(sink, entry, rule) for sink, rule in SINKS.items()]
+        for name, patch in FAILING_PATCHES.items():
+            documents.append(case(name, entry, {"mutate": {"patchesJson6902": patch}}))
+        for document in documents:
+            installed.store(document)
+        installed.start()
+        for document in documents:
+            installed.wait_for_status(document, "InForce")
+        names, namespaces = [each["metadata"]["name"] for each in documents], [cluster.new_namespace() for _ in "ab"]
+        for name, namespace in zip(names, cycle(namespaces)):
+            pod = reviews.pod(name, namespace=namespace)
+            eventually(lambda pod=pod: "denied the request" in cluster.create(pod).message)
+
+        def recorded():
+            events = cluster.get("/api/v1/events")["items"]
+            for kind in ("Pod", "ClusterPolicy"):
+                about = [event["involvedObject"] for event in events if event["involvedObject"]["kind"] == kind]
+                assert {each["name"] for each in about} >= set(names)
+            return events
+
+        events = eventually(recorded)
+        statuses = [cluster.get(cluster.path_of(document))["status"] for document in documents]
+    assert "seen: [redacted]" in json.dumps(events)
+    assert [each for each in (*events, *statuses) if traces_in(each)] == []
+
+
+@pytest.mark.parametrize(
+    "output", [["--explain"], ["--policy-report"], ["--table", "--detailed-results"]], ids=" ".join
+)
+def test_no_output_of_apply_shows_fetched_data(cluster, tmp_path, output):
+    path = f"/api/v1/namespaces/{marked_namespace(cluster)}/secrets/marked"
+    entry = {"apiCall": {"urlPath": path, "jmesPath": "{data: {key: base64_decode(data.key), other: data}}"}}
+    unmet = {"all": [{"key": KEY, "operator": "Equals", "value": "x", "message": KEY}]}
+    rules = {
+        **SINKS,
+        "skipped": {"preconditions": unmet, "validate": {"deny": {}}},
+        "anchor": {"validate": {"pattern": {"metadata": {f"({KEY})": KEY, "(name)": KEY}}}},
+        "copy": {"mutate": COPY},
+        **{name: {"mutate": {"patchesJson6902": patch}} for name, patch in FAILING_PATCHES.items()},
+    }
+    policies = write(tmp_path / "policies.yaml", *(case(name, entry, rule) for name, rule in rules.items()))
+    pods = write(tmp_path / "pods.yaml", *map(reviews.pod, rules))
+    done = command("apply", policies, "-r", pods, "--cluster", "--kubeconfig", cluster.kubeconfig, *output)
+    assert "seen: [redacted]" in done.out
+    assert [line for line in (done.out + done.err).splitlines() if traces_in(line)] == []
