@@ -121,7 +121,7 @@ def plain(resource):
 def with_text_labels(resource):
     metadata = dict(resource["metadata"])
     for field in metadata.keys() & {"labels", "annotations"}:
-        metadata[field] = {key: as_text(value) for key, value in metadata[field].items()}
+        metadata[field] = {key: None if value is None else as_text(value) for key, value in metadata[field].items()}
     return {**resource, "metadata": metadata}
 
 

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from typing import Final, Protocol, TextIO
 
-from proxy.cli.offline.evaluator import Evaluation, is_scored
+from proxy.cli.offline.evaluator import Evaluation, is_scored, result_message
 from proxy.cli.offline.terminal import Terminal
 from proxy.model.result import Result
 from proxy.values.data import Json, text_at
@@ -27,7 +27,7 @@ class Report(Protocol):
 def message_of(result: Result) -> str:
     """With the cause that the webhook would only log, since here the operator is the reader."""
     outcome = result.outcome
-    return f"{outcome.message} ({outcome.cause})" if outcome.cause else outcome.message
+    return f"{outcome.message} ({outcome.cause})" if outcome.cause else result_message(result)
 
 
 class TextReport:
@@ -115,7 +115,7 @@ class PolicyReport:
             "policy": policy.key,
             "rule": result.rule.name,
             "result": word,
-            "message": result.outcome.message,
+            "message": result_message(result),
             "resources": [{key: value for key, value in resource.items() if value}],
             "category": policy.annotations.get("policies.kyverno.io/category", ""),
             "severity": policy.annotations.get("policies.kyverno.io/severity", ""),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Final
 
-from proxy.cli.offline.evaluator import Evaluation
+from proxy.cli.offline.evaluator import Evaluation, result_message
 from proxy.cli.offline.judging import OK, Judgement
 from proxy.lang.jmespath.compiler import compile_query
 from proxy.lang.jmespath.errors import ExpressionError, MissingKey
@@ -53,7 +53,7 @@ class Check:
             "name": rule.name,
             "ruleType": _RULE_TYPES[rule.phase],
             "status": outcome.status.value,
-            "message": outcome.message,
+            "message": result_message(result),
         }
         if self._holds:
             faults = "; ".join(self._holds(response, "", scope))

@@ -45,6 +45,14 @@ def result_word(result: Result, *, audit_warn: bool = False) -> str:
     return status.value
 
 
+def result_message(result: Result) -> str:
+    """The engine builds none for a pass, but Kyverno's reports and checks have one."""
+    rule, outcome = result.rule, result.outcome
+    if outcome.status is Status.PASS and not outcome.message and rule.policy.kind in ("ClusterPolicy", "Policy"):
+        return f"validation rule '{rule.name}' passed."
+    return outcome.message
+
+
 class Evaluator:
     def __init__(
         self,

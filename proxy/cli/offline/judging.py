@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from proxy.policy.load import Finding
 
 OK: Final = "Ok"
+_SELECTORS: Final = ("podSelector", "namespaceSelector", "labelSelector")
+"""An empty one selects everything."""
 _OTHER_ORDER: Final = "differs only in the order of list items: Kyverno moves the items that it patches, and we do not"
 
 
@@ -156,12 +158,13 @@ def _fits(identity: Identity, wanted: Identity) -> bool:
     return not identity.kind or all(part in ("", own) for own, part in zip(identity[:3], wanted[:3], strict=True))
 
 
-def _tidy(value: Json) -> Json:
-    """Without nulls, empty maps and empty lists, which Kyverno leaves out of the comparison."""
+def _tidy(value: Json, key: str = "") -> Json:
+    """Without the nulls, empty maps and empty lists that mean the same as no field. Kyverno's files rely on it."""
     if type(value) is dict:
-        return {key: kept for key, item in value.items() if (kept := _tidy(item)) is not None} or None
+        fields = {name: kept for name, item in value.items() if (kept := _tidy(item, name)) is not None}
+        return fields if fields or key in _SELECTORS else None
     if type(value) is list:
-        return [kept for item in value if (kept := _tidy(item)) is not None] or None
+        return [{} if (kept := _tidy(item)) is None else kept for item in value] or None
     return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**63 else value
 
 

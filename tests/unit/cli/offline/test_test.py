@@ -127,6 +127,29 @@ def test_patched_resources(patched, result, holds, field):
     assert suite([row("bad", result, **{field: "out.yaml"})], policies=policies).status == (not holds)
 
 
+@pytest.mark.parametrize(
+    ("stated", "holds"),
+    [
+        ({"ingress": [{}], "from": {"podSelector": {}}, "tolerations": [], "resources": {}}, True),
+        ({"ingress": [], "from": {"podSelector": {}}}, False),
+        ({"ingress": [{}]}, False),
+    ],
+)
+def test_an_empty_value_counts_where_it_has_a_meaning(stated, holds):
+    write(".kyverno-test/out.yaml", {**pod("a", on="y"), "spec": stated})
+    resources = [{**pod("a"), "spec": {"ingress": [{}], "from": {"podSelector": {}}}}]
+    policies = [policy("teams", sets_label("needs-team", on="y"))]
+    done = suite([row("a", "pass", patchedResources="out.yaml")], policies=policies, resources=resources)
+    assert done.status == (not holds)
+
+
+def test_a_check_sees_the_message_of_a_pass():
+    match = {"resource": {"metadata": {"name": "good"}}}
+    assert (
+        suite([], checks=[{"match": match, "assert": {"message": "validation rule 'needs-team' passed."}}]).status == 0
+    )
+
+
 def test_a_skip_is_compared_with_its_patched_file():
     policies = [policy("teams", sets_label("needs-team", team="a"))]
     rows = [row("good", "skip", patchedResources="out.yaml")]
