@@ -72,6 +72,9 @@ class KnownKinds:
                 regular = f"{word[:-1]}ies"
             else:
                 regular = f"{word}s"
-            forms = (regular, f"{word}s", f"{word}es", word)
+            forms = [regular]
+            # Built-in plurals are regular, and a rule for `pod` matches nothing in a cluster.
+            if "." in group and not group.endswith(".k8s.io"):
+                forms += (f"{word}s", f"{word}es", *([word] if word.endswith("s") else []))
             self._plurals[group, kind] = next((form for form in forms if form in self._named), regular)
         return self._plurals[group, kind]

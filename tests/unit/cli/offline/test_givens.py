@@ -160,6 +160,11 @@ def test_plurals(kind, plural):
     assert KnownKinds({"redis"}).plural("example.com", kind) == plural
 
 
+@pytest.mark.parametrize(("group", "kind"), [("", "Pod"), ("networking.k8s.io", "Ingress"), ("example.com", "Widget")])
+def test_a_singular_in_lower_case_is_no_plural(group, kind):
+    assert KnownKinds({kind.lower()}).plural(group, kind) != kind.lower()
+
+
 def test_a_definition_gives_the_plural():
     names = {"kind": "Mouse", "plural": "mice"}
     definition = {
