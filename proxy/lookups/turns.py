@@ -36,7 +36,7 @@ class Turns:
         if not self._scheduled:
             self._scheduled = True
             loop.call_soon(self._give)
-        timer = loop.call_later(deadline - monotonic(), lambda: turn.done() or turn.set_result(False))
+        timer = loop.call_later(deadline - monotonic(), _expire, turn)
         try:
             return await turn
         finally:
@@ -57,3 +57,8 @@ class Turns:
                 asyncio.get_running_loop().call_soon(self._give)
                 return
         self._scheduled = False
+
+
+def _expire(turn: asyncio.Future[bool]) -> None:
+    if not turn.done():
+        turn.set_result(False)

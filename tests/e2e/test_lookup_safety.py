@@ -84,7 +84,7 @@ async def test_a_requester_cannot_have_a_cluster_policy_hold_many_large_objects(
             assert (await rig.decide(reviews.pod(namespace=namespace, value=[1, 2]))).allowed
 
 
-async def test_nor_many_large_lists(cluster, namespace):
+async def test_a_requester_cannot_have_a_cluster_policy_hold_many_large_lists(cluster, namespace):
     cluster.apply(config_map(namespace, "large", {"text": "x" * 50_000}))
     path = f"/api/v1/namespaces/{namespace}/configmaps?labelSelector=a!={{{{ element }}}}"
     each = {

@@ -129,7 +129,8 @@ class LiveReads:
     async def _list(self, call: ApiCall, limit: int, lease: Lease) -> Json:
         """Most of a long list is as it was the time before, so those objects are used again."""
         earlier = self._earlier.get(call, _NOTHING).items
-        items, seen, weight = [], {}, 0
+        items: list[Json] = []
+        seen, weight = {}, 0
         path = call.path
         pages = self._client.list_pages(encode_path(path), query=path.query, limit=min(limit, MAX_REPLY))
         async with aclosing(pages):
