@@ -86,10 +86,10 @@ rules:
     resources: [clusterpolicies/status, policies/status, policyexceptions/status, globalcontextentries/status]
     verbs: [patch]
   - apiGroups: [policies.kyverno.io]
-    resources: [validatingpolicies, namespacedvalidatingpolicies, mutatingpolicies, namespacedmutatingpolicies, policyexceptions]
+    resources: [validatingpolicies, namespacedvalidatingpolicies, mutatingpolicies, namespacedmutatingpolicies, policyexceptions, imagevalidatingpolicies, namespacedimagevalidatingpolicies]
     verbs: [get, list, watch]
   - apiGroups: [policies.kyverno.io]
-    resources: [validatingpolicies/status, namespacedvalidatingpolicies/status, mutatingpolicies/status, namespacedmutatingpolicies/status, policyexceptions/status]
+    resources: [validatingpolicies/status, namespacedvalidatingpolicies/status, mutatingpolicies/status, namespacedmutatingpolicies/status, policyexceptions/status, imagevalidatingpolicies/status, namespacedimagevalidatingpolicies/status]
     verbs: [patch]
   # Everyone's are read, for doctor. Only ours are written.
   - apiGroups: [admissionregistration.k8s.io]

@@ -21,7 +21,7 @@ class PolicyKind(NamedTuple):
 
 _CEL_VERSIONS: Final = ("v1", "v1beta1", "v1alpha1")
 
-POLICY_KINDS: Final = (
+RUN_KINDS: Final = (
     PolicyKind(CLASSIC_GROUP, "clusterpolicies", "ClusterPolicy", False, ("v1", "v2beta1")),
     PolicyKind(CLASSIC_GROUP, "policies", "Policy", True, ("v1", "v2beta1")),
     PolicyKind(CLASSIC_GROUP, "policyexceptions", "PolicyException", True, ("v2", "v2beta1")),
@@ -31,6 +31,13 @@ POLICY_KINDS: Final = (
     PolicyKind(CEL_GROUP, "mutatingpolicies", "MutatingPolicy", False, _CEL_VERSIONS),
     PolicyKind(CEL_GROUP, "namespacedmutatingpolicies", "NamespacedMutatingPolicy", True, _CEL_VERSIONS),
     PolicyKind(CEL_GROUP, "policyexceptions", "PolicyException", True, _CEL_VERSIONS),
+)
+
+POLICY_KINDS: Final = (
+    *RUN_KINDS,
+    # Watched only to be refused or marked, or their enforcement would end unnoticed when Kyverno is removed.
+    PolicyKind(CEL_GROUP, "imagevalidatingpolicies", "ImageValidatingPolicy", False, _CEL_VERSIONS),
+    PolicyKind(CEL_GROUP, "namespacedimagevalidatingpolicies", "NamespacedImageValidatingPolicy", True, _CEL_VERSIONS),
 )
 
 POLICY_RESOURCES: Final = frozenset((kind.group, kind.plural) for kind in POLICY_KINDS)

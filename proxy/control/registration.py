@@ -55,6 +55,7 @@ class Registration:
         self._served = served
         self._store = store
         self._on_change = on_change
+        self._blind = True
         self._missing: set[Entry] = set()
         self._just_added: dict[Entry, float] = {}
 
@@ -93,7 +94,9 @@ class Registration:
         group, version, plural, subresource, *_ = request.key
         resource = f"{plural}/{subresource}" if subresource else plural
         fails_closed = lane is Lane.FAIL
-        if self._missing or self._just_added:
+        if self._blind and phase is Phase.VALIDATE:
+            lane = None  # The webhook that we last saw for the other lane may be gone by now.
+        elif self._missing or self._just_added:
             # A rule that has just changed lanes would go unchecked until its new webhook is in place.
             other = Entry(Channel(phase, not fails_closed), group, resource, request.operation)
             sent = other in self.registered and self.registered[other].includes(version, request.namespace)
@@ -127,7 +130,8 @@ class Registration:
             self.wanted = await asyncio.to_thread(coverer.of_rules, rules)
             self.policies, self.rules, self.coverer = policies, rules, coverer
         self.registered = read_coverage(self.hooks())
-        self.known = self.known or all(each.synced for each in self.configurations.values())
+        self._blind = not all(each.synced for each in self.configurations.values())
+        self.known = self.known or not self._blind
         now, missing = monotonic(), set(beyond(self.wanted, self.registered))
         self._just_added = {entry: until for entry, until in self._just_added.items() if until > now}
         # To validate twice is harmless. To mutate twice is not.

@@ -7,14 +7,18 @@ from contextlib import asynccontextmanager
 import pytest
 
 from proxy.control.status import KYVERNO_WEBHOOKS
+from proxy.engine.policy_set import Lane
 from proxy.kube.client import KubeClient
+from proxy.model.request import Request
+from proxy.model.rule import Phase
 from tests.support.cluster import Cluster
 from tests.support.in_process import in_process
 from tests.support.installed import MUTATING, NAME, SECRET, VALIDATING, Installed, crd, ready_condition
 from tests.support.pki import Authority
 from tests.support.ports import free_port
 from tests.support.proxy import Proxy
-from tests.support.reviews import label_policy, pod, policy
+from tests.support.relay import Relay
+from tests.support.reviews import label_policy, pod, policy, review
 from tests.support.waiting import eventually, soon
 
 OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
@@ -121,6 +125,18 @@ def test_status_is_left_to_another_controller(foreign, cluster):
     assert "status" not in cluster.get(cluster.path_of(third))
     cluster.delete(kyverno)
     foreign.wait_for_status(third, "InForce")
+
+
+def test_an_image_policy_is_marked_and_a_new_one_is_refused(product, cluster):
+    names = ("policies.kyverno.io", "ImageValidatingPolicy", "imagevalidatingpolicies")
+    cluster.apply(crd(*names, scope="Cluster", status=True))
+    signed = {"apiVersion": f"{names[0]}/v1", "kind": names[1], "metadata": {"name": "signed"}, "spec": {}}
+    product.store(signed)
+    replica = product.start()
+    assert product.wait_for_status(signed, "NotSupported")["status"] == "False"
+    assert replica.metric("cluster_policies_not_ready") == 1
+    another = signed | {"metadata": {"name": "another"}}
+    eventually(lambda: "ImageValidatingPolicy is not supported" in cluster.create(another, dry_run=True).message)
 
 
 def test_shadow_decides_but_changes_nothing(foreign, cluster, namespace):
@@ -252,6 +268,23 @@ async def test_policies_stay_while_discovery_alone_says_that_their_kind_is_gone(
         foreign.store(label_policy(name="second", kinds=["Secret"]))
         await soon(lambda: "secrets" in foreign.resources())
         assert replica.policies == {"first", "second"} and {"pods", "deployments"} <= foreign.resources()
+
+
+async def test_a_replica_that_is_cut_off_validates_with_both_lanes(foreign, cluster, tmp_path):
+    """It cannot see that a policy now fails open, and that the webhook which fails closed is gone."""
+    foreign.store(label_policy())
+    request = Request(review(pod())["request"])
+    async with Relay(cluster, tmp_path) as relay:
+        client = await KubeClient.connect(relay.kubeconfig)
+        async with in_process(client, register=True, service_port=foreign.balancer.port) as replica:
+            plan = replica.control.plan
+            await soon(
+                lambda: plan(Phase.VALIDATE, request, Lane.FAIL) and not plan(Phase.VALIDATE, request, Lane.IGNORE)
+            )
+            relay.become("closed")
+            await soon(lambda: plan(Phase.VALIDATE, request, Lane.IGNORE))
+            relay.become("open")
+            await soon(lambda: not plan(Phase.VALIDATE, request, Lane.IGNORE))
 
 
 class SlowClient(KubeClient):

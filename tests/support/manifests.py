@@ -5,7 +5,7 @@ import subprocess
 
 import yaml
 
-from proxy.control.policy_kinds import POLICY_KINDS
+from proxy.control.policy_kinds import RUN_KINDS
 from tests.support.tools import ROOT, tool
 
 NAME = "admission-proxy"
@@ -111,9 +111,7 @@ def _schema(value, path=""):
 def generated():
     """The text that each file should hold."""
     values = yaml.safe_load((CHART / "values.yaml").read_text()) | {"global": {}}  # Helm adds it to a subchart.
-    definitions = yaml.safe_dump_all(
-        map(_definition, POLICY_KINDS), sort_keys=False, default_flow_style=None, width=160
-    )
+    definitions = yaml.safe_dump_all(map(_definition, RUN_KINDS), sort_keys=False, default_flow_style=None, width=160)
     documents = (
         part.strip().splitlines() for part in _template("--no-hooks", "--skip-schema-validation").split("---\n")
     )

@@ -1,7 +1,7 @@
 {{- if not .Values.sidecar.enabled }}
 {{- $name := .Values.name }}
 {{- $classic := list "clusterpolicies" "policies" "policyexceptions" "globalcontextentries" }}
-{{- $cel := list "validatingpolicies" "namespacedvalidatingpolicies" "mutatingpolicies" "namespacedmutatingpolicies" "policyexceptions" }}
+{{- $cel := list "validatingpolicies" "namespacedvalidatingpolicies" "mutatingpolicies" "namespacedmutatingpolicies" "policyexceptions" "imagevalidatingpolicies" "namespacedimagevalidatingpolicies" }}
 {{- /* The webhooks never match the deletion of a ClusterRole or binding named NAME or NAME:*, so uninstalling works. */}}
 apiVersion: v1
 kind: ServiceAccount
