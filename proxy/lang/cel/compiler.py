@@ -62,3 +62,10 @@ class Variable:
             bindings[read] = Deferred(read, scope)
             raise
         return value
+
+
+def forget_variables(scope: Scope) -> None:
+    """They are computed again when next read. Replies are kept, so the same lookup is not made twice."""
+    scope.bindings = {
+        key: value for key, value in scope.bindings.items() if type(key) is not Variable and type(value) is not Deferred
+    }

@@ -1,4 +1,4 @@
-"""CEL values as JSON, for patches, request bodies and the terminal."""
+"""Between CEL values and JSON: for patches, request bodies and the terminal, and for documents that were read."""
 
 import base64
 import math
@@ -8,7 +8,7 @@ from proxy.lang.cel.budget import ITEM, build
 from proxy.lang.cel.containers import plain_key
 from proxy.lang.cel.library.formatting import as_text
 from proxy.lang.cel.library.times import duration_text, timestamp_text
-from proxy.lang.cel.values import Duration, Optional, Timestamp, Type, UInt, Value, name_of
+from proxy.lang.cel.values import INT_MAX, Duration, Optional, Timestamp, Type, UInt, Value, name_of
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.values.data import MISSING, Json
@@ -33,6 +33,8 @@ def to_json(scope: Scope, value: Value, *, for_display: bool = False, depth: int
         if not for_display and not all(type(key) is str for key in value):
             raise EvaluationError("a map with keys that are not strings has no JSON form")
         return {as_text(scope, plain_key(key)): item for key, item in zip(value, exported, strict=True)}
+    if kind is float and not for_display and value.is_integer() and abs(value) <= INT_MAX:
+        return int(value)  # As Go writes it. An integer field does not take `5.0`.
     if value is None or kind is bool or (kind is float and math.isfinite(value)):
         return value
     if kind is int or kind is UInt:
@@ -50,3 +52,16 @@ def to_json(scope: Scope, value: Value, *, for_display: bool = False, depth: int
     if kind is float or kind is Type:
         return as_text(scope, value)
     return str(value) if "__str__" in vars(kind) else f"<{name_of(kind)}>"
+
+
+def with_doubles(scope: Scope, value: Json, depth: int = 0) -> Value:
+    """Go reads every number of a JSON text as a double, unless the text is a Kubernetes object."""
+    kind = type(value)
+    if kind is not list and kind is not dict:
+        return float(value) if kind is int else value
+    if depth > MAX_DEPTH:
+        raise EvaluationError(f"the document is nested more than {MAX_DEPTH} levels deep")
+    build(scope, ITEM * len(value))
+    if kind is list:
+        return [item if type(item) is str else with_doubles(scope, item, depth + 1) for item in scope.each(value)]
+    return {key: with_doubles(scope, item, depth + 1) for key, item in scope.each(value.items())}

@@ -14,7 +14,7 @@ from proxy.policy.cel.expressions import Expressions
 from proxy.policy.cel.match import Constraints
 from proxy.policy.cel.mutations import Mutations
 from proxy.policy.cel.parameters import PARAMS, Parameters, check_reference
-from proxy.policy.cel.validations import Validations, failing_on_errors
+from proxy.policy.cel.validations import Validations, failing_on_errors, require_some
 from proxy.policy.compiling import check_envelope
 from proxy.policy.options import CompileOptions
 from proxy.values.data import Json
@@ -79,12 +79,15 @@ def _recipe(draft: Draft) -> Recipe:
     expressions.declare_variables(spec["variables"])
     conditions = Conditions(spec["matchConditions"], expressions)
     if mutates:
+        if not list(spec["mutations"]):
+            raise spec["mutations"].error("at least one mutation is required")
         mutations = Mutations(spec["mutations"], expressions, Template(), Template())
         return lambda: conditions.guard(mutations.body())
+    require_some(spec["validations"], spec["auditAnnotations"])
     validations = Validations(spec["validations"], spec["auditAnnotations"], expressions)
 
     def build() -> Body:
-        body = conditions.guard(validations.body())
+        body = conditions.guard(validations.body(annotations_must_work=True))
         return failing_on_errors(body) if draft.policy.fail_closed else body
 
     return build

@@ -43,7 +43,8 @@ def controller_rules(constraints: Constraints, autogen: Field) -> dict[Template,
     """Nothing unless the policy has one rule, for all Pods and nothing else."""
     listed = autogen["podControllers"].only("controllers")["controllers"]
     names = [_controller(item) for item in listed if item.value != "none"] if listed else _BY_DEFAULT
-    if len(constraints.rules) != 1 or constraints.excluded or constraints.objects.requirements:
+    selects = constraints.objects.requirements or constraints.namespaces.requirements
+    if len(constraints.rules) != 1 or constraints.excluded or selects:
         return {}
     rule = constraints.rules[0]
     if rule.names or [target[:4] for target in rule.targets] != [("", "v1", "pods", "")]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from proxy.model.errors import EvaluationError
+from proxy.model.errors import EvaluationError, LookupFailed
 from proxy.model.fields import Field
 from proxy.model.result import Outcome, Status
 from proxy.model.rule import Body
@@ -12,6 +12,7 @@ from proxy.policy.cel.expressions import Expressions, Rewrite
 
 class Conditions:
     def __init__(self, field: Field, expressions: Expressions, rewrite: Rewrite = str) -> None:
+        self._fail_closed = expressions.env.policy.fail_closed
         self._conditions = [
             (
                 entry.only("name", "expression")["name"].text(),
@@ -45,13 +46,18 @@ class Conditions:
         return lambda scope: first_false(scope) is None
 
     def guard(self, body: Body) -> Body:
-        """The body, skipped unless all conditions hold."""
+        """The body, skipped unless all conditions hold. Under `Ignore` an expression's error skips it too."""
         if not self._conditions:
             return body
         first_false = self._first_false()
 
         def run(scope: Scope) -> Outcome | None:
-            name = first_false(scope)
+            try:
+                name = first_false(scope)
+            except EvaluationError as error:
+                if self._fail_closed or isinstance(error, LookupFailed):
+                    raise
+                return Outcome(Status.SKIP, error.kind)
             return body(scope) if name is None else Outcome(Status.SKIP, f'the condition "{name}" is false')
 
         return run

@@ -9,7 +9,7 @@ from proxy.lang.cel.checker import Declarations
 from proxy.lang.cel.compiler import Variable, check_expression
 from proxy.lang.cel.emitter import generate
 from proxy.lang.cel.errors import CompileError, Unsupported
-from proxy.lang.cel.export import to_json
+from proxy.lang.cel.export import to_json, with_doubles
 from proxy.lang.cel.tree import Node, Op
 from proxy.lang.cel.values import Value, name_of
 from proxy.lang.template import shown
@@ -64,6 +64,10 @@ _NAMES: Final = {
     "exceptions": Node(Op.READ, dict, _exceptions),
     **CLIENTS,
 }
+PAYLOAD_NAMES: Final = {
+    "object": Variable(Node(Op.READ, object, lambda scope: with_doubles(scope, scope.object))).reference()
+}
+"""For `evaluation.mode: JSON`."""
 
 
 class Expression(NamedTuple):

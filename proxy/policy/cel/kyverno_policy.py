@@ -10,12 +10,12 @@ from proxy.model.rule import Body, Phase, Policy
 from proxy.policy.cel.autogen import SPEC, SPEC_AND_LABELS, SPEC_AND_METADATA, Template, controller_rules
 from proxy.policy.cel.conditions import Conditions
 from proxy.policy.cel.draft import Draft, Recipe, read_actions
-from proxy.policy.cel.expressions import Expressions
+from proxy.policy.cel.expressions import PAYLOAD_NAMES, Expressions
 from proxy.policy.cel.match import Constraints, PayloadMatcher
 from proxy.policy.cel.validations import Validations
 from proxy.policy.compiling import check_envelope
 from proxy.policy.options import CompileOptions
-from proxy.values.data import Json, dig
+from proxy.values.data import EMPTY, Json, dig
 
 _SHARED_FIELDS: Final = (
     "matchConstraints",
@@ -37,7 +37,7 @@ def compile_policy(document: Json, options: CompileOptions) -> Policy:
         check_envelope(document)
         _read_settings(draft)
         recipe = _recipe(draft, Template())
-    if dig(spec.value, "evaluation", "mode") == "JSON":
+    if _is_for_payloads(spec):
         draft.policy.admission = False
         draft.add_rule(PayloadMatcher(), recipe, action)
     elif not dig(spec.value, "targetMatchConstraints") and (constraints := draft.constraints()):
@@ -53,6 +53,10 @@ def compile_policy(document: Json, options: CompileOptions) -> Policy:
         field = spec["evaluation"]["mutateExisting"]
         draft.policy.problems.append(field.error("mutateExisting is not supported", Fault.UNSUPPORTED).problem)
     return draft.policy
+
+
+def _is_for_payloads(spec: Field) -> bool:
+    return bool(dig(spec.value, "evaluation", "mode") == "JSON")
 
 
 def _read_settings(draft: Draft) -> None:
@@ -78,7 +82,9 @@ def _build(draft: Draft, template: Template) -> Body:
 
 def _recipe(draft: Draft, template: Template) -> Recipe:
     spec = draft.spec
-    expressions = Expressions(draft.env, objects=draft.phase is Phase.MUTATE)
+    expressions = Expressions(
+        draft.env, PAYLOAD_NAMES if _is_for_payloads(spec) else EMPTY, objects=draft.phase is Phase.MUTATE
+    )
     if draft.phase is Phase.MUTATE:
         from proxy.policy.cel.mutations import Mutations
 

@@ -65,7 +65,7 @@ class Constraints:
         self.rules = list(map(ResourceRule.read, field["resourceRules"])) if rules is None else rules
         self.excluded = list(map(ResourceRule.read, field["excludeResourceRules"]))
         self.objects = label_selector(field["objectSelector"])
-        self._namespaces = label_selector(field["namespaceSelector"])
+        self.namespaces = label_selector(field["namespaceSelector"])
         self._exact = field["matchPolicy"].choice("Exact", "Equivalent", default="Equivalent") == "Exact"
 
     def checks(self, shape: Shape) -> Iterator[tuple[str, bool | Test]]:
@@ -78,19 +78,19 @@ class Constraints:
             yield "matchPolicy is Exact, and it was sent in another version", _is_unconverted
         if self.objects.requirements:
             yield "objectSelector does not select it", self._selects_object
-        if self._namespaces.requirements and shape.namespace:
+        if self.namespaces.requirements and shape.namespace:
             yield "namespaceSelector does not select its namespace", self._selects_namespace
-        elif self._namespaces.requirements and (shape.group, shape.resource) == ("", "namespaces"):
+        elif self.namespaces.requirements and (shape.group, shape.resource) == ("", "namespaces"):
             yield "namespaceSelector does not select it", self._selects_itself
 
     def _selects_object(self, scope: Scope) -> bool:
         return _selects(self.objects, scope.object) or _selects(self.objects, scope.request.old_object)
 
     def _selects_namespace(self, scope: Scope) -> bool:
-        return self._namespaces.matches(namespace_labels(scope))
+        return self.namespaces.matches(namespace_labels(scope))
 
     def _selects_itself(self, scope: Scope) -> bool:
-        return _selects(self._namespaces, scope.request.old_object if scope.object is None else scope.object)
+        return _selects(self.namespaces, scope.request.old_object if scope.object is None else scope.object)
 
 
 def _negated(test: Test) -> Test:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
+from proxy.lang.cel.compiler import forget_variables
 from proxy.lang.cel.export import to_json
 from proxy.model.errors import EvaluationError
 from proxy.model.fields import Field
@@ -24,19 +25,20 @@ class Mutations:
         """Under autogen, `template` is where configurations go, and `patch_template` where JSON patches do."""
         self._steps: list[tuple[Expression, bool, Template]] = []
         for entry in field:
-            member = _MEMBERS[entry["patchType"].required().choice(*_MEMBERS)]
-            text = entry.only("patchType", member)[member].required().only("expression")["expression"]
+            member = _MEMBERS[entry.only("patchType", *_MEMBERS.values())["patchType"].required().choice(*_MEMBERS)]
+            for other in _MEMBERS.values():
+                if other != member and entry[other]:
+                    raise entry[other].error(f"it would never run, as patchType is {entry['patchType'].text()}")
+            text = entry[member].required().only("expression")["expression"]
             if member == "jsonPatch":
                 expression = expressions.check(text, list, rewrite=patch_template.moving(SPEC))
                 self._steps.append((expression, True, patch_template))
             else:
                 expression = expressions.check(text, dict, rewrite=template.moving(SPEC_AND_LABELS))
                 self._steps.append((expression, False, template))
-        if not self._steps:
-            raise field.error("at least one mutation is required")
 
     def body(self) -> Body:
-        """Each mutation sees the work of those before it."""
+        """Each mutation sees the work of those before it, through the variables too."""
         steps = [_step(*step) for step in self._steps]
 
         def run(scope: Scope) -> Outcome | None:
@@ -47,6 +49,7 @@ class Mutations:
             for step in steps:
                 if (patched := step(scope)) is not scope.object:
                     scope.replace_object(patched)
+                    forget_variables(scope)
             return PASS if scope.object is original else Outcome(Status.PASS, "mutated", patched=scope.object)
 
         return run

@@ -23,20 +23,16 @@ def apply_operations(document: Json, operations: Json, template: tuple[str, ...]
     if type(operations) is not list:
         raise EvaluationError("expected a list of JSONPatch", f"found {type_name(operations)}")
     try:
-        return apply_patch(document, [_adjusted(operation, template) for operation in operations])
+        return apply_patch(document, [_moved(operation, template) for operation in operations], api_server=True)
     except FailedTest:
         return document
 
 
-def _adjusted(operation: Json, template: tuple[str, ...]) -> Json:
-    if type(operation) is not dict:
+def _moved(operation: Json, template: tuple[str, ...]) -> Json:
+    if not template or type(operation) is not dict:
         return operation
-    adjusted = dict(operation)
+    moved = dict(operation)
     for member in ("path", "from"):
-        if template and f"{text_at(operation, member)}/".startswith("/spec/"):
-            adjusted[member] = "/".join(("", *template)) + operation[member]
-    # Kubernetes lets `replace` set a key that a map lacks.
-    key = text_at(operation, "path").rpartition("/")[2]
-    if operation.get("op") == "replace" and key and not key.isdigit() and key != "-":
-        adjusted["op"] = "add"
-    return adjusted
+        if f"{text_at(operation, member)}/".startswith("/spec/"):
+            moved[member] = "/".join(("", *template)) + operation[member]
+    return moved

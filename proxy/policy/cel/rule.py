@@ -7,7 +7,7 @@ from proxy.policy.cel.authorizer import AUTHORIZER_NAMES
 from proxy.policy.cel.conditions import Conditions
 from proxy.policy.cel.expressions import Expressions
 from proxy.policy.cel.parameters import PARAMS, Parameters
-from proxy.policy.cel.validations import Validations, failing_on_errors
+from proxy.policy.cel.validations import Validations, failing_on_errors, require_some
 from proxy.policy.environment import Environment
 
 
@@ -19,6 +19,7 @@ def compile_cel_validation(validate: Field, rule: Field, env: Environment) -> Bo
     expressions = Expressions(env, AUTHORIZER_NAMES | PARAMS if cel["paramKind"] else AUTHORIZER_NAMES)
     expressions.declare_variables(cel["variables"])
     message = validate["message"].text().strip()
+    require_some(cel["expressions"], cel["auditAnnotations"])
     validations = Validations(cel["expressions"], cel["auditAnnotations"], expressions, message=message)
     body = Conditions(rule["celPreconditions"], expressions).guard(validations.body())
     if env.policy.fail_closed:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import ClassVar, Final
 
-from proxy.lang.cel.export import to_json
+from proxy.lang.cel.export import to_json, with_doubles
 from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.pieces import text_pieces
 from proxy.lang.cel.tree import Node, Op
@@ -102,4 +102,7 @@ class _Call:
         if not self._literal and self._rules.judge_origin(url.origin, Trust.ANYONE):
             raise refused(entry, "its origin is not one that --allow-egress allows")
         call = ServiceCall(str(url), self._literal, "GET" if body is None else "POST", sent, body, client.ca_bundle)
-        return env.access.call_service(scope, entry, call)
+        reply = env.access.call_service(scope, entry, call)
+        if call not in scope.bindings:  # A loop may make the same call for each element.
+            scope.bindings[call] = with_doubles(scope, reply)
+        return scope.bindings[call]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from typing import Final
 
@@ -14,7 +14,6 @@ from proxy.model.scope import Scope
 from proxy.model.taint import HIDDEN, REDACTED
 from proxy.policy.cel.expressions import Expressions, Rewrite
 from proxy.policy.cel.messages import text_reader
-from proxy.values.data import EMPTY
 
 _REASONS: Final = ("Invalid", "Unauthorized", "Forbidden", "RequestEntityTooLarge")
 _LONGEST_KEY: Final = 63
@@ -58,8 +57,6 @@ class Validations:
         message: str = "",
     ) -> None:
         """`message` is for the validations that have none."""
-        if not list(validations) and not list(annotations):
-            raise validations.error("at least one validation or audit annotation is required")
         self._validations = [_Validation(field, expressions, rewrite, message) for field in validations]
         self._annotations = {
             _annotation_key(field, expressions.env.policy.name): expressions.check(
@@ -70,20 +67,21 @@ class Validations:
         if len(self._annotations) < len(list(annotations)):
             raise annotations.error("two audit annotations have the same key")
 
-    def body(self) -> Body:
-        """The first validation that is false decides."""
+    def body(self, *, annotations_must_work: bool = False) -> Body:
+        """The first validation that is false decides. An annotation that fails is left out.
+
+        Kyverno computes annotations only for a violation, so they may rely on one. Kubernetes' policies may not.
+        """
         tests = [(each.expression.reader(boolean=True), each) for each in self._validations]
         readers = {key: text_reader(expression) for key, expression in self._annotations.items()}
 
-        def annotations(scope: Scope) -> Mapping[str, str]:
-            return {key: text for key, read in readers.items() if (text := read(scope).strip())}
-
-        def failed(scope: Scope, validation: _Validation) -> Outcome:
-            message = validation.message(scope)
-            try:
-                return Outcome(Status.FAIL, message, annotations=annotations(scope) if readers else EMPTY)
-            except EvaluationError:
-                return Outcome(Status.FAIL, message)  # An error here must not turn a denial into an ignored error.
+        def annotations(scope: Scope, *, must_work: bool) -> Mapping[str, str]:
+            texts = {}
+            for key, read in readers.items():
+                with nullcontext() if must_work else suppress(EvaluationError):
+                    if text := read(scope).strip():
+                        texts[key] = text
+            return texts
 
         def run(scope: Scope) -> Outcome:
             scope.built = 0
@@ -94,10 +92,21 @@ class Validations:
                 except EvaluationError as error:
                     validation.locate(error)
                     raise
-                return failed(scope, validation)
-            return Outcome(Status.PASS, annotations=annotations(scope)) if readers else PASS
+                # An annotation's error must not turn a denial into an ignored error.
+                return Outcome(Status.FAIL, validation.message(scope), annotations=annotations(scope, must_work=False))
+            return (
+                Outcome(Status.PASS, annotations=annotations(scope, must_work=annotations_must_work))
+                if readers
+                else PASS
+            )
 
         return run
+
+
+def require_some(validations: Field, annotations: Field) -> None:
+    """Only a ValidatingPolicy may be empty."""
+    if not list(validations) and not list(annotations):
+        raise validations.error("at least one validation or audit annotation is required")
 
 
 def _annotation_key(field: Field, policy: str) -> str:

@@ -58,6 +58,12 @@ def test_a_json_payload(tmp_path):
         assert command("apply", policies, "--json", tmp_path / "in.json").last_line == expected
 
 
+def test_the_numbers_of_a_payload_are_doubles(tmp_path):
+    policies = write(tmp_path / "p.yaml", validating("object.sizes[0] / 2.0 == 1.5", evaluation={"mode": "JSON"}))
+    (tmp_path / "in.json").write_text(json.dumps({"sizes": [3]}))
+    assert command("apply", policies, "--json", tmp_path / "in.json").last_line == counts(passed=1)
+
+
 def native(document):
     kind = document["kind"].replace("Policy", "AdmissionPolicy")
     return {**document, "apiVersion": "admissionregistration.k8s.io/v1", "kind": kind}
@@ -86,6 +92,11 @@ def test_an_admission_policy_runs_through_its_bindings(tmp_path):
 def test_an_admission_policy_without_a_binding(tmp_path):
     assert apply(tmp_path, [native(validating("object.nope"))], pod()).last_line == counts(fail=1)
     assert "hostname: h" in apply(tmp_path, [native(mutating("Object{spec: {'hostname': 'h'}}"))], pod()).out
+
+
+def test_an_admission_policy_fails_with_its_audit_annotation(tmp_path):
+    document = native(validating("true", auditAnnotations=[{"key": "a", "valueExpression": "object.nope"}]))
+    assert apply(tmp_path, [document], pod()).last_line == counts(fail=1)
 
 
 def test_a_binding_needs_its_policy(tmp_path):

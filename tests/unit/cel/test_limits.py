@@ -112,3 +112,14 @@ def test_a_later_element_decides_nothing_while_an_earlier_one_waits(expression):
 def test_gathering_stops_at_the_limit_on_lookups():
     with pytest.raises(Abort, match="max-lookups"):
         evaluate("lists.range(5000).all(x, fetch(x))", functions=waiting_for({}))
+
+
+def test_the_deadline_binds_a_sort():
+    keys = ["a" * 4_000_000 + end for end in "xy"] * 2000
+    with pytest.raises(DeadlineExceeded):
+        evaluate("keys.sort()", {"keys": keys}, scope=lone_scope(0.05))
+
+
+def test_a_large_sort_is_stable():
+    numbers = list(range(20_000))
+    assert evaluate("l.sortBy(x, x % 3)", {"l": numbers}, scope=lone_scope(60)) == sorted(numbers, key=lambda x: x % 3)

@@ -115,3 +115,39 @@ def test_existing_objects_are_not_mutated():
     targeted = mutating(in_spec("hostname: 'h'"), targetMatchConstraints={"resourceRules": [rule_for("secrets")]})
     assert "targetMatchConstraints is not supported" in problems_of(targeted)[0]
     assert Engine(targeted, broken=True).mutated(pod())[0] == pod()
+
+
+@pytest.mark.parametrize("fetching", ["0", "(has(resource.Get('v1', 'configmaps', 'a', 'b').data) || true ? 0 : 0)"])
+def test_variables_see_earlier_mutations(fetching):
+    policy = mutating(
+        adding("'/spec/containers/0'", "{'name': 'first'}"),
+        adding("'/spec/containers/' + variables.app + '/tty'", "true"),
+        variables=named(app=f"string(object.spec.containers.map(c, c.name).indexOf('app') + {fetching})"),
+        matchConditions=named(found="variables.app != '-1'"),
+    )
+    assert [each.get("tty") for each in mutated(pod(), policy)["spec"]["containers"]] == [None, True]
+
+
+def test_a_whole_double_is_written_as_an_integer():
+    spec = mutated(pod(), mutating(in_spec("priority: json.unmarshal('5'), weight: 0.5, huge: 1e30")))["spec"]
+    assert [repr(spec[key]) for key in ("priority", "weight", "huge")] == ["5", "0.5", "1e+30"]
+
+
+def test_patches_are_read_as_the_api_server_reads_them():
+    patch = (
+        "[JSONPatch{op: 'remove', path: '/spec/containers/-1'}, JSONPatch{op: 'replace', path: '/spec/1', value: 2}]"
+    )
+    after = mutated(pod(containers=[{"name": "a"}, {"name": "b"}]), mutating(patch))
+    assert after["spec"] == {"containers": [{"name": "a"}], "1": 2}
+
+
+def test_no_mutations_change_nothing():
+    assert mutated(pod(), mutating()) == pod()
+
+
+def test_a_mutation_has_one_expression():
+    document = mutating(in_spec("hostname: 'h'"))
+    document["spec"]["mutations"][0]["jsonPatch"] = {"expression": "[]"}
+    assert problems_of(document) == [
+        "spec.mutations[0].jsonPatch: it would never run, as patchType is ApplyConfiguration"
+    ]

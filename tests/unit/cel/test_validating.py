@@ -5,7 +5,9 @@ import pytest
 
 from proxy.lookups.fixtures import Fixtures, bare_namespace
 from proxy.lookups.known_kinds import KnownKinds
+from proxy.model.lookup import Reply
 from proxy.model.result import Status
+from proxy.model.scope import Host
 from tests.support.cel import exception, named, rule_for, saying, validating
 from tests.support.engine import Engine, problems_of
 from tests.support.offline import write
@@ -190,7 +192,6 @@ def test_an_exception_does_not_reach_another_tenants_policy_of_the_same_name():
         (validating("true", match={"resourceRules": [rule_for("pods", operations=["MAKE"])]}), '"MAKE"'),
         (validating("true", annotations={"admission-proxy/reveal": "nope"}), "names no"),
         (validating(*[LARGE] * 70), "more than 20000 operations"),
-        (validating(), "at least one validation"),
     ],
 )
 def test_a_broken_policy_is_named_and_still_refuses(document, problem):
@@ -273,3 +274,44 @@ def test_cel_is_imported_only_for_a_cel_policy(tmp_path, document, loaded):
         [sys.executable, "-c", program, "apply", files[0], "-r", files[1]], capture_output=True, text=True
     )
     assert done.stdout.splitlines()[-1] == str(loaded), done.stderr
+
+
+def test_a_policy_with_no_validations_passes():
+    assert Engine(validating()).status(pod()) is PASS
+    assert "at least one validation" in problems_of(classic())[0]
+
+
+@pytest.mark.parametrize("verdict", ["true", "false"])
+def test_an_audit_annotation_that_fails_is_left_out(verdict):
+    notes = [{"key": "bad", "valueExpression": "object.nope"}, {"key": "good", "valueExpression": "'x'"}]
+    decision = Engine(validating(verdict, auditAnnotations=notes)).decide(pod())
+    assert decision.allowed is (verdict == "true")
+    assert {key: text for key, text in decision.audit_annotations.items() if "rules." in key} == {"rules.good": "x"}
+
+
+@pytest.mark.parametrize(
+    ("condition", "failure_policy", "status"),
+    [
+        ("object.nope", "Ignore", SKIP),
+        ("object.nope", "Fail", ERROR),
+        ("has(resource.Get('v1', 'configmaps', 'a', 'b').data)", "Ignore", ERROR),
+    ],
+)
+def test_an_error_in_a_condition(condition, failure_policy, status):
+    document = validating("false", matchConditions=named(it=condition), failurePolicy=failure_policy)
+    assert Engine(document).status(pod()) is status
+
+
+def test_a_namespace_selector_turns_autogen_off():
+    selector = {"matchExpressions": [{"key": "exempt", "operator": "DoesNotExist"}]}
+    engine = Engine(validating("false", match={"namespaceSelector": selector}), host=holding(bare_namespace("default")))
+    assert (engine.status(pod()), engine.status(deployment(pod()))) == (FAIL, None)
+
+
+def test_the_numbers_of_a_services_reply_are_doubles():
+    class Answering(Host):
+        def peek(self, lookup, scope):
+            return Reply({"quota": [3]})
+
+    document = validating("[1, 2].all(i, http.Get('https://quota.example').quota[0] / 2.0 == 1.5)")
+    assert Engine(document, host=Answering()).status(pod()) is PASS

@@ -2,13 +2,11 @@
 
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, ClassVar, Final
+from typing import Any, Final
 
 from proxy.lang.cel.budget import ITEM, build
 from proxy.lang.cel.containers import index
-from proxy.lang.cel.library.conversions import cannot_convert
-from proxy.lang.cel.library.network import succeeds
+from proxy.lang.cel.export import with_doubles
 from proxy.lang.cel.library.numbers import round_half_away
 from proxy.lang.cel.library.times import EARLIEST, timestamp_text
 from proxy.lang.cel.overloads import Library
@@ -17,42 +15,8 @@ from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.values.data import Json
 from proxy.values.duration import SECOND
-from proxy.values.image import DEFAULT_REGISTRY, parse_image
 
 LIBRARY: Final = Library()
-
-_DOCKER_HUB: Final = "index.docker.io"
-
-
-@dataclass(frozen=True, slots=True)
-class ImageReference:
-    cel_name: ClassVar[str] = "kyverno.image"
-
-    registry: str
-    repository: str
-    tag: str
-    digest: str
-
-
-@LIBRARY.define("image parseImageReference", str, returns=ImageReference)
-def _image(text: str) -> ImageReference:
-    """Unlike the `images` variable of classic rules, this names Docker Hub in full, and a digest hides the tag."""
-    try:
-        image = parse_image(text)
-    except ValueError:
-        raise cannot_convert(text, "an image reference") from None
-    registry = _DOCKER_HUB if image.registry in (DEFAULT_REGISTRY, "") else image.registry
-    repository = f"library/{image.path}" if registry == _DOCKER_HUB and "/" not in image.path else image.path
-    return ImageReference(registry, repository, "" if image.digest else image.tag, image.digest)
-
-
-LIBRARY.add("isImage", (str,), bool, succeeds(_image))
-LIBRARY.add(".registry", (ImageReference,), str, lambda image: image.registry)
-LIBRARY.add(".repository", (ImageReference,), str, lambda image: image.repository)
-LIBRARY.add(".tag", (ImageReference,), str, lambda image: image.tag)
-LIBRARY.add(".digest", (ImageReference,), str, lambda image: image.digest)
-LIBRARY.add(".identifier", (ImageReference,), str, lambda image: image.digest or image.tag)
-LIBRARY.add(".containsDigest", (ImageReference,), bool, lambda image: bool(image.digest))
 
 
 @LIBRARY.define("parseServiceAccount", str, returns=dict, scoped=True)
@@ -92,17 +56,6 @@ def _shared(module: str, name: str) -> Callable[..., Any]:
     return function
 
 
-def _with_doubles(scope: Scope, value: Json, depth: int = 0) -> Json:
-    """Go reads every number of a JSON text as a double."""
-    if depth > 200:
-        raise EvaluationError("the document is nested more than 200 levels deep")
-    if type(value) is list:
-        return [_with_doubles(scope, item, depth + 1) for item in scope.each(value)]
-    if type(value) is dict:
-        return {key: _with_doubles(scope, item, depth + 1) for key, item in scope.each(value.items())}
-    return float(value) if type(value) is int else value
-
-
 def _add_digest(name: str) -> None:
     def run(scope: Scope, text: str) -> Value:
         scope.spend(len(text) >> 8)
@@ -114,7 +67,7 @@ def _add_digest(name: str) -> None:
 def _add_reader(name: str, read: Callable[[Scope, str], Json]) -> None:
     def run(scope: Scope, text: str) -> Value:
         build(scope, 32 * len(text))  # What `[{},{},{}]` takes once it is read.
-        return _with_doubles(scope, read(scope, text))
+        return with_doubles(scope, read(scope, text))
 
     LIBRARY.add(name, (str,), object, run, scoped=True)
 

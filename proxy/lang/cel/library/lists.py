@@ -1,9 +1,10 @@
 """Methods of lists, from both cel-go and Kubernetes, and lists as sets."""
 
 from collections.abc import Callable, Iterable
+from functools import cmp_to_key
 from typing import Final
 
-from proxy.lang.cel.budget import ITEM, SLOT, build
+from proxy.lang.cel.budget import ITEM, SLOT, build, scan
 from proxy.lang.cel.equality import ORDERED, ValueSet, compare, equal
 from proxy.lang.cel.library.times import checked_duration
 from proxy.lang.cel.overloads import Library
@@ -12,6 +13,9 @@ from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 
 LIBRARY: Final = Library()
+
+_SORTED_AT_ONCE: Final = 2**20
+"""Keys of up to so many bytes are sorted with no look at the clock."""
 
 _SUMS: Final[dict[type, Callable[[Value, Value], Value]]] = {
     int: lambda left, right: checked_int(left + right),
@@ -108,7 +112,17 @@ def _sort_by(scope: Scope, items: list[Value], keys: list[Value]) -> list[Value]
             raise no_overload("sort", keys[0], key)
     if keys and type(keys[0]) not in (int, str, float, UInt, bool, bytes):
         keys = [key.nanos for key in keys]
-    return [items[index] for index in sorted(range(len(items)), key=keys.__getitem__)]
+    textual = bool(keys) and type(keys[0]) in (str, bytes)
+
+    def paced(left: int, right: int) -> int:
+        scope.spend(1)
+        if textual:
+            scan(scope, keys[left])
+        return -1 if keys[left] < keys[right] else 0  # All that a sort asks is whether one is less.
+
+    size = ITEM * len(keys) + (sum(map(len, keys)) if textual else 0)
+    order = sorted(range(len(items)), key=keys.__getitem__ if size <= _SORTED_AT_ONCE else cmp_to_key(paced))
+    return [items[index] for index in scope.each(order)]
 
 
 LIBRARY.add(".sort", (list,), list, lambda scope, items: _sort_by(scope, items, items), scoped=True)

@@ -6,6 +6,7 @@ from proxy.lang.cel.library import (
     conversions,
     formats,
     formatting,
+    images,
     kyverno,
     lists,
     network,
@@ -40,6 +41,7 @@ FUNCTIONS: Final = merged(
         network,
         urls,
         formats,
+        images,
         kyverno,
     )
 )
