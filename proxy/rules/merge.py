@@ -123,7 +123,7 @@ def merge_items(items: list[Json], patches: Iterable[ItemPatch], schema: Schema,
 def rebuilt(items: list[Json], touched: dict[int, Json], added_after: dict[int, list[int]], scope: Scope) -> list[Json]:
     """The list with the changes made. Place -1 is its front."""
     in_front = [touched.pop(place) for place in added_after.pop(-1)] if -1 in added_after else []
-    if not (added_after or MISSING in touched.values() or MISSING in in_front):
+    if not (added_after or MISSING in in_front):
         return with_items(items, touched, in_front, scope)
     for place, item in enumerate(scope.each(items)):
         in_front.append(touched.get(place, item))
