@@ -29,6 +29,7 @@ from proxy.lookups.resolver import Lookups
 from proxy.lookups.settings import LookupSettings
 from proxy.model.sample import Sample
 from proxy.policy.options import CompileOptions
+from proxy.server.housekeeping import keep_memory_level
 from proxy.server.journal import Journal
 from proxy.server.listener import Listener, bind, fit_open_files
 from proxy.server.logs import log_samples
@@ -67,7 +68,7 @@ class Service:
 
     def __init__(self, settings: Settings, cleanup: AsyncExitStack) -> None:
         self.health = Health()
-        self.jobs: list[Callable[[], Coroutine[None, None, None]]] = []
+        self.jobs: list[Callable[[], Coroutine[None, None, None]]] = [keep_memory_level]
         self.facts: dict[str, object] = {}
         """For the first log line."""
         self._settings = settings

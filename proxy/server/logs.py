@@ -92,7 +92,10 @@ class _LibraryLogs(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None
         summary = record.getMessage().partition("\n")[0]
-        structlog.get_logger().log(record.levelno, summary, logger=record.name, exc_info=error)
+        # uvloop calls it fatal when a TLS peer leaves just before a write. The connection's owner is told as usual.
+        peer_left = isinstance(error, RuntimeError) and "SSL protocol" in summary and "handler is closed" in str(error)
+        level = logging.DEBUG if peer_left else record.levelno
+        structlog.get_logger().log(level, summary, logger=record.name, exc_info=error)
 
 
 def configure_logs(level: str) -> None:
