@@ -14,7 +14,6 @@ from contextlib import ExitStack
 from proxy.control.policy_files import bundled_policies
 from tests.bench.__main__ import hardware, table
 from tests.bench.harness import Row
-from tests.bench.load import percentile
 from tests.soak import policies
 from tests.soak.faults import ApiLink, Faults, FlappingService, await_revision, store_revision
 from tests.soak.traffic import NAMESPACES, ThroughApi, Traffic, make_pod
@@ -27,7 +26,7 @@ LEVELS = {
     "tasks": ("tasks", 1, 4),
     "file descriptors": ("process_open_fds", 1, 6),
 }
-"""The metric, its unit, and how far it may rise from the second quarter of the run to the last."""
+"""The metric, its unit, and how far its lowest value may rise from the second quarter of the run to the last."""
 
 
 def start(stack, arguments):
@@ -87,8 +86,8 @@ def judge(proxy, traffic, faults, counts, samples):
     for name, values in samples.items():
         quarter, allowed = len(values) // 4, LEVELS[name][2]
         # Faults make peaks, and a leak raises the floor between them.
-        early, late = percentile(values[quarter : 2 * quarter], 0.2), percentile(values[-quarter:], 0.2)
-        measured = f"{early:.4g}, then {late:.4g}; at most {max(values):.4g}"
+        early, late = min(values[quarter : 2 * quarter]), min(values[-quarter:])
+        measured = f"lowest {early:.4g}, then {late:.4g}; at most {max(values):.4g}"
         yield Row(name, measured, f"rises by {allowed} at most", late - early <= allowed)
     unexpected = [
         line for line in proxy.logs() if not line.get("exception", "ApiUnreachable").startswith("ApiUnreachable")
