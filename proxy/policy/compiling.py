@@ -1,11 +1,11 @@
 """What the compilers of all policy kinds share."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Final
 
 from proxy.model.errors import Abort
-from proxy.model.fields import Field, Problem
-from proxy.model.rule import Body, Policy
+from proxy.model.fields import Field, FieldError, Problem
+from proxy.model.rule import Body, Exemption, Policy
 from proxy.model.scope import Scope
 from proxy.policy.options import CompileOptions
 from proxy.values.data import Json
@@ -68,6 +68,20 @@ def broken_body(problem: Problem) -> Body:
         raise Abort(f"the rule cannot run ({problem.fault}): {problem}")
 
     return run
+
+
+def new_exemption(
+    document: Json, options: CompileOptions, fill: Callable[[Exemption, Field, CompileOptions], None]
+) -> Exemption:
+    """`fill` reads the spec. An exception with a problem excuses nothing."""
+    name, namespace = identity(document, options, namespaced=True)
+    exemption = Exemption(name, namespace, document, covers=lambda _: False, applies=lambda _: False)
+    try:
+        check_envelope(document, (EXPIRES,))
+        fill(exemption, Field(document)["spec"].required(), options)
+    except FieldError as error:
+        exemption.problems.append(error.problem)
+    return exemption
 
 
 def expiry(document: Json) -> float:

@@ -2,12 +2,12 @@
 
 from typing import Final
 
-from proxy.model.fields import Field, FieldError
+from proxy.model.fields import Field
 from proxy.model.result import Status
 from proxy.model.rule import Exemption, Policy, Rule
 from proxy.policy.cel.conditions import Conditions
 from proxy.policy.cel.expressions import Expressions
-from proxy.policy.compiling import EXPIRES, check_envelope, expiry, identity
+from proxy.policy.compiling import expiry, new_exemption
 from proxy.policy.environment import Environment
 from proxy.policy.options import CompileOptions
 from proxy.values.data import Json
@@ -20,15 +20,7 @@ _KINDS: Final = tuple(
 
 
 def compile_exception(document: Json, options: CompileOptions) -> Exemption:
-    """An exception with a problem excuses nothing."""
-    name, namespace = identity(document, options, namespaced=True)
-    exemption = Exemption(name, namespace, document, covers=lambda _: False, applies=lambda _: False)
-    try:
-        check_envelope(document, (EXPIRES,))
-        _fill(exemption, Field(document)["spec"].required(), options)
-    except FieldError as error:
-        exemption.problems.append(error.problem)
-    return exemption
+    return new_exemption(document, options, _fill)
 
 
 def _fill(exemption: Exemption, spec: Field, options: CompileOptions) -> None:

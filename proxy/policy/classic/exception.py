@@ -6,14 +6,14 @@ from functools import lru_cache
 from proxy.lang.names import Names
 from proxy.lang.template import has_variables
 from proxy.model.errors import EvaluationError
-from proxy.model.fields import Field, FieldError
+from proxy.model.fields import Field
 from proxy.model.request import Shape
 from proxy.model.rule import Exemption, Rule
 from proxy.model.scope import Reader, Scope, Test
 from proxy.model.taint import HIDDEN
 from proxy.policy.classic.match import FilterGroup, selection, settled
 from proxy.policy.classic.rule import BodyBuilder
-from proxy.policy.compiling import EXPIRES, check_envelope, expiry, identity
+from proxy.policy.compiling import expiry, new_exemption
 from proxy.policy.options import CompileOptions
 from proxy.rules.conditions import compile_conditions
 from proxy.values.data import Json
@@ -21,15 +21,7 @@ from proxy.values.wildcard import matches
 
 
 def compile_exception(document: Json, options: CompileOptions) -> Exemption:
-    """An exception with a problem excuses nothing."""
-    name, namespace = identity(document, options, namespaced=True)
-    exemption = Exemption(name, namespace, document, covers=lambda _: False, applies=lambda _: False)
-    try:
-        check_envelope(document, (EXPIRES,))
-        _fill(exemption, Field(document)["spec"].required(), options)
-    except FieldError as error:
-        exemption.problems.append(error.problem)
-    return exemption
+    return new_exemption(document, options, _fill)
 
 
 def _fill(exemption: Exemption, spec: Field, options: CompileOptions) -> None:
