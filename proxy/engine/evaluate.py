@@ -181,4 +181,5 @@ def _error(stop: BaseException, scope: Scope) -> Outcome:
         if scope.taint & HIDDEN:
             return Outcome(Status.ERROR, f"{stop.kind}: {REDACTED}{uid}" if stop.detail else stop.kind + uid)
         return Outcome(Status.ERROR, f"{stop.kind}: {stop.detail[:_LONGEST_DETAIL]}" if stop.detail else stop.kind)
-    return Outcome(Status.ERROR, f"internal error{uid}", cause=origin_of(stop))
+    why = ": the rule's values or variables are nested too deeply" if isinstance(stop, RecursionError) else ""
+    return Outcome(Status.ERROR, f"internal error{why}{uid}", cause=origin_of(stop))

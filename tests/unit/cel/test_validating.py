@@ -315,3 +315,10 @@ def test_the_numbers_of_a_services_reply_are_doubles():
 
     document = validating("[1, 2].all(i, http.Get('https://quota.example').quota[0] / 2.0 == 1.5)")
     assert Engine(document, host=Answering()).status(pod()) is PASS
+
+
+@pytest.mark.parametrize(("first", "step"), [("size(object)", "{} + 1"), ("[1]", "[{}]")])
+def test_an_endless_chain_of_variables_is_a_clear_error(first, step):
+    chain = {f"v{number}": step.format(f"variables.v{number - 1}") for number in range(1, 3000)}
+    document = validating("variables.v2999 == variables.v2999", variables=named(v0=first, **chain))
+    assert "nested too deeply" in Engine(document).outcome(pod()).message

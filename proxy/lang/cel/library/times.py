@@ -19,6 +19,7 @@ LIBRARY: Final = Library()
 EARLIEST: Final = -62135596800 * SECOND
 _LATEST: Final = 253402300800 * SECOND - 1
 _EPOCH: Final = datetime(1970, 1, 1)
+_LONGEST_ZONE: Final = 64
 
 
 def checked_duration(nanos: int) -> Duration:
@@ -67,7 +68,7 @@ def _in_zone(moment: Timestamp, zone: str) -> datetime:
     from zoneinfo import ZoneInfo  # Few policies need it.
 
     try:
-        return _wall_clock(moment, 0).replace(tzinfo=UTC).astimezone(ZoneInfo(zone))
+        return _wall_clock(moment, 0).replace(tzinfo=UTC).astimezone(ZoneInfo(zone[:_LONGEST_ZONE]))
     except OverflowError:
         raise EvaluationError("timestamp overflow") from None
     except (KeyError, ValueError, OSError, TypeError):
