@@ -7,6 +7,8 @@ from typing import Final
 
 import orjson
 
+from proxy.kube import errors
+from proxy.lookups.api.budget import Budget, Lease
 from proxy.lookups.egress.guard import EgressGuard, EgressRefused
 from proxy.lookups.egress.http import CallFailed, GuardedClient, ReplyTooLarge, Response
 from proxy.lookups.egress.reply_cache import ReplyCache, footprint, lifetime
@@ -32,6 +34,8 @@ class ServiceClient:
         self._guard = guard
         self._clients = {True: GuardedClient(guard, Trust.AUTHOR), False: GuardedClient(guard, Trust.ANYONE)}
         self._cache = ReplyCache(cache_size)
+        self._held = Budget(8 * cache_size, 2 * cache_size)
+        """For the replies that running rules hold, by the namespace of the request that chose them."""
         self._flights: Flights[Reply] = Flights()
         self._calls: Counter[Failure | None] = Counter()
         self._hits = 0
@@ -57,7 +61,8 @@ class ServiceClient:
             tolerance = min(call.max_age, JOIN_WINDOW)
         # A POST may do more than read, so each request sends its own unless the policy gave the entry an age.
         key = call if call.method == "GET" or call.max_age else (call, request)
-        reply, began = await self._flights.share(key, lambda: self._call(call), arrival - tolerance)
+        namespace = "" if request is None else request.namespace
+        reply, began = await self._flights.share(key, lambda: self._call(call, namespace), arrival - tolerance)
         return reply._replace(cached=True) if began < arrival else reply
 
     def samples(self) -> Iterable[Sample]:
@@ -74,7 +79,7 @@ class ServiceClient:
             await client.close()
         await self._cache.close()
 
-    async def _call(self, call: ServiceCall) -> Reply:
+    async def _call(self, call: ServiceCall, namespace: str) -> Reply:
         began = monotonic()
         try:
             response = await self._send(call)
@@ -85,10 +90,11 @@ class ServiceClient:
         except CallFailed as error:
             reply = Reply(failure=Failure.UNAVAILABLE, cause=str(error))
         else:
-            reply = _decode(response)
+            size = footprint(call, response.body)
+            reply = _decode(response, size, Lease(self._held, namespace))
             if reply.failure is not Failure.UNAVAILABLE:
                 seconds = 0 if reply.failure else _seconds_to_keep(call, response)
-                await self._cache.put(call, reply, footprint(call, response.body) if seconds else 0, began, seconds)
+                await self._cache.put(call, reply._replace(lease=None), size, began, seconds)
         self._calls[reply.failure] += 1
         return reply
 
@@ -105,14 +111,17 @@ class ServiceClient:
         )
 
 
-def _decode(response: Response) -> Reply:
+def _decode(response: Response, size: int, lease: Lease) -> Reply:
     status = response.status
     if status // 100 == 3:
         return Reply(failure=Failure.BAD_REPLY, cause=f"HTTP {status}, and redirects are not followed")
     if status // 100 != 2:
         return Reply(failure=_FAILURES.get(status, Failure.UNAVAILABLE), cause=f"HTTP {status}")
     try:
-        return Reply(orjson.loads(response.body))
+        lease.grow(size)
+        return Reply(orjson.loads(response.body), lease=lease)
+    except errors.ReplyTooLarge as error:
+        return Reply(failure=Failure.PAST_CACHE_SIZE, cause=str(error))
     except orjson.JSONDecodeError:
         return Reply(failure=Failure.BAD_REPLY, cause="the reply is not JSON")
 

@@ -426,3 +426,18 @@ async def test_reads_in_flight_are_shared_but_not_with_a_later_live_read(client,
 async def test_each_request_sends_its_own_post(client, service):
     await asyncio.gather(*[load(client, method="POST", body=b"{}") for _ in range(3)])
     assert len(service.requests) == 3
+
+
+async def test_the_replies_that_one_namespaces_requests_hold_are_bounded(client_of, network, service):
+    client = client_of(network.guard(), cache_size=50_000)
+    service.answer = lambda call: call.reply("x" * 40_000)
+
+    def load_for(namespace):
+        request = Request(reviews.review(reviews.pod(namespace=namespace))["request"])
+        return client.load(ServiceCall(URL, True), request, False)
+
+    held = [await load_for("greedy") for _ in range(3)]
+    assert [reply.failure for reply in held] == [None, None, Failure.PAST_CACHE_SIZE]
+    assert (await load_for("other")).failure is None
+    held.clear()
+    assert (await load_for("greedy")).failure is None
