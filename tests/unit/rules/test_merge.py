@@ -265,7 +265,7 @@ def test_refusals_at_load(patch, cause):
         "{name: '{{ element.name }}', +(x): '{{ elementIndex }}'}",
         "{name: '{{ element.name }}', $patch: delete}",
         "{name: 'new-{{ element.name }}'}, {name: 'c{{ elementIndex }}', $patch: delete}, {(name): c3, x: 1}",
-        "{name: 'c{{ modulo(multiply(elementIndex, `7`), `23`) }}', $patch: delete}, {name: '{{ element.name }}', x: 1}",
+        "{name: 'c{{ modulo(multiply(elementIndex,`7`),`23`) }}', $patch: delete}, {name: '{{ element.name }}', x: 1}",
         "{name: 'new-{{ element.name }}', x: '{{ elementIndex }}'}, {name: shared, z: '{{ elementIndex }}'}",
         "{name: '{{ element.name }}'}, {name: 'new-{{ element.name }}'}",
         "{name: 'new-{{ element.name }}'}, {(name): 'new-{{ element.name }}', x: 1}",
