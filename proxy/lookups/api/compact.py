@@ -16,7 +16,7 @@ _LARGEST_PART: Final = 16 << 10
 
 # JSON holds no cycles, yet each full collection would walk all of it: a 60 ms pause for 5,000 Pods. An untracked
 # container is still freed by its reference count. gc.freeze() would do the same, but also to garbage with cycles,
-# and thresholds only put the pause off. This function is in CPython's stable ABI, and may be called twice on one object.
+# and thresholds only put the pause off. The function is in CPython's stable ABI, and harmless when repeated.
 _hide_from_collector = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
 
 
