@@ -19,10 +19,13 @@ class Kinds:
     def __init__(self, client: KubeClient) -> None:
         self._discovery = Discovery(client)
         self._flights: Flights[Reply | None] = Flights()
-        self._expires = 0.0
+        self._asked_at = float("-inf")
 
-    def peek(self, read: ResourceOfKind) -> Reply | None:
-        return self._find(read) if monotonic() < self._expires else None
+    def peek(self, read: ResourceOfKind, request: Request) -> Reply | None:
+        """Discovery is large, so a request has it read at most once, however many unknown kinds it asks for."""
+        if self._asked_at >= request.received:
+            return self._find(read) or _UNKNOWN
+        return self._find(read) if monotonic() < self._asked_at + _LIFETIME else None
 
     async def load(self, read: ResourceOfKind, request: Request) -> Reply:
         failure, _ = await self._flights.share(None, self._refresh, request.received)
@@ -33,9 +36,10 @@ class Kinds:
         return Reply({"resource": resource.plural, "namespaced": resource.namespaced}) if resource else None
 
     async def _refresh(self) -> Reply | None:
+        began = monotonic()
         try:
             await self._discovery.refresh()
         except KubeError as error:
             return failure_of(error)
-        self._expires = monotonic() + _LIFETIME
+        self._asked_at = max(self._asked_at, began)
         return None

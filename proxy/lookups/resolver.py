@@ -66,7 +66,7 @@ class Lookups:
     def peek(self, lookup: Lookup, request: Request, live: bool) -> Reply | None:
         """The reply, if it takes no waiting."""
         cluster = self._cluster
-        if type(lookup) is ApiCall and cluster:
+        if type(lookup) is ApiCall and cluster is not None:
             return cluster.api.peek(lookup, request, live)
         if isinstance(lookup, ServiceCall):
             return self._services.peek(lookup, request, live)
@@ -82,7 +82,7 @@ class Lookups:
             return None if reply and reply.failure else reply
         if isinstance(lookup, RolesRead):
             return _OUTSIDE if self._confine_to else cluster.roles.peek(lookup, request, live)
-        return cluster.kinds.peek(lookup)
+        return cluster.kinds.peek(lookup, request)
 
     async def load(self, lookup: Lookup, request: Request, live: bool) -> Reply:
         if reply := self.peek(lookup, request, live):

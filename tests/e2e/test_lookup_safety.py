@@ -3,6 +3,8 @@
 import time
 from itertools import product
 
+from proxy.model.lookup import Failure, ResourceOfKind
+from proxy.model.request import Request
 from tests.support import reviews
 from tests.support.kube_objects import config_map, secret
 from tests.support.lookup_rig import deny_when, reading, rig_for
@@ -98,6 +100,18 @@ async def test_a_requester_cannot_have_a_cluster_policy_hold_many_large_lists(cl
         assert "max-cache-size" in (await rig.decide(reviews.pod(value=list(range(100))))).message
         for _ in range(10):
             assert (await rig.decide(reviews.pod(value=[1, 2]))).allowed
+
+
+async def test_unknown_kinds_cost_one_discovery_a_request(cluster):
+    async with rig_for(cluster.kubeconfig) as rig:
+        calls = []
+        for count in (1, 50):
+            request, before = Request(reviews.review(reviews.pod())["request"]), rig.client.calls
+            for number in range(count):
+                reply = await rig.lookups.load(ResourceOfKind("v1", f"Unknown{number}"), request, False)
+                assert reply.failure is Failure.NOT_FOUND
+            calls.append(rig.client.calls - before)
+        assert calls[0] == calls[1] > 0
 
 
 async def warm(rig, policy, resource):
