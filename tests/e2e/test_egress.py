@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -69,8 +70,11 @@ def test_a_hanging_service_ends_at_the_rules_deadline_under_its_failure_policy()
             for mode in ("Fail", "Ignore")
         ]
         with Proxy("--allow-egress", service.url, policies=policies) as proxy:
+            began = time.monotonic()
             assert "deadline of 0.3s" in message_of(proxy.review(config_map("fail")))
             assert proxy.allows(config_map("ignore"))
+            # The words would be the same if the review's own deadline had ended the wait.
+            assert time.monotonic() - began < 8
 
 
 URLLIB = """

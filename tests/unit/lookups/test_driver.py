@@ -50,11 +50,14 @@ def endless(**options):
     return policy("endless", kinds=["Thing"], validate=loop, **options)
 
 
-async def run(resolver, *documents, spec=None, seconds=60, driver=None):
+async def run(resolver, *documents, spec=None, seconds=20, driver=None):
     engine = Engine(*documents)
     request = engine.request(thing(spec))
     steps = engine.policies.plan(Phase.VALIDATE, request)
-    results = await (driver or Driver(resolver)).validate(steps, request, monotonic() + seconds)
+    deadline = monotonic() + seconds
+    results = await (driver or Driver(resolver)).validate(steps, request, deadline)
+    # The review's deadline would end a rule whose own does not bind, with the same words.
+    assert seconds < 1 or monotonic() < deadline
     return decide(request, results)
 
 
