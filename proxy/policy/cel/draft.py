@@ -42,8 +42,10 @@ class Draft:
             self.policy.fail_closed = self.spec["failurePolicy"].choice("Fail", "Ignore", default="Fail") == "Fail"
             reinvocation = self.spec["reinvocationPolicy"].choice("Never", "IfNeeded", default="Never")
             self.policy.reinvoke = reinvocation == "IfNeeded"
-            seconds = self.spec["webhookConfiguration"].only("timeoutSeconds")["timeoutSeconds"].integer()
-            self._timeout = rule_timeouts(self.policy, [""], seconds if seconds > 0 else self._timeout)[""]
+            seconds = self.spec["webhookConfiguration"].only("timeoutSeconds")["timeoutSeconds"]
+            if seconds.integer() < 0:
+                raise seconds.error("it cannot be negative")
+            self._timeout = rule_timeouts(self.policy, [""], seconds.integer() or self._timeout)[""]
 
     @contextmanager
     def noting_problems(self) -> Iterator[None]:

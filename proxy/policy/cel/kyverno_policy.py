@@ -26,6 +26,8 @@ _SHARED_FIELDS: Final = (
     "evaluation",
     "webhookConfiguration",
 )
+_OTHER_MODES: Final = ("Envoy", "HTTP")
+"""Those of Kyverno's authorization server. Their policies need no `matchConstraints`."""
 
 
 def compile_policy(document: Json, options: CompileOptions) -> Policy:
@@ -39,8 +41,11 @@ def compile_policy(document: Json, options: CompileOptions) -> Policy:
         recipe = _recipe(draft, Template())
     if _is_for_payloads(spec):
         draft.policy.admission = False
+        with draft.noting_problems():
+            # A payload has no use for these, but a mistake in them is still one.
+            controller_rules(Constraints(spec["matchConstraints"]), spec["autogen"])
         draft.add_rule(PayloadMatcher(), recipe, action)
-    elif not dig(spec.value, "targetMatchConstraints") and (constraints := draft.constraints()):
+    elif _is_for_admission(spec) and (constraints := draft.constraints()):
         generated = {}
         with draft.noting_problems():
             rules = controller_rules(constraints, spec["autogen"])
@@ -59,6 +64,12 @@ def _is_for_payloads(spec: Field) -> bool:
     return bool(dig(spec.value, "evaluation", "mode") == "JSON")
 
 
+def _is_for_admission(spec: Field) -> bool:
+    if spec["targetMatchConstraints"].value:
+        return False
+    return bool(spec["matchConstraints"]) or dig(spec.value, "evaluation", "mode") not in _OTHER_MODES
+
+
 def _read_settings(draft: Draft) -> None:
     spec = draft.spec
     if draft.phase is Phase.MUTATE:
@@ -68,6 +79,8 @@ def _read_settings(draft: Draft) -> None:
         spec.only(*_SHARED_FIELDS, "validations", "validationActions", "auditAnnotations")
         switches, native = ["admission", "background"], "validatingAdmissionPolicy"
     evaluation = spec["evaluation"].only("mode", *switches)
+    if evaluation["mode"].value in _OTHER_MODES:
+        raise evaluation["mode"].error(f"the mode {evaluation['mode'].value} is not supported", Fault.UNSUPPORTED)
     evaluation["mode"].choice("Kubernetes", "JSON", default="Kubernetes")
     for switch in switches:
         evaluation[switch].only("enabled")["enabled"].flag()

@@ -188,7 +188,8 @@ def test_an_exception_does_not_reach_another_tenants_policy_of_the_same_name():
         (validating("Object{} == {}"), "unknown type 'Object'"),
         (validating("true", validation=[]), 'unknown field "validation"'),
         (validating("true", validationActions=["Enforce"]), '"Enforce" is not one of Deny, Warn, Audit'),
-        (validating("true", evaluation={"mode": "Envoy"}), '"Envoy" is not one of'),
+        (validating("true", evaluation={"mode": "Envoy"}), "the mode Envoy is not supported"),
+        (validating("true", evaluation={"mode": "Json"}), '"Json" is not one of'),
         (validating("true", match={"resourceRules": [rule_for("pods", operations=["MAKE"])]}), '"MAKE"'),
         (validating("true", annotations={"admission-proxy/reveal": "nope"}), "names no"),
         (validating(*[LARGE] * 70), "more than 20000 operations"),
@@ -322,3 +323,32 @@ def test_an_endless_chain_of_variables_is_a_clear_error(first, step):
     chain = {f"v{number}": step.format(f"variables.v{number - 1}") for number in range(1, 3000)}
     document = validating("variables.v2999 == variables.v2999", variables=named(v0=first, **chain))
     assert "nested too deeply" in Engine(document).outcome(pod()).message
+
+
+def test_a_policy_for_envoy_is_reported_and_admits_everything():
+    document = validating("envoy.Denied(403).Response()", evaluation={"mode": "Envoy"})
+    del document["spec"]["matchConstraints"]
+    assert problems_of(document) == ["spec.evaluation.mode: the mode Envoy is not supported"]
+    assert Engine(document, broken=True).decide(pod()).allowed
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ({"evaluation": {"mode": "JSON"}, "matchConstraints": {"rules": []}}, 'unknown field "rules"'),
+        ({"evaluation": {"mode": "JSON"}, "autogen": {"podControllers": {"all": True}}}, 'unknown field "all"'),
+        ({"webhookConfiguration": {"timeoutSeconds": -1}}, "cannot be negative"),
+    ],
+)
+def test_no_setting_is_silently_ignored(fields, complaint):
+    assert complaint in problems_of(validating("true", **fields))[0]
+
+
+def test_a_sidecar_reads_only_its_own_namespace():
+    def reading(namespace):
+        return validating(f"has(resource.Get('v1', 'configmaps', {namespace}, 'a').data) || true")
+
+    assert "only read its own namespace" in problems_of(reading("'other'"), confine_to="team")[0]
+    engine = Engine(reading("object.spec.place"), confine_to="team")
+    assert engine.status(pod(namespace="team", place="team")) is PASS
+    assert "was refused" in engine.outcome(pod(namespace="team", place="other")).message
