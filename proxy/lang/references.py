@@ -10,6 +10,7 @@ from proxy.model.fields import Field
 from proxy.values.data import Json
 
 _REFERENCE: Final = re.compile(r"(\\?)\$\((>=|<=|>|<|!|)([^ ()]+)\)|\\(?=\$\()")
+_MOST_COPIED: Final = 1 << 20
 ANCHORED: Final = re.compile(r"([+<=X^]?)\((.+)\)", re.DOTALL)
 
 
@@ -27,6 +28,7 @@ def resolve_references(field: Field, *, strict: bool = False) -> Json:
     if not _mentions_reference(field.value):
         return field.value
     leaves = dict(_leaves(field.value, "/"))
+    copied = 0
 
     def resolve(place: Field, path: str) -> Json:
         value = place.value
@@ -38,6 +40,7 @@ def resolve_references(field: Field, *, strict: bool = False) -> Json:
             return value
 
         def target(match: re.Match[str]) -> Json:
+            nonlocal copied
             if match[1] or match[3] is None:
                 return match[0][1:]
             found = leaves.get(posixpath.normpath(posixpath.join(path, match[3])) + "/")
@@ -45,6 +48,9 @@ def resolve_references(field: Field, *, strict: bool = False) -> Json:
                 raise place.error(f"the reference {match[0]} points at no value in this pattern")
             if found is None:
                 return match[0]
+            copied += len(as_text(found))
+            if copied > _MOST_COPIED:
+                raise place.error(f"references copy more than the limit of {_MOST_COPIED >> 20} MiB of text")
             return match[2] + as_text(found) if match[2] else found
 
         whole = _REFERENCE.fullmatch(value)

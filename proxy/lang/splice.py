@@ -8,7 +8,8 @@ from typing import Final
 import orjson
 
 from proxy.lang.jmespath.errors import ExpressionError, MissingKey
-from proxy.model.errors import EvaluationError
+from proxy.lang.jmespath.limits import MAX_CHARACTERS
+from proxy.model.errors import Abort, EvaluationError
 from proxy.model.scope import Reader, Scope
 from proxy.values.data import Json
 from proxy.values.gotext import go_json
@@ -19,6 +20,7 @@ _TOKEN: Final = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`(?:\\.|[^`\
 _JSON_STRING: Final = re.compile(r'("(?:\\.|[^"\\])*")', re.DOTALL)
 _PLAIN_PATH: Final = re.compile(r"-?[0-9]+|\w*(?:\.\w+|\[[0-9]+\])*", re.ASCII)
 _LONGEST_REMEMBERED: Final = 1024
+_LONGEST_UNCOUNTED: Final = 256
 
 
 def hole(number: int) -> str:
@@ -28,6 +30,17 @@ def hole(number: int) -> str:
 def as_text(value: Json) -> str:
     """A value as it reads inside a longer text."""
     return value if type(value) is str else go_json(value)
+
+
+def filled_text(value: Json, scope: Scope) -> str:
+    """`as_text` for a placeholder. A short policy can repeat a large value, so long ones count against the rule."""
+    text = value if type(value) is str else go_json(value)
+    if len(text) > _LONGEST_UNCOUNTED:
+        total = scope.bindings[filled_text] = scope.bindings.get(filled_text, 0) + len(text)
+        if total > MAX_CHARACTERS:
+            raise Abort(f"the rule's variables fill in more than the limit of {MAX_CHARACTERS >> 20} MiB of text")
+        scope.spend(len(text) >> 6)
+    return text
 
 
 def compile_spliced(
@@ -40,7 +53,7 @@ def compile_spliced(
 
     def compiled(scope: Scope) -> Callable[..., Json]:
         def value_of(match: re.Match[str]) -> str:
-            return as_text(readers[int(match[1])](scope))
+            return filled_text(readers[int(match[1])](scope), scope)
 
         # An expression that is nothing but a placeholder asks for its value to be evaluated.
         expression = value_of(whole) if whole else "".join(_fill(token, value_of) for token in tokens)

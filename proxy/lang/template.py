@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from time import monotonic
 from typing import Final, NamedTuple, TypeVar
 
 import orjson
@@ -9,9 +10,10 @@ import orjson
 from proxy.lang.codegen import Source
 from proxy.lang.jmespath.compiler import compile_expression, compile_query, emit_expression
 from proxy.lang.jmespath.errors import ExpressionError
+from proxy.lang.jmespath.limits import MAX_CHARACTERS, Budget
 from proxy.lang.names import Names
 from proxy.lang.references import resolve_references, without_anchor
-from proxy.lang.splice import HOLE, compile_spliced, hole
+from proxy.lang.splice import HOLE, compile_spliced, filled_text, hole
 from proxy.lang.splice import as_text as as_text
 from proxy.model.errors import Abort, EvaluationError
 from proxy.model.fields import Field, FieldPath
@@ -57,19 +59,42 @@ def compile_value(field: Field, names: Names) -> Reader:
 
 def compile_tree(field: Field, names: Names) -> Reader:
     """`compile_value` for a tree whose references are already resolved."""
+    read = _tree(field, names)
+    return bounded(read) if type(field.value) is not str and _count_variables(field.value) > 1 else read
+
+
+def bounded(read: Reader) -> Reader:
+    """For a tree with several placeholders. Each may share one large value, which a reader then meets many times."""
+
+    def read_within_limits(scope: Scope) -> Json:
+        value = read(scope)
+        Budget().charge(value, scope)
+        return value
+
+    return read_within_limits
+
+
+def _count_variables(value: Json) -> int:
+    """Of the strings that hold any."""
+    if type(value) in (dict, list):
+        return sum(map(_count_variables, value.values() if type(value) is dict else value))
+    return int(has_variables(value))
+
+
+def _tree(field: Field, names: Names) -> Reader:
     value = field.value
     if not has_variables(value):
         return lambda _: value
     if type(value) is list:
-        items = [compile_tree(item, names) for item in field]
+        items = [_tree(item, names) for item in field]
         return lambda scope: [read(scope) for read in items]
     if type(value) is dict:
-        members = [(compile_tree(Field(key, field[key].path), names), compile_tree(field[key], names)) for key in value]
-        return lambda scope: {as_text(key(scope)): read(scope) for key, read in members}
+        members = [(_tree(Field(key, field[key].path), names), _tree(field[key], names)) for key in value]
+        return lambda scope: {filled_text(key(scope), scope): read(scope) for key, read in members}
     parts = [part if isinstance(part, str) else _naming_errors(part) for part in split_template(field, names)]
     if len(parts) == 1 and not isinstance(parts[0], str):
         return parts[0]
-    return lambda scope: "".join([part if isinstance(part, str) else as_text(part(scope)) for part in parts])
+    return lambda scope: "".join([part if isinstance(part, str) else filled_text(part(scope), scope) for part in parts])
 
 
 def emit_value(source: Source, field: Field, names: Names) -> str:
@@ -93,13 +118,24 @@ def compile_message(field: Field, names: Names) -> Callable[[Scope], str]:
         text = "".join(map(str, parts))
         return lambda _: text
 
-    def fill(placeholder: Placeholder, scope: Scope) -> str:
-        try:
-            return shown(*scope.traced(placeholder.read))
-        except (EvaluationError, Abort):
-            return f"{{{{ {placeholder.expression} }}}}"
+    written = [part if isinstance(part, str) else f"{{{{ {part.expression} }}}}" for part in parts]
+    readers = [(index, part.read) for index, part in enumerate(parts) if not isinstance(part, str)]
 
-    return lambda scope: "".join([part if isinstance(part, str) else fill(part, scope) for part in parts])
+    def fill(scope: Scope) -> str:
+        texts = written.copy()
+        for index, read in readers:
+            try:
+                value, taint = scope.traced(read)
+                texts[index] = shown(filled_text(value, scope), taint)
+            except EvaluationError:
+                continue
+            except Abort:
+                # Past the deadline or the limit on text, each further placeholder would only add to the excess.
+                if monotonic() > scope.deadline or scope.bindings.get(filled_text, 0) > MAX_CHARACTERS:
+                    break
+        return "".join(texts)
+
+    return fill
 
 
 def shown(value: Json, taint: int) -> str:
@@ -134,12 +170,19 @@ def compile_filter(field: Field, names: Names) -> Callable[[Json, Scope], Json]:
 def _extract(field: Field, names: Names) -> tuple[str, list[Placeholder]]:
     """The text with a hole for each outermost placeholder, and what the holes are numbered by."""
     placeholders: list[Placeholder] = []
+    known: dict[str, Placeholder] = {}
 
     def extract(match: re.Match[str]) -> str:
-        text = _expression_of(match, field)
-        written = HOLE.sub(lambda inner: f"{{{{ {placeholders[int(inner[1])].expression} }}}}", text)
-        placeholders.append(Placeholder(written, _reader(field, text, placeholders, names.for_placeholder())))
+        # `{{ @ }}` is as long as its place's path, so each of many must not be compiled anew.
+        key = match[1].removeprefix("-").strip()
+        if key not in known:
+            known[key] = compile_one(_expression_of(match, field))
+        placeholders.append(known[key])
         return hole(len(placeholders) - 1)
+
+    def compile_one(text: str) -> Placeholder:
+        written = HOLE.sub(lambda inner: f"{{{{ {placeholders[int(inner[1])].expression} }}}}", text)
+        return Placeholder(written, _reader(field, text, placeholders, names.for_placeholder()))
 
     text, count = field.text(), 1
     while count:

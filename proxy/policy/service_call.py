@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Final
 
+from proxy.lang.splice import filled_text
 from proxy.lang.template import as_text, compile_value, has_variables, split_template
 from proxy.model.fields import Fault, Field
 from proxy.model.lookup import ServiceCall
@@ -37,8 +38,8 @@ def compile_service_call(api_call: Field, entry: str, env: Environment) -> Calla
 
     def build(scope: Scope) -> ServiceCall:
         try:
-            url = template.fill([as_text(read(scope)) for read in variables])
-            sent = tuple([check_header(name, as_text(read(scope))) for name, read in headers])
+            url = template.fill([filled_text(read(scope), scope) for read in variables])
+            sent = tuple([check_header(name, filled_text(read(scope), scope)) for name, read in headers])
         except (UrlRefused, HeaderRefused) as error:
             raise refused(entry, str(error)) from None
         if not literal:

@@ -11,7 +11,8 @@ from typing import Final
 
 from proxy.lang.names import Names
 from proxy.lang.references import resolve_references
-from proxy.lang.template import Placeholder, as_text, compile_tree, split_template
+from proxy.lang.splice import filled_text
+from proxy.lang.template import Placeholder, bounded, compile_tree, split_template
 from proxy.model.errors import EvaluationError
 from proxy.model.fields import Field
 from proxy.model.scope import Reader, Scope
@@ -75,7 +76,11 @@ class _Template:
         readers = [self._operation(operation, number) for number, operation in enumerate(tree, 1)]
         if not self._placeholders:
             return lambda _: tree
-        return lambda scope: [read(scope) for read in readers]
+
+        def read_all(scope: Scope) -> Json:
+            return [read(scope) for read in readers]
+
+        return bounded(read_all) if len(self._placeholders) > 1 else read_all
 
     def _marked(self, part: str | Placeholder) -> str:
         if isinstance(part, str):
@@ -152,7 +157,7 @@ class _Template:
         def fill(scope: Scope) -> str:
             filled = pieces[0]
             for read, in_name, following in parts:
-                value = as_text(read(scope))
+                value = filled_text(read(scope), scope)
                 filled += (value.replace("/", "~1") if in_name else value) + following
             return filled
 

@@ -4,8 +4,10 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Final
 
+from proxy.lang.jmespath.limits import Budget
 from proxy.lang.names import Names
 from proxy.lang.references import resolve_references
+from proxy.lang.splice import filled_text
 from proxy.lang.template import as_text, compile_tree, has_variables, shown
 from proxy.model.errors import EvaluationError
 from proxy.model.fields import Fault, Field
@@ -57,6 +59,8 @@ def compile_merge(field: Field, names: Names) -> Patcher:
         values = constants.copy()
         for slot, read in written:
             values[slot] = read(scope)
+        if len(written) > 1:
+            Budget().charge([values[slot] for slot, _ in written], scope)
         return values
 
     def patch(resource: Json, scope: Scope) -> Json:
@@ -94,7 +98,7 @@ class _Compiler:
         slot = len(self.constants)
         if has_variables(field.value):
             read = compile_tree(field, self._names)
-            readers.append((slot, (lambda scope: as_text(read(scope))) if text else read))
+            readers.append((slot, (lambda scope: filled_text(read(scope), scope)) if text else read))
         self.constants.append(as_text(field.value) if text else field.value)
         return slot
 

@@ -5,7 +5,8 @@ from functools import lru_cache
 from typing import Any
 from weakref import ref
 
-from proxy.lang.template import as_text, compile_filter, compile_value, split_template
+from proxy.lang.splice import filled_text
+from proxy.lang.template import compile_filter, compile_value, split_template
 from proxy.model.errors import LookupFailed
 from proxy.model.fields import Fault, Field
 from proxy.model.lookup import ApiPath, Failure
@@ -118,7 +119,7 @@ def _api_server(field: Field, entry: str, env: Environment) -> _Steps:
         values = []
         for read in readers:
             value = read(scope)
-            values.append(value if type(value) is str else as_text(value))
+            values.append(filled_text(value, scope))
         return tuple(values)
 
     if method == "GET":
@@ -173,7 +174,9 @@ def _text(field: Field, env: Environment) -> tuple[str, Callable[[Scope], str]]:
     """The text with HOLE for each variable, and the reader of its final form."""
     parts = split_template(field, env.names) if field.text() else []
     outline = "".join(part if isinstance(part, str) else HOLE for part in parts)
-    return outline, lambda scope: "".join([p if isinstance(p, str) else as_text(p.read(scope)) for p in parts])
+    return outline, lambda scope: "".join(
+        [p if isinstance(p, str) else filled_text(p.read(scope), scope) for p in parts]
+    )
 
 
 def _names_nothing(entry: str) -> LookupFailed:

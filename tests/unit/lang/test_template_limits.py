@@ -1,0 +1,66 @@
+"""A short policy must not be able to repeat a large value without bound."""
+
+import json
+
+import pytest
+
+from proxy.lang.names import Names
+from proxy.lang.template import split_template
+from proxy.model.fields import Field
+from tests.support.engine import Engine, problems_of, thing
+from tests.support.reviews import policy
+
+LARGE = thing({"s": "x" * 1_000_000})
+READ = "{{ request.object.spec.s }}"
+
+
+def denying(key):
+    return {"deny": {"conditions": [{"key": key, "operator": "Equals", "value": "a"}]}}
+
+
+def adding(value):
+    return {"patchesJson6902": json.dumps([{"op": "add", "path": "/spec/a", "value": value}])}
+
+
+RULES = {
+    "one text": lambda count: {"validate": denying(READ * count)},
+    "a list": lambda count: {"validate": denying([READ] * count)},
+    "an expression": lambda count: {"validate": denying("{{ '" + READ * count + "' }}")},
+    "a merge": lambda count: {"mutate": {"patchStrategicMerge": {"spec": {"a": [READ] * count}}}},
+    "anchored keys": lambda count: {"mutate": {"patchStrategicMerge": {f"+(k{n})": READ for n in range(count)}}},
+    "a patch's text": lambda count: {"mutate": adding(READ * count)},
+    "a patch's list": lambda count: {"mutate": adding([READ] * count)},
+}
+
+
+def denial(rule):
+    engine = Engine(policy(kinds=["Thing"], **rule))
+    return engine.mutated(LARGE)[1].message or engine.decide(LARGE).message
+
+
+@pytest.mark.parametrize("place", RULES)
+def test_repeating_a_large_value_ends_at_the_limit(place):
+    assert "limit of 64 MiB" in denial(RULES[place](70))
+
+
+@pytest.mark.parametrize("place", [place for place in RULES if place != "an expression"])
+def test_repeating_it_less_is_allowed(place):
+    assert not denial(RULES[place](3))
+
+
+def test_a_message_keeps_its_placeholders_past_the_limit():
+    outcome = Engine(policy(kinds=["Thing"], validate={"message": READ * 70, "deny": {}})).outcome(LARGE)
+    assert outcome.status == "fail" and outcome.message.startswith("xxx") and outcome.message.count(READ) == 3
+
+
+def test_references_copy_a_bounded_amount():
+    def copying(count):
+        return problems_of(policy(validate={"pattern": {"a": "x" * 10_000, "b": "$(../a)" * count}}))
+
+    assert not copying(100)
+    assert "references copy more than the limit of 1 MiB" in copying(110)[0]
+
+
+def test_a_repeated_placeholder_is_compiled_once():
+    first, second = split_template(Field("{{ @ }}{{@}}", ("pattern", "key")), Names())
+    assert first is second
