@@ -48,6 +48,11 @@ def schema_of(resource: Json) -> Schema:
 
 
 @cache
+def kind_names() -> frozenset[str]:
+    return frozenset(kind.rpartition("/")[2] for kind in _table()["kinds"])
+
+
+@cache
 def _kinds() -> dict[str, Schema]:
     table = _table()
     return {kind: Schema(EMPTY, table["types"][name]) for kind, name in table["kinds"].items()}

@@ -9,6 +9,7 @@ from proxy.model.lookup import NamespaceRead
 from proxy.model.request import OPERATIONS, Shape
 from proxy.model.scope import Scope, Test
 from proxy.policy.resource_kinds import KindPattern, parse_kind
+from proxy.rules.merge_schema import kind_names
 from proxy.values.data import EMPTY, Json, map_at, text_at
 from proxy.values.selector import Selector, from_label_selector
 from proxy.values.wildcard import has_wildcard, matcher
@@ -91,9 +92,15 @@ def namespace_labels(scope: Scope) -> Mapping[str, Json]:
 
 def _kind(field: Field, implied: bool) -> KindPattern:
     try:
-        return parse_kind(field.text())._replace(implied=implied)
+        pattern = parse_kind(field.text())
     except ValueError as error:
         raise field.error(str(error)) from None
+    if pattern.group == "*" and pattern.kind.islower() and not pattern.kind.endswith("s"):
+        # No plural either, so the rule would never match.
+        for name in kind_names():
+            if name.lower() == pattern.kind:
+                raise field.error(f'kinds are case-sensitive; did you mean "{name}"?')
+    return pattern._replace(implied=implied)
 
 
 def _always(field: Field, test: Test) -> Check:

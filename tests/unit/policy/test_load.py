@@ -16,6 +16,7 @@ from tests.support.reviews import deployment, label_policy, pod, policy
         ({**label_policy(), "apiVersion": "kyverno.oi/v1"}, 'did you mean the group "kyverno.io"'),
         ({**label_policy(), "apiVersion": "kyverno.io/v9"}, "has the versions v1, v2beta1"),
         ({**label_policy(), "kind": "CleanupPolicy"}, "CleanupPolicy is not supported"),
+        (label_policy(kinds=["configmap"]), 'did you mean "ConfigMap"'),
         (label_policy(action="Enfroce"), 'did you mean "Enforce"'),
         (label_policy(spec={"failurPolicy": "Fail"}), 'did you mean "failurePolicy"'),
         (label_policy(annotations={"admission-proxy/timout": "1s"}), 'did you mean "admission-proxy/timeout"'),
