@@ -50,4 +50,5 @@ clean:
 $(INSTALLED): pyproject.toml .pins/python.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint .pins/python.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q proxy
 	touch $@

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import IO, Any, Final, NamedTuple
 
 import yaml
-from yaml.cyaml import CParser
+from yaml.cyaml import CParser  # type: ignore[attr-defined]
 
 from proxy.values.data import MISSING, Json
 from proxy.values.yaml_scalars import key_text, plain_value, tagged_value
