@@ -86,7 +86,7 @@ def _text_of_double(number: float) -> str:
 
 
 @LIBRARY.define("string", bytes, returns=str, scoped=True)
-def text_of_bytes(scope: Scope, data: bytes) -> str:
+def _text_of_bytes(scope: Scope, data: bytes) -> str:
     build(scope, len(data))
     try:
         return data.decode()
