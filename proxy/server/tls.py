@@ -124,8 +124,9 @@ def validity(cert_pem: bytes) -> list[float]:
 
 @contextmanager
 def _as_file(content: bytes) -> Iterator[str]:
-    """The ssl module loads keys only from a path. On Linux it is one in memory, as a Pod's root is read-only."""
-    if sys.platform == "linux":
+    """The ssl module loads keys only from a path. Where it can be, it is in memory, as a Pod's root is read-only."""
+    # Some builds for Linux lack it, such as conda-forge's.
+    if hasattr(os, "memfd_create"):
         with open(os.memfd_create("tls"), "wb", buffering=0) as memory:
             memory.write(content)
             yield f"/proc/self/fd/{memory.fileno()}"

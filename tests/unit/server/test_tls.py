@@ -22,3 +22,10 @@ def test_without_files_it_is_ready_once_a_good_certificate_is_installed():
     assert not tls.ready
     tls.install(*Authority().issue())
     assert tls.ready
+
+
+def test_a_python_without_memfd_create_can_serve(monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    tls = ServerTls(None, None, None)
+    tls.install(*Authority().issue())
+    assert tls.ready
