@@ -62,7 +62,10 @@ def mutate(steps: Sequence[Step], scope: Scope, keep_passes: bool = False) -> li
 
 def _mutate_by_policy(steps: Sequence[Step], scope: Scope, keep_passes: bool) -> list[Result]:
     results: list[Result] = []
-    untouched = scope.object
+    untouched, deadline = scope.object, scope.review_deadline
+    if steps[0].rule.policy.namespace:
+        # Or a namespace could leave no time for a cluster policy that comes later and fails open.
+        scope.review_deadline = (scope.request.received + deadline) / 2
     for step in steps:
         scope.started = monotonic()
         scope.base = scope.object
@@ -70,6 +73,7 @@ def _mutate_by_policy(steps: Sequence[Step], scope: Scope, keep_passes: bool) ->
         patched = found[-1].outcome.patched if found else None
         _restore(scope, scope.base if patched is None else patched)
         results += found
+    scope.review_deadline = deadline
     if not steps[0].rule.policy.fail_closed and any(result.outcome.status is Status.ERROR for result in results):
         _restore(scope, untouched)
     return results

@@ -219,6 +219,32 @@ async def test_a_tenants_rules_cannot_use_up_the_time_of_a_cluster_rule(monkeypa
     assert not decide(request, await Driver(None).validate(steps, request, request.received + 60)).allowed
 
 
+async def test_a_tenants_mutations_leave_time_for_a_cluster_mutation_after_them(monkeypatch):
+    loop = {
+        "patchStrategicMerge": {"a": 1},
+        "preconditions": [{"key": "{{ element }}", "operator": "Equals", "value": "x"}],
+    }
+    for _ in range(3):
+        loop = {"foreach": [{"list": "request.object.spec", **loop}]}
+    options = {"kinds": ["Thing"], "spec": {"failurePolicy": "Ignore"}}
+    context = reading(config_map="set")["spec"]["rules"][0]["context"]
+    label = {"patchStrategicMerge": {"metadata": {"labels": {"cluster": "{{ cm.data.name }}"}}}}
+    engine = Engine(
+        policy("a", namespace="default", mutate=loop, **options), policy("b", context=context, mutate=label, **options)
+    )
+    request = engine.request(thing(["a"] * 2000))
+    steps = engine.policies.plan(Phase.MUTATE, request)
+    request.received = counting_slices(monkeypatch).now
+
+    class Slow(ConfigMaps):
+        async def load(self, lookup, request, live):
+            await asyncio.sleep(0.001)
+            return await super().load(lookup, request, live)
+
+    _, result = await Driver(Slow()).mutate(steps, request, request.received + 2)
+    assert result["metadata"].get("labels") == {"cluster": "set"}
+
+
 async def test_waiting_for_a_turn_ends_at_the_deadline(monkeypatch):
     monkeypatch.setattr(Turns, "_give", lambda _: None)
     slow = run(None, endless(annotations={"admission-proxy/timeout": "20ms"}), spec=["a"] * 2000)
