@@ -21,7 +21,7 @@ _SECOND: Final = 10**9
 def equals(key: Json, value: Json, scope: Scope) -> bool:
     kind = type(key)
     if kind is str:
-        if durations := _durations(key, value):
+        if not key[:1].isalpha() and (durations := _durations(key, value)):
             return durations[0] == durations[1]
         if type(value) is not str:
             return False
