@@ -22,6 +22,8 @@ SETTLE_TIME = 0.05
 """How long files must stay the same before they are read, so that a half-written one is not taken for an edit."""
 POLL_SHARE = 0.02
 """Of one core. With thousands of files, polls come less often."""
+RETRY_INTERVAL = 5.0
+"""A read can fail for a passing cause, such as a network volume's timeout, and nothing changes when that is over."""
 
 
 class Stamp(NamedTuple):
@@ -58,28 +60,39 @@ class PolicyFiles:
         self._seen: dict[Path, Stamp] | str = {}
         self._files: dict[Path, _File] = {}
         self._in_force: list[Document] = []
+        self._sources: set[str] = set()
+        """The files from which an object is in force."""
         self._problems: list[str] = []
 
     async def load(self) -> None:
         """The first load. With nothing to fall back on, any problem is an InputError."""
-        await self._reload(await asyncio.to_thread(self._survey))
+        survey = await asyncio.to_thread(self._survey)
+        await self._reload(survey, await self._read(survey))
         if self._problems:
             raise InputError("\n".join(self._problems))
 
     async def run(self) -> None:
+        read_at = time.monotonic()
         while True:
             started = time.monotonic()
             survey = await asyncio.to_thread(self._survey)
-            if survey == self._seen:
+            if survey == self._seen and not (_errors(self._files) and started > read_at + RETRY_INTERVAL):
                 await asyncio.sleep(max(POLL_INTERVAL, min((time.monotonic() - started) / POLL_SHARE, 5)))
                 continue
             await asyncio.sleep(SETTLE_TIME)
-            if survey == await asyncio.to_thread(self._survey):
-                await self._reload(survey)
-                for problem in self._problems:
-                    log.error("policy file not reloaded; the last good version stays in force", cause=problem)
-                if not self._problems:
-                    log.info("policy files reloaded", policies=len(self._store.bundle.policies))
+            files, read_at = await self._read(survey), time.monotonic()
+            is_news = survey != self._seen or _errors(files) != _errors(self._files)
+            # A change during the read would leave some files of one version and some of the next.
+            if is_news and survey == await asyncio.to_thread(self._survey):
+                await self._reload(survey, files)
+                self._log_reload()
+
+    def _log_reload(self) -> None:
+        for problem in self._problems:
+            log.error("policy file not reloaded; the last good version stays in force", cause=problem)
+        if not self._problems:
+            policies = len(self._store.bundle.policies)
+            (log.info if policies else log.warning)("policy files reloaded", policies=policies)
 
     def samples(self) -> Iterable[Sample]:
         yield Sample("policy_file_problems", "gauge", "Problems that keep edits out of force.", len(self._problems))
@@ -93,29 +106,39 @@ class PolicyFiles:
         except OSError as error:
             return f"{error.filename}: {error.strerror}"
 
-    def _read(self, stamps: dict[Path, Stamp]) -> dict[Path, _File]:
-        return {path: self._read_one(path, stamp) for path, stamp in stamps.items()}
+    async def _read(self, survey: dict[Path, Stamp] | str) -> dict[Path, _File]:
+        if isinstance(survey, str):
+            return self._files
+        return await asyncio.to_thread(lambda: {path: self._read_one(path, stamp) for path, stamp in survey.items()})
 
     def _read_one(self, path: Path, stamp: Stamp) -> _File:
         known = self._files.get(path)
-        if known and known.stamp == stamp:
+        if known and known.stamp == stamp and not known.error:
             return known
-        if known and (known.documents or known.error) and not stamp.size:
-            # `command > file` looks like this while it runs, and for good if it fails.
-            return _File(stamp, [], f"{path}: the file is empty; to drop its policies, delete it or leave a comment")
         try:
-            return _File(stamp, list(read_documents(path, self._limits)))
+            documents = list(read_documents(path, self._limits))
         except InputError as error:
             return _File(stamp, [], str(error))
+        # `command > file` leaves nothing while it runs, and if it fails, a line break or an error page for good.
+        is_debris = not any(map(_is_object, documents)) if documents else stamp.size <= 1
+        if is_debris and str(path) in self._sources:
+            return _File(
+                stamp, [], f"{path}: the file holds no object; to drop its policies, delete it or leave a comment"
+            )
+        return _File(stamp, documents)
 
-    async def _reload(self, survey: dict[Path, Stamp] | str) -> None:
-        self._seen = survey
+    async def _reload(self, survey: dict[Path, Stamp] | str, files: dict[Path, _File]) -> None:
+        self._seen, self._files = survey, files
         if isinstance(survey, str):
             self._problems = [survey]
             return
-        self._files = await asyncio.to_thread(self._read, survey)
-        problems = [file.error for file in self._files.values() if file.error]
-        good = [file for file in self._files.values() if not file.error]
+        problems = _errors(files)
+        # Of two policies with one name the later is refused, and that must not be the one in force.
+        homes = {_identity(document): document.source for document in self._in_force}
+        good = sorted(
+            (file for file in files.values() if not file.error),
+            key=lambda file: any(homes.get(_identity(each), each.source) != each.source for each in file.documents),
+        )
         while True:
             documents = [document for file in good for document in file.documents]
             if problems:
@@ -125,6 +148,7 @@ class PolicyFiles:
             findings = await self._store.replace("files", documents, only_if_clean=True)
             if not findings:
                 self._in_force = documents
+                self._sources = {document.source for document in documents if _is_object(document)}
                 break
             problems += map(str, findings)
             faulty = {id(finding.document) for finding in findings}
@@ -133,6 +157,14 @@ class PolicyFiles:
                 break
             good = remaining
         self._problems = problems
+
+
+def _errors(files: dict[Path, _File]) -> list[str]:
+    return [file.error for file in files.values() if file.error]
+
+
+def _is_object(document: Document) -> bool:
+    return bool(text_at(document.value, "apiVersion") and text_at(document.value, "kind"))
 
 
 def _identity(document: Document) -> tuple[str, str, str]:

@@ -8,7 +8,7 @@ from proxy.control.policy_files import PolicyFiles
 from proxy.control.policy_store import PolicyStore
 from proxy.policy import load
 from proxy.policy.options import CompileOptions
-from proxy.values.documents import Document, InputError, Limits
+from proxy.values.documents import Document, InputError, Limits, read_documents
 from tests.support.proxy import write_documents
 from tests.support.reviews import label_policy
 from tests.support.waiting import soon
@@ -88,8 +88,47 @@ async def test_a_folder_that_vanishes_is_not_an_empty_one(folder):
     await soon(lambda: not folder.problems)
 
 
-async def test_a_truncated_file_is_a_bad_edit_and_one_with_a_comment_is_not(folder):
-    (folder.path / "one.yaml").write_text("")
+async def test_a_copy_cannot_displace_the_policy_in_force(folder):
+    before = folder.policies["a"]
+    folder.write("copy.yaml", label_policy("a", action="Audit"))
+    await soon(lambda: folder.problems)
+    folder.write("one.yaml", label_policy("a"), label_policy("c"))
+    await soon(lambda: "c" in folder.policies)
+    assert folder.policies["a"].document == before.document
+    (folder.path / "one.yaml").unlink()
+    await soon(lambda: not folder.problems)
+    assert folder.policies["a"].document != before.document
+
+
+async def test_a_read_that_fails_once_is_tried_again(folder, monkeypatch):
+    def fail_once(path, limits):
+        monkeypatch.setattr(policy_files, "read_documents", read_documents)
+        raise InputError(f"{path}: Input/output error")
+
+    monkeypatch.setattr(policy_files, "RETRY_INTERVAL", 0.05)
+    monkeypatch.setattr(policy_files, "read_documents", fail_once)
+    folder.write("one.yaml", label_policy("c"))
+    await soon(lambda: folder.policies.keys() == {"c"} and not folder.problems)
+
+
+async def test_files_that_change_while_they_are_read_are_not_put_in_force(folder, monkeypatch):
+    def move_between_reads(path, limits):
+        documents = list(read_documents(path, limits))
+        monkeypatch.setattr(policy_files, "read_documents", read_documents)
+        folder.write("one.yaml", label_policy("a"), label_policy("b"), label_policy("c"))
+        return documents
+
+    sets = []
+    folder.store.subscribe(lambda: sets.append(set(folder.policies)))
+    monkeypatch.setattr(policy_files, "read_documents", move_between_reads)
+    folder.write("one.yaml", label_policy("a"))
+    await soon(lambda: sets)
+    assert sets == [{"a", "b", "c"}]
+
+
+@pytest.mark.parametrize("debris", ["", "\n", "404: Not Found", "<html>Bad Gateway</html>", "kind: ClusterPolicy"])
+async def test_what_a_failed_command_leaves_is_a_bad_edit_and_a_comment_is_not(folder, debris):
+    (folder.path / "one.yaml").write_text(debris)
     await soon(lambda: folder.problems)
     assert folder.policies.keys() == {"a", "b"}
     folder.write("one.yaml", "# None for now.")
