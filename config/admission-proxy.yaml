@@ -56,6 +56,9 @@ max-review-size: 32Mi
 # Deepest nesting of a review or a policy file.
 max-depth: 200
 
+# Most JSON values and keys in the large reviews being decided.
+max-values: 3200000
+
 # Deadline of a review whose URL has no ?timeout=.
 review-timeout: 10s
 

@@ -14,15 +14,13 @@ from typing import Any, Final, NamedTuple, Protocol, cast
 from aiohttp import StreamReader
 from aiohttp.http import HttpProcessingError, HttpRequestParser, HttpVersion11, RawRequestMessage
 
-from proxy.server.review import LimitExceeded
+from proxy.server.review import ENVELOPE, LimitExceeded, count_values
 from proxy.server.routes import Route
 from proxy.server.settings import Limits
 from proxy.values.amounts import format_size
 
 SMALL_BODY: Final = 64 << 10
-"""Bodies up to this size do not count against `max-buffered`, so that large ones cannot crowd out the usual ones."""
-ENVELOPE: Final = 4096
-"""The start of a refused body that is kept, for its uid."""
+"""Bodies up to this size count against neither `max-buffered` nor `max-values`, so large ones cannot crowd them out."""
 
 _ANSWER: Final = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
 _NEVER: Final = float("inf")
@@ -54,6 +52,7 @@ class Pool:
         self.limits = limits
         self.connections: set[Connection] = set()
         self.buffered = 0
+        self.values = 0
         self.draining = False
 
 
@@ -73,6 +72,7 @@ class Connection(asyncio.Protocol):
         self._chunks: list[bytes] | None = None
         self._size = 0
         self._counted = 0
+        self._values = 0
         self._discarding = False
         self._receiving = False
         self._last_request = False
@@ -87,7 +87,7 @@ class Connection(asyncio.Protocol):
         self.task: asyncio.Task[None] | None = None
         """Its handshake or its review, which ends when the client leaves."""
         self.since = monotonic()
-        """When it was opened, its review arrived, or it was last answered."""
+        """When it was opened, its request began to arrive or had arrived, or it was last answered."""
         self.expires = self.since + self._limits.read_timeout
         pool.connections.add(self)
 
@@ -146,7 +146,19 @@ class Connection(asyncio.Protocol):
         self._advance()
         if not (self.busy or self._receiving) and (self._requests or not (requests or ends_discarded_body)):
             self._receiving = True
-            self.expires = monotonic() + self._limits.read_timeout
+            self.since = monotonic()
+            self.expires = self.since + self._limits.read_timeout
+
+    def claim_values(self) -> None:
+        """Before a large body is parsed, which can take 50 times its size. The claim lasts until the answer."""
+        pool, limit = self._pool, self._limits.max_values
+        values = count_values(self.body, limit - pool.values)
+        if values > limit:
+            raise LimitExceeded("max-values", f"the review holds more than {limit:,} values")
+        if pool.values + values > limit:
+            raise LimitExceeded("max-values", "the webhook is deciding other large reviews; try again", 429)
+        pool.values += values
+        self._values = values
 
     def answer(self, answer: bytes | Page) -> None:
         """An AdmissionReview, or an HTTP error."""
@@ -221,7 +233,9 @@ class Connection(asyncio.Protocol):
                 self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         self._chunks.append(data)
         self._size += len(data)
-        if max(self._size, int(message.headers.get("Content-Length", 0))) > limits.max_review_size:
+        # The parser allows any number of leading zeros, and `int` does not.
+        announced = int(message.headers.get("Content-Length", "").lstrip("0") or 0)
+        if max(self._size, announced) > limits.max_review_size:
             size = format_size(limits.max_review_size)
             self.refusal = LimitExceeded("max-review-size", f"the review is larger than {size}B")
         elif self._size > SMALL_BODY:
@@ -276,4 +290,5 @@ class Connection(asyncio.Protocol):
 
     def _release(self) -> None:
         self._pool.buffered -= self._counted
-        self._counted = 0
+        self._pool.values -= self._values
+        self._counted = self._values = 0

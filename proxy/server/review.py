@@ -10,8 +10,13 @@ from proxy.model.request import MalformedRequest, Request
 from proxy.values.data import Json, type_name
 
 API_VERSION: Final = "admission.k8s.io/v1"
+ENVELOPE: Final = 4096
+"""The start of a body, which holds its uid and namespace. No more is kept of one that is refused."""
 
 _NOT_OPENING: Final = bytes(set(range(256)) - set(b"{["))
+_NOT_BEFORE_VALUE: Final = bytes(set(range(256)) - set(b"{[,:"))
+_WINDOW: Final = 64 << 10
+_UNREPRESENTABLE: Final = re.compile("surrogate|UTF-8|infinity")
 _UID: Final = re.compile(rb'"uid"\s*:\s*"([\w.:-]{1,128})"')
 _NAMESPACE: Final = re.compile(rb'"namespace"\s*:\s*"([^"]{0,63})')
 
@@ -25,6 +30,26 @@ class LimitExceeded(Exception):
         self.code = code
 
 
+class UnreadableObject(MalformedRequest):
+    """Also answered with a denial. The API server passes on raw fields, such as a ControllerRevision's data, as is."""
+
+
+def count_values(body: bytes, enough: int) -> int:
+    """At least the number of values and keys in JSON that is not parsed. A count above `enough` is exact."""
+    most = 1 + len(body.translate(None, _NOT_BEFORE_VALUE))
+    if most <= enough:
+        return most
+    plain = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    outside, in_string = bytearray(), 0
+    for start in range(0, len(plain), _WINDOW):
+        pieces = plain[start : start + _WINDOW].split(b'"')
+        # A quote stays for each string, so that a list of one is not taken for an empty one.
+        outside += b'"' * in_string + b'"'.join(pieces[in_string::2]).translate(None, b" \t\r\n")
+        in_string = (in_string + len(pieces) - 1) % 2
+        outside += b'"' * in_string
+    return 1 + len(outside.translate(None, _NOT_BEFORE_VALUE)) - outside.count(b"{}") - outside.count(b"[]")
+
+
 def read_request(body: bytes, max_depth: int) -> Request:
     """Raises MalformedRequest or LimitExceeded."""
     try:
@@ -32,6 +57,8 @@ def read_request(body: bytes, max_depth: int) -> Request:
     except orjson.JSONDecodeError as error:
         if "depth" in error.msg:
             raise _too_deep(max_depth) from None
+        if _UNREPRESENTABLE.search(error.msg) and find_uid(body):
+            raise UnreadableObject(f"the review holds text or a number that cannot be read: {error.msg}") from None
         raise MalformedRequest(f"the body is not JSON: {error}") from None
     if type(review) is not dict:
         raise MalformedRequest(f"the body is not an AdmissionReview: expected a map, found {type_name(review)}")
@@ -60,13 +87,13 @@ def _too_deep(limit: int) -> LimitExceeded:
     return LimitExceeded("max-depth", f"the review is nested more than {limit} levels deep")
 
 
-def find_uid(start_of_body: bytes) -> str:
+def find_uid(body: bytes) -> str:
     """The uid of a review that is not parsed. The API server writes it before any object."""
-    found = _UID.search(start_of_body)
+    found = _UID.search(body, 0, ENVELOPE)
     return found[1].decode() if found else ""
 
 
 def find_namespace(body: bytes) -> bytes:
     """The namespace of a review that is not parsed yet. It decides only whose turn it is."""
-    found = _NAMESPACE.search(body, 0, 4096)
+    found = _NAMESPACE.search(body, 0, ENVELOPE)
     return found[1] if found else b""

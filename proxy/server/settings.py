@@ -67,6 +67,10 @@ class Limits:
 
     max_review_size: int = setting(32 << 20, "largest review body", parse=parse_size, metavar="SIZE")
     max_depth: int = setting(200, "deepest nesting of a review or a policy file", parse=_parse_depth, metavar="N")
+    # An object and its old version, of 3 MiB each, have no more than 3,145,728.
+    max_values: int = setting(
+        3_200_000, "most JSON values and keys in the large reviews being decided", parse=parse_count, metavar="N"
+    )
     review_timeout: float = setting(
         10.0, "deadline of a review whose URL has no ?timeout=", parse=parse_seconds, metavar="DURATION"
     )

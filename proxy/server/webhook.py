@@ -17,9 +17,9 @@ from proxy.model.result import Result
 from proxy.model.rule import Phase
 from proxy.rules.json_patch import diff
 from proxy.server.answers import answer, plain_admission
-from proxy.server.connection import ENVELOPE, Connection, Page
+from proxy.server.connection import SMALL_BODY, Connection, Page
 from proxy.server.journal import Journal
-from proxy.server.review import LimitExceeded, find_uid, read_request
+from proxy.server.review import LimitExceeded, UnreadableObject, find_uid, read_request
 from proxy.server.routes import Route
 from proxy.values.data import Json
 
@@ -59,6 +59,8 @@ class Webhook:
         try:
             if connection.refusal is not None:
                 raise connection.refusal
+            if len(body) > SMALL_BODY:
+                connection.claim_values()
             request = read_request(body, self.max_depth)
             if not self.is_loaded():
                 return plain_admission(request.uid) if self.never_denies else _NOT_READY
@@ -66,15 +68,17 @@ class Webhook:
         except MalformedRequest as error:
             log.warning("malformed review", cause=str(error))
             self.journal.endpoints[route.name].add("malformed", monotonic() - arrived)
+            if isinstance(error, UnreadableObject):
+                return answer(find_uid(body), self.never_denies, str(error))
             return Page(400, f"{error}\n".encode())
         except LimitExceeded as limit:
-            uid = request.uid if request else find_uid(body[:ENVELOPE])
+            uid = request.uid if request else find_uid(body)
             self.journal.refused(uid, limit)
             decision, review = "refused", answer(uid, self.never_denies, str(limit), code=limit.code)
             # Its traceback would keep the body alive until the next collection.
             limit.__traceback__ = None
         except Exception:
-            uid = request.uid if request else find_uid(body[:ENVELOPE])
+            uid = request.uid if request else find_uid(body)
             log.exception("review failed", uid=uid)
             allowed = self.never_denies or route.lane is Lane.IGNORE
             decision, review = "error", answer(uid, allowed, f"internal error in the webhook (request {uid})", code=500)

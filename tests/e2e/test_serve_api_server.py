@@ -193,3 +193,14 @@ def test_a_12_mb_update_is_decided_and_a_limit_refuses_even_where_the_webhook_fa
         ):
             assert update(limit).message.rpartition("denied the request: ")[2] == complaint
             assert (complaint or "label team is required") in update("").message
+
+
+def test_raw_json_that_we_cannot_parse_is_refused_even_where_the_webhook_fails_open(cluster, namespace, proxy):
+    def revision(data):
+        metadata = {"name": "r", "namespace": namespace}
+        document = {"apiVersion": "apps/v1", "kind": "ControllerRevision", "metadata": metadata, "revision": 1}
+        return cluster.create({**document, "data": {"a": data}}, dry_run=True)
+
+    with cluster.webhook(namespace, f"{proxy.url}/validate", proxy.ca_pem, failurePolicy="Ignore"):
+        assert revision("fine").ok
+        assert "cannot be read" in revision("\ud800").message

@@ -29,6 +29,7 @@ CASES = {
     "1,000 containers": (lambda: with_containers(1000), ""),
     "10,000 containers": (lambda: with_containers(10_000), ""),
     "3 MiB of empty maps": (lambda: holding(f"[{'{},' * MIB}0]"), ""),
+    "30 MiB of empty maps, refused": (lambda: holding(f"[{'{},' * 10 * MIB}0]"), "max-values"),
     "128 MiB, refused": (lambda: text_of(128 * MIB), "max-review-size"),
     "a million levels, refused": (lambda: holding("[" * MIB + "]" * MIB), "max-depth"),
 }

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from proxy.server.listener import Listener, bind
+from proxy.server.listener import GRACE, Listener, bind
 from proxy.server.routes import Router
 from proxy.server.settings import Limits
 from proxy.server.site import Health, WebhookSite
@@ -167,6 +167,11 @@ async def test_a_body_that_is_announced_too_large_is_refused_before_it_has_come(
     assert len(server.decided[0]) == 4096
 
 
+async def test_a_length_may_have_many_leading_zeros(serve):
+    client = await serve().connect()
+    assert await client.call(post(b"x" * 70_000).replace(b"Length: ", b"Length: " + b"0" * 5000)) == b"x" * 70_000
+
+
 async def test_a_chunked_body_is_counted_as_it_comes(serve):
     client = await serve(max_review_size=100_000).connect()
     client.send(b"POST /validate HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n")
@@ -225,6 +230,19 @@ async def test_silent_connections_make_room_before_those_in_use(serve):
     assert server.value("connections") <= 4
     server.release.set()
     assert (await used.call(post(b"b")), await waiting.read()) == (b"b", b"wait")
+
+
+async def test_an_old_connection_is_not_displaced_just_as_its_request_arrives(serve):
+    server = serve(max_connections=2)
+    used = await server.connect()
+    await used.call(post(b"a"))
+    silent = await server.connect()
+    await asyncio.sleep(GRACE)
+    used.send(post(b"b", b"Expect: 100-continue\r\n")[:-1])
+    await used.reader.readuntil(b"Continue\r\n\r\n")
+    assert await (await server.connect()).call(post(b"new")) == b"new"
+    assert await used.call(b"b") == b"b"
+    assert await silent.is_cut_off()
 
 
 async def test_reviews_that_wait_hold_up_no_other(serve):

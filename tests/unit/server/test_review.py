@@ -1,17 +1,19 @@
 import json
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.model.request import MalformedRequest
+from proxy.server import review as review_module
 from proxy.server.answers import answer, deliverable_warnings, plain_admission
-from proxy.server.review import LimitExceeded, find_namespace, find_uid, read_request
+from proxy.server.review import LimitExceeded, count_values, find_namespace, find_uid, read_request
 from proxy.server.routes import Router
 from tests.support.reviews import pod, review
 
 JSON = st.recursive(
-    st.none() | st.integers(0, 9) | st.text('{}[]"\\x', max_size=4),
+    st.none() | st.integers(0, 9) | st.text('{}[],: "\\x', max_size=4),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("[]a", max_size=2), inner, max_size=3),
 )
 
@@ -31,6 +33,19 @@ def test_the_nesting_limit_is_exact_whatever_strings_hold(value, limit):
             read_request(body, limit)
     else:
         assert read_request(body, limit).object == value
+
+
+def values_in(value):
+    if isinstance(value, dict):
+        return 1 + len(value) + sum(map(values_in, value.values()))
+    return 1 + sum(map(values_in, value)) if isinstance(value, list) else 1
+
+
+@given(JSON, st.sampled_from([None, 1]), st.sampled_from([1, 2, 3, 7, 1000]))
+def test_values_are_counted_exactly_whatever_strings_hold(value, indent, window):
+    body = json.dumps([value, [""], {}], indent=indent).replace("{}", "{ }").encode()
+    with patch.object(review_module, "_WINDOW", window):
+        assert count_values(body, 0) == values_in(json.loads(body)) <= count_values(body, len(body))
 
 
 def test_nesting_past_the_parsers_own_limit_is_the_same_refusal():
