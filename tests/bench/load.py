@@ -56,6 +56,8 @@ def saturate(url, reviews_file, seconds, connections=64):
     summary = json.loads(done.stdout.splitlines()[-1])
     if summary["errors"]:
         raise BenchError(f"{summary['errors']} of {summary['count']} calls to {url} failed")
+    if not summary["count"]:
+        raise BenchError(f"{url} answered nothing in {seconds} s: is the machine busy?")
     return Figures(summary["count"] / summary["seconds"], summary["p50"], summary["p99"])
 
 
