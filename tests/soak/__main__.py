@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from statistics import median
 
 from proxy.control.policy_files import bundled_policies
 from tests.bench.__main__ import hardware, table
@@ -22,11 +23,14 @@ from tests.support.installed import Installed
 from tests.support.waiting import eventually
 
 LEVELS = {
-    "memory in MB": ("process_resident_memory_bytes", 1e6, 3),
-    "tasks": ("tasks", 1, 4),
-    "file descriptors": ("process_open_fds", 1, 6),
+    "memory in MB": ("process_resident_memory_bytes", 1e6, min, 3),
+    "tasks": ("tasks", 1, min, 4),
+    "file descriptors": ("process_open_fds", 1, median, 10),
 }
-"""The metric, its unit, and how far its lowest value may rise from the second quarter of the run to the last."""
+"""The metric, its unit, its level in a quarter of the run, and how far that may rise from the second to the last.
+
+Faults make peaks, and a leak raises the floor between them. Descriptors have no floor, since an outage closes most.
+"""
 
 
 def start(stack, arguments):
@@ -65,7 +69,7 @@ def watch(proxy, traffic, seconds, disturbing):
     samples, started = {name: [] for name in LEVELS}, time.monotonic()
     next_report = 30
     while (passed := time.monotonic() - started) < seconds and not disturbing.done():
-        for name, (metric, unit, _) in LEVELS.items():
+        for name, (metric, unit, *_) in LEVELS.items():
             samples[name].append(proxy.metric(metric) / unit)
         if passed > next_report:
             next_report += 30
@@ -84,10 +88,9 @@ def judge(proxy, traffic, faults, counts, samples):
     for name, count in ({name: counts[name] for name in faults.all} | {"failed service calls": failures}).items():
         yield Row(name, f"{count:,}", "at least 1", count > 0)
     for name, values in samples.items():
-        quarter, allowed = len(values) // 4, LEVELS[name][2]
-        # Faults make peaks, and a leak raises the floor between them.
-        early, late = min(values[quarter : 2 * quarter]), min(values[-quarter:])
-        measured = f"lowest {early:.4g}, then {late:.4g}; at most {max(values):.4g}"
+        quarter, (level, allowed) = len(values) // 4, LEVELS[name][2:]
+        early, late = level(values[quarter : 2 * quarter]), level(values[-quarter:])
+        measured = f"{level.__name__} {early:.4g}, then {late:.4g}; at most {max(values):.4g}"
         yield Row(name, measured, f"rises by {allowed} at most", late - early <= allowed)
     unexpected = [
         line for line in proxy.logs() if not line.get("exception", "ApiUnreachable").startswith("ApiUnreachable")

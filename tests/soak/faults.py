@@ -34,7 +34,7 @@ class ApiLink(Balancer):
 
 
 class FlappingService(Service):
-    """Works for five seconds and fails for two. `said` holds its last answer about each Pod."""
+    """Works for five seconds and fails for two. `said` holds its one answer about each Pod."""
 
     def __init__(self, seed):
         super().__init__(self._answer)
@@ -45,7 +45,8 @@ class FlappingService(Service):
     def _answer(self, call):
         is_up = time.monotonic() % 7 < 5
         ways = ("yes", "no") if is_up else ("error", "garbage", "cut") * 10 + ("silence",)
-        way = self.said[call.path.removeprefix("/")] = self._random.choice(ways)
+        # A replica that is cut off runs the rule on both webhooks, and so asks twice.
+        way = self.said.setdefault(call.path.removeprefix("/"), self._random.choice(ways))
         if way == "silence":
             time.sleep(3)
         if way in ("cut", "silence"):
