@@ -36,3 +36,5 @@ class Connection(ResponseHandler):
         # aiohttp does not tell a body's reader of a malformed chunk, and it would wait until its deadline.
         if (error := self.exception()) and self._payload is not None and not self._payload.is_eof():
             self._payload.set_exception(error)
+            # A reader that the end of the chunk before has just woken goes back to waiting without a look.
+            self._loop.call_soon(self._payload.set_exception, error)

@@ -178,10 +178,12 @@ async def test_any_framing_is_read_from_a_neighbour_that_closes_each_connection(
     assert [(await forward())["allowed"] for _ in range(3)] == [True] * 3
 
 
-async def test_a_malformed_chunk_fails_without_waiting_for_the_deadline(front, neighbour):
+@pytest.mark.parametrize("pause", [0, 0.3], ids=["with data", "alone"])
+async def test_a_malformed_chunk_fails_without_waiting_for_the_deadline(front, neighbour, pause):
     def answer(call):
         # More than the socket buffers, so that the head is read before the fault arrives.
         call.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n400000\r\n" + bytes(0x400000))
+        call.server.service.closed.wait(pause)
         call.wfile.write(b"\r\nnot a size\r\n")
         call.hang()
 
