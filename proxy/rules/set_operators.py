@@ -92,6 +92,8 @@ def _set_operator(*, wanted: bool, every: bool) -> Operator:
                 return False
             scope.spend(len(items))
             value = Members(items)
+        if not key:
+            return every
         texts = value.texts
         for item in key if len(key) < _SHORT_LIST else scope.each(key):
             text = item if type(item) is str else number_text(item)

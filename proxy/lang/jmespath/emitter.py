@@ -7,6 +7,7 @@ to a name that it was given. Every value from the expression goes through `Sourc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
+from itertools import takewhile
 from typing import Any, Final, Protocol
 
 from proxy.lang.codegen import MAX_DEPTH, Source
@@ -24,6 +25,7 @@ ROOT: Final = "None"
 """Stands for the current value while that is the scope's variables, which are read one by one."""
 
 _ORDERINGS: Final = {"lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
+_FIELDS_A_LINE: Final = 16
 _SIZED: Final = frozenset({str, list, dict})
 
 
@@ -125,6 +127,10 @@ class Emitter:
                 self._line(f"if {current} is {missing}: {self._const(unknown_key)}({self._const(names[used - 1])})")
             elif inner is Absent.IS_NULL and not (steps and steps[0].kind == "field"):
                 self._line(f"if {current} is {missing}: {current} = None")
+        if inner is Absent.IS_NULL and current != ROOT:
+            fields = list(takewhile(lambda step: step.kind == "field", steps))
+            if len(fields) > 1:
+                current, steps = self._fields(fields, current), steps[len(fields) :]
         for step in steps:
             if inner is Absent.IS_MARKED and current != ROOT:
                 result = self._assign(missing)
@@ -134,6 +140,17 @@ class Emitter:
             else:
                 current = self._step(step, current, inner)
         return current if inner is absent else self._assign(f"None if {current} is {missing} else {current}")
+
+    def _fields(self, fields: list[Node], current: str) -> str:
+        """Only a map has `get`, and a path seldom meets anything else, so its steps need no checks of type."""
+        result, nothing = self._source.variable(), self._const({})
+        for start in range(0, len(fields), _FIELDS_A_LINE):
+            *inner, last = (self._const(field.value) for field in fields[start : start + _FIELDS_A_LINE])
+            chain = "".join(f".get({key}, {nothing})" for key in inner)
+            self._line(f"try: {result} = {current}{chain}.get({last})")
+            self._line(f"except AttributeError: {result} = None")
+            current = result
+        return result
 
     def _step(self, step: Node, current: str, absent: Absent) -> str:
         if step.kind != "field":
