@@ -109,7 +109,8 @@ def known_bug(case, ours, theirs):
             return "patched items move to the front"
         if same(plain(ours), plain(theirs)):
             return "an empty map in the patch is lost"
-    if ERROR not in (ours, theirs) and same(plain(ours), plain(with_text_labels(theirs))):
+    # A number that the author wrote in a JSON patch stays one on both sides.
+    if ERROR not in (ours, theirs) and same(plain(with_text_labels(ours)), plain(with_text_labels(theirs))):
         return "a label or annotation becomes a number"
     return min(case.bugs, default=None)
 
