@@ -51,6 +51,8 @@ async def _install(pin, prefix):
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--install"]:
         asyncio.run(_install(sys.argv[2], Path(sys.argv[3])))
+        # rattler's threads sometimes crash the interpreter as it shuts down, after the work is done.
+        os._exit(0)
     else:
         for program in sys.argv[1:]:
             tool(program)
