@@ -201,7 +201,8 @@ class Connection(asyncio.Protocol):
 
     def _take(self, message: RawRequestMessage, payload: StreamReader) -> bool:
         """Read what has come of the first request. False if more must come."""
-        self._last_request = message.should_close or message.version != HttpVersion11
+        # The parser drops what follows a request for an upgrade in the same read, so nothing may follow one.
+        self._last_request = message.should_close or message.upgrade or message.version != HttpVersion11
         route = self._pool.site.find_route(message.path) if message.method == "POST" else None
         if route is None:
             self._discarding = self.proven = True

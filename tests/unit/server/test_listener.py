@@ -301,3 +301,11 @@ async def test_draining_finishes_what_is_under_way(serve):
     assert await waiting.read() == b"wait"
     await draining
     assert await idle.is_cut_off()
+
+
+async def test_a_request_that_asks_for_an_upgrade_is_the_last_on_its_connection(serve):
+    asking = post(b"first").replace(b"\r\n", b"\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n", 1)
+    client = await serve().connect(asking + post(b"second"))
+    async with asyncio.timeout(20):
+        everything = await client.reader.read()
+    assert everything.endswith(b"Connection: close\r\n\r\nfirst")
