@@ -9,6 +9,7 @@ from proxy.engine.scope_rules import only_removes_finalizers
 from proxy.engine.step import Step, make_step
 from proxy.model.request import Request, Shape
 from proxy.model.rule import Exemption, Phase, Policy, Rule
+from proxy.model.scope import Test
 
 _MOST_STEPS: Final = 200_000
 """In all plans together. Past it they are made afresh, so that memory does not grow with every namespace ever seen."""
@@ -69,7 +70,12 @@ class PolicySet:
 
     def _make_plan(self, phase: Phase, shape: Shape, lane: Lane | None) -> Sequence[Step]:
         if self._explain:
-            return _chained([self._step(rule, shape) for rule in self._rules(phase, lane)])
+            return _chained(
+                [
+                    self._step(rule, shape, rule.match.covers(shape) and rule.match.narrow(shape))
+                    for rule in self._rules(phase, lane)
+                ]
+            )
         key = shape._replace(namespace=""), phase, lane
         candidates = self._candidates.get(key)
         if candidates is None:
@@ -80,10 +86,10 @@ class PolicySet:
             matched = rule.match.narrow(shape)
             if matched is True and not rule.policy.apply_one and not self._exemptions_of(rule):
                 if rule not in candidates.steps:
-                    candidates.steps[rule] = self._step(rule, shape)
+                    candidates.steps[rule] = self._step(rule, shape, matched)
                 steps.append(candidates.steps[rule])
             elif matched is not False:
-                steps.append(self._step(rule, shape))
+                steps.append(self._step(rule, shape, matched))
         return _chained(steps)
 
     def _rules(self, phase: Phase, lane: Lane | None) -> Iterable[Rule]:
@@ -100,9 +106,8 @@ class PolicySet:
             self._covering[rule] = [exemption for exemption in self.exemptions if exemption.covers(rule)]
         return self._covering.get(rule, ())
 
-    def _step(self, rule: Rule, shape: Shape) -> Step:
+    def _step(self, rule: Rule, shape: Shape, matched: bool | Test) -> Step:
         exemptions = [each for each in self._exemptions_of(rule) if self._explain or each.concerns(shape)]
-        matched = rule.match.covers(shape) and rule.match.narrow(shape)
         return make_step(rule, shape, matched, exemptions, self._explain)
 
 

@@ -1,6 +1,6 @@
 """Documents to a bundle of compiled policies."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -44,12 +44,6 @@ class Loader:
 
     def load(self, documents: Iterable[Document]) -> Bundle:
         bundle = Bundle()
-        for _ in self.load_into(bundle, documents):
-            pass
-        return bundle
-
-    def load_into(self, bundle: Bundle, documents: Iterable[Document]) -> Iterator[None]:
-        """Yields after each document, for a caller that has other work to do."""
         known: dict[bytes, Compiled | Problem | None] = {}
         first: dict[tuple[str, ...], tuple[Document, Compiled]] = {}
         for document in documents:
@@ -66,8 +60,8 @@ class Loader:
                 elif same is not compiled:
                     message = f"the same name is defined in another way at {earlier.where(())}"
                     bundle.findings.append(Finding(document, Problem(Fault.INVALID, ("metadata", "name"), message)))
-            yield
         self._known = known
+        return bundle
 
     def _compile(self, document: Json) -> Compiled | Problem | None:
         try:

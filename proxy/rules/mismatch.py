@@ -30,10 +30,6 @@ class Mismatch(NamedTuple):
     def under(self, steps: tuple[str | int | Found, ...], skip: Skip = Skip.NO) -> "Mismatch":
         return Mismatch(skip or self.skip, steps + self.steps, self.found, self.expected)
 
-    @property
-    def path(self) -> str:
-        return self.shown_path(hide_keys=False, hide_indices=False)
-
     def shown_path(self, *, hide_keys: bool, hide_indices: bool) -> str:
         path = "/"
         for step in self.steps:

@@ -50,15 +50,19 @@ async def test_what_a_cluster_policy_cached_is_still_refused_to_a_tenant(cluster
         assert "was refused" in (await rig.decide(reviews.pod(namespace="tenant", value=namespace))).message
 
 
-async def test_a_tenant_cannot_hold_many_copies_of_a_large_object(cluster, namespace):
-    cluster.apply(config_map(namespace, "large", {"text": "x" * 50_000}))
-    path = f"/api/v1/namespaces/{namespace}/configmaps/large?copy={{{{ element }}}}"
-    each = {
+def reading_for_each_value(path, kind):
+    return {
         "list": "request.object.spec.value",
         "elementScope": False,
         "context": [{"name": "found", "apiCall": {"urlPath": path}}],
-        "deny": deny_when("{{ found.kind }}", "NotEquals", "ConfigMap")["deny"],
+        "deny": deny_when("{{ found.kind }}", "NotEquals", kind)["deny"],
     }
+
+
+async def test_a_tenant_cannot_hold_many_copies_of_a_large_object(cluster, namespace):
+    cluster.apply(config_map(namespace, "large", {"text": "x" * 50_000}))
+    path = f"/api/v1/namespaces/{namespace}/configmaps/large?copy={{{{ element }}}}"
+    each = reading_for_each_value(path, "ConfigMap")
     async with rig_for(cluster.kubeconfig, max_tenant_cache_size=100_000) as rig:
         rig.use(reviews.policy(namespace=namespace, validate={"foreach": [each]}))
         greedy = await rig.decide(reviews.pod(namespace=namespace, value=list(range(100))))
@@ -89,12 +93,7 @@ async def test_a_requester_cannot_have_a_cluster_policy_hold_many_large_objects(
 async def test_a_requester_cannot_have_a_cluster_policy_hold_many_large_lists(cluster, namespace):
     cluster.apply(config_map(namespace, "large", {"text": "x" * 50_000}))
     path = f"/api/v1/namespaces/{namespace}/configmaps?labelSelector=a!={{{{ element }}}}"
-    each = {
-        "list": "request.object.spec.value",
-        "elementScope": False,
-        "context": [{"name": "found", "apiCall": {"urlPath": path}}],
-        "deny": deny_when("{{ found.kind }}", "NotEquals", "ConfigMapList")["deny"],
-    }
+    each = reading_for_each_value(path, "ConfigMapList")
     async with rig_for(cluster.kubeconfig, max_cache_size=500_000, no_watch_cache=True) as rig:
         rig.use(reviews.policy(validate={"foreach": [each]}))
         assert "max-cache-size" in (await rig.decide(reviews.pod(value=list(range(100))))).message

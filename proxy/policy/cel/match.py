@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Final, NamedTuple
 
+from proxy.lang.names import subject_of
 from proxy.model.fields import Field
 from proxy.model.request import OPERATIONS, Shape
 from proxy.model.rule import Target
@@ -90,7 +91,7 @@ class Constraints:
         return self.namespaces.matches(namespace_labels(scope))
 
     def _selects_itself(self, scope: Scope) -> bool:
-        return _selects(self.namespaces, scope.request.old_object if scope.object is None else scope.object)
+        return _selects(self.namespaces, subject_of(scope))
 
 
 def _negated(test: Test) -> Test:

@@ -87,7 +87,3 @@ class Loop:
         if self._descending:
             return scope.each(list(enumerate(found))[::-1]), taint
         return enumerate(scope.each(found)), taint
-
-
-def compile_loop(field: Field, env: Environment) -> Loop:
-    return Loop(field, env)

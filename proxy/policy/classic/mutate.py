@@ -7,7 +7,7 @@ from proxy.model.fields import Field
 from proxy.model.result import Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
-from proxy.policy.classic.foreach import compile_loop
+from proxy.policy.classic.foreach import Loop
 from proxy.policy.environment import Environment
 from proxy.rules.json_patch import diff, same
 from proxy.rules.json_patch_template import compile_json_patch
@@ -78,7 +78,7 @@ def _compile_foreach(entry: Field, env: Environment) -> Patcher:
     if entry["patchStrategicMerge"] and not entry["order"]:
         # A merge puts new items first, so going backwards leaves them in the order of the list.
         entry = Field({**entry.value, "order": "Descending"}, entry.path)
-    loop = compile_loop(entry, env)
+    loop = Loop(entry, env)
     body = _compile_patch(entry, loop.env)
 
     def patch(resource: Json, scope: Scope) -> Json:

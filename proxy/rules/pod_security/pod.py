@@ -5,17 +5,11 @@ from typing import Final, NamedTuple
 
 from proxy.model.scope import Scope
 from proxy.values.data import EMPTY, MISSING, Json, type_name
+from proxy.values.workloads import CONTAINER_LISTS, TEMPLATE_PATHS
 
 Map = Mapping[str, Json]
 
-TEMPLATES: Final[Mapping[str, tuple[str, ...]]] = {
-    "Pod": (),
-    "PodTemplate": ("template",),
-    "CronJob": ("spec", "jobTemplate", "spec", "template"),
-    **dict.fromkeys(
-        ("DaemonSet", "Deployment", "Job", "ReplicaSet", "ReplicationController", "StatefulSet"), ("spec", "template")
-    ),
-}
+TEMPLATES: Final[Mapping[str, tuple[str, ...]]] = {**TEMPLATE_PATHS, "PodTemplate": ("template",)}
 """Where each built-in kind keeps its Pod."""
 
 
@@ -84,7 +78,7 @@ class Pod:
         self.spec = Holder(fields)
         self.containers = [
             Holder(container, group, index)
-            for group in ("initContainers", "containers", "ephemeralContainers")
+            for group in CONTAINER_LISTS
             for index, container in enumerate(scope.each(list_in(fields, group, dict)))
         ]
         self.holders = [self.spec, *self.containers]
