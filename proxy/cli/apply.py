@@ -1,7 +1,6 @@
 """`apply`: evaluate policies against objects from files or from a cluster."""
 
 import argparse
-import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -23,20 +22,18 @@ from proxy.cli.offline.loading import (
     options_of,
 )
 from proxy.cli.offline.manifests import ManifestFiles, manifest
+from proxy.cli.offline.path_flags import OnePath, Paths, place_followers
 from proxy.cli.offline.requests import Subject
 from proxy.cli.offline.terminal import Progress, Terminal, counted
+from proxy.model.fields import Fault
 from proxy.model.request import Shape
 from proxy.model.result import Status
+from proxy.policy.kinds import is_policy_document
 from proxy.policy.load import Bundle
-from proxy.values.documents import InputError
+from proxy.values.documents import Document, InputError
 
 if TYPE_CHECKING:
     from proxy.cli.offline.cluster import Cluster
-
-
-def _paths(text: str) -> list[str]:
-    """Kyverno's list flags also take commas."""
-    return [text] if os.path.lexists(text) else [each for each in text.split(",") if each]
 
 
 def _assignments(text: str) -> list[tuple[str, str]]:
@@ -57,20 +54,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("input").add_argument
     for flags, summary in (
         (("-r", "--resource", "--resources"), "objects: a file, a folder, or - for standard input"),
-        (("-e", "--exception", "--exceptions"), "policy exceptions"),
         (("--json",), "a JSON payload, for policies in JSON mode"),
         (("--context-file", "--parameter-resource"), "objects for lookups and parameters to read"),
     ):
-        add(*flags, action="extend", type=_paths, default=[], metavar="PATH", help=summary)
+        add(*flags, action=Paths, nargs="+", default=[], metavar="PATH", help=summary)
+    add("-e", "--exception", "--exceptions", action=Paths, default=[], metavar="PATH", help="policy exceptions")
     add("--exceptions-with-resources", action="store_true", help="also take exceptions from the resource files")
-    add("-f", "--values-file", metavar="FILE", help="values of variables, and labels of namespaces")
+    add("-f", "--values-file", action=OnePath, metavar="FILE", help="values of variables, and labels of namespaces")
     add("-s", "--set", action="extend", type=_assignments, default=[], metavar="NAME=VALUE", help="a variable")
-    add("-u", "--userinfo", metavar="FILE", help="the requester, with roles")
+    add("-u", "--userinfo", action=OnePath, metavar="FILE", help="the requester, with roles")
     add("-n", "--namespace", default="", metavar="NAME", help="with --cluster: only the objects in this namespace")
     add("--cluster-wide-resources", action="store_true", help="with --cluster: only the objects in no namespace")
     add = parser.add_argument_group("output").add_argument
     add("-o", "--output", metavar="PATH", help="write the objects, mutated, to a YAML file or a folder")
-    add("-i", "--stdin", action="store_true", help="print only the objects, mutated, for kubectl's standard input")
+    add(
+        "-i",
+        "--stdin",
+        action="store_true",
+        help="print only the admitted objects, mutated, for kubectl's standard input",
+    )
     add("-t", "--table", action="store_true", help="a table of every result")
     add("--detailed-results", action="store_true", help="every message in the table")
     add("-p", "--policy-report", action="store_true", help="a ClusterPolicyReport")
@@ -86,10 +88,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     arguments.stdin |= arguments.output == STDIN
+    inputs = Inputs(limits_of(arguments))
+    place_followers(arguments, inputs)
     _check_flags(arguments)
     with cluster_of(arguments) as cluster:
-        counts = _Run(arguments, cluster).counts()
-    if counts["fail"] or counts["error"]:
+        counts = _Run(arguments, inputs, cluster).counts()
+    if counts["fail"] or counts["error"] or counts["withheld"]:
         return 1
     return int(arguments.warn_exit_code) if counts["warn"] or (arguments.warn_no_pass and not counts["pass"]) else 0
 
@@ -102,6 +106,8 @@ def _check_flags(arguments: argparse.Namespace) -> None:
             raise InputError("name the objects with --resource, or use --cluster")
         if arguments.namespace or arguments.cluster_wide_resources:
             raise InputError("--namespace and --cluster-wide-resources need --cluster")
+    elif (arguments.resource or arguments.json) and (arguments.namespace or arguments.cluster_wide_resources):
+        raise InputError("--namespace and --cluster-wide-resources choose among stored objects, and not among files")
     if [*arguments.policies, *arguments.resource, *arguments.exception].count(STDIN) > 1:
         raise InputError("standard input can be named only once")
     if arguments.exceptions_with_resources and STDIN in arguments.resource:
@@ -111,10 +117,10 @@ def _check_flags(arguments: argparse.Namespace) -> None:
 
 
 class _Run:
-    def __init__(self, arguments: argparse.Namespace, cluster: "Cluster | None") -> None:
+    def __init__(self, arguments: argparse.Namespace, inputs: Inputs, cluster: "Cluster | None") -> None:
         self._arguments = arguments
         self._cluster = cluster
-        self._inputs = Inputs(limits_of(arguments))
+        self._inputs = inputs
         self._counts: Counter[str] = Counter()
         self._errors = Terminal(sys.stderr, remove_color=arguments.remove_color)
         # Where standard output is for a program, what is for people goes to standard error.
@@ -126,8 +132,10 @@ class _Run:
     def _load(self) -> Bundle:
         arguments, cluster = self._arguments, self._cluster
         documents = self._inputs.documents([*arguments.policies, *arguments.exception])
-        if cluster and not arguments.policies:
-            documents += (each for each in cluster.policy_documents() if not exception_is_unlisted(each, arguments))
+        self._name_unused_files(documents)
+        if cluster and (arguments.exception_namespace or not arguments.policies):
+            stored = cluster.policy_documents(only_exceptions=bool(arguments.policies))
+            documents += (each for each in stored if not exception_is_unlisted(each, arguments))
         if arguments.exceptions_with_resources:
             documents += self._inputs.documents(arguments.resource, kind="PolicyException")
         bundle = load_policies(documents, options_of(arguments)._replace(offline=True, explain=arguments.explain))
@@ -138,6 +146,14 @@ class _Run:
         if cluster:
             cluster.lookups.set_global_entries(bundle.global_entries)
         return bundle
+
+    def _name_unused_files(self, documents: list[Document]) -> None:
+        """A folder may hold anything beside its policies, but a file that was named was meant to be used."""
+        used = {each.source for each in documents if is_policy_document(each.value)}
+        unused = {each.source for each in documents} - used
+        for path in (*self._arguments.policies, *self._arguments.exception) if used else ():
+            if str(Path(path)) in unused:
+                self._errors.line(f"Warning: {path} holds no policy; to judge its objects, give it to -r", "warn")
 
     def _complain(self, text: str) -> None:
         self._errors.line(f"Error: {text}", "error")
@@ -201,12 +217,27 @@ class _Run:
         if to_files:
             to_files.write(subject.identity.name, manifest(evaluation, kinds))
         if arguments.stdin:
-            sys.stdout.write(manifest(evaluation, kinds))
+            self._print_if_admitted(evaluation)
         elif evaluation.patched is not subject.value and not (to_files or arguments.table or arguments.policy_report):
             self._terminal.line(f"# {subject.identity} is mutated", "faint")
             # An object from a cluster may be a Secret, which nobody has asked to see.
             if arguments.resource:
                 self._terminal.stream.write(f"{manifest(evaluation, kinds)}---\n\n")
+
+    def _print_if_admitted(self, evaluation: Evaluation) -> None:
+        """kubectl creates whatever it is given, and a pipe does not pass our exit code on."""
+        subject = evaluation.subject
+        if subject.is_stored and evaluation.patched is not subject.value:
+            evaluation = self._evaluator.evaluate(subject._replace(is_stored=False))
+        if any(result.denies for result in evaluation.results):
+            reason = "the webhook would refuse it"
+        elif any(each.problem.fault is Fault.INVALID for each in self._bundle.findings):
+            reason = "an invalid policy could not judge it"
+        else:
+            sys.stdout.write(manifest(evaluation, self._evaluator.kinds))
+            return
+        self._errors.line(f"# {subject.identity} is left out, since {reason}", "fail")
+        self._counts["withheld"] += 1
 
     def _subjects(self) -> Iterator[Subject]:
         arguments = self._arguments

@@ -55,6 +55,12 @@ _BINDINGS: Final = ("ValidatingAdmissionPolicyBinding", "MutatingAdmissionPolicy
 _REPORTS: Final = ("UpdateRequest", "AdmissionReport", "BackgroundScanReport")
 
 
+def is_policy_document(document: Json) -> bool:
+    """Whether it is meant as a policy, an exception or a part of one, even if it cannot run."""
+    group, name = text_at(document, "apiVersion").partition("/")[0], text_at(document, "kind")
+    return group in _KYVERNO_GROUPS or (group in _KINDS and name in (*_KINDS[group], *_BINDINGS))
+
+
 def compile_document(document: Json, options: CompileOptions) -> Compiled | None:
     """None for a document that is no policy. Raises FieldError for one that is too broken to have a name."""
     group, _, version = text_at(document, "apiVersion").rpartition("/")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.cluster import Cluster
-from tests.support.offline import command, counts, exception, needs_team, pod, policy, rule, write
+from tests.support.offline import command, counts, exception, needs_team, pod, policy, rule, sets_label, write
 from tests.support.waiting import eventually
 
 
@@ -51,6 +51,16 @@ def test_objects_and_lookups_come_from_the_cluster(cluster, namespace, tmp_path)
     assert "cannot list pods: the API server answered 403" in forbidden.err
 
 
+def test_a_stored_object_is_validated_as_it_is_stored(cluster, namespace, tmp_path):
+    cluster.apply(pod("old", namespace))
+    policies = write(tmp_path / "p.yaml", policy("p", needs_team(), sets_label("add", team="none")))
+    flags = ["apply", policies, "--cluster", "--kubeconfig", cluster.kubeconfig, "-n", namespace]
+    done = command(*flags)
+    assert (done.status, done.last_line) == (1, counts(passed=1, fail=1))
+    (repaired,) = command(*flags, "-i").documents
+    assert repaired["metadata"]["labels"] == {"team": "none"}
+
+
 @pytest.fixture
 def own_cluster(tmp_path):
     """Cluster-wide policies would reach the other tests of a shared one."""
@@ -58,7 +68,7 @@ def own_cluster(tmp_path):
         yield running
 
 
-def test_stored_policies(own_cluster):
+def test_stored_policies(own_cluster, tmp_path):
     own_cluster.apply(definition("ClusterPolicy", "clusterpolicies", "Cluster", "v1"))
     own_cluster.apply(definition("PolicyException", "policyexceptions", "Namespaced", "v2"))
     own_cluster.apply(policy("p", needs_team(), rule("copy", "Namespace", generate={"kind": "Secret"})))
@@ -77,3 +87,6 @@ def test_stored_policies(own_cluster):
     assert statuses(*listing) == {**rules, "default/excuse": "runs unchanged"}
     assert command("apply", *flags).last_line == counts(fail=1, error=1)
     assert command("apply", *flags, *listing).last_line == counts(skip=1, error=1)
+    in_file = write(tmp_path / "p.yaml", policy("p", needs_team()))
+    assert command("apply", in_file, *flags).last_line == counts(fail=1)
+    assert command("apply", in_file, *flags, *listing).last_line == counts(skip=1)

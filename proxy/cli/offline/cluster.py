@@ -50,8 +50,9 @@ class Cluster:
             for item in page["items"]:
                 yield {"apiVersion": resource.api_version, "kind": resource.kind, **item}
 
-    def policy_documents(self) -> list[Document]:
-        kinds = [each for each in self.resources if each.group in _POLICY_GROUPS and each.kind.endswith(_POLICY_KINDS)]
+    def policy_documents(self, *, only_exceptions: bool = False) -> list[Document]:
+        endings = "PolicyException" if only_exceptions else _POLICY_KINDS
+        kinds = [each for each in self.resources if each.group in _POLICY_GROUPS and each.kind.endswith(endings)]
         return [_document(item) for resource in first_versions(kinds) for item in self.objects(resource)]
 
     def fetch(self, lookups: Sequence[Lookup], scope: Scope) -> Sequence[Reply] | None:

@@ -89,7 +89,8 @@ class Evaluator:
         for phase in Phase:
             for policies in self._sets:
                 variables = self._presets.variables = self._variables(policies.policies, subject.identity)
-                request = build_request(subject.identity, current, variables, self._givens, self.kinds)
+                value = subject.value if subject.is_stored and phase is Phase.VALIDATE else current
+                request = build_request(subject.identity, value, variables, self._givens, self.kinds)
                 scope = Scope(request, self.host)
                 run = mutate if phase is Phase.MUTATE else validate
                 results += run(policies.plan(phase, request), scope, keep_passes=True)

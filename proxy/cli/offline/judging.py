@@ -132,8 +132,8 @@ class Judge:
     def _patched(self, path: Path) -> dict[Identity, list[Json]]:
         if path not in self._patched_files:
             found: dict[Identity, list[Json]] = {}
-            for identity, value in map(Subject.from_file, self._inputs.resources([path])):
-                found.setdefault(identity, []).append(value)
+            for subject in map(Subject.from_file, self._inputs.resources([path])):
+                found.setdefault(subject.identity, []).append(subject.value)
             self._patched_files[path] = found
         return self._patched_files[path]
 

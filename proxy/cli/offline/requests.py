@@ -14,6 +14,12 @@ class Identity(NamedTuple):
     namespace: str
     name: str
 
+    @classmethod
+    def of(cls, resource: Json) -> "Identity":
+        name = text_at(resource, "metadata", "name") or text_at(resource, "metadata", "generateName")
+        namespace = text_at(resource, "metadata", "namespace")
+        return cls(text_at(resource, "apiVersion"), text_at(resource, "kind"), namespace, name)
+
     def __str__(self) -> str:
         return "/".join(filter(None, self[1:]))
 
@@ -23,19 +29,19 @@ class Subject(NamedTuple):
 
     identity: Identity
     value: Json
+    is_stored: bool = False
+    """A stored object is validated as it is, since no mutation will reach it where it lies."""
 
     @classmethod
     def in_cluster(cls, resource: Json) -> "Subject":
-        name = text_at(resource, "metadata", "name") or text_at(resource, "metadata", "generateName")
-        namespace = text_at(resource, "metadata", "namespace")
-        return cls(Identity(text_at(resource, "apiVersion"), text_at(resource, "kind"), namespace, name), resource)
+        return cls(Identity.of(resource), resource, is_stored=True)
 
     @classmethod
     def from_file(cls, resource: Json) -> "Subject":
         """As in Kyverno's CLI, an object of any kind that names no namespace is in `default`."""
         if not text_at(resource, "metadata", "namespace"):
             resource = {**resource, "metadata": {**map_at(resource, "metadata"), "namespace": "default"}}
-        return cls.in_cluster(resource)
+        return cls(Identity.of(resource), resource)
 
     @classmethod
     def payload(cls, value: Json, name: str) -> "Subject":

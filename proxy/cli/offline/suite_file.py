@@ -1,5 +1,6 @@
 """A `kyverno-test.yaml`, in its current form or an older one."""
 
+import os
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -103,6 +104,8 @@ def _existing(folder: Path, field: Field) -> Path:
 def _expectations(row: Field, folder: Path) -> list[Expectation]:
     result = row["status"] if row["status"] and not row["result"] else row["result"]
     patched = row["patchedResources"] if row["patchedResources"].text() else row["patchedResource"]
+    # A rule that is skipped or gives an error patches nothing, so such a row may name a file that was never written.
+    needs_file = result.value not in ("skip", "error") or os.path.lexists(folder / patched.text())
     api_version, _, kind = row["kind"].text().rpartition("/")
     common = Expectation(
         row.path,
@@ -111,7 +114,7 @@ def _expectations(row: Field, folder: Path) -> list[Expectation]:
         row["rule"].text(),
         Identity(api_version, kind, row["namespace"].text(), ""),
         result.required().choice("pass", "fail", "warn", "error", "skip"),
-        _existing(folder, patched) if patched.text() else None,
+        _existing(folder, patched) if patched.text() and needs_file else None,
     )
     named: list[tuple[Field, Identity]] = []
     for field in (*row["resources"], *([row["resource"]] if row["resource"].text() else ())):
