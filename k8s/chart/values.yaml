@@ -121,6 +121,7 @@ sidecar:
   ownerUsers: []
   ownerGroups: []
   # The requests that the sidecar sees. Leave out whatever a network plugin writes to start a Pod.
+  # The neighbour gets a Secret only under a rule that names `secrets`. Our own policies get it under `*` too.
   rules:
     - apiGroups: ["", apps, batch, autoscaling, networking.k8s.io, policy, rbac.authorization.k8s.io]
       apiVersions: ["*"]

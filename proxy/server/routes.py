@@ -11,6 +11,7 @@ from proxy.values.duration import parse_duration
 _LANES = {"": None, "/fail": Lane.FAIL, "/ignore": Lane.IGNORE}
 _PHASES = {"validate": Phase.VALIDATE, "mutate": Phase.MUTATE}
 
+_WITHOUT_UPSTREAM = "own"
 # The API server allows no more for a webhook.
 _LONGEST_TIMEOUT = 30.0
 
@@ -24,6 +25,8 @@ class Route(NamedTuple):
     """The path after the name, for the upstream."""
     budget: float
     """Seconds from the request's arrival to its deadline."""
+    forwards: bool = False
+    """Whether the upstream gets the review after our policies."""
 
 
 class Router:
@@ -39,8 +42,12 @@ class Router:
         rest = slash + rest
         if path == "/policies" and self._reviews_policies:
             return Route(name, None, None, "", self._budget(query))
-        if name in _PHASES and (self._has_upstream or rest in _LANES):
-            return Route(name, _PHASES[name], None if self._has_upstream else _LANES[rest], rest, self._budget(query))
+        if name == _WITHOUT_UPSTREAM and rest[1:] in _PHASES:
+            return Route(rest[1:], _PHASES[rest[1:]], None, "", self._budget(query))
+        if name in _PHASES and self._has_upstream:
+            return Route(name, _PHASES[name], None, rest, self._budget(query), forwards=True)
+        if name in _PHASES and rest in _LANES:
+            return Route(name, _PHASES[name], _LANES[rest], rest, self._budget(query))
         return None
 
     def _budget(self, query: str) -> float:

@@ -48,10 +48,9 @@ class Webhook:
     own_namespace: str
     only_namespace: str
 
-    @property
-    def never_denies(self) -> bool:
+    def _never_denies(self, route: Route) -> bool:
         """Shadow mode mutes our own policies. It must not let a review past an upstream that has not seen it."""
-        return self.shadow and self.upstream is None
+        return self.shadow and not route.forwards
 
     async def serve(self, connection: Connection) -> bytes | Page:
         route, body, arrived = connection.route, connection.body, connection.since
@@ -63,24 +62,24 @@ class Webhook:
                 connection.claim_values()
             request = read_request(body, self.max_depth)
             if not self.is_loaded():
-                return plain_admission(request.uid) if self.never_denies else _NOT_READY
+                return plain_admission(request.uid) if self._never_denies(route) else _NOT_READY
             decision, review = await self._decide(route, request, body, arrived)
         except MalformedRequest as error:
             log.warning("malformed review", cause=str(error))
             self.journal.endpoints[route.name].add("malformed", monotonic() - arrived)
             if isinstance(error, UnreadableObject):
-                return answer(find_uid(body), self.never_denies, str(error))
+                return answer(find_uid(body), self._never_denies(route), str(error))
             return Page(400, f"{error}\n".encode())
         except LimitExceeded as limit:
             uid = request.uid if request else find_uid(body)
             self.journal.refused(uid, limit)
-            decision, review = "refused", answer(uid, self.never_denies, str(limit), code=limit.code)
+            decision, review = "refused", answer(uid, self._never_denies(route), str(limit), code=limit.code)
             # Its traceback would keep the body alive until the next collection.
             limit.__traceback__ = None
         except Exception:
             uid = request.uid if request else find_uid(body)
             log.exception("review failed", uid=uid)
-            allowed = self.never_denies or route.lane is Lane.IGNORE
+            allowed = self._never_denies(route) or route.lane is Lane.IGNORE
             decision, review = "error", answer(uid, allowed, f"internal error in the webhook (request {uid})", code=500)
         self.journal.endpoints[route.name].add(decision, monotonic() - arrived)
         return review
@@ -89,10 +88,10 @@ class Webhook:
         phase, deadline = route.phase, arrived + route.budget
         if phase is None:
             assert self.review_policy is not None
-            return self._plain_verdict(request, await self.review_policy(request))
+            return self._plain_verdict(route, request, await self.review_policy(request))
         if self.only_namespace:
             if request.key[6] != self.only_namespace:
-                return self._plain_verdict(request, _outside(request, self.only_namespace))
+                return self._plain_verdict(route, request, _outside(request, self.only_namespace))
             steps = self.plan(phase, request, route.lane)
         else:
             steps = () if left_out(request, self.own_namespace) else self.plan(phase, request, route.lane)
@@ -109,7 +108,7 @@ class Webhook:
                 results = await self.driver.validate(steps, request, deadline)
             else:
                 results, mutated = await self.driver.mutate(steps, request, deadline)
-        if results or mutated is not request.object or self.upstream is not None or self.journal.logs_all:
+        if results or mutated is not request.object or route.forwards or self.journal.logs_all:
             return await self._conclude(route, request, body, deadline, results, mutated)
         return "allowed" if steps else "skipped", plain_admission(request.uid)
 
@@ -122,7 +121,7 @@ class Webhook:
         self.journal.decided(request, decision, results)
         if self.shadow:
             verdict, patch, mutated = decide(request, []), [], request.object
-        if self.upstream is None or not verdict.allowed:
+        if not (route.forwards and verdict.allowed):
             return decision, answer(
                 request.uid,
                 verdict.allowed,
@@ -131,7 +130,7 @@ class Webhook:
                 audit_annotations=verdict.audit_annotations,
                 patch=patch,
             )
-        assert route.phase is not None
+        assert route.phase is not None and self.upstream is not None
         forwarded = await self.upstream.forward(
             route.phase,
             route.rest,
@@ -144,10 +143,10 @@ class Webhook:
         )
         return decision if forwarded.allowed else "denied", forwarded.body
 
-    def _plain_verdict(self, request: Request, denial: str) -> Answered:
+    def _plain_verdict(self, route: Route, request: Request, denial: str) -> Answered:
         decision = "denied" if denial else "allowed"
         self.journal.decided(request, decision, (), denial)
-        return decision, answer(request.uid, self.never_denies or not denial, denial)
+        return decision, answer(request.uid, self._never_denies(route) or not denial, denial)
 
 
 def _outside(request: Request, namespace: str) -> str:

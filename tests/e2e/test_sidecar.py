@@ -88,7 +88,11 @@ def site(tmp_path_factory):
         service["spec"] = {"type": "ExternalName", "externalName": "localhost"}
         (example / "service.yaml").write_text(json.dumps(service))
         assert "PodSecurity" not in eventually(lambda: as_owner("apply", "-k", example)).stderr
-        cluster.kubectl("apply", "-f", "-", input=render_webhook(ca, f"--set=sidecar.port={port}"))
+
+        def register(*settings):
+            cluster.kubectl("apply", "-f", "-", input=render_webhook(ca, f"--set=sidecar.port={port}", *settings))
+
+        register()
 
         def create(document, dry_run=True):
             return cluster.create(document, dry_run=dry_run, user="alice")
@@ -98,7 +102,13 @@ def site(tmp_path_factory):
         flags = [f"--namespace={NAMESPACE}", f"--kubeconfig={cluster.kubeconfig_for(NAMESPACE, NAME)}"]
         flags += [f"--listen=127.0.0.1:{port}", f"--tls-cert={cert}", f"--tls-key={key}"]
         yield SimpleNamespace(
-            cluster=cluster, create=create, as_owner=as_owner, flags=flags, ca=ca, audit=folder / "audit.log"
+            cluster=cluster,
+            create=create,
+            as_owner=as_owner,
+            register=register,
+            flags=flags,
+            ca=ca,
+            audit=folder / "audit.log",
         )
 
 
@@ -106,6 +116,11 @@ def pod(*, image="registry.example/web:1.0", **fields):
     made = reviews.restricted_pod(namespace=NAMESPACE, **fields)
     made["spec"]["containers"][0]["image"] = image
     return made
+
+
+def secret(name):
+    metadata = {"name": name, "namespace": NAMESPACE}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"key": "value"}}
 
 
 def own_pods(site):
@@ -232,6 +247,31 @@ class TestWithTheSidecarUp:
         neighbour.answer = only_for("/inject", answering(**copies))
         reply = site.create(reviews.config_map("mutated", {"a": "0"}, namespace=NAMESPACE), dry_run=False)
         assert reply.body["data"] == {"a": "0", "ours": "1", "theirs": "1"}
+
+    def test_our_policies_see_a_secret_and_the_neighbour_does_not(self, site, neighbour):
+        deny = {"conditions": [{"key": "{{ request.name }}", "operator": "Equals", "value": "bad"}]}
+        site.cluster.apply(
+            reviews.policy("secrets", namespace=NAMESPACE, kinds=["Secret"], validate={"message": "no", "deny": deny})
+        )
+        eventually(lambda: "was blocked" in site.create(secret("bad")).message)
+        assert site.create(secret("good")).ok
+        assert [request for request in neighbour.requests if b'"secrets"' in request.body] == []
+
+    def test_the_neighbour_gets_the_secrets_that_a_rule_names(self, site, neighbour):
+        def seen():
+            assert site.create(secret("named"), dry_run=False).ok
+            site.cluster.apply({**secret("named"), "type": "Opaque", "stringData": {"key": "other"}})
+            site.cluster.delete(secret("named"))
+            sent = [json.loads(request.body)["request"] for request in neighbour.requests]
+            return {request["operation"] for request in sent if request["name"] == "named"}
+
+        everything = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": ["*"]}
+        rules = [everything, {**everything, "operations": ["UPDATE"], "resources": ["secrets"]}]
+        try:
+            site.register(f"--set-json=sidecar.rules={json.dumps(rules)}")
+            assert eventually(seen) == {"UPDATE"}
+        finally:
+            site.register()
 
     def test_a_review_from_another_namespace_is_refused(self, running, neighbour):
         response = running[0].review(reviews.pod(namespace="other"), "/validate/check")

@@ -14,6 +14,23 @@ from making such an object, so that nobody else can use the gap.
 {{- $namespaceSelector := toJson (dict "matchLabels" (dict "kubernetes.io/metadata.name" .Release.Namespace)) }}
 {{- /* A wrong Role or NetworkPolicy takes the sidecar down too, so its owners must be able to repair those. */}}
 {{- $settings := toJson (list "/configmaps" "/secrets" "/services" "/serviceaccounts" "networking.k8s.io/networkpolicies" "rbac.authorization.k8s.io/roles" "rbac.authorization.k8s.io/rolebindings") }}
+{{- /* A Secret that only a wildcard matches goes to a second webhook, whose path the sidecar does not forward. */}}
+{{- $named := list }}
+{{- $unnamed := list }}
+{{- range $sidecar.rules }}
+{{- if and (or (has "" .apiGroups) (has "*" .apiGroups)) (or (has "v1" .apiVersions) (has "*" .apiVersions)) }}
+{{- $operations := has "*" .operations | ternary (list "CREATE" "UPDATE" "DELETE") .operations }}
+{{- if or (has "secrets" .resources) (has "secrets/*" .resources) }}
+{{- $named = concat $named $operations }}
+{{- else if or (has "*" .resources) (has "*/*" .resources) }}
+{{- $unnamed = concat $unnamed $operations }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- $withheld := uniq $unnamed }}
+{{- range $named }}
+{{- $withheld = without $withheld . }}
+{{- end }}
 {{- range $kind, $path := dict "Validating" $sidecar.validatePath "Mutating" $sidecar.mutatePath }}
 {{- if $path }}
 ---
@@ -22,7 +39,8 @@ kind: {{ $kind }}WebhookConfiguration
 metadata:
   name: {{ $id }}
 webhooks:
-  - name: {{ lower $kind }}.{{ $id }}
+  {{- range $forSecrets := empty $withheld | ternary (list false) (list false true) }}
+  - name: {{ if $forSecrets }}secrets.{{ end }}{{ lower $kind }}.{{ $id }}
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: {{ $sidecar.failurePolicy }}
@@ -33,13 +51,23 @@ webhooks:
         namespace: {{ quote $.Release.Namespace }}
         name: {{ $name }}
         port: {{ $sidecar.port }}
-        path: {{ quote $path }}
+        path: {{ $forSecrets | ternary (eq $kind "Mutating" | ternary "/own/mutate" "/own/validate") $path | quote }}
     namespaceSelector: {{ $namespaceSelector }}
     rules:
+      {{- if $forSecrets }}
+      - {apiGroups: [""], apiVersions: [v1], resources: [secrets], scope: Namespaced, operations: {{ toJson $withheld }}}
+      {{- else }}
       {{- range $sidecar.rules }}
       - {{ toJson (merge (dict "scope" "Namespaced") .) }}
       {{- end }}
+      {{- end }}
     matchConditions:
+      {{- if and $withheld (not $forSecrets) }}
+      - name: not-an-unnamed-secret
+        expression: >-
+          !(request.resource.group == "" && request.resource.resource == "secrets" &&
+            request.operation in {{ toJson $withheld }})
+      {{- end }}
       - name: not-the-sidecars-pods
         expression: >-
           !(request.resource.group == "" && request.resource.resource == "pods" &&
@@ -67,6 +95,7 @@ webhooks:
               "system:serviceaccount:kube-system:endpointslice-controller",
               "system:serviceaccount:kube-system:root-ca-cert-publisher"] &&
             request.resource.resource in ["endpoints", "endpointslices", "configmaps"])
+  {{- end }}
 {{- end }}
 {{- end }}
 ---
