@@ -50,6 +50,9 @@ log-level: info
 
 # --- Limits ---
 
+# Memory that the process may take; the container's limit, or else 768Mi.
+max-memory:  # SIZE
+
 # Largest review body.
 max-review-size: 32Mi
 

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 import structlog
 
+from proxy.cli.memory_limit import budget_within, memory_limit
 from proxy.cli.serve_settings import PolicySettings
 from proxy.cli.settings import Settings
 from proxy.control.policy_files import PolicyFiles, bundled_policies
@@ -27,6 +28,7 @@ from proxy.lookups.egress.services import ServiceClient
 from proxy.lookups.egress.settings import EgressSettings
 from proxy.lookups.resolver import Lookups
 from proxy.lookups.settings import LookupSettings
+from proxy.model.memory_budget import MemoryBudget
 from proxy.model.sample import Sample
 from proxy.policy.options import CompileOptions
 from proxy.server.housekeeping import keep_memory_level
@@ -73,7 +75,8 @@ class Service:
         """For the first log line."""
         self._settings = settings
         self._cleanup = cleanup
-        self._sources: list[Callable[[], Iterable[Sample]]] = [log_samples]
+        self._budget = MemoryBudget(budget_within(memory_limit(settings[Limits], settings[LookupSettings])))
+        self._sources: list[Callable[[], Iterable[Sample]]] = [log_samples, self._budget.samples]
         self._guard = EgressGuard(settings[EgressSettings])
         self._cluster: Cluster | None = None
 

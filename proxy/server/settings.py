@@ -65,6 +65,12 @@ class ListenSettings:
 class Limits:
     """Limits"""
 
+    max_memory: int | None = setting(
+        None,
+        "memory that the process may take; the container's limit, or else 768Mi",
+        parse=parse_size,
+        metavar="SIZE",
+    )
     max_review_size: int = setting(32 << 20, "largest review body", parse=parse_size, metavar="SIZE")
     max_depth: int = setting(200, "deepest nesting of a review or a policy file", parse=_parse_depth, metavar="N")
     # An object and its old version, of 3 MiB each, have no more than 3,145,728.
