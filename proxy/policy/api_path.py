@@ -22,6 +22,7 @@ ENDPOINTS: Final = frozenset(
 # The API server reads these as something other than a resource when they follow a version or a namespace.
 _VERBS: Final = ("watch", "proxy")
 _NAMESPACE_SUBRESOURCES: Final = ("status", "finalize")
+_SELECTORS: Final = ("labelSelector", "fieldSelector")
 
 _BAD_ESCAPE = re.compile(r"%(?![0-9a-fA-F]{2})")
 _VERSION = re.compile(r"v\d+((alpha|beta)\d+)?")
@@ -44,7 +45,10 @@ class _Part(NamedTuple):
         """The text, taking values from the end of the list."""
         text = self.pieces[0]
         for piece in self.pieces[1:]:
-            text += values.pop() + piece
+            value = values.pop()
+            if "," in value and self.role in _SELECTORS and "=" in text.rpartition(",")[2]:
+                raise PathRefused("a value would add a term to the selector")
+            text += value + piece
         return text
 
 

@@ -111,3 +111,15 @@ def test_a_value_cannot_change_the_shape_of_a_path(text, values):
 def test_a_value_that_leaves_a_part_out_names_nothing(text, value):
     with pytest.raises(NamesNothing):
         filled(text, x=value)
+
+
+@pytest.mark.parametrize("query", ["labelSelector=app={x}", "fieldSelector=a%3Db,metadata.name!=web-{x}"])
+def test_the_value_of_one_term_cannot_add_another(query):
+    with pytest.raises(PathRefused, match="add a term"):
+        filled(f"/api/v1/pods?{query}", x="web,matches=nothing")
+
+
+@pytest.mark.parametrize("selector", ["{x}", "a=b,{x}", "a=b,app in ({x})"])
+def test_a_variable_may_stand_for_whole_terms_or_a_set(selector):
+    path = filled(f"/api/v1/pods?labelSelector={selector}", x="c,d")
+    assert path.query == (("labelSelector", selector.format(x="c,d")),)
