@@ -126,4 +126,4 @@ sidecar:
     - apiGroups: ["", apps, batch, autoscaling, networking.k8s.io, policy, rbac.authorization.k8s.io]
       apiVersions: ["*"]
       operations: [CREATE, UPDATE]
-      resources: ["*", pods/ephemeralcontainers]
+      resources: ["*", pods/ephemeralcontainers, pods/resize]

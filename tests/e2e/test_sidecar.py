@@ -176,6 +176,12 @@ class TestWithTheSidecarDown:
             labels = {"metadata": {"labels": {"a": "b"}}}
             assert RESERVED in patch(f"/{group}/v1/namespaces/{NAMESPACE}/{name}", labels), name
 
+    @pytest.mark.parametrize("way_in", ["exec?command=sh&stdout=true", "attach?stdout=true", "portforward"])
+    def test_a_tenant_cannot_enter_its_pods(self, site, way_in):
+        path = f"{PODS}/{eventually(lambda: own_pods(site))[0]['metadata']['name']}/{way_in}"
+        assert RESERVED in site.cluster.request("POST", path, user="alice").message
+        assert "does not have a host" in site.cluster.request("POST", path).message
+
     def test_other_namespaces_are_untouched(self, site):
         assert site.cluster.create(reviews.config_map(), dry_run=True).ok
 
@@ -277,6 +283,16 @@ class TestWithTheSidecarUp:
         response = running[0].review(reviews.pod(namespace="other"), "/validate/check")
         assert f'serves only namespace "{NAMESPACE}"' in reviews.message_of(response)
         assert neighbour.requests == []
+
+    def test_a_tenant_cannot_lead_its_service_elsewhere(self, site):
+        metadata = {"name": NAME, "namespace": NAMESPACE, "labels": {"kubernetes.io/service-name": NAME}}
+        assert RESERVED in site.create({"apiVersion": "v1", "kind": "Endpoints", "metadata": metadata}).message
+        endpoints = {"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4"}
+        assert RESERVED in site.create({**endpoints, "metadata": {**metadata, "name": "any"}}).message
+        assert site.create({**endpoints, "metadata": {"name": "any", "namespace": NAMESPACE}}).ok
+        controller = "--as=system:serviceaccount:kube-system:endpointslice-controller"
+        own = json.dumps({**endpoints, "metadata": metadata})
+        site.cluster.kubectl(controller, "create", "--dry-run=server", "-f", "-", input=own)
 
     def test_no_tenant_can_have_a_controller_make_a_look_alike(self, site):
         labelled = pod()

@@ -121,6 +121,14 @@ spec:
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
         resources: [networkpolicies, roles, rolebindings]
+      - apiGroups: ["", discovery.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [endpoints, endpointslices]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CONNECT]
+        resources: [pods/exec, pods/attach, pods/portforward]
   variables:
     - name: resource
       expression: request.resource.resource
@@ -131,10 +139,15 @@ spec:
       expression: >-
         variables.versions.map(o, variables.resource == "pods" ? dyn(o) :
           variables.resource == "cronjobs" ? o.spec.jobTemplate.spec.template : o.spec.template)
-    # The label is reserved too: the Service sends reviews to any Pod that has it.
+    # The Service sends reviews to any Pod that has its label, and to any address in its Endpoints and EndpointSlices.
+    # A request to enter a Pod holds no Pod, so there its name decides.
     - name: reserved
       expression: >-
-        (request.resource.group + "/" + variables.resource) in {{ $settings }}
+        request.operation == "CONNECT" ? request.name.startsWith({{ $prefix }})
+          : variables.resource == "endpoints" ? request.name == {{ $name }}
+          : variables.resource == "endpointslices"
+          ? variables.versions.exists(o, o.metadata.?labels[?"kubernetes.io/service-name"].orValue("") == {{ $name }})
+          : (request.resource.group + "/" + variables.resource) in {{ $settings }}
           ? (object.metadata.name + "-").startsWith({{ $prefix }})
           : variables.pods.exists(pod, pod.spec.?serviceAccountName.orValue("") == {{ $name }} ||
               pod.?metadata.?labels[?"admission-proxy/sidecar"].orValue("") == {{ $name }})
@@ -147,7 +160,10 @@ spec:
         request.userInfo.username in [
           "system:kube-controller-manager", "system:serviceaccount:kube-system:deployment-controller",
           "system:serviceaccount:kube-system:replicaset-controller",
-          "system:serviceaccount:kube-system:generic-garbage-collector"]
+          "system:serviceaccount:kube-system:generic-garbage-collector",
+          "system:serviceaccount:kube-system:endpoint-controller",
+          "system:serviceaccount:kube-system:endpointslice-controller",
+          "system:serviceaccount:kube-system:endpointslicemirroring-controller"]
     - name: byAnOwner
       expression: >-
         {{- range $sidecar.ownerUsers }}
@@ -161,7 +177,8 @@ spec:
     - expression: "!variables.reserved || variables.onlyAnnotatesAPod || variables.byItsControllers || variables.byAnOwner"
       reason: Forbidden
       message: >-
-        The ServiceAccount {{ $sidecar.name }}, the label admission-proxy/sidecar={{ $sidecar.name }}, and the ConfigMaps,
+        The ServiceAccount {{ $sidecar.name }}, the label admission-proxy/sidecar={{ $sidecar.name }}, the endpoints of its
+        Service, access to its Pods, and the ConfigMaps,
         Secrets, Services, ServiceAccounts, Roles, RoleBindings and NetworkPolicies named {{ $sidecar.name }} or
         {{ $sidecar.name }}-* are reserved for the owners of the admission sidecar.
 ---
