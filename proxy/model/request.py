@@ -4,9 +4,11 @@ import os
 from time import monotonic, time
 from typing import Final, NamedTuple
 
-from proxy.values.data import Json, text_at
+from proxy.values.data import Json, map_at, text_at
 
 OPERATIONS: Final = ("CREATE", "UPDATE", "DELETE", "CONNECT")
+NAME_LABEL: Final = "kubernetes.io/metadata.name"
+"""The API server keeps it equal to a Namespace's name."""
 
 
 class Shape(NamedTuple):
@@ -72,6 +74,8 @@ class Request:
             ) from None
         if key[5] not in OPERATIONS:
             raise MalformedRequest(f"request.operation must be one of {', '.join(OPERATIONS)}")
+        if plural == "namespaces" and not group:
+            raw = _without_forged_name(raw)
         self.raw: dict[str, Json] = raw
         self.key: tuple[str, str, str, str, str, str, str] = key
         self.uid: str = uid
@@ -127,3 +131,12 @@ class Request:
         if not hasattr(self, "_seed"):
             self._seed = os.urandom(16).hex()
         return self._seed
+
+
+def _without_forged_name(raw: Json) -> Json:
+    """Until a Namespace's name is generated, its name label is whatever the requester wrote. That is never stored."""
+    metadata, labels = map_at(raw, "object", "metadata"), map_at(raw, "object", "metadata", "labels")
+    if metadata.get("name") or NAME_LABEL not in labels:
+        return raw
+    labels = {key: value for key, value in labels.items() if key != NAME_LABEL}
+    return {**raw, "object": {**raw["object"], "metadata": {**metadata, "labels": labels}}}

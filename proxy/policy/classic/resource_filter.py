@@ -25,6 +25,9 @@ _RESOURCE_FIELDS: Final = (
     "namespaceSelector",
     "operations",
 )
+# The API server cuts a `generateName` to this length and adds five random characters. Only a wildcard matches these.
+_LONGEST_PREFIX: Final = 58
+_UNKNOWN_SUFFIX: Final = "\0" * 5
 
 
 class Check(NamedTuple):
@@ -118,7 +121,13 @@ def _metadata(scope: Scope, key: str) -> Mapping[str, Json]:
 
 
 def _named(matches: Callable[[str], bool]) -> Test:
-    return lambda scope: matches(text_at(subject_of(scope), "metadata", "name") or scope.request.name)
+    return lambda scope: matches(text_at(subject_of(scope), "metadata", "name") or _name_to_be(scope))
+
+
+def _name_to_be(scope: Scope) -> str:
+    """A `generateName` is only the start of a name, so it must not pass for the whole name that a rule excludes."""
+    prefix = text_at(subject_of(scope), "metadata", "generateName")
+    return text_at(scope.request.raw, "name") or (prefix and prefix[:_LONGEST_PREFIX] + _UNKNOWN_SUFFIX)
 
 
 def _is_namespace(shape: Shape) -> bool:
