@@ -39,12 +39,13 @@ class Template(NamedTuple):
         return lambda text: re.sub(rf"\b(object|oldObject)\.(?=(?:{fields})\b)", rf"\1.{inside}", text)
 
 
-def controller_rules(constraints: Constraints, autogen: Field) -> dict[Template, ResourceRule]:
-    """Nothing unless the policy has one rule, for all Pods and nothing else."""
+def controller_rules(
+    constraints: Constraints, autogen: Field, *, offline: bool = False
+) -> dict[Template, ResourceRule]:
+    """Nothing unless the policy has one rule, for all Pods of the namespaces that it selects and nothing else."""
     listed = autogen["podControllers"].only("controllers")["controllers"]
     names = [_controller(item) for item in listed if item.value != "none"] if listed else _BY_DEFAULT
-    selects = constraints.objects.requirements or constraints.namespaces.requirements
-    if len(constraints.rules) != 1 or constraints.excluded or selects:
+    if len(constraints.rules) != 1 or constraints.excluded or constraints.objects.requirements:
         return {}
     rule = constraints.rules[0]
     if rule.names or [target[:4] for target in rule.targets] != [("", "v1", "pods", "")]:
@@ -52,7 +53,7 @@ def controller_rules(constraints: Constraints, autogen: Field) -> dict[Template,
     targets: dict[Template, list[Target]] = {}
     for name in names:
         group, kind = _CONTROLLERS[name]
-        target = Target(group, "v1", name, "", rule.targets[0].operations, implied=not listed)
+        target = Target(group, "v1", name, "", rule.targets[0].operations, implied=not (listed or offline))
         targets.setdefault(Template(TEMPLATE_PATHS[kind]), []).append(target)
     return {template: ResourceRule(each) for template, each in targets.items()}
 

@@ -48,7 +48,7 @@ def compile_policy(document: Json, options: CompileOptions) -> Policy:
     elif _is_for_admission(spec) and (constraints := draft.constraints()):
         generated = {}
         with draft.noting_problems():
-            rules = controller_rules(constraints, spec["autogen"])
+            rules = controller_rules(constraints, spec["autogen"], offline=options.offline)
             generated = {template: Constraints(spec["matchConstraints"], [rule]) for template, rule in rules.items()}
         draft.add_rule(draft.matcher(constraints), recipe, action)
         for template, selection in generated.items():

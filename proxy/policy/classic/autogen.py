@@ -13,6 +13,7 @@ from proxy.values.workloads import TEMPLATE_PATHS
 
 ANNOTATION: Final = "pod-policies.kyverno.io/autogen-controllers"
 _CONTROLLERS: Final = tuple(kind for kind in TEMPLATE_PATHS if kind != "Pod")
+_GROUPS: Final = dict.fromkeys(_CONTROLLERS, "apps") | {"Job": "batch", "CronJob": "batch", "ReplicationController": ""}
 _LONGEST_NAME: Final = 63
 _SECTIONS: Final = ("match", "exclude")
 _ABSOLUTE_REFERENCE: Final = re.compile(r"(?<!\\)\$\([<>!=]*/")
@@ -75,7 +76,7 @@ class Variant(NamedTuple):
         return value
 
 
-def variants_of(metadata: Field, rules: Sequence[Json]) -> list[Variant]:
+def variants_of(metadata: Field, rules: Sequence[Json], *, offline: bool) -> list[Variant]:
     """One rule that names or labels its objects, or mixes kinds, turns autogen off for the whole policy."""
     annotation = metadata["annotations"][ANNOTATION]
     asked = [kind.strip() for kind in annotation.text().split(",") if kind.strip()]
@@ -86,10 +87,12 @@ def variants_of(metadata: Field, rules: Sequence[Json]) -> list[Variant]:
             raise annotation.error(f'unknown controller "{kind}"{near}')
     if any(map(_forbids_autogen, rules)) or not any(map(_asks_for_autogen, rules)):
         return []
-    others = tuple(kind for kind in kinds if kind != "CronJob")
+    # ReplicaSets are left out only to spare the webhook their traffic.
+    implied = implied and not offline and not any(map(_names_replica_sets, rules))
+    others = tuple(_in_its_group(kind) for kind in kinds if kind != "CronJob")
     found = [Variant("autogen", others, TEMPLATE_PATHS["Deployment"], implied)] if others else []
     if "CronJob" in kinds:
-        found.append(Variant("autogen-cronjob", ("CronJob",), TEMPLATE_PATHS["CronJob"], implied))
+        found.append(Variant("autogen-cronjob", (_in_its_group("CronJob"),), TEMPLATE_PATHS["CronJob"], implied))
     return found
 
 
@@ -98,17 +101,30 @@ def is_for_pods(rule: Json) -> bool:
     return _names_pod(matched) and (not excluded or _names_pod(excluded)) and not rule["name"].startswith("autogen-")
 
 
+def _in_its_group(kind: str) -> str:
+    """A custom kind may share a built-in controller's name, and keep its Pods elsewhere."""
+    return f"{_GROUPS[kind]}/*/{kind}" if kind in _GROUPS else kind
+
+
+def _names_replica_sets(rule: Json) -> bool:
+    return any(not kind.subresource for kind in _meaning(kinds_in(rule, "match"), "apps", "ReplicaSet"))
+
+
 def _names_pod(kinds: list[Json]) -> bool:
     return any(not kind.subresource for kind in _pod_kinds(kinds))
 
 
 def _pod_kinds(kinds: list[Json]) -> list[KindPattern]:
-    """Those that mean Pods or a subresource of theirs."""
+    return _meaning(kinds, "", "Pod")
+
+
+def _meaning(kinds: list[Json], group: str, name: str) -> list[KindPattern]:
+    """Those that mean this kind or a subresource of it."""
     try:
         parsed = [parse_kind(kind) for kind in kinds if type(kind) is str]
     except ValueError:
         return []  # The rule's `match` reports it.
-    return [kind for kind in parsed if kind.kind in ("Pod", "pods") and kind.group in ("", "*")]
+    return [kind for kind in parsed if kind.kind in (name, f"{name.lower()}s") and kind.group in (group, "*")]
 
 
 def _asks_for_autogen(rule: Json) -> bool:

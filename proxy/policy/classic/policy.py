@@ -28,7 +28,7 @@ def compile_policy(document: Json, options: CompileOptions) -> Policy:
     policy = new_policy(document, options, namespaced=document["kind"] == "Policy")
     env = Environment.of(policy, options)
     spec = Field(document)["spec"].required()
-    fields = [outline.without_blanks(field) for field in spec["rules"].required()]
+    fields = [outline.without_blanks(field) for field in spec["rules"]]
     settings = Settings(spec, fields, env)
     sources = [_RuleSource(field, settings, env) for field in fields]
     policy.rules = [rule for source in sources for rule in source.written()]

@@ -54,13 +54,12 @@ class Settings:
         policy.fail_closed = failure_policy.choice("Fail", "Ignore", default="Fail") == "Fail"
         policy.admission = spec["admission"].flag(True)
         policy.apply_one = spec["applyRules"].choice("All", "One", default="All") == "One"
-        self.variants = variants_of(Field(policy.document)["metadata"], [rule.value for rule in rules])
+        metadata = Field(policy.document)["metadata"]
+        self.variants = variants_of(metadata, [rule.value for rule in rules], offline=env.options.offline)
 
         check_envelope(policy.document)
         spec.only(*_FIELDS, *_INERT_FIELDS)
         webhook.only("failurePolicy", "timeoutSeconds", "matchConditions")
-        if not rules:
-            raise spec["rules"].error("a policy needs at least one rule")
         seconds = (webhook["timeoutSeconds"] or spec["webhookTimeoutSeconds"]).integer()
         self.timeouts = rule_timeouts(policy, _names(rules), seconds if seconds > 0 else env.options.rule_timeout)
         if webhook["matchConditions"].value:

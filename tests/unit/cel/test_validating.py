@@ -303,10 +303,10 @@ def test_an_error_in_a_condition(condition, failure_policy, status):
     assert Engine(document).status(pod()) is status
 
 
-def test_a_namespace_selector_turns_autogen_off():
+def test_a_namespace_selector_leaves_autogen_on():
     selector = {"matchExpressions": [{"key": "exempt", "operator": "DoesNotExist"}]}
     engine = Engine(validating("false", match={"namespaceSelector": selector}), host=holding(bare_namespace("default")))
-    assert (engine.status(pod()), engine.status(deployment(pod()))) == (FAIL, None)
+    assert (engine.status(pod()), engine.status(deployment(pod()))) == (FAIL, FAIL)
 
 
 def test_the_numbers_of_a_services_reply_are_doubles():
