@@ -13,6 +13,7 @@ from yarl import URL
 
 from proxy.kube.credentials import Credentials, in_cluster
 from proxy.kube.errors import ApiError, ApiUnreachable, BadReply, ConfigError, KubeError, ReplyTooLarge
+from proxy.kube.retry import Retries, parse_retry_after
 from proxy.values.data import Json, text_at
 
 __all__ = ["ApiError", "ApiUnreachable", "ConfigError", "KubeClient", "KubeError", "Query", "in_cluster"]
@@ -146,26 +147,30 @@ class KubeClient:
         target = f"{path}?{urlencode(pairs, quote_via=quote)}" if (pairs := _pairs(query)) else path
         headers["User-Agent"] = "admission-proxy"
         headers["Accept-Encoding"] = "identity"
-        if authorization := await self._credentials.authorization():
-            headers["Authorization"] = authorization
-        self.calls += 1
+        retries = Retries(timeout)
         try:
-            async with self._session.request(
-                method,
-                URL(self.server + target, encoded=True),
-                headers=headers,
-                data=body,
-                allow_redirects=False,
-                proxy=self._proxy,
-                server_hostname=self._server_name,
-                read_bufsize=1 << 16,
-                timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=5, ceil_threshold=math.inf),
-            ) as response:
-                if response.status == 401:
-                    self._credentials.rejected()
-                if not 200 <= response.status < 300:
-                    raise _api_error(response.status, await _read_all(response, MAX_REPLY))
-                yield response
+            while True:
+                identity = await self._credentials.headers()
+                self.calls += 1
+                async with self._session.request(
+                    method,
+                    URL(self.server + target, encoded=True),
+                    headers=[*headers.items(), *identity],
+                    data=body,
+                    allow_redirects=False,
+                    proxy=self._proxy,
+                    server_hostname=self._server_name,
+                    read_bufsize=1 << 16,
+                    timeout=aiohttp.ClientTimeout(total=retries.time_left, sock_connect=5, ceil_threshold=math.inf),
+                ) as response:
+                    if 200 <= response.status < 300:
+                        yield response
+                        return
+                    if response.status == 401:
+                        self._credentials.rejected()
+                    refusal = _api_error(response.status, await _read_all(response, MAX_REPLY))
+                if not await retries.wait(_retry_delay(method, response)):
+                    raise refusal
         except (aiohttp.ClientError, OSError) as error:
             raise ApiUnreachable(f"the API server cannot be reached ({type(error).__name__})") from None
 
@@ -179,6 +184,14 @@ def parse_reply(data: bytes) -> Json:
 
 def _pairs(query: Query) -> list[tuple[str, str]]:
     return list(query.items() if isinstance(query, Mapping) else query or ())
+
+
+def _retry_delay(method: str, response: aiohttp.ClientResponse) -> float | None:
+    """None if the call must not be sent again. A write that ended in another 5xx than 503 may have been stored."""
+    asked = parse_retry_after(response.headers.get("Retry-After", ""))
+    if response.status == 429:
+        return asked or 0
+    return asked if response.status == 503 or (response.status >= 500 and method == "GET") else None
 
 
 def _api_error(status: int, data: bytes) -> ApiError:

@@ -2,9 +2,12 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
+from contextvars import copy_context
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any, Generic, TypeVar
+
+from proxy.kube.retry import CallDeadline, call_deadline, current_deadline
 
 V = TypeVar("V")
 
@@ -13,6 +16,7 @@ V = TypeVar("V")
 class _Flight(Generic[V]):
     began: float
     task: asyncio.Task[V]
+    deadline: CallDeadline
     waiters: int = 0
 
 
@@ -36,8 +40,11 @@ class Flights(Generic[V]):
         """
         flight = self._newest.get(key)
         if flight is None or flight.began < not_before or flight.task.done():
-            flight = self._newest[key] = _Flight(monotonic(), asyncio.create_task(call()))
+            deadline, context = CallDeadline(current_deadline()), copy_context()
+            context.run(call_deadline.set, deadline)
+            flight = self._newest[key] = _Flight(monotonic(), asyncio.create_task(call(), context=context), deadline)
         else:
+            flight.deadline.at = max(flight.deadline.at, current_deadline())
             self.joined += 1
         flight.waiters += 1
         try:

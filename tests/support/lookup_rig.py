@@ -82,9 +82,11 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.seen.append((self.raw_requestline, str(self.headers), body))
-        status, reply = self.server.answer(self.path)
+        status, reply, *headers = self.server.answer(self.path)
         data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
         self.send_response(*status) if isinstance(status, tuple) else self.send_response(status)
+        for name, value in dict(*headers).items():
+            self.send_header(name, value)
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)
@@ -97,7 +99,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def recording_server(answer):
-    """Plain HTTP on loopback. `answer(target)` gives a status and a body; `.seen` has line, headers and body."""
+    """Plain HTTP. `answer(target)` gives a status, a body and perhaps headers. `.seen` has line, headers and body."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.answer, server.seen, server.url = answer, [], f"http://127.0.0.1:{server.server_port}"
         server.handle_error = lambda *_: None  # A client that gave up.

@@ -1,6 +1,7 @@
 """The watches that lookups have started: which one covers a call, when one widens, and when one ends."""
 
 import asyncio
+from contextvars import Context
 from time import monotonic
 from typing import Final
 
@@ -91,7 +92,7 @@ class WatchCache:
             return
         watch = self.watches[chosen] = Watch(self._client, chosen, self._compactor, self._changed, self._weighed)
         self._slots.charge(call.tenant, 1)
-        task = self._tasks[watch] = asyncio.create_task(watch.run())
+        task = self._tasks[watch] = asyncio.create_task(watch.run(), context=Context())  # Free of the rule's deadline.
         task.add_done_callback(lambda _: self._ended(watch, task))
 
     def end_idle(self) -> None:

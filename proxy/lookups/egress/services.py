@@ -8,6 +8,7 @@ from typing import Final
 import orjson
 
 from proxy.kube import errors
+from proxy.kube.retry import Retries, parse_retry_after
 from proxy.lookups.api.budget import Budget, Lease
 from proxy.lookups.egress.guard import EgressGuard, EgressRefused
 from proxy.lookups.egress.http import CallFailed, GuardedClient, ReplyTooLarge, Response
@@ -99,6 +100,15 @@ class ServiceClient:
         return reply
 
     async def _send(self, call: ServiceCall) -> Response:
+        retries = Retries(LONGEST_CALL)
+        while True:
+            response = await self._send_once(call, retries.time_left)
+            if response.status not in (429, 503):
+                return response
+            if not await retries.wait(parse_retry_after(response.headers.get("retry-after", ""))):
+                return response
+
+    async def _send_once(self, call: ServiceCall, timeout: float) -> Response:
         return await self._clients[call.literal_origin].request(
             call.method,
             parse_url(call.url),
@@ -106,7 +116,7 @@ class ServiceClient:
             body=call.body,
             ca_bundle=call.ca_bundle,
             max_size=self._guard.settings.max_reply_size,
-            timeout=LONGEST_CALL,
+            timeout=timeout,
             repeatable=call.method == "GET",
         )
 
