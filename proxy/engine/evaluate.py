@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
-from time import monotonic
 from typing import Final, TypeVar
 
 from proxy.engine.step import Step
@@ -67,7 +66,7 @@ def _mutate_by_policy(steps: Sequence[Step], scope: Scope, keep_passes: bool) ->
         # Or a namespace could leave no time for a cluster policy that comes later and fails open.
         scope.review_deadline = (scope.request.received + deadline) / 2
     for step in steps:
-        scope.started = monotonic()
+        scope.started = scope.host.clock()
         scope.base = scope.object
         found = validate((step,), scope, keep_passes)
         patched = found[-1].outcome.patched if found else None

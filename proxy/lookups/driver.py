@@ -7,7 +7,6 @@ the interpreter lock, and could not be given turns by tenant.
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import Any, Final, Protocol
@@ -16,6 +15,7 @@ from greenlet import getcurrent, greenlet
 
 from proxy.engine.evaluate import mutate, validate
 from proxy.engine.step import Step
+from proxy.kube.retry import CallDeadline, call_deadline
 from proxy.lookups.turns import SLICE, Turns
 from proxy.model.errors import Suspend
 from proxy.model.lookup import Failure, Lookup, Reply
@@ -40,7 +40,8 @@ class Resolver(Protocol):
 
 
 class _InPlace(Host):
-    def __init__(self, resolver: Resolver, max_lookups: int) -> None:
+    def __init__(self, resolver: Resolver, max_lookups: int, clock: Callable[[], float]) -> None:
+        self.clock = clock
         self.resolver = resolver
         self.max_lookups = max_lookups
 
@@ -58,8 +59,8 @@ class _InPlace(Host):
 class _OnGreenlet(_InPlace):
     """Switches to its parent with what it waits for: lookups, or None for another turn."""
 
-    def __init__(self, resolver: Resolver, max_lookups: int, slice_end: float) -> None:
-        super().__init__(resolver, max_lookups)
+    def __init__(self, shared: _InPlace, slice_end: float) -> None:
+        super().__init__(shared.resolver, shared.max_lookups, shared.clock)
         self._slice_end = slice_end
 
     def wait(self, lookups: Sequence[Lookup], scope: Scope) -> Sequence[Reply] | None:
@@ -69,21 +70,22 @@ class _OnGreenlet(_InPlace):
     def share(self, scope: Scope, now: float) -> None:
         if now > self._slice_end:
             self._hand_back(None)
-            if monotonic() > scope.deadline:
+            if self.clock() > scope.deadline:
                 raise scope.out_of_time()
 
     def _hand_back(self, lookups: Sequence[Lookup] | None) -> Any:
         parent = getcurrent().parent
         assert parent is not None
         answer = parent.switch(lookups)
-        self._slice_end = monotonic() + SLICE
+        self._slice_end = self.clock() + SLICE
         return answer
 
 
 class Driver:
-    def __init__(self, resolver: Resolver, max_lookups: int = 1000) -> None:
-        self._in_place = _InPlace(resolver, max_lookups)
-        self._turns = Turns()
+    def __init__(self, resolver: Resolver, max_lookups: int = 1000, clock: Callable[[], float] = monotonic) -> None:
+        self._clock = clock
+        self._in_place = _InPlace(resolver, max_lookups, clock)
+        self._turns = Turns(clock)
 
     async def validate(self, steps: Sequence[Step], request: Request, deadline: float) -> list[Result]:
         scope = Scope(request, self._in_place, deadline)
@@ -91,12 +93,12 @@ class Driver:
         if len(steps) <= _STEPS_A_BATCH:
             results = validate(steps, scope, False, suspended)
         else:
-            results, slice_end = [], monotonic() + SLICE
+            results, slice_end = [], self._clock() + SLICE
             for start in range(0, len(steps), _STEPS_A_BATCH):
                 results += validate(steps[start : start + _STEPS_A_BATCH], scope, False, suspended)
-                if monotonic() > slice_end:
+                if self._clock() > slice_end:
                     await self._turns.take((request.namespace, ""), deadline)
-                    slice_end = monotonic() + SLICE
+                    slice_end = self._clock() + SLICE
         if suspended:
             runs = [self._finish(validate, (step,), self._own_scope(request, deadline)) for step in suspended]
             for found in [await runs[0]] if len(runs) == 1 else await asyncio.gather(*runs):
@@ -112,8 +114,7 @@ class Driver:
         return await self._finish(mutate, steps, scope), scope.object
 
     def _own_scope(self, request: Request, deadline: float) -> Scope:
-        shared = self._in_place
-        return Scope(request, _OnGreenlet(shared.resolver, shared.max_lookups, request.received + SLICE), deadline)
+        return Scope(request, _OnGreenlet(self._in_place, request.received + SLICE), deadline)
 
     async def _finish(
         self, evaluate: Callable[[Sequence[Step], Scope], list[Result]], steps: Sequence[Step], scope: Scope
@@ -124,13 +125,13 @@ class Driver:
         try:
             while True:
                 # Many rules can become ready at once, as when they waited for the same call.
-                if answer is None or (turns.crowded and monotonic() < scope.deadline):
+                if answer is None or (turns.crowded and self._clock() < scope.deadline):
                     await self._take_turn(scope)
                     asked = worker.switch(answer)
                 else:
-                    began = monotonic()
+                    began = self._clock()
                     asked = worker.switch(answer)
-                    turns.count(monotonic() - began)
+                    turns.count(self._clock() - began)
                 if worker.dead:
                     results: list[Result] = asked
                     return results
@@ -152,8 +153,13 @@ class Driver:
             for index, lookup in left:
                 replies[index] = await load(lookup, request, live)
 
-        with suppress(TimeoutError):
-            async with asyncio.timeout(scope.deadline - monotonic()):
+        outer = call_deadline.set(CallDeadline(scope.deadline))
+        try:
+            async with asyncio.timeout(scope.deadline - self._clock()):
                 workers = min(len(lookups), _LOADS_AT_ONCE)
                 await (work() if workers == 1 else asyncio.gather(*(work() for _ in range(workers))))
+        except TimeoutError:
+            pass
+        finally:
+            call_deadline.reset(outer)
         return replies

@@ -2,8 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Hashable
-from time import monotonic
+from collections.abc import Callable, Hashable
 from typing import Final
 
 SLICE: Final = 0.002
@@ -12,7 +11,8 @@ SLICE: Final = 0.002
 class Turns:
     """Gives one turn for each pass of the loop, to each party in rotation, so everything else runs in between."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
         self._queues: dict[Hashable, deque[asyncio.Future[bool]]] = {}
         self._scheduled = False
         self._spent = 0.0
@@ -36,7 +36,7 @@ class Turns:
         if not self._scheduled:
             self._scheduled = True
             loop.call_soon(self._give)
-        timer = loop.call_later(deadline - monotonic(), _expire, turn)
+        timer = loop.call_later(deadline - self._clock(), _expire, turn)
         try:
             return await turn
         finally:

@@ -24,6 +24,8 @@ class Host:
     """Where a rule runs. This one has no data and never shares its thread."""
 
     max_lookups = 1000
+    clock: Callable[[], float] = time.monotonic
+    """The clock of deadlines and slices. It keeps the pace of the event loop's timers."""
 
     def peek(self, lookup: Lookup, scope: "Scope") -> Reply | None:
         """The reply if it is at hand. With `scope.live`, a cached one will not do."""
@@ -162,7 +164,7 @@ class Scope:
 
     def check(self) -> None:
         self.fuel = FUEL
-        now = time.monotonic()
+        now = self.host.clock()
         if now > self.deadline:
             raise self.out_of_time()
         self.host.share(self, now)

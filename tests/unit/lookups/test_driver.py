@@ -1,7 +1,5 @@
 import asyncio
 import gc
-from time import monotonic
-from types import SimpleNamespace
 
 import greenlet
 import pytest
@@ -11,8 +9,53 @@ from proxy.lookups.driver import Driver
 from proxy.lookups.turns import Turns
 from proxy.model.lookup import Failure, Reply
 from proxy.model.rule import Phase
+from proxy.model.scope import Scope
 from tests.support.engine import Engine, thing
 from tests.support.reviews import policy
+
+
+class Clock:
+    """Time as a count of the engine's work and of passes of the loop, so that no test depends on the machine."""
+
+    now = 0.0
+
+    def read(self):
+        return self.now
+
+
+clock = Clock()
+
+
+@pytest.fixture(autouse=True)
+async def one_clock(monkeypatch):
+    """The loop's timers run on the same clock as the engine, the driver and the turns."""
+    loop, check = asyncio.get_running_loop(), Scope.check
+
+    def check_after_work(scope):
+        clock.now += 0.0005
+        check(scope)
+
+    async def tick():
+        while True:
+            clock.now += 0.0001
+            await asyncio.sleep(0)
+
+    monkeypatch.setattr(Scope, "check", check_after_work)
+    loop.time = clock.read
+    ticking = asyncio.create_task(tick())
+    yield
+    ticking.cancel()
+    del loop.time
+
+
+def driver_of(resolver):
+    return Driver(resolver, clock=clock.read)
+
+
+def arriving(engine, resource):
+    request = engine.request(resource)
+    request.received = clock.now
+    return request
 
 
 class ConfigMaps:
@@ -50,14 +93,14 @@ def endless(**options):
     return policy("endless", kinds=["Thing"], validate=loop, **options)
 
 
-async def run(resolver, *documents, spec=None, seconds=20, driver=None):
+async def run(resolver, *documents, spec=None, seconds=20):
     engine = Engine(*documents)
-    request = engine.request(thing(spec))
+    request = arriving(engine, thing(spec))
     steps = engine.policies.plan(Phase.VALIDATE, request)
-    deadline = monotonic() + seconds
-    results = await (driver or Driver(resolver)).validate(steps, request, deadline)
+    deadline = clock.now + seconds
+    results = await driver_of(resolver).validate(steps, request, deadline)
     # The review's deadline would end a rule whose own does not bind, with the same words.
-    assert seconds < 1 or monotonic() < deadline
+    assert seconds < 1 or clock.now < deadline
     return decide(request, results)
 
 
@@ -146,36 +189,22 @@ async def test_a_mutation_that_waits_is_applied_once():
     context = reading(config_map="second")["spec"]["rules"][0]["context"]
     second = policy("b", kinds=["Thing"], context=context, mutate={"patchesJson6902": append % "{{ cm.data.name }}"})
     engine = Engine(first, second)
-    request = engine.request(thing([]))
-    _, result = await Driver(ConfigMaps()).mutate(
-        engine.policies.plan(Phase.MUTATE, request), request, monotonic() + 60
+    request = arriving(engine, thing([]))
+    _, result = await driver_of(ConfigMaps()).mutate(
+        engine.policies.plan(Phase.MUTATE, request), request, clock.now + 60
     )
     assert result["spec"] == ["first", "second"]
 
 
 async def test_tenants_take_turns_however_many_rules_each_has():
-    turns, order = Turns(), []
+    turns, order = Turns(clock.read), []
 
     async def take(tenant):
-        await turns.take(tenant, monotonic() + 60)
+        await turns.take(tenant, clock.now + 60)
         order.append(tenant)
 
     await asyncio.gather(*map(take, "aaaab"))
     assert "".join(order) == "abaaa"
-
-
-def counting_slices(monkeypatch):
-    """Makes time a count of the engine's looks at the clock, so that the test does not depend on the machine."""
-    clock = SimpleNamespace(now=monotonic())
-
-    def look():
-        clock.now += 0.0005
-        return clock.now
-
-    monkeypatch.setattr("proxy.model.scope.time", SimpleNamespace(monotonic=look))
-    for module in ("driver", "turns"):
-        monkeypatch.setattr(f"proxy.lookups.{module}.monotonic", lambda: clock.now)
-    return clock
 
 
 def renamed(document, name):
@@ -183,18 +212,16 @@ def renamed(document, name):
 
 
 @pytest.mark.parametrize("waits_first", [False, True])
-async def test_many_long_rules_do_not_hold_the_loop_together(monkeypatch, waits_first):
+async def test_many_long_rules_do_not_hold_the_loop_together(waits_first):
     document = endless(annotations={"admission-proxy/timeout": "2s"})
     if waits_first:
         (rule,) = document["spec"]["rules"]
         rule["context"] = reading()["spec"]["rules"][0]["context"]
         rule["preconditions"] = [{"key": "{{ cm.data.name }}", "operator": "Equals", "value": "bad"}]
     engine = Engine(*(renamed(document, f"p{number}") for number in range(200)))
-    request = engine.request(thing(["a"] * 2000))
+    request = arriving(engine, thing(["a"] * 2000))
     steps = engine.policies.plan(Phase.VALIDATE, request)
-    clock = counting_slices(monkeypatch)
-    request.received = clock.now
-    slow = asyncio.create_task(Driver(ConfigMaps(together=200)).validate(steps, request, clock.now + 60))
+    slow = asyncio.create_task(driver_of(ConfigMaps(together=200)).validate(steps, request, clock.now + 60))
     longest = 0
     while not slow.done():
         before = clock.now
@@ -205,21 +232,20 @@ async def test_many_long_rules_do_not_hold_the_loop_together(monkeypatch, waits_
     assert longest < 0.03
 
 
-async def test_a_tenants_rules_cannot_use_up_the_time_of_a_cluster_rule(monkeypatch):
+async def test_a_tenants_rules_cannot_use_up_the_time_of_a_cluster_rule():
     """Or a namespace could switch off a policy that fails open."""
     last = {"deny": {"conditions": [{"key": "{{ element }}", "operator": "Equals", "value": "last"}]}}
     validate = {"foreach": [{"list": "request.object.spec", **last}]}
     options = {"annotations": {"admission-proxy/timeout": "1s"}, "spec": {"failurePolicy": "Ignore"}}
     greedy = [renamed(endless(namespace="default", **options), f"a{number}") for number in range(100)]
     engine = Engine(*greedy, policy("cluster", kinds=["Thing"], validate=validate, **options))
-    request = engine.request(thing(["a"] * 20_000 + ["last"]))
+    request = arriving(engine, thing(["a"] * 20_000 + ["last"]))
     steps = engine.policies.plan(Phase.VALIDATE, request)
     assert len(steps) == 101
-    request.received = counting_slices(monkeypatch).now
-    assert not decide(request, await Driver(None).validate(steps, request, request.received + 60)).allowed
+    assert not decide(request, await driver_of(None).validate(steps, request, request.received + 60)).allowed
 
 
-async def test_a_tenants_mutations_leave_time_for_a_cluster_mutation_after_them(monkeypatch):
+async def test_a_tenants_mutations_leave_time_for_a_cluster_mutation_after_them():
     loop = {
         "patchStrategicMerge": {"a": 1},
         "preconditions": [{"key": "{{ element }}", "operator": "Equals", "value": "x"}],
@@ -232,16 +258,15 @@ async def test_a_tenants_mutations_leave_time_for_a_cluster_mutation_after_them(
     engine = Engine(
         policy("a", namespace="default", mutate=loop, **options), policy("b", context=context, mutate=label, **options)
     )
-    request = engine.request(thing(["a"] * 2000))
+    request = arriving(engine, thing(["a"] * 2000))
     steps = engine.policies.plan(Phase.MUTATE, request)
-    request.received = counting_slices(monkeypatch).now
 
     class Slow(ConfigMaps):
         async def load(self, lookup, request, live):
             await asyncio.sleep(0.001)
             return await super().load(lookup, request, live)
 
-    _, result = await Driver(Slow()).mutate(steps, request, request.received + 2)
+    _, result = await driver_of(Slow()).mutate(steps, request, request.received + 2)
     assert result["metadata"].get("labels") == {"cluster": "set"}
 
 
