@@ -25,14 +25,14 @@ class ImageReference:
 
 @LIBRARY.define("image parseImageReference", str, returns=ImageReference)
 def _image(text: str) -> ImageReference:
-    """Unlike the `images` variable of classic rules, this names Docker Hub in full, and a digest hides the tag."""
+    """Unlike the `images` variable of classic rules, this names Docker Hub in full."""
     try:
         image = parse_image(text)
     except ValueError:
         raise cannot_convert(text, "an image reference") from None
     registry = _DOCKER_HUB if image.registry in (DEFAULT_REGISTRY, "") else image.registry
     repository = f"library/{image.path}" if registry == _DOCKER_HUB and "/" not in image.path else image.path
-    return ImageReference(registry, repository, "" if image.digest else image.tag, image.digest)
+    return ImageReference(registry, repository, image.tag, image.digest)
 
 
 LIBRARY.add("isImage", (str,), bool, succeeds(_image))
