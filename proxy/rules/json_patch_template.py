@@ -61,7 +61,7 @@ class _Template:
         if _SECOND_DOCUMENT.search(text.strip()):
             raise field.error("expected one YAML document, found more")
         try:
-            self._tree = parse_yaml(text)
+            self._tree = parse_yaml(text, unique_keys=True)
         except ValueError as error:
             raise field.error(f"not valid YAML with a value in the place of each placeholder: {error}") from None
         self._unquoted = self._unquoted_scalars(text) if self._placeholders else set()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Final, NamedTuple
 
-from proxy.values.data import Json
+from proxy.values.data import Json, list_at, text_at
 from proxy.values.spelling import suggestion
 
 if TYPE_CHECKING:
@@ -83,13 +83,37 @@ class Document:
         return Document(value, self.source, self.line, self._lines, (*self._path, *path))
 
 
+def _is_list(value: Json) -> bool:
+    return text_at(value, "kind").endswith("List") and type(value.get("items", 0)) in (list, type(None))
+
+
+def _is_judged_object(value: Json) -> bool:
+    """Whether it is an object that policies judge, and not a policy or another file that steers us."""
+    group = text_at(value, "apiVersion").partition("/")[0]
+    steers = group.endswith("kyverno.io") or group == "admissionregistration.k8s.io"
+    return bool(group and text_at(value, "kind")) and not steers and not _is_list(value)
+
+
+def _refuse_repeated_keys(parsed: "Parsed") -> None:
+    """An object that is only judged keeps the last value, which is what kubectl sends. Charts often repeat a label."""
+    items = list_at(parsed.value, "items") if _is_list(parsed.value) else []
+    for repeat in parsed.repeated:
+        match repeat.owner:
+            case ("items", int(index), *_) if index < len(items):
+                holder, path = items[index], repeat.owner[:2]
+            case _:
+                holder, path = parsed.value, ()
+        if repeat.starts_an_object(path) or not _is_judged_object(holder):
+            raise repeat.error()
+
+
 def _without_lists(document: Document) -> Iterator[Document]:
     value = document.value
-    kind = value.get("kind") if type(value) is dict else None
-    if type(kind) is not str or not kind.endswith("List") or type(value.get("items", 0)) not in (list, type(None)):
+    if not _is_list(value):
         if value is not None:
             yield document
         return
+    kind = value["kind"]
     for index in range(len(value["items"] or ())):
         item = document.part("items", index)
         if kind != "List" and type(item.value) is dict:
@@ -110,8 +134,9 @@ def _documents(stream: io.BufferedReader, size: int, source: str, lines: _Lines,
             values = read_objects(data, limits.max_depth) or read_values(data, len(data), *limits)
         else:
             values = read_values(stream, size, *limits)
-        for value, line, path in values:
-            yield from _without_lists(Document(value, source, line, lines, path))
+        for parsed in values:
+            _refuse_repeated_keys(parsed)
+            yield from _without_lists(Document(parsed.value, source, parsed.line, lines, parsed.path))
     except YamlError as error:
         raise InputError(f"{Document(None, source, error.line).where()}: {error.cause}") from None
 
@@ -181,12 +206,23 @@ def _is_followed(entry: os.DirEntry[str], wanted: Callable[[str], bool] | None) 
     return not name.startswith(".") and (entry.is_dir() or name.lower().endswith(SUFFIXES))
 
 
-def parse_yaml(text: str, limits: Limits = DEFAULT_LIMITS) -> Json:
-    """The first document of a text, or None. Raises ValueError."""
+def parse_yaml(
+    text: str, limits: Limits = DEFAULT_LIMITS, *, unique_keys: bool = False, long_integers: bool = False
+) -> Json:
+    """The first document of a text, or None. Raises ValueError.
+
+    With `long_integers`, one past 64 bits keeps its digits, where kubectl would round it.
+    """
     from proxy.values.yaml_reader import read_values
+    from proxy.values.yaml_scalars import plain_value, unrounded_value
 
     data = text.encode()
-    return next((each.value for each in read_values(data, len(data), *limits, split_lists=False)), None)
+    read_plain = unrounded_value if long_integers else plain_value
+    for parsed in read_values(data, len(data), *limits, split_lists=False, read_plain=read_plain):
+        if unique_keys and parsed.repeated:
+            raise parsed.repeated[0].error()
+        return parsed.value
+    return None
 
 
 def dump_yaml(value: Json, *, sort_keys: bool = False) -> str:

@@ -2,15 +2,17 @@
 
 import json
 import re
+from dataclasses import dataclass, field
 from typing import Final
 
 import orjson
 
 from proxy.values.data import Json
-from proxy.values.yaml_reader import Parsed, YamlError, too_deep
+from proxy.values.yaml_reader import OWNER_STEPS, Parsed, RepeatedKey, YamlError, too_deep
 from proxy.values.yaml_scalars import json_number, plain_value
 
 _SPACE: Final = re.compile(r"\s*")
+_TOKEN: Final = re.compile(r"""("(?:[^"\\]++|\\.)*+")(?=\s*+(:)?)|[][{},\n]""")
 
 
 def _number(text: str) -> Json:
@@ -20,7 +22,46 @@ def _number(text: str) -> Json:
     return json_number(number)
 
 
-_DECODER: Final = json.JSONDecoder(parse_int=_number, parse_float=_number, parse_constant=_number)
+class _Decoder(json.JSONDecoder):
+    def __init__(self) -> None:
+        super().__init__(parse_int=_number, parse_float=_number, parse_constant=_number, object_pairs_hook=self._map)
+        self.met_repeat = False
+
+    def _map(self, pairs: list[tuple[str, Json]]) -> Json:
+        members = dict(pairs)
+        if len(members) < len(pairs):
+            self.met_repeat = True
+        return members
+
+
+@dataclass(slots=True)
+class _Collection:
+    step: str | int = 0
+    """The key or the index that is being read."""
+    key_lines: dict[str, int] = field(default_factory=dict)
+
+
+def _repeated_keys(text: str, line: int) -> list[RepeatedKey]:
+    """Those of one valid object that starts on this line. The decoder knows no lines."""
+    repeated = []
+    enclosing: list[_Collection] = []
+    for token in _TOKEN.finditer(text):
+        if token[2]:
+            inner = enclosing[-1]
+            key = inner.step = json.loads(token[1])
+            if key in inner.key_lines:
+                owner = tuple(outer.step for outer in enclosing[: min(OWNER_STEPS, len(enclosing) - 1)])
+                repeated.append(RepeatedKey(key, inner.key_lines[key], line, owner))
+            inner.key_lines[key] = line
+        elif token[0] == "\n":
+            line += 1
+        elif token[0] in ("{", "["):
+            enclosing.append(_Collection())
+        elif token[0] in ("}", "]"):
+            enclosing.pop()
+        elif token[0] == "," and isinstance(enclosing[-1].step, int):
+            enclosing[-1].step += 1
+    return repeated
 
 
 def _is_deeper(value: Json, max_depth: int) -> bool:
@@ -42,18 +83,21 @@ def read_objects(data: bytes, max_depth: int) -> list[Parsed] | None:
     found: list[Parsed] = []
     line = 1
     start = end = 0
+    decoder = _Decoder()
     try:
         text = data.decode().rstrip()
         while end < len(text):
             previous, start = start, _SPACE.match(text, end).end()  # type: ignore[union-attr]
             line += text.count("\n", previous, start)
-            value, end = _DECODER.raw_decode(text, start)
+            decoder.met_repeat = False
+            value, end = decoder.raw_decode(text, start)
             if type(value) is not dict:
                 return None
             if _is_deeper(value, max_depth):
                 raise RecursionError
             orjson.dumps(value)  # Refuses half a surrogate pair, which nothing could print.
-            found.append(Parsed(value, line, (len(found),)))
+            repeated = _repeated_keys(text[start:end], line) if decoder.met_repeat else ()
+            found.append(Parsed(value, line, (len(found),), repeated))
     except RecursionError:
         raise YamlError(line, too_deep(max_depth)) from None
     except json.JSONDecodeError as error:

@@ -1,6 +1,6 @@
 """JSON values built straight from libyaml's events, a document at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any, Final, NamedTuple
 
 import yaml
@@ -8,6 +8,8 @@ from yaml.cyaml import CParser  # type: ignore[attr-defined]
 
 from proxy.values.data import MISSING, Json
 from proxy.values.yaml_scalars import key_text, plain_value, tagged_value
+
+OWNER_STEPS: Final = 3
 
 _REMEMBERED_SCALARS: Final = 4096
 _STRAY: Final = "cannot start any token"
@@ -27,12 +29,32 @@ class YamlError(ValueError):
         self.cause = cause
 
 
+class RepeatedKey(NamedTuple):
+    key: str
+    first_line: int
+    line: int
+    owner: tuple[str | int, ...]
+    """The way to its map, cut after OWNER_STEPS. That tells an item of a List from the maps inside the item."""
+
+    def error(self) -> YamlError:
+        cause = (
+            f'the key "{self.key}" is repeated (lines {self.first_line} and {self.line}), so one value would be lost'
+        )
+        return YamlError(self.line, cause + ("; is a --- missing?" if self.starts_an_object(self.owner) else ""))
+
+    def starts_an_object(self, path: tuple[str | int, ...]) -> bool:
+        """Whether it shows that two objects have run together at this path."""
+        return self.owner == path and self.key in ("apiVersion", "kind")
+
+
 class Parsed(NamedTuple):
     value: Json
     line: int
     """The first line of its document."""
     path: tuple[str | int, ...]
     """The index of its document, and the way from there."""
+    repeated: Sequence[RepeatedKey] = ()
+    """The value holds the last of each. A key that `<<` brings in is no repeat."""
 
 
 class Place(NamedTuple):
@@ -92,8 +114,28 @@ def _is_core_list(document: dict[str, Json], items_start: Any) -> bool:
     return is_list and document.get("apiVersion") == "v1" and items_start.anchor is None
 
 
+def _repeated_key(key: str, first: Any, second: Any, enclosing: Sequence[tuple[Any, ...]]) -> RepeatedKey:
+    owner = (len(outer) if awaited is _ITEM else awaited for outer, awaited, *_ in enclosing[1 : OWNER_STEPS + 1])
+    return RepeatedKey(key, first.start_mark.line + 1, second.start_mark.line + 1, tuple(owner))
+
+
+def _take_repeats(repeated: list[RepeatedKey], item: int) -> list[RepeatedKey]:
+    """Removes those of the List's latest item, and gives them as seen from that item."""
+    taken = []
+    while repeated and repeated[-1].owner[:2] == ("items", item):
+        last = repeated.pop()
+        taken.append(last._replace(owner=last.owner[2:]))
+    return taken[::-1]
+
+
 def read_values(
-    source: bytes | IO[bytes], size: int, max_depth: int, max_growth: int, *, split_lists: bool = True
+    source: bytes | IO[bytes],
+    size: int,
+    max_depth: int,
+    max_growth: int,
+    *,
+    split_lists: bool = True,
+    read_plain: Callable[[str], Json] = plain_value,
 ) -> Iterator[Parsed]:
     """Each document. With `split_lists`, the objects of a `v1` List come one by one before it, and leave nulls in it.
 
@@ -104,7 +146,9 @@ def read_values(
     sequence_start, sequence_end = yaml.SequenceStartEvent, yaml.SequenceEndEvent
     anchors = _Anchors(size, max_depth, max_growth)
     plain: dict[str, Json] = {}
-    enclosing: list[tuple[Any, Any, str | None]] = []
+    enclosing: list[tuple[Any, Any, str | None, dict[str, Any]]] = []
+    key_events: dict[str, Any] = {}
+    repeated: list[RepeatedKey] = []
     collection: Any = []
     awaited: Any = _ITEM
     list_items: Any = None
@@ -125,7 +169,7 @@ def read_values(
                         if len(plain) > _REMEMBERED_SCALARS:
                             plain.clear()
                         text = value
-                        value = plain[text] = plain_value(text)
+                        value = plain[text] = read_plain(text)
                     elif awaited is _KEY:
                         awaited = _MERGE
                         continue
@@ -138,9 +182,9 @@ def read_values(
                     raise ValueError(too_deep(max_depth))
                 if event.anchor is not None:
                     anchors.values.pop(event.anchor, None)
-                enclosing.append((collection, awaited, event.anchor))
+                enclosing.append((collection, awaited, event.anchor, key_events))
                 if kind is mapping_start:
-                    collection, awaited = {}, _KEY
+                    collection, awaited, key_events = {}, _KEY, {}
                 elif awaited == "items" and split_lists and len(enclosing) == 2 and _is_core_list(collection, event):
                     collection = list_items = []
                     awaited = _ITEM
@@ -149,11 +193,12 @@ def read_values(
                 continue
             elif kind is mapping_end or kind is sequence_end:
                 value = collection
-                collection, awaited, anchor = enclosing.pop()
+                collection, awaited, anchor, key_events = enclosing.pop()
                 if anchor is not None:
                     anchors.values[anchor] = value
                 if collection is list_items and kind is mapping_end and "kind" in value:
-                    yield Parsed(value, first_line, (index, "items", len(list_items)))
+                    item = len(list_items)
+                    yield Parsed(value, first_line, (index, "items", item), _take_repeats(repeated, item))
                     value = None
             elif kind is yaml.AliasEvent:
                 value = anchors.expand(event, len(enclosing))
@@ -164,12 +209,15 @@ def read_values(
                     first_line = event.end_mark.line + 1
                 elif kind is yaml.DocumentEndEvent:
                     anchors.values.clear()
-                    yield Parsed(collection.pop(), first_line, (index,))
-                    index += 1
+                    yield Parsed(collection.pop(), first_line, (index,), repeated)
+                    index, repeated = index + 1, []
                 continue
 
             if awaited is _KEY:
                 awaited = value if type(value) is str else key_text(value)
+                if awaited in key_events:
+                    repeated.append(_repeated_key(awaited, key_events[awaited], event, enclosing))
+                key_events[awaited] = event
             elif awaited is _ITEM:
                 collection.append(value)
             elif awaited is _MERGE:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from typing import Final
 
 from proxy.values.data import Json
@@ -50,6 +51,16 @@ def plain_value(text: str) -> Json:
     except ValueError:
         return text
     return json_number(number) if math.isfinite(number) else text
+
+
+def unrounded_value(text: str) -> Json:
+    """`plain_value`, but that an integer of any length stays one."""
+    value = plain_value(text)
+    if type(value) in (int, float) and abs(value) >= _INT64:
+        digits = text.replace("_", "")
+        with suppress(ValueError):
+            return int(digits, 0)
+    return value
 
 
 def tagged_value(tag: str, text: str) -> Json:

@@ -35,9 +35,12 @@ def fields_of(document: Document) -> Iterator[Field]:
 def any_case(field: Field, *known: str) -> Field:
     """A map with only these fields, which Kyverno's CLI reads in any letter case."""
     spellings = {name.lower(): name for name in known}
-    return Field({spellings.get(key.lower(), key): item for key, item in field.mapping().items()}, field.path).only(
-        *known
-    )
+    written: dict[str, str] = {}
+    for key in field.mapping():
+        first = written.setdefault(spellings.get(key.lower(), key), key)
+        if first != key:
+            raise field[key].error(f'"{key}" repeats "{first}", so one value would be lost')
+    return Field({name: field.value[key] for name, key in written.items()}, field.path).only(*known)
 
 
 class Inputs:
