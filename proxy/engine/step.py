@@ -1,6 +1,7 @@
 """A rule made ready for requests of one shape, with what is left of its match and its exceptions."""
 
 from collections.abc import Sequence
+from functools import partial
 from time import perf_counter
 
 from proxy.model.errors import EvaluationError
@@ -23,7 +24,7 @@ class Step:
 
 
 def make_step(rule: Rule, shape: Shape, matched: bool | Test, exemptions: Sequence[Exemption], explain: bool) -> Step:
-    run = _body(rule, shape) if matched is not False else _no_result
+    run = _body(rule, shape, exemptions, explain) if matched is not False else _no_result
     if exemptions and matched is not False:
         run = _unless_excused(run, exemptions, explain)
     if not isinstance(matched, bool):
@@ -33,12 +34,14 @@ def make_step(rule: Rule, shape: Shape, matched: bool | Test, exemptions: Sequen
     return Step(rule, _prepared(run) if rule.policy.offline else run)
 
 
-def _body(rule: Rule, shape: Shape) -> Body:
+def _body(rule: Rule, shape: Shape, exemptions: Sequence[Exemption], explain: bool) -> Body:
     try:
         body = rule.build()
     except FieldError as error:
         return broken_body(error.problem)
-    return rule.for_update(body) if rule.for_update and shape.operation == "UPDATE" else body
+    if rule.for_update is None or shape.operation != "UPDATE":
+        return body
+    return rule.for_update(body, partial(_unless_excused, exemptions=exemptions, explain=explain))
 
 
 def _no_result(_: Scope) -> None:

@@ -1,6 +1,7 @@
 """One admission request."""
 
 import os
+from collections.abc import Mapping
 from time import monotonic, time
 from typing import Final, NamedTuple
 
@@ -120,6 +121,12 @@ class Request:
     @property
     def dry_run(self) -> bool:
         return self.raw.get("dryRun") is True
+
+    def changed(self, fields: Mapping[str, Json]) -> "Request":
+        """A request that might have come in this one's place: at the same time, but with these fields."""
+        other = Request({**self.raw, **fields})
+        other.received, other._arrival_time, other._seed = self.received, self.arrival_time(), self.seed()
+        return other
 
     def arrival_time(self) -> float:
         if not hasattr(self, "_arrival_time"):

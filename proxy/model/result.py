@@ -41,6 +41,8 @@ class Outcome(NamedTuple):
     annotations: Mapping[str, str] = EMPTY
     """Audit annotations."""
     timed_out: bool = False
+    excused: bool = False
+    """Set on the skip of an update that fails only as the stored object does."""
 
 
 PASS: Final = Outcome(Status.PASS)

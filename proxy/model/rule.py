@@ -98,8 +98,8 @@ class Rule:
     generated_from: str | None = None
     """For an autogen rule, the name of the rule that it was made from."""
 
-    for_update: Callable[[Body], Body] | None = None
-    """Wraps the body for an UPDATE."""
+    for_update: Callable[[Body, Callable[[Body], Body]], Body] | None = None
+    """Wraps the body for an UPDATE. Its second argument puts another body under the rule's exceptions."""
 
     def action_for(self, scope: Scope) -> Action:
         return self.action if isinstance(self.action, Action) else self.action(scope)

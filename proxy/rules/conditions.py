@@ -9,7 +9,7 @@ from proxy.lang.names import Names
 from proxy.lang.template import compile_message, compile_value, emit_value, has_variables, shown
 from proxy.model.errors import EvaluationError
 from proxy.model.fields import Field
-from proxy.model.scope import Scope, Test
+from proxy.model.scope import Reader, Scope, Test
 from proxy.rules.operators import COMPARISONS, equals, is_plain_word, not_equals
 from proxy.rules.set_operators import SET_OPERATORS, Members
 from proxy.values.data import Json
@@ -19,18 +19,18 @@ _OPERATORS: Final = COMPARISONS | SET_OPERATORS
 _SPELLINGS: Final = {name.lower(): name for name in _OPERATORS}
 
 
-class _Condition:
+class Condition:
     def __init__(self, field: Field, names: Names) -> None:
         field.only("key", "operator", "value", "message")
         written = field["operator"].required().text()
         if written.lower() not in _SPELLINGS:
             raise field["operator"].error(f'unknown operator "{written}"{suggestion(written, _OPERATORS)}')
-        self._operator = _SPELLINGS[written.lower()]
-        self._key, self._value, self._names = field["key"], field["value"], names
+        self.operator = _SPELLINGS[written.lower()]
+        self.key, self.value, self._names = field["key"], field["value"], names
         self.message = compile_message(field["message"], names) if field["message"].text() else None
 
     def __str__(self) -> str:
-        return f"condition {_written(self._key.value)} {self._operator} {_written(self._value.value)}"
+        return f"condition {_written(self.key.value)} {self.operator} {_written(self.value.value)}"
 
     @cached_property
     def holds(self) -> Test:
@@ -39,6 +39,11 @@ class _Condition:
         source.line("return verdict")
         return source.build()
 
+    @cached_property
+    def sides(self) -> list[Reader]:
+        """The readers of the key and the value."""
+        return [compile_value(side, self._names) for side in (self.key, self.value)]
+
     def emit(self, source: Source) -> None:
         """Writes code that sets `verdict`."""
         self._emit_comparison(source)
@@ -46,15 +51,15 @@ class _Condition:
             source.line(f"{source.const(self._trace)}(scope, verdict)")
 
     def _emit_comparison(self, source: Source) -> None:
-        operate, fixed = _OPERATORS[self._operator], self._value.value
+        operate, fixed = _OPERATORS[self.operator], self.value.value
         varies = has_variables(fixed) or "$(" in str(fixed)
         with source.block("try"):
-            key = emit_value(source, self._key, self._names)
+            key = emit_value(source, self.key, self._names)
             if varies:
-                value = emit_value(source, self._value, self._names)
+                value = emit_value(source, self.value, self._names)
             else:
                 value = source.const(
-                    Members(fixed) if type(fixed) is list and self._operator in SET_OPERATORS else fixed
+                    Members(fixed) if type(fixed) is list and self.operator in SET_OPERATORS else fixed
                 )
             if operate in (equals, not_equals) and not varies and is_plain_word(fixed):
                 source.line(f"verdict = {key} is not None and {key} {'==' if operate is equals else '!='} {value}")
@@ -65,30 +70,30 @@ class _Condition:
             source.line("raise")
 
     def _trace(self, scope: Scope, verdict: bool) -> None:
-        key, value = (shown(*scope.traced(compile_value(side, self._names))) for side in (self._key, self._value))
-        scope.trace.append(f"{self} is {str(verdict).lower()}: compared {key} {self._operator} {value}")
+        key, value = (shown(*scope.traced(read)) for read in self.sides)
+        scope.trace.append(f"{self} is {str(verdict).lower()}: compared {key} {self.operator} {value}")
 
 
 class Conditions:
     def __init__(self, field: Field, names: Names) -> None:
         bare = type(field.value) is list
         some, every = (Field(None), field) if bare else (field.only("any", "all")["any"], field["all"])
-        self._some = [_Condition(item, names) for item in some]
-        self._every = [_Condition(item, names) for item in every]
-        self._has_messages = any(condition.message for condition in (*self._some, *self._every))
-        self.hold = _compile(self._some if some else None, self._every)
+        self.some = [Condition(item, names) for item in some]
+        self.every = [Condition(item, names) for item in every]
+        self._has_messages = any(condition.message for condition in (*self.some, *self.every))
+        self.hold = _compile(self.some if some else None, self.every)
 
     def reasons(self, scope: Scope, verdict: bool) -> list[str]:
         """The messages of the conditions that led to this verdict."""
         if not self._has_messages:
             return []
-        first_true = next(([condition] for condition in self._some if condition.holds(scope)), [])
+        first_true = next(([condition] for condition in self.some if condition.holds(scope)), [])
         if verdict:
-            deciding = [*first_true, *self._every]
-        elif self._some and not first_true:
-            deciding = self._some
+            deciding = [*first_true, *self.every]
+        elif self.some and not first_true:
+            deciding = self.some
         else:
-            deciding = next(([condition] for condition in self._every if not condition.holds(scope)), [])
+            deciding = next(([condition] for condition in self.every if not condition.holds(scope)), [])
         return [condition.message(scope) for condition in deciding if condition.message]
 
 
@@ -96,7 +101,7 @@ def compile_conditions(field: Field, names: Names) -> Test:
     return Conditions(field, names).hold
 
 
-def _compile(some: Sequence[_Condition] | None, every: Sequence[_Condition]) -> Test:
+def _compile(some: Sequence[Condition] | None, every: Sequence[Condition]) -> Test:
     source = Source("scope")
     if some is not None:
         source.line("verdict = False")

@@ -1,5 +1,6 @@
 """Where and why an object does not match a pattern."""
 
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -26,9 +27,13 @@ class Mismatch(NamedTuple):
     steps: tuple[str | int | Found, ...]
     found: Json
     expected: Json
+    parts: "Sequence[Mismatch]" = ()
+    """In an exhaustive match, the failures that this one stands for. Their steps follow its own."""
+    written: Json = None
+    """In an exhaustive match, the placeholder that the expected value came from."""
 
     def under(self, steps: tuple[str | int | Found, ...], skip: Skip = Skip.NO) -> "Mismatch":
-        return Mismatch(skip or self.skip, steps + self.steps, self.found, self.expected)
+        return Mismatch(skip or self.skip, steps + self.steps, self.found, self.expected, self.parts, self.written)
 
     def shown_path(self, *, hide_keys: bool, hide_indices: bool) -> str:
         path = "/"
@@ -38,6 +43,19 @@ class Mismatch(NamedTuple):
             else:
                 path += f"{REDACTED if hide_indices and type(step) is int else step}/"
         return path
+
+
+def joined(failures: Sequence[Mismatch], written: Json = None) -> Mismatch | None:
+    return Mismatch(Skip.NO, (), None, None, failures, written) if failures else None
+
+
+def leaves(mismatch: Mismatch) -> Iterator[Mismatch]:
+    """The single failures, each with its whole path."""
+    if not mismatch.parts:
+        yield mismatch
+    for part in mismatch.parts:
+        steps, written = mismatch.steps + part.steps, part.written or mismatch.written
+        yield from leaves(Mismatch(part.skip, steps, part.found, part.expected, part.parts, written))
 
 
 def index_of(items: list[Json], item: Json) -> int:

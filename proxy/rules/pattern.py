@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Final, NamedTuple, TypeVar
+from typing import ClassVar, Final, NamedTuple, TypeVar
 
 from proxy.lang.codegen import MAX_DEPTH, Source
 from proxy.lang.names import Names
@@ -12,7 +12,7 @@ from proxy.model.fields import Field
 from proxy.model.scope import Reader, Scope
 from proxy.rules import pattern_walks as walks
 from proxy.rules.anchor import Anchor
-from proxy.rules.mismatch import Found, Mismatch, Skip, index_of
+from proxy.rules.mismatch import Found, Mismatch, Skip, index_of, joined
 from proxy.rules.pattern_tree import Entry, Place, Variable, can_skip, check_pattern, entries_of, with_variables
 from proxy.rules.scalar import scalar_test
 from proxy.values.data import Json
@@ -33,9 +33,18 @@ def compile_pattern(pattern: Json) -> PatternTest:
 
 
 def compile_pattern_rule(
-    field: Field, names: Names, subject: Reader | None, matched: T, conclude: Callable[[Scope, Mismatch], T]
+    field: Field,
+    names: Names,
+    subject: Reader | None,
+    matched: T,
+    conclude: Callable[[Scope, Mismatch], T],
+    *,
+    exhaustive: bool = False,
 ) -> Callable[[Scope], T]:
-    """Gives `matched`, or what `conclude` makes of the mismatch. The subject is by default the request's object."""
+    """Gives `matched`, or what `conclude` makes of the mismatch. The subject is by default the request's object.
+
+    An exhaustive match goes on after a failure, and gives one mismatch that has them all as its `leaves`.
+    """
     field = Field(resolve_references(field, strict=True), field.path)
     check_pattern(field)
     variables: list[Field] = []
@@ -44,7 +53,12 @@ def compile_pattern_rule(
     source = Source("scope")
     source.line(f"value = {source.const(subject)}(scope)" if subject else "value = scope.object")
     source.line(f"variables = {_tuple([f'{source.const(read)}(scope)' for read in readers])}")
-    _Function(source=source, conclude=source.const(conclude)).node(pattern, _At("value"))
+    function = _Function(source=source, conclude=source.const(conclude))
+    if exhaustive:
+        test = _ExhaustiveFunction().of(lambda inner, at: inner.node(pattern, at))
+        function.delegate(test, _At("value"))
+    else:
+        function.node(pattern, _At("value"))
     source.line(f"return {source.const(matched)}")
     return source.build()
 
@@ -61,6 +75,8 @@ class _At(NamedTuple):
 class _Function:
     """One generated function. It returns at its first mismatch, so a part whose mismatch is not final gets its own."""
 
+    _EXHAUSTIVE: ClassVar[bool] = False
+
     def __init__(self, scope: Scope | None = None, source: Source | None = None, conclude: str = "") -> None:
         self._scope = scope
         """Set when the pattern is itself data. It then compiles in small pieces, inside the rule's deadline."""
@@ -72,7 +88,7 @@ class _Function:
 
     def of(self, emit: "Callable[[_Function, _At], None]", place: Place = Place.OTHER) -> PatternTest:
         emit(self, _At("value", place=place))
-        self._line("return None")
+        self._end()
         function = self._source.build()
         function.__defaults__ = ((),)
         return function
@@ -82,16 +98,38 @@ class _Function:
             self._scope.spend(50)
         kind = type(pattern)
         if kind is Variable:
-            arguments = f"{at.value}, variables[{pattern.index}], {self._const(at.place)}, scope"
-            self._pass_on(self._assign(f"{self._const(_match_data)}({arguments})"), at)
+            self._pass_on(self._assign(self._match_variable(pattern, at)), at)
         elif kind is not dict and kind is not list:
             self._scalar(pattern, at)
         elif self._source.depth > MAX_DEPTH - 4 or (self._scope is not None and at.value != "value"):
             self._pass_on(self._call(pattern, at), at)
         else:
-            with self._block(f"if type({at.value}) is not {kind.__name__}"):
-                self._mismatch(at, at.value, "a map" if kind is dict else "a list")
-            (self._map if kind is dict else self._list)(pattern, at)
+            self._container(pattern, at)
+
+    def delegate(self, test: PatternTest, at: _At) -> None:
+        self._pass_on(self._assign(f"{self._const(test)}({at.value}, scope, variables)"), at)
+
+    def _match_variable(self, pattern: Variable, at: _At) -> str:
+        arguments = f"{at.value}, variables[{pattern.index}], {self._const(at.place)}, scope"
+        return f"{self._const(self._match_data)}({arguments})"
+
+    @classmethod
+    def _match_data(cls, value: Json, pattern: Json, place: Place, scope: Scope) -> Mismatch | None:
+        """Match against the value of a placeholder."""
+        if type(pattern) is dict or type(pattern) is list:
+            return cls(scope).of(lambda function, at: function.node(pattern, at), place)(value, scope)
+        if type(pattern) is str:
+            scope.spend(len(pattern) // 4)
+        test = scalar_test(pattern)
+        if test(value) or walks.all_pass(test, value, scope):
+            return None
+        return Mismatch(Skip.NO, (), walks.failing_part(test, value, scope) if cls._EXHAUSTIVE else value, pattern)
+
+    def _container(self, pattern: Json, at: _At) -> None:
+        kind = type(pattern)
+        with self._block(f"if type({at.value}) is not {kind.__name__}"):
+            self._mismatch(at, at.value, "a map" if kind is dict else "a list")
+        (self._map if kind is dict else self._list)(pattern, at)
 
     def _scalar(self, pattern: Json, at: _At) -> None:
         test = scalar_test(pattern)
@@ -102,7 +140,12 @@ class _Function:
             unknown.append(f"{at.value} not in {self._const(passing)}")
         each = f"{self._const(walks.all_pass)}({self._const(test)}, {at.value}, scope)"
         with self._block("if " + " and ".join([*unknown, f"not {self._const(test)}({at.value})", f"not {each}"])):
-            self._mismatch(at, at.value, pattern)
+            if self._EXHAUSTIVE:
+                self._mismatch(
+                    at, f"{self._const(walks.failing_part)}({self._const(test)}, {at.value}, scope)", pattern
+                )
+            else:
+                self._mismatch(at, at.value, pattern)
 
     def _map(self, pattern: dict[str, Json], at: _At) -> None:
         anchored, plain = entries_of(pattern)
@@ -124,9 +167,7 @@ class _Function:
     def _anchors_that_may_skip(self, entries: Sequence[Entry], at: _At) -> None:
         """A conditional skip below `=()` skips the map only if no other anchor of the map passes."""
         tests = [(entry.anchor is Anchor.CONDITION, self._entries_function([entry], at)) for entry in entries]
-        self._pass_on(
-            self._assign(f"{self._const(walks.any_anchor)}({self._const(tests)}, {at.value}, scope, variables)"), at
-        )
+        self._walk(walks.any_anchor, tests, at)
 
     def _entry(self, entry: Entry, at: _At) -> None:
         anchor, name, pattern = entry
@@ -171,7 +212,7 @@ class _Function:
     def _plain(self, pattern: Json, parent: _At, at: _At) -> None:
         if pattern == "*":
             with self._block(f"if {at.value} is None"):
-                self._mismatch(parent, "None", "*")
+                self._mismatch(at if self._EXHAUSTIVE else parent, "None", "*")
         elif type(pattern) is Variable:
             with self._block(f"if {at.value} is None or variables[{pattern.index}] != '*'"):
                 self.node(pattern, at)
@@ -183,30 +224,32 @@ class _Function:
         if anchor is Anchor.NEGATION:
             self._mismatch(at, at.value, "no such key")
         elif anchor is Anchor.EXISTENCE:
-            tests = [self._function(item, at) for item in (pattern if type(pattern) is list else [pattern])]
-            absent = (
-                f"not {self._const(walks.exists)}({self._const(test)}, {at.value}, scope, variables)" for test in tests
-            )
-            with self._block("if " + " or ".join([f"type({at.value}) is not list", *absent])):
-                self._mismatch(at, at.value, "a list with a matching element")
+            self._existence(pattern if type(pattern) is list else [pattern], at)
         elif anchor is Anchor.CONDITION or anchor is Anchor.GLOBAL:
             self._pass_on(self._call(pattern, at), at, skip=_SKIPS[anchor])
         else:
             self.node(pattern, at)
+
+    def _existence(self, patterns: list[Json], at: _At) -> None:
+        tests = [self._const(self._function(item, at)) for item in patterns]
+        absent = (f"not {self._const(walks.exists)}({test}, {at.value}, scope, variables)" for test in tests)
+        with self._block("if " + " or ".join([f"type({at.value}) is not list", *absent])):
+            self._mismatch(at, at.value, "a list with a matching element")
+
+    def _walk(self, walk: Callable[..., Mismatch | None], tests: object, at: _At) -> None:
+        arguments = f"{self._const(tests)}, {at.value}, scope, variables, {self._EXHAUSTIVE}"
+        self._pass_on(self._assign(f"{self._const(walk)}({arguments})"), at)
 
     def _list(self, pattern: list[Json], at: _At) -> None:
         if not pattern:
             self._mismatch(at, at.value, pattern)
         elif type(pattern[0]) is list:
             tests = [self._function(item, at) for item in pattern]
-            self._pass_on(
-                self._assign(f"{self._const(walks.in_step)}({self._const(tests)}, {at.value}, scope, variables)"), at
-            )
+            self._walk(walks.in_step, tests, at)
         elif type(pattern[0]) is not dict and (type(pattern[0]) is not Variable or not pattern[0].any_type):
             self.node(pattern[0], at)
         elif can_skip(pattern[0]):
-            test = self._const(self._function(pattern[0], at))
-            self._pass_on(self._assign(f"{self._const(walks.every)}({test}, {at.value}, scope, variables)"), at)
+            self._walk(walks.every, self._function(pattern[0], at), at)
         else:
             with self._loop(at) as element:
                 self.node(pattern[0], element)
@@ -218,10 +261,10 @@ class _Function:
             yield _At(item, (*at.path, f"{self._const(index_of)}({items}, {item})"))
 
     def _function(self, pattern: Json, at: _At) -> PatternTest:
-        return _Function(self._scope).of(lambda function, root: function.node(pattern, root), at.place)
+        return type(self)(self._scope).of(lambda function, root: function.node(pattern, root), at.place)
 
     def _entries_function(self, entries: Sequence[Entry], at: _At) -> PatternTest:
-        return _Function(self._scope).of(lambda function, root: function._entries(entries, root), at.place)
+        return type(self)(self._scope).of(lambda function, root: function._entries(entries, root), at.place)
 
     def _call(self, pattern: Json, at: _At) -> str:
         return self._assign(f"{self._const(self._function(pattern, at))}({at.value}, scope, variables)")
@@ -233,6 +276,9 @@ class _Function:
         name = self._source.variable()
         self._line(f"{name} = {expression}")
         return name
+
+    def _end(self) -> None:
+        self._line("return None")
 
     def _return(self, mismatch: str) -> None:
         self._line(f"return {self._conclude}(scope, {mismatch})" if self._conclude else f"return {mismatch}")
@@ -247,15 +293,54 @@ class _Function:
         )
 
 
+class _ExhaustiveFunction(_Function):
+    """It notes each failure and goes on. An anchor that skips still ends it, as it would once they were mended."""
+
+    _EXHAUSTIVE = True
+
+    def __init__(self, scope: Scope | None = None) -> None:
+        super().__init__(scope)
+        self._line("failures = []")
+
+    def _match_variable(self, pattern: Variable, at: _At) -> str:
+        mismatch = super()._match_variable(pattern, at)
+        return f"{self._const(walks.from_placeholder)}({mismatch}, {self._const(pattern.written)})"
+
+    def _container(self, pattern: Json, at: _At) -> None:
+        if type(pattern) is list:
+            with self._block(f"if type({at.value}) is list"):
+                self._list(pattern, at)
+        else:
+            test = type(self)(self._scope).of(lambda function, root: function._map(pattern, root), at.place)
+            with self._block(f"if type({at.value}) is dict"):
+                self.delegate(test, at)
+            with self._block(f"elif {at.value} is None"):
+                self._pass_on(
+                    self._assign(f"{self._const(walks.absent_map)}({self._const(test)}, scope, variables)"), at
+                )
+        with self._block("else"):
+            self._mismatch(at, at.value, "a map" if type(pattern) is dict else "a list")
+
+    def _existence(self, patterns: list[Json], at: _At) -> None:
+        for pattern in patterns:
+            arguments = f"{self._const(self._function(pattern, at))}, {at.value}, scope, variables"
+            mismatch = self._assign(f"{self._const(walks.none_exists)}({arguments})")
+            self._pass_on(mismatch, at)
+
+    @contextmanager
+    def _loop(self, at: _At) -> Iterator[_At]:
+        index, item = self._source.variable(), self._source.variable()
+        with self._block(f"for {index}, {item} in enumerate(scope.each({at.value}))"):
+            yield _At(item, (*at.path, index))
+
+    def _end(self) -> None:
+        self._line(f"return {self._const(joined)}(failures)")
+
+    def _return(self, mismatch: str) -> None:
+        name = self._assign(mismatch)
+        self._line(f"if {name}.skip: return {self._const(joined)}(failures) or {name}")
+        self._line(f"failures.append({name})")
+
+
 def _tuple(expressions: Sequence[str]) -> str:
     return "(" + "".join(f"{expression}, " for expression in expressions) + ")"
-
-
-def _match_data(value: Json, pattern: Json, place: Place, scope: Scope) -> Mismatch | None:
-    """Match against the value of a placeholder."""
-    if type(pattern) is dict or type(pattern) is list:
-        return _Function(scope).of(lambda function, at: function.node(pattern, at), place)(value, scope)
-    if type(pattern) is str:
-        scope.spend(len(pattern) // 4)
-    test = scalar_test(pattern)
-    return None if test(value) or walks.all_pass(test, value, scope) else Mismatch(Skip.NO, (), value, pattern)

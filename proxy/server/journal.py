@@ -6,7 +6,7 @@ from typing import Final
 import structlog
 
 from proxy.model.request import Request
-from proxy.model.result import Result, Status
+from proxy.model.result import Action, Result, Status
 from proxy.server.metrics import ReviewCounts
 from proxy.server.review import LimitExceeded
 
@@ -24,13 +24,15 @@ class Journal:
         self._log = structlog.get_logger().bind(**({"shadow": True} if shadow else {}))
 
     def decided(self, request: Request, decision: str, results: Sequence[Result], message: str = "") -> None:
-        rules, erred = [], False
+        rules, erred, recorded = [], False, []
         for result in results:
+            if result.outcome.excused:
+                result = Result(result.rule, result.outcome._replace(status=Status.FAIL), Action.AUDIT)
             outcome = result.outcome
             if outcome.status is Status.FAIL or outcome.status is Status.ERROR:
                 self._counts.add_result(result)
                 erred = erred or outcome.status is Status.ERROR
-                entry = {
+                entry: dict[str, str | bool] = {
                     "policy": result.rule.policy.key,
                     "rule": result.rule.name,
                     "result": outcome.status,
@@ -38,9 +40,12 @@ class Journal:
                 }
                 if outcome.cause:
                     entry["cause"] = outcome.cause[:LONGEST_TEXT]
+                if outcome.excused:
+                    entry["excused"] = True
                 rules.append(entry)
+                recorded.append(result)
         if rules and self.on_violation is not None:
-            self.on_violation(request, results)
+            self.on_violation(request, recorded)
         notable = bool(rules) or decision == "denied" or (decision == "patched" and self._shadow)
         if notable or self.logs_all:
             write = self._log.warning if erred else self._log.info if notable else self._log.debug

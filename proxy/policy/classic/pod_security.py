@@ -2,6 +2,7 @@
 
 import re
 from itertools import groupby
+from typing import Final, NamedTuple
 
 from proxy.model.errors import EvaluationError
 from proxy.model.fields import Field
@@ -16,39 +17,60 @@ from proxy.values.data import MISSING, dig
 from proxy.values.gotext import go_sprint
 
 
-def compile_pod_security(pod_security: Field, env: Environment) -> Body:
-    pod_security.only("level", "version", "exclude")
-    level = pod_security["level"].required().choice(*LEVELS)
-    version = pod_security["version"].text() or "latest"
-    standard = Standard(level, _minor(version, pod_security["version"]))
-    exclusions = compile_exclusions(pod_security["exclude"])
-    explain = env.names.explain
+class PodFindings(NamedTuple):
+    path: tuple[str, ...]
+    """Where the object keeps its Pod."""
+    refused: list[Finding]
+    """What the rule does not exclude."""
+    left: list[Finding]
+    """What no exception excuses either."""
 
-    def fail(scope: Scope, details: str) -> Outcome:
-        verdict = f'It violates PodSecurity "{level}:{version}"'
-        return Outcome(Status.FAIL, f"Validation rule '{scope.rule.name}' failed. {verdict}: {details}")
 
-    def run(scope: Scope) -> Outcome | None:
+class PodSecurity:
+    def __init__(self, field: Field, *, explain: bool) -> None:
+        field.only("level", "version", "exclude")
+        level = field["level"].required().choice(*LEVELS)
+        version = field["version"].text() or "latest"
+        self._name = f"{level}:{version}"
+        self._standard = Standard(level, _minor(version, field["version"]))
+        self._exclusions = compile_exclusions(field["exclude"])
+        self._explain = explain
+
+    def run(self, scope: Scope) -> Outcome | None:
         if scope.request.operation == "DELETE":
             return None
-        path = _template_path(scope)
         try:
-            pod = Pod(scope.object, path, scope)
-            found = standard.findings(pod)
+            judged = self.judge(scope)
         except MalformedPod as error:
-            return fail(scope, f"the Pod is malformed: {error}")
+            return self._fail(scope, f"the Pod is malformed: {error}")
+        if judged.left:
+            return self._fail(scope, _details(judged.left, "".join(f"{key}." for key in judged.path)))
+        return Outcome(Status.SKIP, "rule is skipped due to policy exceptions") if judged.refused else PASS
+
+    def judge(self, scope: Scope) -> PodFindings:
+        """Raises MalformedPod."""
+        path = _template_path(scope)
+        pod = Pod(scope.object, path, scope)
+        found = self._standard.findings(pod)
         if not found:
-            return PASS
-        refused = unexcused(found, exclusions, pod) if exclusions else found
+            return _COMPLIANT
+        refused = unexcused(found, self._exclusions, pod) if self._exclusions else found
         excepted = [item for spec in scope.exemptions for item in compile_exclusions(Field(spec)["podSecurity"])]
         left = unexcused(refused, excepted, pod) if excepted else refused
-        if explain:
+        if self._explain:
             _trace(scope, found, refused, left)
-        if left:
-            return fail(scope, _details(left, "".join(f"{key}." for key in path)))
-        return Outcome(Status.SKIP, "rule is skipped due to policy exceptions") if refused else PASS
+        return PodFindings(path, refused, left)
 
-    return run
+    def _fail(self, scope: Scope, details: str) -> Outcome:
+        verdict = f'It violates PodSecurity "{self._name}"'
+        return Outcome(Status.FAIL, f"Validation rule '{scope.rule.name}' failed. {verdict}: {details}")
+
+
+_COMPLIANT: Final = PodFindings((), [], [])
+
+
+def compile_pod_security(pod_security: Field, env: Environment) -> Body:
+    return PodSecurity(pod_security, explain=env.names.explain).run
 
 
 def _minor(version: str, field: Field) -> int:

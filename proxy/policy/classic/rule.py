@@ -1,7 +1,8 @@
 """One classic rule: its context, its preconditions and its body."""
 
 from collections.abc import Callable
-from typing import Final
+from functools import cached_property
+from typing import TYPE_CHECKING, Final
 
 from proxy.model.fields import Field
 from proxy.model.result import Outcome, Status
@@ -11,6 +12,9 @@ from proxy.policy.classic.context import compile_context
 from proxy.policy.classic.validate import compile_validation
 from proxy.policy.environment import Environment
 from proxy.rules.conditions import Conditions
+
+if TYPE_CHECKING:
+    from proxy.policy.classic.survey import Survey
 
 _FIELDS: Final = ("name", "match", "exclude", "context", "preconditions", "celPreconditions", "validate", "mutate")
 # These steer background scans, reports and image verification, and change no verdict at admission.
@@ -32,6 +36,13 @@ class BodyBuilder:
             env = compile_context(rule["context"], self._env)
             self._body, self.names = _compile_body(rule, env), env.names
         return self._body
+
+    @cached_property
+    def survey(self) -> "Survey":
+        """Lists all failures of a validate rule that has been built. It compiles when an update first fails."""
+        from proxy.policy.classic.survey import compile_survey
+
+        return compile_survey(self._rule(), self._env.with_names(self.names))
 
 
 def _checked(rule: Field) -> Field:

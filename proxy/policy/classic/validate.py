@@ -78,7 +78,7 @@ class _Compiler:
 
     def _pattern(self, field: Field, matched: T, conclude: Callable[[Scope, Mismatch], T]) -> Callable[[Scope], T]:
         names = self._env.names
-        subject = (lambda scope: self._subject(scope)[0]) if self._scoped else None
+        subject = (lambda scope: pattern_subject(scope, self._scoped)[0]) if self._scoped else None
         if not names.explain:
             return compile_pattern_rule(field, names, subject, matched, conclude)
         name = "pattern" if field.path[-1] == "pattern" else f"anyPattern[{field.path[-1]}]"
@@ -147,16 +147,11 @@ class _Compiler:
 
     def _loop(self, field: Field) -> tuple[Loop, Body]:
         loop = Loop(field, self._env)
-        own = (self._env.names.loops,) if field["elementScope"].flag(True) else ()
-        inner = _Compiler(self._rule, self._message_field, loop.env, own + self._scoped)
+        inner = _Compiler(self._rule, self._message_field, loop.env, loop_scopes(field, self._env, self._scoped))
         return loop, inner.body(field, _chosen(field, _CHECKS))
 
     def _subject(self, scope: Scope) -> tuple[Json, int]:
-        for level in self._scoped:
-            element, _, taint = scope.elements[level]
-            if type(element) is dict:
-                return element, taint
-        return scope.object, 0
+        return pattern_subject(scope, self._scoped)
 
     def _path(self, mismatch: Mismatch, scope: Scope) -> str:
         fetched_subject = bool(self._subject(scope)[1] & HIDDEN)
@@ -169,6 +164,20 @@ class _Compiler:
         found = "nothing" if mismatch.found is None else shown(mismatch.found, self._subject(scope)[1])
         wanted = shown(mismatch.expected, scope.taint)
         return f"{what} at {self._path(mismatch, scope)}: expected {wanted}, found {found}"
+
+
+def loop_scopes(loop: Field, env: Environment, outer: tuple[int, ...]) -> tuple[int, ...]:
+    """The levels of the loops whose element a pattern inside this one may apply to, innermost first."""
+    return (env.names.loops, *outer) if loop["elementScope"].flag(True) else outer
+
+
+def pattern_subject(scope: Scope, scoped: tuple[int, ...]) -> tuple[Json, int]:
+    """What a pattern applies to, and its taint."""
+    for level in scoped:
+        element, _, taint = scope.elements[level]
+        if type(element) is dict:
+            return element, taint
+    return scope.object, 0
 
 
 def _as_it_is(_: Scope, mismatch: Mismatch) -> Mismatch:

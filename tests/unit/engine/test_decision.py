@@ -134,7 +134,8 @@ def test_apply_one_reaches_the_last_of_many_rules():
 
 
 @pytest.mark.parametrize(
-    ("validate", "status"), [({"deny": {}}, "skip"), ({"cel": {"expressions": [{"expression": "false"}]}}, "fail")]
+    ("validate", "status"),
+    [({"pattern": {"spec": 1}}, "skip"), ({"cel": {"expressions": [{"expression": "false"}]}}, "fail")],
 )
 def test_a_cel_rule_allows_no_existing_violation(validate, status):
     assert Engine(policy(kinds=["Thing"], validate=validate)).status(thing(), "UPDATE", old=thing()) == status
