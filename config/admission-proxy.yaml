@@ -121,6 +121,12 @@ certificate-overlap: 10m
 # How long after a leader's death another replica takes over.
 lease-duration: 10s
 
+# With register, answer only callers that know the token in our webhooks' paths.
+caller-token: true
+
+# How often that token changes, and how long a replaced one still counts.
+token-rotation: 1m
+
 # With register, record violations as Events.
 events: true
 

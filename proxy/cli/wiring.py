@@ -178,6 +178,7 @@ class Service:
             events = cluster.writer.events if in_cluster_use.events and not chosen.shadow else None
             monitor = Monitor(client, self._guard if chosen.kubeconfig is None else None, events)
             cluster.writer.leader_tasks.append(monitor.run)
+            cluster.writer.roll_call.shutdown_delay = self._settings[ListenSettings].shutdown_delay
             self._sources.append(monitor.samples)
         if in_cluster_use.webhook_url:
             self._forbid(in_cluster_use.webhook_url)
@@ -239,6 +240,7 @@ class Service:
             limits.review_timeout,
             has_upstream=webhook.upstream is not None,
             reviews_policies=webhook.review_policy is not None,
+            callers=self._cluster.writer.gate if self._cluster and self._cluster.writer else None,
         )
         listening, self.address = self._bind(self._settings[ListenSettings].listen, "address")
         self.listener = Listener("webhook", listening, tls.context, WebhookSite(router, turns, self.health), limits)

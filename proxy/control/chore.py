@@ -7,6 +7,7 @@ from typing import Final
 
 import structlog
 
+from proxy.control.callers.tokens import without_secrets
 from proxy.kube.errors import ApiError, KubeError
 from proxy.model.sample import Sample
 from proxy.values.documents import InputError
@@ -16,7 +17,7 @@ log = structlog.get_logger()
 Task = Callable[[], Coroutine[None, None, None]]
 
 _FIRST_RETRY: Final = 0.1
-_LONGEST_RETRY: Final = 3.0
+LONGEST_RETRY: Final = 3.0
 
 
 class Chore:
@@ -45,7 +46,7 @@ class Chore:
                 retry, self._last_cause = _FIRST_RETRY, ""
             except Exception as error:  # Were it to end the process, one odd object could end every replica.
                 self._report(error)
-                pause, retry = retry, min(retry * 2, _LONGEST_RETRY)
+                pause, retry = retry, min(retry * 2, LONGEST_RETRY)
             await asyncio.sleep(self._rest)
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
@@ -68,7 +69,7 @@ class Chore:
 def describe(error: Exception) -> str:
     """For a call about our own objects, where the API server's words name the missing right or the bad field."""
     return (
-        f"{error}: {error.message[:500]}"
+        f"{error}: {without_secrets(error.message)[:500]}"
         if isinstance(error, ApiError) and error.message
         else str(error) or repr(error)
     )

@@ -6,17 +6,21 @@ import os
 import secrets
 from collections.abc import Sequence
 from time import monotonic
+from typing import Final
 
 import structlog
 
 from proxy.control.chore import Chore, Task
 from proxy.control.installation import Place
-from proxy.control.stored import blank, fetch, timestamp
+from proxy.control.stored import blank, fetch, timestamp, with_metadata
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError, KubeError
 from proxy.values.data import Json, dig, map_at, text_at
 
 log = structlog.get_logger()
+
+_OFFERED_BY: Final = "admission-proxy/offered-by"
+"""Names the leader while the Lease shows no holder. It holds `leaseTransitions` too, so a takeover voids it."""
 
 
 class Leader:
@@ -27,7 +31,7 @@ class Leader:
         self.chore = Chore("lease", self._contend)
         self._client = client
         self._place = place
-        self._duration = duration
+        self.duration = duration
         self._tasks = tasks
         self._seen: Json = None
         self._seen_at = 0.0
@@ -36,10 +40,20 @@ class Leader:
         self._term: asyncio.Timeout | None = None
         self._resigned = False
         self._turn = asyncio.Lock()
+        self._offering = False
+        self._offered_since: float | None = None
+        self.offered_for = 0.0
+        """Seconds for which the Lease has been on offer and has not been taken."""
 
     @property
     def leading(self) -> bool:
         return self._term is not None
+
+    def offer(self, offering: bool) -> None:
+        """Goes on leading, with a Lease that looks free to a replica of release 0.1.0 and held to any later one."""
+        if offering != self._offering:
+            self._offering, self._offered_since, self.offered_for = offering, None, 0.0
+            self.chore.wake()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -56,8 +70,8 @@ class Leader:
             async with asyncio.timeout(2), self._turn:
                 self._hold(0)
                 lease = await fetch(self._client, self._place)
-                if text_at(lease, "spec", "holderIdentity") == self.identity:
-                    await self._write(lease, holderIdentity="")
+                if _holder(lease) == self.identity:
+                    await self._write(lease, offered=False, holderIdentity="")
         except (KubeError, TimeoutError):
             log.warning("the Lease was not handed back, and will run out")
 
@@ -72,6 +86,7 @@ class Leader:
             log.info("no longer leading", identity=self.identity)
         finally:
             self._term = None
+            self.offer(False)
 
     def _hold(self, until: float) -> None:
         self._held_until = until
@@ -85,9 +100,9 @@ class Leader:
         async with self._turn:
             if self._resigned:
                 return None
-            async with asyncio.timeout(self._duration / 2):
+            async with asyncio.timeout(self.duration / 2):
                 await self._renew_or_take()
-        return self._duration / (5 if self.leading else 10)
+        return self.duration / (5 if self.leading else 10)
 
     async def _renew_or_take(self) -> None:
         began = monotonic()
@@ -95,17 +110,19 @@ class Leader:
         spec = map_at(lease, "spec")
         if spec != self._seen:
             self._seen, self._seen_at = spec, monotonic()
-        holder = spec.get("holderIdentity")
+        holder = _holder(lease)
         now = timestamp("microseconds")
-        claim: dict[str, Json] = {"renewTime": now, "leaseDurationSeconds": math.ceil(self._duration)}
+        claim: dict[str, Json] = {"renewTime": now, "leaseDurationSeconds": math.ceil(self.duration)}
         if holder != self.identity:
             self._hold(0)
-            if holder and began - self._seen_at < spec.get("leaseDurationSeconds", self._duration):
+            self.offer(False)
+            if holder and began - self._seen_at < spec.get("leaseDurationSeconds", self.duration):
                 return
             transitions = spec.get("leaseTransitions", -1) + 1
-            claim |= {"holderIdentity": self.identity, "acquireTime": now, "leaseTransitions": transitions}
+            claim |= {"acquireTime": now, "leaseTransitions": transitions}
+        offered = self._offering
         try:
-            await self._write(lease, **claim)
+            await self._write(lease, offered=offered, holderIdentity="" if offered else self.identity, **claim)
         except ApiError as error:
             if error.status == 404 and not dig(lease, "metadata", "uid"):
                 # Run from outside the cluster, nothing has made our namespace yet.
@@ -116,10 +133,25 @@ class Leader:
                 raise
             return
         # We stop a third of the duration before another may start.
-        self._hold(began + self._duration * 2 / 3)
+        self._hold(began + self.duration * 2 / 3)
+        if offered and self._offering:
+            self._offered_since = self._offered_since or monotonic()
+            self.offered_for = began - self._offered_since
 
-    async def _write(self, lease: Json, **changes: Json) -> None:
+    async def _write(self, lease: Json, *, offered: bool, **changes: Json) -> None:
         """A PUT creates a Lease that is missing, and never overwrites one that we have not read."""
+        spec = {**map_at(lease, "spec"), **changes}
+        annotations = {
+            key: value for key, value in map_at(lease, "metadata", "annotations").items() if key != _OFFERED_BY
+        }
+        if offered:
+            annotations[_OFFERED_BY] = f"{self.identity}/{spec.get('leaseTransitions')}"
         await self._client.request(
-            "PUT", self._place.path, body={**lease, "spec": {**map_at(lease, "spec"), **changes}}
+            "PUT", self._place.path, body=with_metadata(lease, annotations=annotations) | {"spec": spec}
         )
+
+
+def _holder(lease: Json) -> str:
+    identity, _, transitions = text_at(lease, "metadata", "annotations", _OFFERED_BY).rpartition("/")
+    still_offered = transitions == str(dig(lease, "spec", "leaseTransitions"))
+    return text_at(lease, "spec", "holderIdentity") or (identity if still_offered else "")

@@ -7,10 +7,11 @@ replicas have caught up and a live read shows that this one has missed nothing.
 from base64 import b64decode
 from collections.abc import Awaitable, Callable, Iterable
 from time import monotonic
-from typing import Final
+from typing import Final, NamedTuple
 
 import structlog
 
+from proxy.control.callers.tokens import KEYRING_ANNOTATION, Keyring, with_prefix
 from proxy.control.chore import Chore
 from proxy.control.coverage import Channel, Coverage, beyond, joined
 from proxy.control.installation import NAMESPACE_ANNOTATION
@@ -33,6 +34,12 @@ _INJECT_ANNOTATION: Final = "cert-manager.io/inject-ca-from"
 _AKS_ANNOTATION: Final = {"admissions.enforcer/disabled": "true"}
 
 
+class _Write(NamedTuple):
+    hooks: list[Json]
+    keyring: Keyring
+    saved: Json
+
+
 class Registrar:
     """`ca_bundle` gives None while it is not known. `confirm` says whether our policies are the cluster's."""
 
@@ -43,6 +50,7 @@ class Registrar:
         webhooks: Webhooks,
         ca_bundle: Callable[[], bytes | None],
         confirm: Callable[[], Awaitable[bool]],
+        keyring: Callable[[], Keyring],
     ) -> None:
         self.chore = Chore("registration", self._reconcile, rest=0.05)
         self._client = client
@@ -50,13 +58,16 @@ class Registrar:
         self._webhooks = webhooks
         self._ca_bundle = ca_bundle
         self._confirm = confirm
+        self._keyring = keyring
         self._wanted: Coverage | None = None
         self._wanted_since = 0.0
-        self._last_write: dict[Phase, tuple[Json, Json]] = {}
+        self._last_write: dict[Phase, _Write] = {}
         self._writes = 0
+        self._token_writes = 0
 
     def samples(self) -> Iterable[Sample]:
         yield Sample("webhook_writes", "counter", "Writes to our webhook configurations.", self._writes)
+        yield Sample("token_writes", "counter", "Writes to them that only changed the token.", self._token_writes)
 
     async def _reconcile(self) -> float | None:
         registration = self._registration
@@ -70,11 +81,12 @@ class Registrar:
             return _RECHECK
         # Each write names the version that we judged, so one that we have not seen is never overwritten.
         stored = {phase: each.value for phase, each in registration.configurations.items()}
+        keyring = self._keyring()
         coverage, pause = await self._coverage(read_coverage(registration.hooks()))
         for phase, watched in registration.configurations.items():
             injected = self._webhooks.settings.inject_ca_from and _first_bundle(stored[phase])
             hooks = self._webhooks.render(phase, coverage, injected or bundle, registration.rules)
-            await self._write(phase, watched, stored[phase], hooks)
+            await self._write(phase, watched, stored[phase], hooks, keyring)
         return pause
 
     async def _coverage(self, registered: Coverage) -> tuple[Coverage, float]:
@@ -96,26 +108,40 @@ class Registrar:
         still = self._registration.current and self._registration.wanted == wanted
         return wanted if confirmed and still else wider, _RECHECK
 
-    async def _write(self, phase: Phase, watched: Watched, stored: Json, hooks: list[Json]) -> None:
+    async def _write(self, phase: Phase, watched: Watched, stored: Json, hooks: list[Json], keyring: Keyring) -> None:
         settings, installation = self._webhooks.settings, self._webhooks.installation
-        before = map_at(stored, "metadata", "annotations")
+        before = dict(map_at(stored, "metadata", "annotations"))
+        before.pop(KEYRING_ANNOTATION, None)
         annotations = {**before, **_AKS_ANNOTATION, NAMESPACE_ANNOTATION: installation.namespace}
         annotations.pop(_INJECT_ANNOTATION, None)
         if settings.inject_ca_from:
             annotations[_INJECT_ANNOTATION] = settings.inject_ca_from
         present = list_at(stored, "webhooks")
         # A newer API server may add defaults, so what it made of our last write counts as unchanged too.
-        if annotations == before and (present == hooks or self._last_write.get(phase) == (hooks, present)):
+        held = Keyring.of(stored)
+        intact = (
+            held is not None
+            and annotations == before
+            and (present == self._addressed(hooks, held) or self._last_write.get(phase) == _Write(hooks, held, present))
+        )
+        if intact and held == keyring:
             return
+        annotations[KEYRING_ANNOTATION] = keyring.annotation
         if is_thrown(await fetch(self._client, installation.switch)):
             return
         if stored is None and await fetch(self._client, watched.place) is not None:
             return
         document = with_metadata(stored or blank(watched.place), annotations=annotations, **await self._ownership())
-        saved = await save(self._client, watched.place, document | {"webhooks": hooks})
-        self._last_write[phase] = hooks, list_at(saved, "webhooks")
+        saved = await save(self._client, watched.place, document | {"webhooks": self._addressed(hooks, keyring)})
+        self._last_write[phase] = _Write(hooks, keyring, list_at(saved, "webhooks"))
+        if intact and held and held.in_use == keyring.in_use:
+            self._token_writes += 1
+            return
         self._writes += 1
         log.info("webhooks written", configuration=str(watched.place), webhooks=[hook["name"] for hook in hooks])
+
+    def _addressed(self, hooks: list[Json], keyring: Keyring) -> list[Json]:
+        return [with_prefix(hook, keyring.prefix, self._webhooks.settings.webhook_url) for hook in hooks]
 
     async def _ownership(self) -> dict[str, Json]:
         place = self._webhooks.installation.owner

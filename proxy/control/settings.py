@@ -116,4 +116,11 @@ class ClusterSettings:
     lease_duration: float = setting(
         10.0, "how long after a leader's death another replica takes over", parse=_parse_period, metavar="DURATION"
     )
+    caller_token: bool = setting(True, "with register, answer only callers that know the token in our webhooks' paths")
+    token_rotation: float = setting(
+        60.0,
+        "how often that token changes, and how long a replaced one still counts",
+        parse=_parse_period,
+        metavar="DURATION",
+    )
     events: bool = setting(True, "with register, record violations as Events")

@@ -5,6 +5,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from proxy.control.authority import read_bundle, write_bundle
+from proxy.control.callers.gate import Gate
+from proxy.control.callers.issuer import Issuer
+from proxy.control.callers.roll_call import RollCall
 from proxy.control.certificates import Certificates
 from proxy.control.chore import Chore, Task
 from proxy.control.cluster_policies import ClusterPolicies
@@ -46,11 +49,20 @@ class Writer:
         self._on_change = on_change
         self.registration = registration = Registration(client, installation, served, store, self._observed)
         webhooks = Webhooks(installation, settings, shadow, store.options.rule_timeout)
-        self._registrar = Registrar(client, registration, webhooks, self._ca_bundle, self._confirm)
-        self._leader_chores: list[Chore] = [self._registrar.chore]
         self._tasks: list[Task] = [registration.chore.run, *(each.run for each in registration.watched)]
         self.leader_tasks: list[Task] = []
         """Started on winning the Lease, and cancelled on losing it."""
+        self.leader = Leader(client, installation.lease, settings.lease_duration, self.leader_tasks)
+
+        required, rotation = settings.caller_token, settings.token_rotation
+        self.gate = Gate(required=required, rotation=rotation)
+        self.roll_call = RollCall(client, registration, self.gate, self.leader)
+        issuer = Issuer(self.gate, self.roll_call.all_know_tokens, required=required, rotation=rotation)
+        self.leader_tasks.append(issuer.run)
+        self._registrar = Registrar(client, registration, webhooks, self._ca_bundle, self._confirm, issuer.wanted)
+        self._leader_chores: list[Chore] = [self._registrar.chore]
+        if required:
+            self._leader_chores.append(self.roll_call.chore)
 
         self._certificates = None
         if install_certificate is not None:
@@ -71,7 +83,6 @@ class Writer:
             self.leader_tasks.append(status.kyverno.run)
             self._leader_chores.append(status.chore)
         self.leader_tasks += (chore.run for chore in self._leader_chores)
-        self.leader = Leader(client, installation.lease, settings.lease_duration, self.leader_tasks)
         self.events = Events(client, self.leader.identity)
 
     @property
@@ -85,10 +96,12 @@ class Writer:
     def samples(self) -> Iterable[Sample]:
         yield Sample("leader", "gauge", "1 on the replica that writes to the cluster.", self.leader.leading)
         yield from (chore.sample() for chore in (self.registration.chore, self.leader.chore, *self._leader_chores))
-        for part in (self.registration, self._registrar, self.events):
+        for part in (self.registration, self._registrar, self.gate, self.events):
             yield from part.samples()
 
     def _observed(self) -> None:
+        watched = self.registration.configurations.values()
+        self.gate.observe([each.value for each in watched], synced=all(each.synced for each in watched))
         for chore in self._leader_chores:
             chore.wake()
         self._on_change()

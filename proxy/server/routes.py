@@ -1,7 +1,8 @@
 """What a request's path and query ask for."""
 
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import NamedTuple, Protocol
 from urllib.parse import parse_qsl
 
 from proxy.engine.policy_set import Lane
@@ -29,12 +30,31 @@ class Route(NamedTuple):
     """Whether the upstream gets the review after our policies."""
 
 
+class CallerCheck(Protocol):
+    def admit(self, target: str) -> str | None:
+        """The target without its token, or None for a caller who gets no answer."""
+
+    def refuse(self, target: str) -> bool:
+        """Counts a refusal. True if the call may be a real one that this replica cannot tell yet."""
+
+
 class Router:
-    def __init__(self, default_timeout: float, *, has_upstream: bool, reviews_policies: bool) -> None:
+    """Without `callers`, anyone may send a review."""
+
+    def __init__(
+        self, default_timeout: float, *, has_upstream: bool, reviews_policies: bool, callers: CallerCheck | None = None
+    ) -> None:
+        self.callers = callers
         self._default_timeout = default_timeout
         self._has_upstream = has_upstream
         self._reviews_policies = reviews_policies
-        self.find = lru_cache(maxsize=256)(self._find)
+        self._cached = lru_cache(maxsize=256)(self._find)
+        self.find: Callable[[str], Route | None] = self._cached if callers is None else partial(self._checked, callers)
+
+    def _checked(self, callers: CallerCheck, target: str) -> Route | None:
+        """The check comes before the cache, which so holds no token and nothing that a stranger sent."""
+        admitted = callers.admit(target)
+        return None if admitted is None else self._cached(admitted)
 
     def _find(self, target: str) -> Route | None:
         path, _, query = target.partition("?")

@@ -1,11 +1,18 @@
 """What the listeners serve: probes and metrics, and on the webhook's port the reviews."""
 
 from collections.abc import Callable, Mapping
+from typing import Final
 
 from proxy.server.connection import Connection, Page
 from proxy.server.metrics import Exposition
 from proxy.server.routes import Route, Router
 from proxy.server.turns import Turns
+
+_CALLER_REFUSED: Final = Page(403, b"the path lacks the current token of our webhook configurations\n")
+# The API server tries again, and a new connection may reach another replica.
+_CALLER_UNKNOWN: Final = Page(
+    503, b"this replica cannot check the caller yet\n", headers="Retry-After: 1\r\nConnection: close\r\n"
+)
 
 
 class Health:
@@ -48,6 +55,14 @@ class WebhookSite(_Pages):
         super().__init__(health.pages())
         self.find_route = router.find
         self.submit: Callable[[Connection], None] = turns.submit
+        self._callers = router.callers
+
+    def page(self, method: str, target: str) -> Page:
+        callers = self._callers
+        if callers is None or target.partition("?")[0] in self._pages or callers.admit(target) is not None:
+            return super().page(method, target)
+        # Never a 404, by which the leader knows a replica that takes no token.
+        return _CALLER_UNKNOWN if method == "POST" and callers.refuse(target) else _CALLER_REFUSED
 
 
 class MetricsSite(_Pages):

@@ -91,13 +91,13 @@ def test_one_replica_leads_and_it_alone_writes(product, cluster):
 
 def test_killing_the_leader_fails_no_write_and_a_new_replica_needs_no_leader(product, cluster):
     leader = product.leader()
-    before = cluster.get(VALIDATING)["metadata"]["generation"]
     with SteadyWrites(cluster) as writes:
         # The API server never retries a call, so one that is inside a process as it dies is lost whatever we do.
         with writes.turns[0], writes.turns[1]:
             leader.kill()
             eventually(lambda: "blocked" in product.try_pod().message)
         product.leave_lease_to_the_dead(3600)
+        before = cluster.get(VALIDATING)["metadata"]["generation"]
         newcomer = product.start(*FLAGS)
         assert not newcomer.allows(pod()) and newcomer.allows(pod(labels={"team": "a"}))
         product.store(label_policy(name="services", kinds=["v1/Service"]))
@@ -109,7 +109,7 @@ def test_killing_the_leader_fails_no_write_and_a_new_replica_needs_no_leader(pro
         product.leave_lease_to_the_dead(1)
         product.wait_for_status(label_policy(name="services"), "InForce")
     assert {"pods", "services"} <= product.resources()
-    assert cluster.get(VALIDATING)["metadata"]["generation"] == before + 1
+    assert sum(replica.metric("webhook_writes_total") for replica in product.running) == 1
 
 
 @pytest.mark.parametrize("cause", ["annotation", "deletion"])
@@ -135,15 +135,15 @@ def test_rotating_the_ca_fails_no_write(product, cluster, cause):
 
 
 def test_restarting_each_replica_in_turn_fails_no_write(product, cluster):
-    before = cluster.get(VALIDATING)["metadata"]["generation"]
+    before = product.token()
     with SteadyWrites(cluster) as writes:
         for replica in product.running:
             replica.process.terminate()
             product.start(*FLAGS)
             assert replica.process.wait(timeout=60) == 0
             writes.go_on()
-    product.leader()
-    assert cluster.get(VALIDATING)["metadata"]["generation"] == before
+    eventually(lambda: product.leader().metric("token_writes_total") and product.token() != before)
+    assert not any(replica.metric("webhook_writes_total") for replica in product.running)
 
 
 class ResumingClient(KubeClient):
@@ -217,7 +217,7 @@ def test_a_replica_that_cannot_read_policies_stays_unready_and_never_leads(produ
     replica.wait_for_log("watch failed", resource="/apis/kyverno.io/v1/clusterpolicies")
     replica.wait_for_log("certificate in use")
     assert not replica.ready and replica.metric("leader") == 0
-    assert replica.request("POST", "/validate/fail", review(pod())).status == 503
+    assert replica.request("POST", product.token() + "/validate/fail", review(pod())).status == 503
     assert cluster.get(VALIDATING)["webhooks"] == registered
 
     assert cluster.request("PATCH", role, {"rules": rules}).ok

@@ -50,6 +50,8 @@ class Direct:
 
     def __init__(self, proxy):
         self._connection = proxy.connect()
+        self._token = proxy.token
+        self._prefix = self._token()
         self._sent = 0
         self.close = self._connection.close
 
@@ -57,9 +59,10 @@ class Direct:
         self._sent += 1
         if self._sent % 25 == 0:
             self.close()
+            self._prefix = self._token()
         for path in ("/mutate", "/validate"):
             review = reviews.review(resource)
-            self._connection.request("POST", path, json.dumps(review).encode())
+            self._connection.request("POST", self._prefix + path, json.dumps(review).encode())
             response = json.load(self._connection.getresponse())["response"]
             assert response["uid"] == review["request"]["uid"], "the answer is for another review"
             if not response["allowed"]:

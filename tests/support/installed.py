@@ -1,7 +1,8 @@
 """The product as k8s/install.yaml installs it, with processes in place of Pods, under the chart's ServiceAccount."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
+from proxy.control.callers.tokens import Keyring
 from tests.support.balancer import Balancer
 from tests.support.proxy import Proxy
 from tests.support.reviews import pod
@@ -48,6 +49,7 @@ class Installed(ExitStack):
         super().__init__()
         self.cluster = cluster
         self._applied = []
+        self._keyring = None
         if crds:
             self.add_crds()
         if manifest:
@@ -65,8 +67,15 @@ class Installed(ExitStack):
         """One more replica, once it is ready. Several threads may call it at once."""
         common = ("--register", f"--kubeconfig={self.kubeconfig}", f"--service-port={self.balancer.port}")
         replica = self.enter_context(Proxy(*common, "--lease-duration=3s", *flags, **options))
+        replica.token = self.token
         self.balancer.replicas.append(replica)
         return replica
+
+    def token(self):
+        """What the API server puts before a path, or what it last did if it is away."""
+        with suppress(OSError):
+            self._keyring = eventually(lambda: Keyring.of(self.cluster.get(VALIDATING)) or self._keyring)
+        return self._keyring.prefix
 
     @property
     def running(self):

@@ -45,11 +45,14 @@ class Proxy:
     Unless `tls=False` or the flags hold --register or --tls-cert, it gets a certificate from a test CA.
     """
 
-    def __init__(self, *flags, policies=None, env=None, tls=True, wait=True, ca_pem=None, prefix=()):
+    def __init__(self, *flags, policies=None, env=None, tls=True, wait=True, ca_pem=None, prefix=(), cwd=None):
         self._temporary = tempfile.TemporaryDirectory(prefix="proxy-")
         self.folder = Path(self._temporary.name)
         self.policy_file = self.folder / "policies.yaml"
         self.ca_pem = ca_pem
+        self.token = lambda: ""
+        """Gives what `review` puts before a path."""
+        self._cwd = cwd
         self._wait, self._env, self._prefix = wait, env or {}, prefix
         self._flags = [str(flag) for flag in flags]
         defaults = {"--listen": "127.0.0.1:0", "--metrics-listen": "127.0.0.1:0", "--shutdown-delay": "0s"}
@@ -69,6 +72,7 @@ class Proxy:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                cwd=self._cwd,
                 env={**os.environ, **self._env},
             )
         try:
@@ -120,7 +124,7 @@ class Proxy:
     def review(self, resource, path="/validate", **options):
         """The `response` for a review, or for an object with the options of `reviews.review`."""
         sent = resource if resource.get("kind") == "AdmissionReview" else reviews.review(resource, **options)
-        reply = self.request("POST", path, sent)
+        reply = self.request("POST", self.token() + path, sent)
         assert reply.status == 200, reply.text
         response = reply.json()["response"]
         assert response["uid"] == sent["request"]["uid"]

@@ -32,7 +32,7 @@ async def audit(hooks: Sequence[Hook], surroundings: Surroundings, prober: Probe
 
     gating = (hook.service for hook in hooks if hook.service and reach.gates_pods(hook))
     own_pods = await _each_once(own_pod, (name for name in gating if _may_have_pods(backends[name])), _READS_AT_ONCE)
-    targets = [_target(hook, backends) if prober else None for hook in hooks]
+    targets = [target_of(hook, backends) if prober else None for hook in hooks]
     contacts = await _each_once(prober.probe, targets, _PROBES_AT_ONCE) if prober else {}
     system_labels = await surroundings.namespace_labels("kube-system")
 
@@ -92,7 +92,7 @@ def _check_service(hook: Hook, backend: Backend) -> Finding | None:
     return None
 
 
-def _target(hook: Hook, backends: dict[ServiceName, Backend]) -> Target | None:
+def target_of(hook: Hook, backends: dict[ServiceName, Backend]) -> Target | None:
     """None where the Service is already known to be at fault."""
     if hook.service is None:
         return Target("/".join(hook.url.split("/")[:3]), "", hook.ca_bundle)  # The path may hold a token.

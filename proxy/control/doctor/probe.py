@@ -38,7 +38,7 @@ class Prober:
     async def probe(self, target: Target) -> tuple[Contact, str]:
         """How it went, and why."""
         # Reading the system's CAs takes tens of milliseconds.
-        context = await asyncio.to_thread(_trusting, target.ca_bundle)
+        context = await asyncio.to_thread(trusting, target.ca_bundle)
         for _ in range(_ATTEMPTS):
             contact, cause = await self._attempt(target, context)
             if contact is not Contact.FAILED:
@@ -73,7 +73,7 @@ class Prober:
         return Contact.MADE, ""
 
 
-def _trusting(bundle: bytes) -> ssl.SSLContext:
+def trusting(bundle: bytes) -> ssl.SSLContext:
     """By Go's rules: any certificate of the bundle ends a chain, and a common name is no host name."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
