@@ -2,13 +2,19 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from proxy.control.chore import Task
 from proxy.control.cluster_policies import ClusterPolicies
 from proxy.control.installation import Installation
+from proxy.control.last_good import LastGoodVersions
+from proxy.control.last_good_writer import LastGoodWriter
 from proxy.control.policy_check import Placement, PolicyCheck
+from proxy.control.policy_choice import Chooser
+from proxy.control.policy_object import Bodies, PolicyObject, summarize
+from proxy.control.policy_quota import PolicyQuota
 from proxy.control.policy_store import PolicyStore
+from proxy.control.policy_watch import PolicyWatch
 from proxy.control.served import Served
 from proxy.control.settings import ClusterSettings
 from proxy.control.webhooks import left_out_namespaces
@@ -19,9 +25,13 @@ from proxy.model.request import Request
 from proxy.model.result import Result
 from proxy.model.rule import Phase
 from proxy.model.sample import Sample
+from proxy.values.data import Json, text_at
 
 if TYPE_CHECKING:
     from proxy.control.writer import Writer
+
+_TENANTS_PART: Final = 3 / 8
+"""Of the memory budget, for the policies of all namespaces together."""
 
 
 class Cluster:
@@ -44,14 +54,16 @@ class Cluster:
         self._ready = asyncio.Event()
         self._served = Served(client, self._resources_changed)
         left_out = frozenset() if sidecar_namespace else left_out_namespaces(self.installation)
-        self._check = PolicyCheck(store, Placement(settings.exception_namespace, left_out))
-        self._policies = None
-        if settings.cluster_policies:
+        pool = int(store.account.budget.total * _TENANTS_PART)
+        quota = PolicyQuota(settings.max_namespace_policy_size, pool)
+        self._check = PolicyCheck(store, Placement(settings.exception_namespace, left_out), quota)
+        self._policies: ClusterPolicies | None = None
+        self._last_good: LastGoodWriter | None = None
+        if settings.policy_kinds:
             # Where the cluster may be there for lookups alone, a missing right does not keep us unready.
             optional = not settings.register and (has_files or bool(sidecar_namespace))
-            self._policies = ClusterPolicies(
-                client, self._served, store, self._check, self._changed, namespace=sidecar_namespace, optional=optional
-            )
+            writes = settings.register and not shadow
+            self._follow_policies(settings, client, sidecar_namespace, optional=optional, writes=writes)
         self.writer: Writer | None = None
         if settings.register:
             from proxy.control import writer  # It loads the cryptography package.
@@ -66,7 +78,33 @@ class Cluster:
                 shadow=shadow,
                 install_certificate=install_certificate,
             )
+            if self._last_good:
+                self.writer.leader_tasks.append(self._last_good.lead)
         store.subscribe(self._changed)
+
+    def _follow_policies(
+        self, settings: ClusterSettings, client: KubeClient, sidecar_namespace: str, *, optional: bool, writes: bool
+    ) -> None:
+        bodies, placement = Bodies(self._store.account, settings.max_namespace_policy_size), self._check.placement
+
+        def summary(item: Json, before: PolicyObject | None) -> PolicyObject:
+            misplaced = placement.problem(item["kind"], text_at(item, "metadata", "namespace"))
+            return summarize(item, before, bodies, counts=not misplaced)
+
+        def wake() -> None:
+            policies.chore.wake()
+
+        watch = PolicyWatch(
+            client, self._served, settings.policy_kinds, summary, wake, namespace=sidecar_namespace, optional=optional
+        )
+        # A sidecar's own namespace is a tenant's, so nothing that is stored there could be trusted.
+        has_records = settings.cluster_policies and not sidecar_namespace
+        records = LastGoodVersions(client, self.installation, bodies, wake) if has_records else None
+        chooser = Chooser(client, self._store, self._check, bodies, writes=writes)
+        self._policies = policies = ClusterPolicies(watch, records, chooser, self._store, self._changed)
+        if records and writes:
+            self._last_good = LastGoodWriter(client, policies, records)
+            policies.about_to_store = self._last_good.about_to_store
 
     @property
     def ready(self) -> bool:
@@ -79,6 +117,9 @@ class Cluster:
             tasks.append(self._served.chore.run)
         if self._policies:
             tasks += self._policies.watch.run, self._policies.chore.run
+            tasks += [self._policies.records.run] if self._policies.records else []
+        if self._last_good:
+            tasks.append(self._last_good.chore.run)
         async with asyncio.TaskGroup() as group:
             for task in (*tasks, *(self.writer.tasks if self.writer else ())):
                 group.create_task(task())
@@ -107,6 +148,8 @@ class Cluster:
         if self._policies:
             yield from (self._policies.watch.chore.sample(), self._policies.chore.sample())
             yield from self._policies.samples()
+        if self._last_good:
+            yield self._last_good.chore.sample()
         if self.writer:
             yield from self.writer.samples()
 
@@ -116,6 +159,8 @@ class Cluster:
         self._changed()
 
     def _changed(self) -> None:
+        if self._last_good:
+            self._last_good.chore.wake()
         if self.writer:
             self.writer.changed()
         self._update_readiness()

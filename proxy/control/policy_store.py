@@ -4,9 +4,12 @@ import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from proxy.engine.policy_set import PolicySet
+from proxy.model.fields import Problem
+from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
 from proxy.model.sample import Sample
 from proxy.policy.load import Bundle, Finding, Loader
 from proxy.policy.options import CompileOptions
+from proxy.policy.weight import weigh
 from proxy.values.documents import Document
 
 Sources = Mapping[str, Sequence[Document]]
@@ -15,7 +18,10 @@ Sources = Mapping[str, Sequence[Document]]
 class PolicyStore:
     """Compiles on a thread, so that reviews go on with the set before, and then swaps in one step."""
 
-    def __init__(self, options: CompileOptions) -> None:
+    def __init__(self, options: CompileOptions, budget: MemoryBudget | None = None) -> None:
+        self.account = (budget or MemoryBudget()).account("policies", Tenure.STANDING)
+        self._held = Holding(self.account, "")
+        self._weights: dict[Document, int] = {}
         self.options = options
         self.current = PolicySet(())
         self._loader = Loader(options)
@@ -32,6 +38,11 @@ class PolicyStore:
         """Have it called after each swap."""
         self._subscribers.append(callback)
 
+    async def prepare(self, document: Document) -> list[Problem]:
+        """The problems of a document that is likely to come into force next. It is not compiled twice."""
+        async with self._turn:
+            return await asyncio.to_thread(self._loader.prepare, document)
+
     async def replace(
         self, source: str, documents: Iterable[Document], *, only_if_clean: bool = False
     ) -> list[Finding]:
@@ -44,6 +55,7 @@ class PolicyStore:
             findings = [finding for finding in bundle.findings if id(finding.document) in identities]
             if not (findings and only_if_clean):
                 self._sources, self.bundle, self.current = sources, bundle, policy_set
+                self._held.resize(sum(self._weights.values()))
                 self._swaps += 1
                 for callback in self._subscribers:
                     callback()
@@ -52,7 +64,9 @@ class PolicyStore:
     def _compile(self, sources: Sources) -> tuple[Bundle, PolicySet]:
         # Files come first, so that nothing in the cluster can push out a policy that the operator gave.
         names = sorted(sources, key=lambda name: name != "files")
-        bundle = self._loader.load(document for name in names for document in sources[name])
+        documents = [document for name in names for document in sources[name]]
+        bundle = self._loader.load(documents)
+        self._weights = {each: self._weights.get(each) or weigh(each.value) for each in documents}
         return bundle, PolicySet(bundle.policies, bundle.exemptions)
 
     def samples(self) -> Iterable[Sample]:

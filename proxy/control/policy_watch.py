@@ -1,19 +1,20 @@
 """The policy objects that the cluster holds, of whichever kinds and versions it serves."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from time import monotonic
 from typing import Final, NamedTuple
 
 import structlog
 
 from proxy.control.chore import Chore
-from proxy.control.policy_kinds import POLICY_KINDS, PolicyKind
+from proxy.control.policy_kinds import PolicyKind
+from proxy.control.policy_object import PolicyObject
 from proxy.control.rights import Rights
 from proxy.control.served import Served
 from proxy.kube.client import KubeClient
 from proxy.kube.discovery import Resource
-from proxy.kube.mirror import Mirror
+from proxy.kube.mirror import Key, Mirror
 from proxy.kube.paths import encode_path
 from proxy.model.lookup import ApiPath
 from proxy.values.data import Json, dig, text_at
@@ -28,7 +29,21 @@ class Held(NamedTuple):
     """The objects of one kind, as last seen."""
 
     resource: Resource
-    items: list[Json]
+    items: list[PolicyObject]
+
+
+Summarize = Callable[[Json, PolicyObject | None], PolicyObject]
+
+
+class _Summaries(Mirror):
+    """Holds no object whole, since tenants can store any amount."""
+
+    def __init__(self, client: KubeClient, path: str, summarize: Summarize, on_change: Callable[[], None]) -> None:
+        super().__init__(client, path, on_change=on_change)
+        self._summarize = summarize
+
+    def _keep(self, key: Key, item: Json) -> Json:
+        return self._summarize(super()._keep(key, item), self.items.get(key))
 
 
 class _Watch(NamedTuple):
@@ -50,7 +65,7 @@ def path_of(resource: Resource, namespace: str = "", name: str = "", subresource
     )
 
 
-def revision_of(item: Json) -> tuple[str, Json]:
+def _revision_of(item: Json) -> tuple[str, Json]:
     """Changes with the spec, and not with the status."""
     return text_at(item, "metadata", "uid"), dig(item, "metadata", "generation")
 
@@ -59,8 +74,18 @@ class PolicyWatch:
     """With a `namespace`, only that one is watched. If `optional`, so are only the kinds that we may read."""
 
     def __init__(
-        self, client: KubeClient, served: Served, on_change: Callable[[], None], *, namespace: str, optional: bool
+        self,
+        client: KubeClient,
+        served: Served,
+        kinds: Sequence[PolicyKind],
+        summarize: Summarize,
+        on_change: Callable[[], None],
+        *,
+        namespace: str,
+        optional: bool,
     ) -> None:
+        self._kinds = kinds
+        self._summarize = summarize
         self.held: dict[PolicyKind, Held] = {}
         self.complete = False
         """Whether every kind has been read at least once."""
@@ -86,11 +111,11 @@ class PolicyWatch:
         revisions: set[tuple[str, Json]] = set()
         for _, resource in self._offered():
             listed = await self._client.request("GET", path_of(resource, self._namespace), accept=_ONLY_METADATA)
-            revisions.update(map(revision_of, listed.get("items") or ()))
+            revisions.update(map(_revision_of, listed.get("items") or ()))
         return revisions
 
     def _offered(self) -> Iterator[tuple[PolicyKind, Resource]]:
-        for kind in POLICY_KINDS:
+        for kind in self._kinds:
             versions = {
                 r.version: r for r in self._served.resources if (r.group, r.plural) == (kind.group, kind.plural)
             }
@@ -117,7 +142,7 @@ class PolicyWatch:
             if wanted.get(kind) != watch.resource and not doubtful:
                 self._watches.pop(kind).task.cancel()
         for kind in wanted.keys() - self._watches.keys():
-            mirror = Mirror(self._client, path_of(wanted[kind], self._namespace), on_change=self.chore.wake)
+            mirror = _Summaries(self._client, path_of(wanted[kind], self._namespace), self._summarize, self.chore.wake)
             self._watches[kind] = _Watch(wanted[kind], mirror, self._group.create_task(mirror.run()))
 
     async def _may_watch(self, kind: PolicyKind) -> bool:

@@ -47,6 +47,18 @@ async def _unless_absent(client: KubeClient, method: str, place: Place) -> Json:
         return None
 
 
+async def ownership(client: KubeClient, place: Place) -> dict[str, Json]:
+    """The metadata by which an object is collected with the one at `place`, if we may see that."""
+    try:
+        uid = dig(await fetch(client, place), "metadata", "uid")
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        uid = None
+    owner = {"apiVersion": place.api_version, "kind": place.kind, "name": place.name, "uid": uid}
+    return {"ownerReferences": [owner]} if uid else {}
+
+
 def blank(place: Place) -> Json:
     metadata = {"name": place.name, "labels": LABELS}
     return {"apiVersion": place.api_version, "kind": place.kind, "metadata": metadata}

@@ -63,6 +63,15 @@ class Loader:
         self._known = known
         return bundle
 
+    def prepare(self, document: Document) -> list[Problem]:
+        """Its own problems. If it has none, the next load finds it compiled."""
+        key = _fingerprint(document.value)
+        compiled = self._known[key] if key in self._known else self._compile(document.value)
+        problems = [compiled] if isinstance(compiled, Problem) else list(compiled.problems if compiled else ())
+        if not problems:
+            self._known[key] = compiled
+        return problems
+
     def _compile(self, document: Json) -> Compiled | Problem | None:
         try:
             return compile_document(document, self._options)

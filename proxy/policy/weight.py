@@ -1,0 +1,101 @@
+"""The memory that a policy takes once all of its code is generated, told from its document alone.
+
+It is known before anything is compiled, and is the same on every replica. The figures are bytes, measured on the
+costliest form of each part. tests/unit/policy/test_weight.py holds them against the allocator.
+"""
+
+import string
+from enum import Enum
+from math import prod
+from typing import Final
+
+import orjson
+
+from proxy.policy.classic.autogen import ANNOTATION
+from proxy.values.data import Json, dig, list_at, text_at
+
+_POLICY: Final = 5000
+_RULE: Final = 2500
+_TARGET: Final = 160
+_BYTE: Final = 8
+_WITH_AUTOGEN: Final = 3
+_MARKS: Final = string.punctuation.encode()
+_PATTERN_MARKS: Final = "|&(<>!*?$"
+
+
+class _Part(Enum):
+    """What a value is compiled to, with the cost of one value."""
+
+    DATA = 250
+    FILTER = 600
+    LOGIC = 900
+    PATTERN = 1900
+
+
+_PARTS: Final = {
+    **dict.fromkeys(("match", "exclude", "matchConstraints"), _Part.FILTER),
+    **dict.fromkeys(("pattern", "anyPattern", "patchStrategicMerge"), _Part.PATTERN),
+    **dict.fromkeys(("value", "default", "message"), _Part.DATA),
+}
+_EXPRESSIONS: Final = frozenset({"expression", "messageExpression", "valueExpression", "jmesPath", "list"})
+_EXPRESSION_MARK: Final = 1200
+_EXPRESSION_SPACE: Final = 250
+_TEMPLATE_MARK: Final = 450
+_PATTERN_MARK: Final = 550
+_TEXT_MARK: Final = 100
+
+
+def weigh(document: Json, most: float = float("inf")) -> int:
+    """The count stops once it is past `most`."""
+    data, spec = orjson.dumps(document), dig(document, "spec")
+    copies = _WITH_AUTOGEN if _may_generate_rules(document, data) else 1
+    fixed = _POLICY + len(data) * _BYTE
+    weight = _RULE * max(len(list_at(spec, "rules")), 1) + _TARGET * _targets(spec)
+    stack: list[tuple[str, Json, _Part]] = [
+        (key, value, _PARTS.get(key, _Part.LOGIC))
+        for key, value in (spec.items() if type(spec) is dict else ())
+        if type(value) in (dict, list)
+    ]
+    while stack and fixed + weight * copies <= most:
+        key, value, part = stack.pop()
+        if type(value) is dict:
+            weight += part.value
+            for name, child in value.items():
+                weight += _text("", name, part)
+                stack.append((name, child, _PARTS.get(name, part) if part is _Part.LOGIC else part))
+        elif type(value) is list:
+            # The cost of a list of plain values is in its items, of which most go into one set.
+            plain = part in (_Part.FILTER, _Part.LOGIC)
+            weight += part.value if part is _Part.PATTERN else _Part.DATA.value
+            stack += ((key, item, _Part.DATA if plain and type(item) is str else part) for item in value)
+        else:
+            weight += _Part.DATA.value if key == "name" and part is _Part.LOGIC else part.value
+            weight += _text(key, value, part) if type(value) is str else 0
+    return fixed + weight * copies
+
+
+def _text(key: str, text: str, part: _Part) -> int:
+    if text.isalnum():
+        return 0
+    data = text.encode()
+    marks = len(data) - len(data.translate(None, _MARKS))
+    if key in _EXPRESSIONS:
+        # A dot or a quote generates far less code than an operator, and indentation generates none.
+        light = sum(map(text.count, ".'\"_/"))
+        return (marks - light) * _EXPRESSION_MARK + (light + len(text.split())) * _EXPRESSION_SPACE
+    if "{{" in text or "$(" in text:
+        return marks * _TEMPLATE_MARK
+    return marks * _TEXT_MARK + (sum(map(text.count, _PATTERN_MARKS)) * _PATTERN_MARK if key != "message" else 0)
+
+
+def _targets(spec: Json) -> int:
+    """A resource rule becomes one target for each combination of its lists."""
+    rules = [*list_at(spec, "matchConstraints", "resourceRules")]
+    rules += list_at(spec, "matchConstraints", "excludeResourceRules")
+    return sum(prod(len(list_at(rule, key)) for key in ("apiGroups", "apiVersions", "resources")) for rule in rules)
+
+
+def _may_generate_rules(document: Json, data: bytes) -> bool:
+    if list_at(document, "spec", "rules") and text_at(document, "metadata", "annotations", ANNOTATION) == "none":
+        return False
+    return b"Pod" in data or b"pods" in data
