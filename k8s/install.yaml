@@ -201,6 +201,10 @@ rules:
     resources: [leases]
     resourceNames: [admission-proxy]
     verbs: [get, create, update, patch]
+  # The last good version of each policy.
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get, list, watch, create, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

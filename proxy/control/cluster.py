@@ -11,6 +11,7 @@ from proxy.control.last_good import LastGoodVersions
 from proxy.control.last_good_writer import LastGoodWriter
 from proxy.control.policy_check import Placement, PolicyCheck
 from proxy.control.policy_choice import Chooser
+from proxy.control.policy_kinds import watched_kinds
 from proxy.control.policy_object import Bodies, PolicyObject, summarize
 from proxy.control.policy_quota import PolicyQuota
 from proxy.control.policy_store import PolicyStore
@@ -30,7 +31,7 @@ from proxy.values.data import Json, text_at
 if TYPE_CHECKING:
     from proxy.control.writer import Writer
 
-_TENANTS_PART: Final = 3 / 8
+_TENANTS_PART: Final = 1 / 2
 """Of the memory budget, for the policies of all namespaces together."""
 
 
@@ -55,11 +56,11 @@ class Cluster:
         self._served = Served(client, self._resources_changed)
         left_out = frozenset() if sidecar_namespace else left_out_namespaces(self.installation)
         pool = int(store.account.budget.total * _TENANTS_PART)
-        quota = PolicyQuota(settings.max_namespace_policy_size, pool)
+        quota = PolicyQuota(16 << 20, pool)
         self._check = PolicyCheck(store, Placement(settings.exception_namespace, left_out), quota)
         self._policies: ClusterPolicies | None = None
         self._last_good: LastGoodWriter | None = None
-        if settings.policy_kinds:
+        if watched_kinds(settings):
             # Where the cluster may be there for lookups alone, a missing right does not keep us unready.
             optional = not settings.register and (has_files or bool(sidecar_namespace))
             writes = settings.register and not shadow
@@ -85,7 +86,7 @@ class Cluster:
     def _follow_policies(
         self, settings: ClusterSettings, client: KubeClient, sidecar_namespace: str, *, optional: bool, writes: bool
     ) -> None:
-        bodies, placement = Bodies(self._store.account, settings.max_namespace_policy_size), self._check.placement
+        bodies, placement = Bodies(self._store.account, self._check.quota.limit), self._check.placement
 
         def summary(item: Json, before: PolicyObject | None) -> PolicyObject:
             misplaced = placement.problem(item["kind"], text_at(item, "metadata", "namespace"))
@@ -95,7 +96,7 @@ class Cluster:
             policies.chore.wake()
 
         watch = PolicyWatch(
-            client, self._served, settings.policy_kinds, summary, wake, namespace=sidecar_namespace, optional=optional
+            client, self._served, watched_kinds(settings), summary, wake, namespace=sidecar_namespace, optional=optional
         )
         # A sidecar's own namespace is a tenant's, so nothing that is stored there could be trusted.
         has_records = settings.cluster_policies and not sidecar_namespace

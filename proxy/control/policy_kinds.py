@@ -2,6 +2,8 @@
 
 from typing import Final, NamedTuple
 
+from proxy.control.settings import ClusterSettings
+
 CLASSIC_GROUP: Final = "kyverno.io"
 CEL_GROUP: Final = "policies.kyverno.io"
 
@@ -41,3 +43,9 @@ POLICY_KINDS: Final = (
 )
 
 POLICY_RESOURCES: Final = frozenset((kind.group, kind.plural) for kind in POLICY_KINDS)
+
+
+def watched_kinds(settings: ClusterSettings) -> tuple[PolicyKind, ...]:
+    """Exceptions to the policies of files count even without `cluster_policies`."""
+    exceptions = bool(settings.exception_namespace)
+    return tuple(kind for kind in POLICY_KINDS if settings.cluster_policies or (exceptions and kind.is_exception))

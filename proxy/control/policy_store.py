@@ -20,6 +20,7 @@ class PolicyStore:
 
     def __init__(self, options: CompileOptions, budget: MemoryBudget | None = None) -> None:
         self.account = (budget or MemoryBudget()).account("policies", Tenure.STANDING)
+        self._plans = self.account.budget.account("plans", Tenure.STANDING)
         self._held = Holding(self.account, "")
         self._weights: dict[Document, int] = {}
         self.options = options
@@ -67,7 +68,7 @@ class PolicyStore:
         documents = [document for name in names for document in sources[name]]
         bundle = self._loader.load(documents)
         self._weights = {each: self._weights.get(each) or weigh(each.value) for each in documents}
-        return bundle, PolicySet(bundle.policies, bundle.exemptions)
+        return bundle, PolicySet(bundle.policies, bundle.exemptions, account=self._plans)
 
     def samples(self) -> Iterable[Sample]:
         policies = self.bundle.policies

@@ -9,13 +9,14 @@ import orjson
 from proxy.model.request import OPERATIONS
 from proxy.policy.classic import outline
 from proxy.policy.resource_kinds import parse_kind
-from proxy.policy.salvage import EVERYTHING, field_like, kinds_meant, resources_meant
+from proxy.policy.salvage import EVERYTHING, kinds_meant, resources_meant, rules_meant
 from proxy.values.data import Json, dig, list_at
 from proxy.values.documents import Document
 
 NAME: Final = "policies-past-the-size-limit"
 
 _MOST_KINDS: Final = 8
+_MOST_RULES: Final = 10_000
 _MOST_MATCHES: Final = 64
 _LONGEST_KIND: Final = 128
 _WITH_SUBRESOURCES: Final = "*/*"
@@ -36,7 +37,7 @@ def claim_of(policy: Json) -> Claim | None:
     if dig(spec, "admission") is False or dig(spec, "evaluation", "admission", "enabled") is False:
         return None
     if policy["kind"] == "Policy":
-        kinds, operations = _classic_reach(field_like(spec, "rules", "applyRules"))
+        kinds, operations = _classic_reach(rules_meant(spec))
         text = orjson.dumps(spec)
         enforces = b'nforce"' in text or b'"mutate":{"' in text
     else:
@@ -66,11 +67,9 @@ def stand_in(namespace: str, claims: frozenset[Claim]) -> Document:
     return Document(value, f"Policy/{namespace}/{NAME}")
 
 
-def _classic_reach(rules: Json) -> tuple[set[str], set[str]]:
-    if type(rules) is not list:
-        return {EVERYTHING}, set(OPERATIONS) if rules else set()
-    distinct = {(orjson.dumps(dig(rule, "match")), outline.operations_of(rule)): rule for rule in rules[:10_000]}
-    if len(distinct) > _MOST_MATCHES or len(rules) > 10_000:
+def _classic_reach(rules: list[Json]) -> tuple[set[str], set[str]]:
+    distinct = {(orjson.dumps(dig(rule, "match")), outline.operations_of(rule)): rule for rule in rules[:_MOST_RULES]}
+    if len(distinct) > _MOST_MATCHES or len(rules) > _MOST_RULES:
         return {EVERYTHING, _WITH_SUBRESOURCES}, set(OPERATIONS)
     kinds: set[str] = set()
     operations: set[str] = set()

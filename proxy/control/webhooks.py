@@ -12,7 +12,7 @@ import orjson
 from proxy.control.coverage import Channel, Coverage, Entry, Reach, joined
 from proxy.control.installation import Installation
 from proxy.control.namespace_limits import NAME_LABEL, Requirement, read_limits, write_limits
-from proxy.control.policy_kinds import POLICY_KINDS
+from proxy.control.policy_kinds import watched_kinds
 from proxy.control.settings import LONGEST_WEBHOOK_TIMEOUT, ClusterSettings
 from proxy.control.virtual_resources import is_virtual
 from proxy.engine.scope_rules import SYSTEM_NAMESPACES
@@ -58,7 +58,7 @@ class Webhooks(NamedTuple):
         if phase is Phase.MUTATE:
             reinvoke = _reinvoke(rules)
             hooks = [hook | {"reinvocationPolicy": "IfNeeded" if reinvoke else "Never"} for hook in hooks]
-        elif self.settings.cluster_policies and not self.shadow:
+        elif watched_kinds(self.settings) and not self.shadow:
             hooks.append(self._for_policies(ca_bundle))
         return sorted(hooks, key=lambda hook: hook["name"])
 
@@ -97,7 +97,9 @@ class Webhooks(NamedTuple):
         """It fails open, so that a policy can be corrected while no replica answers."""
         channel, reach = Channel(Phase.VALIDATE, False), Reach(frozenset("*"), None)
         coverage = {
-            Entry(channel, k.group, k.plural, verb): reach for k in POLICY_KINDS for verb in ("CREATE", "UPDATE")
+            Entry(channel, k.group, k.plural, verb): reach
+            for k in watched_kinds(self.settings)
+            for verb in ("CREATE", "UPDATE")
         }
         return self._hook(POLICY_HOOK, "/policies", ca_bundle) | {"rules": list(_rules(coverage, "*"))}
 

@@ -7,13 +7,18 @@ from typing import Final
 
 from proxy.engine.scope_rules import only_removes_finalizers
 from proxy.engine.step import Step, make_step
+from proxy.model.memory_budget import Account, Holding, MemoryBudget, Tenure
 from proxy.model.request import Request, Shape
 from proxy.model.rule import Exemption, Phase, Policy, Rule
 from proxy.model.scope import Test
 
-_MOST_STEPS: Final = 200_000
-"""In all plans together. Past it they are made afresh, so that memory does not grow with every namespace ever seen."""
-_STEPS_A_PLAN: Final = 10
+_PLANS_PART: Final = 8
+"""Past one part in so many of the memory budget, plans are made afresh. What follows is in bytes."""
+_PLAN: Final = 600
+_SHARED_STEP: Final = 8
+_STEP: Final = 400
+_TEST: Final = 300
+_CANDIDATE: Final = 120
 
 
 class Lane(StrEnum):
@@ -24,15 +29,17 @@ class Lane(StrEnum):
 
 
 class _Candidates:
-    """The rules for one kind and operation, by the namespaces that they are limited to."""
+    """The cluster-scoped rules for one kind and operation, by the namespaces that they are limited to."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
         self._anywhere: list[tuple[int, Rule]] = []
         self._by_namespace: dict[str, list[tuple[int, Rule]]] = {}
         self.steps: dict[Rule, Step] = {}
         """The steps that are the same in every namespace, so that plans can share them."""
+        self.size = 1
         for position, rule in enumerate(rules):
             namespaces = rule.match.namespaces
+            self.size += 1 + len(namespaces or ())
             if namespaces is None:
                 self._anywhere.append((position, rule))
             for namespace in namespaces or ():
@@ -44,9 +51,21 @@ class _Candidates:
 
 class PolicySet:
     def __init__(
-        self, policies: Iterable[Policy], exemptions: Iterable[Exemption] = (), *, explain: bool = False
+        self,
+        policies: Iterable[Policy],
+        exemptions: Iterable[Exemption] = (),
+        *,
+        explain: bool = False,
+        account: Account | None = None,
     ) -> None:
-        self.policies: Sequence[Policy] = sorted(policies, key=lambda each: (each.name, each.namespace, each.kind))
+        account = account or MemoryBudget().account("plans", Tenure.STANDING)
+        self._held = Holding(account, "")
+        self._most_weight = account.budget.total // _PLANS_PART
+        self.policies: Sequence[Policy] = sorted(policies, key=_order)
+        self._by_home: dict[str, list[Policy]] = {}
+        """By namespace, so that a tenant's rules cost neither time nor memory in the plans of others."""
+        for policy in self.policies:
+            self._by_home.setdefault(policy.namespace, []).append(policy)
         self.exemptions: Sequence[Exemption] = sorted(exemptions, key=lambda each: each.key)
         self._explain = explain
         self._candidates: dict[object, _Candidates] = {}
@@ -60,12 +79,13 @@ class PolicySet:
             return ()
         steps = self._plans.get((request.key, phase, lane))
         if steps is None:
-            if self._weight > _MOST_STEPS:
+            if self._weight > self._most_weight:
                 self._weight = 0
                 self._plans.clear()
                 self._candidates.clear()
             steps = self._plans[request.key, phase, lane] = self._make_plan(phase, request.shape, lane)
-            self._weight += len(steps) + _STEPS_A_PLAN
+            self._weight += len(steps) * _SHARED_STEP + _PLAN
+            self._held.resize(self._weight)
         return steps
 
     def _make_plan(self, phase: Phase, shape: Shape, lane: Lane | None) -> Sequence[Step]:
@@ -73,33 +93,32 @@ class PolicySet:
             return _chained(
                 [
                     self._step(rule, shape, rule.match.covers(shape) and rule.match.narrow(shape))
-                    for rule in self._rules(phase, lane)
+                    for rule in _rules(self.policies, phase, lane)
                 ]
             )
         key = shape._replace(namespace=""), phase, lane
         candidates = self._candidates.get(key)
         if candidates is None:
-            covering = (rule for rule in self._rules(phase, lane) if rule.match.covers(shape))
+            covering = (rule for rule in _rules(self._by_home.get("", ()), phase, lane) if rule.match.covers(shape))
             candidates = self._candidates[key] = _Candidates(covering)
+            self._weight += candidates.size * _CANDIDATE
+        rules = candidates.in_namespace(shape.namespace)
+        if shape.namespace and (tenants := self._by_home.get(shape.namespace)):
+            rules += (rule for rule in _rules(tenants, phase, lane) if rule.match.covers(shape))
+            rules.sort(key=lambda rule: _order(rule.policy))
         steps = []
-        for rule in candidates.in_namespace(shape.namespace):
+        for rule in rules:
             matched = rule.match.narrow(shape)
-            if matched is True and not rule.policy.apply_one and not self._exemptions_of(rule):
+            is_plain = not (rule.policy.namespace or rule.policy.apply_one or self._exemptions_of(rule))
+            if matched is True and is_plain:
                 if rule not in candidates.steps:
                     candidates.steps[rule] = self._step(rule, shape, matched)
+                    self._weight += _STEP
                 steps.append(candidates.steps[rule])
             elif matched is not False:
+                self._weight += _STEP + (0 if matched is True else _TEST * len(rule.match.targets))
                 steps.append(self._step(rule, shape, matched))
         return _chained(steps)
-
-    def _rules(self, phase: Phase, lane: Lane | None) -> Iterable[Rule]:
-        return (
-            rule
-            for policy in self.policies
-            if policy.admission or policy.offline
-            for rule in policy.rules
-            if rule.phase is phase and (lane is None or lane is lane_of(rule))
-        )
 
     def _exemptions_of(self, rule: Rule) -> Sequence[Exemption]:
         if self.exemptions and rule not in self._covering:
@@ -109,6 +128,20 @@ class PolicySet:
     def _step(self, rule: Rule, shape: Shape, matched: bool | Test) -> Step:
         exemptions = [each for each in self._exemptions_of(rule) if self._explain or each.concerns(shape)]
         return make_step(rule, shape, matched, exemptions, self._explain)
+
+
+def _order(policy: Policy) -> tuple[str, str, str]:
+    return policy.name, policy.namespace, policy.kind
+
+
+def _rules(policies: Iterable[Policy], phase: Phase, lane: Lane | None) -> Iterable[Rule]:
+    return (
+        rule
+        for policy in policies
+        if policy.admission or policy.offline
+        for rule in policy.rules
+        if rule.phase is phase and (lane is None or lane is lane_of(rule))
+    )
 
 
 def lane_of(rule: Rule) -> Lane:

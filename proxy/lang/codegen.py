@@ -11,6 +11,8 @@ from typing import Any, Final
 
 MAX_DEPTH: Final = 14
 """Python refuses more than 20 nested loops and `try` blocks. Past this depth, continue in a new function."""
+_LONGEST_REMEMBERED: Final = 2048
+"""The cache outlives policies, so it takes only the short sources that many of them share."""
 
 
 class Source:
@@ -45,10 +47,14 @@ class Source:
 
     def build(self) -> Callable[..., Any]:
         # Each function gets its own copy of the code, since the interpreter specialises code to its globals.
-        return FunctionType(_compiled("\n".join(self._lines)).replace(), self._constants)
+        source = "\n".join(self._lines)
+        code = _remembered(source).replace() if len(source) <= _LONGEST_REMEMBERED else _compiled(source)
+        return FunctionType(code, self._constants)
 
 
-@lru_cache(maxsize=2048)
 def _compiled(source: str) -> CodeType:
     module = compile(source, "<policy>", "exec")
     return next(constant for constant in module.co_consts if isinstance(constant, CodeType))
+
+
+_remembered: Final = lru_cache(maxsize=1024)(_compiled)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Final
 
+from proxy.model.fields import Field
 from proxy.values.data import Json
 from proxy.values.spelling import suggestion
 
@@ -19,6 +20,28 @@ def field_like(holder: Json, name: str, *others: str) -> Json:
         return holder.get(name)
     slips = (key for key in holder if key != name and key not in others and suggestion(key[:64], (name,)))
     return holder.get(min(slips, default=name))
+
+
+def spec_meant(document: Json) -> Field:
+    """Raises FieldError if there is none. A slip in its name is reported with the document's other unknown fields."""
+    spec = Field(field_like(document, "spec"), ("spec",)).required()
+    spec.mapping()
+    return spec
+
+
+def rules_meant(spec: Json) -> list[Json]:
+    """Of a classic policy."""
+    rules = field_like(spec, "rules", "applyRules")
+    return rules if type(rules) is list else [rules if type(rules) is dict else {}] if rules else []
+
+
+def meant_to_enforce(spec: Json, rule: Json) -> bool:
+    """Whether a classic rule would refuse requests, but for a slip in the name of a field."""
+    if field_like(rule, "mutate", "match", "validate", "generate"):
+        return True
+    action = field_like(field_like(rule, "validate", "mutate"), "failureAction", "failureActionOverrides")
+    others = ("validationFailureActionOverrides", "failurePolicy")
+    return (action or field_like(spec, "validationFailureAction", *others)) in ("Enforce", "enforce")
 
 
 def kinds_meant(rule: Json) -> list[str]:

@@ -27,14 +27,16 @@ class _Part(Enum):
     """What a value is compiled to, with the cost of one value."""
 
     DATA = 250
-    FILTER = 600
-    LOGIC = 900
+    FILTER = 700
+    PATCH = 800
+    LOGIC = 1100
     PATTERN = 1900
 
 
 _PARTS: Final = {
     **dict.fromkeys(("match", "exclude", "matchConstraints"), _Part.FILTER),
-    **dict.fromkeys(("pattern", "anyPattern", "patchStrategicMerge"), _Part.PATTERN),
+    **dict.fromkeys(("pattern", "anyPattern"), _Part.PATTERN),
+    "patchStrategicMerge": _Part.PATCH,
     **dict.fromkeys(("value", "default", "message"), _Part.DATA),
 }
 _EXPRESSIONS: Final = frozenset({"expression", "messageExpression", "valueExpression", "jmesPath", "list"})
@@ -66,7 +68,7 @@ def weigh(document: Json, most: float = float("inf")) -> int:
         elif type(value) is list:
             # The cost of a list of plain values is in its items, of which most go into one set.
             plain = part in (_Part.FILTER, _Part.LOGIC)
-            weight += part.value if part is _Part.PATTERN else _Part.DATA.value
+            weight += part.value if part in (_Part.PATTERN, _Part.PATCH) else _Part.DATA.value
             stack += ((key, item, _Part.DATA if plain and type(item) is str else part) for item in value)
         else:
             weight += _Part.DATA.value if key == "name" and part is _Part.LOGIC else part.value

@@ -87,6 +87,10 @@ rules:
     resources: [leases]
     resourceNames: [{{ $name }}]
     verbs: [get, create, update, patch]
+  # The last good version of each policy.
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get, list, watch, create, delete]
 ---
 {{ include "binding" (list . "Role" $name) }}
 {{- end }}

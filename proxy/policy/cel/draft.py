@@ -1,7 +1,7 @@
 """What the whole-policy CEL kinds share: their settings, and how a problem leaves their rules in force."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Final
 
@@ -12,7 +12,8 @@ from proxy.policy.cel.match import ConstraintMatcher, Constraints, ResourceRule
 from proxy.policy.compiling import broken_body, new_policy, rule_timeouts
 from proxy.policy.environment import Environment
 from proxy.policy.options import CompileOptions
-from proxy.values.data import Json, dig, list_at
+from proxy.policy.salvage import resources_meant, spec_meant
+from proxy.values.data import Json
 
 Recipe = Callable[[], Body]
 """A checked body whose code is not generated yet."""
@@ -33,8 +34,7 @@ class Draft:
     def __init__(self, document: Json, options: CompileOptions) -> None:
         kind = document["kind"]
         self.policy: Policy = new_policy(document, options, namespaced=kind.startswith("Namespaced"))
-        self.spec = Field(document)["spec"].required()
-        self.spec.mapping()
+        self.spec = spec_meant(document)
         self.env = Environment.of(self.policy, options)
         self.phase = Phase.MUTATE if "Mutating" in kind else Phase.VALIDATE
         self._timeout = options.rule_timeout
@@ -54,7 +54,7 @@ class Draft:
         except FieldError as error:
             self.policy.problems.append(error.problem)
 
-    def constraints(self) -> Constraints | None:
+    def constraints(self) -> Constraints:
         """With a mistake in them, their widest reading, so that the mistake does not end enforcement."""
         field = self.spec["matchConstraints"]
         with self.noting_problems():
@@ -62,12 +62,9 @@ class Draft:
             if not constraints.rules:
                 raise field["resourceRules"].error("at least one resource rule is required")
             return constraints
-        rules = []
-        for rule in list_at(field.value, "resourceRules"):
-            named = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": dig(rule, "resources")}
-            with suppress(FieldError):
-                rules.append(ResourceRule.read(Field(named)))
-        return Constraints(Field(None), rules) if rules else None
+        anywhere = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"]}
+        rule = ResourceRule.read(Field(anywhere | {"resources": resources_meant(self.spec.value)}))
+        return Constraints(Field(None), [rule])
 
     def matcher(self, *constraints: Constraints) -> Matcher:
         return ConstraintMatcher(constraints, self.policy.namespace)

@@ -1,6 +1,7 @@
 """ClusterPolicy and Policy."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Final, TypeVar
 
@@ -17,6 +18,7 @@ from proxy.policy.classic.settings import Settings
 from proxy.policy.compiling import broken_body, new_policy
 from proxy.policy.environment import Environment
 from proxy.policy.options import CompileOptions
+from proxy.policy.salvage import EVERYTHING, kinds_meant, meant_to_enforce, rules_meant, spec_meant
 from proxy.values.data import Json, dig, list_at, text_at
 
 T = TypeVar("T")
@@ -27,8 +29,12 @@ _DENY: Final = Actions(Action.DENY, may_deny=True)
 def compile_policy(document: Json, options: CompileOptions) -> Policy:
     policy = new_policy(document, options, namespaced=document["kind"] == "Policy")
     env = Environment.of(policy, options)
-    spec = Field(document)["spec"].required()
-    fields = [outline.without_blanks(field) for field in spec["rules"]]
+    spec = spec_meant(document)
+    try:
+        list(spec["rules"])
+    except FieldError as error:
+        policy.problems.append(error.problem)
+    fields = [outline.without_blanks(field) for field in Field(rules_meant(spec.value), (*spec.path, "rules"))]
     settings = Settings(spec, fields, env)
     sources = [_RuleSource(field, settings, env) for field in fields]
     policy.rules = [rule for source in sources for rule in source.written()]
@@ -52,6 +58,8 @@ class _RuleSource:
         self._attempt(self._build)
         if self._match is None:
             self._widen_match()
+        if self._fault and not self._actions.may_deny and meant_to_enforce(settings.spec.value, field.value):
+            self._actions = _DENY
 
     def written(self) -> list[Rule]:
         if self._match is None or outline.acts_on_other_objects(self._field.value):
@@ -84,12 +92,12 @@ class _RuleSource:
         return ClassicMatcher(selection, operations, self._env.policy.namespace, self._settings.gate, implied=implied)
 
     def _widen_match(self) -> None:
-        """A `match` with a mistake in it is read as its kinds alone. Without those, the rule matches nothing."""
-        self._selection = Field({"match": {"resources": {"kinds": outline.kinds_in(self._field.value, "match")}}})
-        try:
-            self._match = self._matcher(self._selection)
-        except FieldError:
-            self._match = None
+        """A `match` with a mistake in it is read as its kinds alone. Without those, the rule matches every kind."""
+        for kinds in (kinds_meant(self._field.value), [EVERYTHING]):
+            self._selection = Field({"match": {"resources": {"kinds": kinds}}})
+            with suppress(FieldError):
+                self._match = self._matcher(self._selection)
+                return
 
     def _read_actions(self) -> Actions:
         if self._phase is Phase.MUTATE:
