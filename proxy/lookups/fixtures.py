@@ -7,6 +7,7 @@ from proxy.lookups.known_kinds import KnownKinds, split_api_version
 from proxy.model.lookup import (
     ApiCall,
     ApiPath,
+    CustomSchemaRead,
     Failure,
     GlobalRead,
     Lookup,
@@ -80,6 +81,8 @@ class Fixtures(Host):
             return Reply({key: list_at(scope.request_value, key) for key in ("roles", "clusterRoles")})
         if isinstance(lookup, ApiCall) and lookup.method == "GET":
             return self._read(lookup.path)
+        if isinstance(lookup, CustomSchemaRead) and (entry := self.kinds.merge_entry(lookup)):
+            return Reply(entry)
         return None
 
     def _assumed(self, lookup: Lookup) -> Reply:

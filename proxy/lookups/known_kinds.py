@@ -3,7 +3,9 @@
 from collections.abc import Collection
 from typing import Final
 
-from proxy.values.data import Json, text_at
+from proxy.model.lookup import CustomSchemaRead
+from proxy.rules.custom_schema import merge_entry
+from proxy.values.data import Json, list_at, text_at
 
 _CLUSTER_SCOPED: Final = {
     "": ("ComponentStatus", "Namespace", "Node", "PersistentVolume"),
@@ -37,6 +39,7 @@ class KnownKinds:
     def __init__(self, named_resources: Collection[str] = ()) -> None:
         """`named_resources` are the names that policies match by. They settle a plural that is not regular."""
         self._named = named_resources
+        self._merge_entries: dict[CustomSchemaRead, Json] = {}
         self._plurals: dict[tuple[str, str], str] = {("", "Endpoints"): "endpoints"}
         self._cluster_scoped = {(group, kind) for group, kinds in _CLUSTER_SCOPED.items() for kind in kinds}
 
@@ -45,6 +48,11 @@ class KnownKinds:
         if resource["kind"] == "CustomResourceDefinition" and (plural := text_at(resource, "spec", "names", "plural")):
             key = text_at(resource, "spec", "group"), text_at(resource, "spec", "names", "kind")
             self.define(*key, plural, namespaced=text_at(resource, "spec", "scope") != "Cluster")
+            for version in (text_at(each, "name") for each in list_at(resource, "spec", "versions")):
+                self._merge_entries[CustomSchemaRead(key[0], version, plural)] = merge_entry(resource, version)
+
+    def merge_entry(self, read: CustomSchemaRead) -> Json:
+        return self._merge_entries.get(read)
 
     def define(self, group: str, kind: str, plural: str, *, namespaced: bool) -> None:
         self._plurals[group, kind] = plural

@@ -68,7 +68,15 @@ class ResourceOfKind(NamedTuple):
     kind: str
 
 
-Lookup = ApiCall | ServiceCall | GlobalRead | NamespaceRead | RolesRead | ResourceOfKind
+class CustomSchemaRead(NamedTuple):
+    """How the lists and maps of a custom resource merge, from its CustomResourceDefinition. None if it is unknown."""
+
+    group: str
+    version: str
+    resource: str
+
+
+Lookup = ApiCall | ServiceCall | GlobalRead | NamespaceRead | RolesRead | ResourceOfKind | CustomSchemaRead
 
 
 class Failure(StrEnum):

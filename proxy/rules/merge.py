@@ -5,7 +5,6 @@ it can. MISSING stands for an absent field, both going in and coming out.
 """
 
 from collections.abc import Callable, Iterable
-from typing import Final
 
 from proxy.lang.template import as_text
 from proxy.model.errors import EvaluationError
@@ -17,8 +16,6 @@ from proxy.values.data import MISSING, Json, type_name
 
 ItemPatch = tuple[Json, Callable[[Json, Schema, Scope, Json], Json], Json]
 """What identifies an item of a list, a function like `merge_value` for that item, and its first argument."""
-
-_KEY_DEFAULTS: Final = {"protocol": "TCP"}
 
 
 class Conflict(EvaluationError):
@@ -106,7 +103,7 @@ def merge_items(items: list[Json], patches: Iterable[ItemPatch], schema: Schema,
                 found[place] = old
         scope.spend(2 + len(found))
         if len(keys) > 1:
-            found = _by_other_keys(identity, found, keys[1:])
+            found = _by_other_keys(identity, found, schema)
         for place, old in found.items():
             if (new := merge(patch, schema, scope, old)) is not old:
                 touched[place] = new
@@ -131,11 +128,12 @@ def rebuilt(items: list[Json], touched: dict[int, Json], added_after: dict[int, 
     return [item for item in in_front if item is not MISSING]
 
 
-def _by_other_keys(identity: Json, candidates: dict[int, Json], keys: tuple[str, ...]) -> dict[int, Json]:
+def _by_other_keys(identity: Json, candidates: dict[int, Json], schema: Schema) -> dict[int, Json]:
     """Port 53 over UDP is not port 53 over TCP, but a patch that names only the port means the one that there is."""
+    keys = (schema.merge_keys or ())[1:]
 
     def values(item: Json) -> list[Json]:
-        return [item.get(key) or _KEY_DEFAULTS.get(key) for key in keys]
+        return [item.get(key) or schema.key_defaults.get(key) for key in keys]
 
     exact = {place: item for place, item in candidates.items() if values(item) == values(identity)}
     return exact if exact or any(identity.get(key) for key in keys) else dict(list(candidates.items())[:1])

@@ -5,11 +5,24 @@ from typing import Final
 
 from proxy.values.data import EMPTY, Json
 
+_KEY_DEFAULTS: Final = {"protocol": "TCP"}
+
 
 class Schema:
     """What is known about one field. The fields of a list are those of its items."""
 
-    __slots__ = ("_children", "_fields", "atomic", "int_or_string", "list_type", "map_keys", "merge_keys", "strings")
+    __slots__ = (
+        "_children",
+        "_fields",
+        "_values",
+        "atomic",
+        "int_or_string",
+        "key_defaults",
+        "list_type",
+        "map_keys",
+        "merge_keys",
+        "strings",
+    )
 
     def __init__(self, entry: Json, fields: Json) -> None:
         self.merge_keys: tuple[str, ...] | None = tuple(entry["merge"]) if "merge" in entry else None
@@ -18,22 +31,28 @@ class Schema:
         """For server-side apply: "atomic", "set" or "map". Empty for all but the lists that we know."""
         self.map_keys: tuple[str, ...] = tuple(entry.get("keys", ()))
         """For server-side apply: the keys that identify an item of a list of type "map"."""
+        self.key_defaults: Json = entry.get("defaults", _KEY_DEFAULTS)
+        """For server-side apply: the value of a key that an item leaves out."""
         self.atomic: bool = entry.get("atomic", False)
         """For server-side apply: whether this map is only ever replaced whole."""
         self.int_or_string: bool = entry.get("intOrString", False)
         self.strings: bool = entry.get("strings", False)
         """Whether this is a map of labels or annotations, or a value in one."""
         self._fields = fields
+        self._values = _schema(entry["values"]) if "values" in entry else None
         self._children: dict[str, Schema] = {}
 
     def field(self, name: str) -> "Schema":
         if name not in self._fields:
-            return self if self.strings else UNKNOWN
+            return self if self.strings else self._values or UNKNOWN
         child = self._children.get(name)
         if child is None:
-            entry = self._fields[name]
-            child = self._children[name] = Schema(entry, _table()["types"].get(entry.get("of"), EMPTY))
+            child = self._children[name] = _schema(self._fields[name])
         return child
+
+
+def _schema(entry: Json) -> Schema:
+    return Schema(entry, entry.get("fields") or _table()["types"].get(entry.get("of"), EMPTY))
 
 
 UNKNOWN: Final = Schema(EMPTY, EMPTY)
@@ -45,6 +64,11 @@ def schema_of(resource: Json) -> Schema:
     if type(resource) is not dict:
         return CUSTOM_RESOURCE
     return _kinds().get(f"{resource.get('apiVersion')}/{resource.get('kind')}", CUSTOM_RESOURCE)
+
+
+def custom_schema(entry: Json) -> Schema:
+    """The schema of a whole custom resource, from what `merge_entry` made of its definition."""
+    return _schema(entry) if entry else CUSTOM_RESOURCE
 
 
 @cache
