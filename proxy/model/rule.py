@@ -101,6 +101,9 @@ class Rule:
     for_update: Callable[[Body, Callable[[Body], Body]], Body] | None = None
     """Wraps the body for an UPDATE. Its second argument puts another body under the rule's exceptions."""
 
+    idempotent: bool = False
+    """Whether a mutation is known to change nothing more when it runs on its own result."""
+
     def action_for(self, scope: Scope) -> Action:
         return self.action if isinstance(self.action, Action) else self.action(scope)
 

@@ -1,5 +1,6 @@
 """What can be read from a rule as it is written, even from one that does not compile."""
 
+from proxy.lang.template import has_variables
 from proxy.model.fields import Field
 from proxy.model.request import OPERATIONS
 from proxy.model.rule import Phase
@@ -15,6 +16,12 @@ def without_blanks(rule: Field) -> Field:
 
 def phase_of(rule: Json) -> Phase:
     return Phase.MUTATE if dig(rule, "mutate") else Phase.VALIDATE
+
+
+def is_idempotent(rule: Json) -> bool:
+    """A merge of constants is. Any other mutation may add to its own result, or build on it."""
+    merge = dig(rule, "mutate", "patchStrategicMerge")
+    return bool(merge) and not has_variables(merge)
 
 
 def acts_on_other_objects(rule: Json) -> bool:

@@ -85,6 +85,7 @@ class _RuleSource:
         rule = Rule(self._env.policy, name, self._phase, match, build, timeout, *self._actions, generated_from)
         if rule.may_deny and outline.allows_existing_violations(self._field.value):
             rule.for_update = allowing_existing
+        rule.idempotent = outline.is_idempotent(self._field.value) and not self._env.policy.apply_one
         return rule
 
     def _matcher(self, selection: Field, implied: bool = False) -> ClassicMatcher:
