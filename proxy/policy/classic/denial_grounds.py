@@ -8,6 +8,7 @@ from proxy.model.errors import EvaluationError, LookupFailed
 from proxy.model.fields import Field
 from proxy.model.scope import Scope
 from proxy.policy.classic.origins import Origin, Origins
+from proxy.policy.classic.tallies import compile_tallies
 from proxy.rules.conditions import Condition, Conditions
 from proxy.rules.places import Places, digest
 from proxy.rules.set_operators import SET_OPERATORS, Members
@@ -27,8 +28,8 @@ class DenialGrounds:
     def __init__(self, field: Field, names: Names, origins: Origins) -> None:
         conditions = Conditions(field, names)
         self._hold = conditions.hold
-        self._some = [_Comparison(condition, origins) for condition in conditions.some]
-        self._every = [_Comparison(condition, origins) for condition in conditions.every]
+        self._some = [_Comparison(condition, names, origins) for condition in conditions.some]
+        self._every = [_Comparison(condition, names, origins) for condition in conditions.every]
 
     def find(self, scope: Scope, places: Places) -> Iterator[Ground]:
         """Nothing if the conditions do not hold. Otherwise at least one ground."""
@@ -53,12 +54,13 @@ class DenialGrounds:
 
 
 class _Comparison:
-    def __init__(self, condition: Condition, origins: Origins) -> None:
+    def __init__(self, condition: Condition, names: Names, origins: Origins) -> None:
         self._condition = condition
         self.name = digest(*condition.key.path)
         self._value_origin = origins.of_tree(condition.value.value)
         self.origin = origins.of_tree(condition.key.value) | self._value_origin
         self.holds = condition.holds
+        self._tallies = [tally for each in self.origin.expressions for tally in compile_tallies(each, names)]
 
     def grounds(self, scope: Scope, places: Places) -> Iterator[Ground]:
         key, value = (read(scope) for read in self._condition.sides)
@@ -68,6 +70,9 @@ class _Comparison:
         # A verdict or a count, as `regex_match` and `divide` give, hides the values that were really compared.
         if type(key) in (bool, int, float) or (self._value_origin.content and type(value) in (bool, int, float)):
             yield Ground(digest(self.name, "inputs", *self.inputs(scope, places)), self.origin)
+        if type(key) is bool or (type(key) is int and not self._value_origin.content):
+            for index, tally in enumerate(self._tallies):
+                yield from (Ground(digest(self.name, index, item), self.origin) for item in tally.items(scope, places))
 
     def inputs(self, scope: Scope, places: Places) -> Iterator[bytes]:
         """The scalars that the condition reads by a plain path."""

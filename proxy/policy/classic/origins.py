@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Final, NamedTuple
 
+from proxy.lang.splice import hole
 from proxy.values.data import Json, dig, text_at
 
 _PLACEHOLDER: Final = re.compile(r"(?<!\\)\{\{((?:\{[^{}]*+\}|[^{}])*+)\}\}")
@@ -34,10 +35,12 @@ class Origin:
     inputs: frozenset[Input] = frozenset()
     words: frozenset[str] = frozenset()
     """The fields and functions that it names."""
+    expressions: frozenset[str] = frozenset()
 
     def __or__(self, other: "Origin") -> "Origin":
         content, write = self.content or other.content, self.write or other.write
-        return Origin(content, write, self.inputs | other.inputs, self.words | other.words)
+        inputs, expressions = self.inputs | other.inputs, self.expressions | other.expressions
+        return Origin(content, write, inputs, self.words | other.words, expressions)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +65,8 @@ class Origins:
         return origins
 
     def with_loop(self, expression: str) -> "Origins":
-        return replace(self, lists=(*self.lists, replace(self.of_expression(expression), inputs=frozenset())))
+        whole = self.of_expression(expression)
+        return replace(self, lists=(*self.lists, Origin(whole.content, whole.write, words=whole.words)))
 
     def of_tree(self, value: Json) -> Origin:
         """Of the placeholders in a value."""
@@ -85,6 +89,7 @@ class Origins:
             any(root.write for root in roots),
             frozenset().union(*(root.inputs for root in roots)),
             frozenset(words).union(*(root.words for root in roots)),
+            frozenset(each.strip("- \n") for each in expressions).union(*(root.expressions for root in roots)),
         )
 
     def _of_path(self, path: tuple[str, ...]) -> Origin:
@@ -115,5 +120,5 @@ def _unnested(text: str) -> list[str]:
     expressions: list[str] = []
     while found := _PLACEHOLDER.findall(text):
         expressions += found
-        text = _PLACEHOLDER.sub("0", text)
+        text = _PLACEHOLDER.sub(hole(0), text)
     return [text, *expressions]

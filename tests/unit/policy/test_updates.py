@@ -154,6 +154,34 @@ def test_places_and_values(validate, old, new, expected):
     assert of_spec(validate, {"list": old}, {"list": new}) == expected
 
 
+@pytest.mark.parametrize(
+    "test",
+    [
+        condition(f"{LIST}[?path] | length(@)", "GreaterThan", 0),
+        condition(f"length({LIST}[?path != null]) > `0`", "Equals", True),
+        condition(f"length({LIST}[?starts_with(path || '', '/')]) == `0`", "Equals", False),
+        condition(f"[{LIST}][*][?path][] | length(@)", "NotEquals", 0),
+        condition("count", "GreaterThan", 0),
+    ],
+)
+def test_a_count_does_not_hide_what_was_counted(test):
+    def updated(*items):
+        context = [{"name": "count", "variable": {"jmesPath": f"length({LIST}[?path])"}}]
+        return of_spec(deny(test), {"list": [container("a", path="/var/log")]}, {"list": list(items)}, context=context)
+
+    assert updated(container("b"), container("a", path="/var/log", image="web:2")) == EXCUSED
+    assert updated(container("a", path="/")) == DENIED
+    assert updated(container("a"), container("b", path="/var/log")) == DENIED
+    assert updated(container("a", path="/var/log"), container("b", path="/var/log")) == DENIED
+
+
+@pytest.mark.parametrize("key", [f"contains({LIST}, 'root')", f"{LIST}[] | contains(@, 'use') || contains(@, 'root')"])
+def test_a_verdict_does_not_hide_a_second_violation(key):
+    validate = deny(condition(key, "Equals", True))
+    assert of_spec(validate, {"list": ["root"]}, {"list": ["other", "root"]}) == EXCUSED
+    assert of_spec(validate, {"list": ["root"]}, {"list": ["root", "root"]}) == DENIED
+
+
 def test_a_list_item_is_told_by_its_merge_key():
     document = policy(validate={"pattern": {"spec": {"containers": [{"ports": [{"X(hostPort)": None}]}]}}})
 

@@ -1,0 +1,102 @@
+"""What stands behind a count or a verdict in an expression, such as the volumes of `length(volumes[?hostPath])`."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Final, NamedTuple
+
+from proxy.lang.codegen import Source
+from proxy.lang.jmespath.analysis import leading_fields
+from proxy.lang.jmespath.emitter import ROOT, Emitter
+from proxy.lang.jmespath.errors import ExpressionError
+from proxy.lang.jmespath.syntax import Node, parse
+from proxy.lang.names import Names
+from proxy.model.errors import EvaluationError, LookupFailed
+from proxy.model.scope import Scope
+from proxy.rules.places import Places, digest
+from proxy.values.data import Json, dig
+
+_MOST_TALLIES: Final = 32
+"""For one expression. Each repeats a part of it, so their total size is its square."""
+_CURRENT: Final = Node("current")
+_PROJECTIONS: Final = ("projection", "filter_projection", "value_projection")
+_OPERATORS: Final = ("function_expression", "comparator", "not_expression", "and_expression", "or_expression")
+
+
+class _Selection(NamedTuple):
+    node: Node
+    """An expression for the selected items."""
+    tested: tuple[tuple[str, ...], ...] = ()
+    """The paths in an item that decide whether it is selected."""
+
+
+class Tally:
+    """The items that one filter selects or one `contains` finds, or one `length`."""
+
+    def __init__(self, selection: _Selection, names: Names) -> None:
+        source = Source("scope")
+        emitter = Emitter(source, names.for_placeholder(), source.variable())
+        source.line(f"return {emitter.emit_whole(selection.node, ROOT)}")
+        self._read = source.build()
+        self._tested = selection.tested
+
+    def items(self, scope: Scope, places: Places) -> Iterator[bytes]:
+        """Each by its place, and the values in it that the filter tests."""
+        try:
+            found = self._read(scope)
+        except LookupFailed:
+            raise
+        except EvaluationError:
+            return  # It stands in a branch that the expression did not take.
+        for item in _flattened(found, scope):
+            yield digest(
+                places.of_element(item).place, *(places.fingerprint(dig(item, *keys)) for keys in self._tested)
+            )
+
+
+def compile_tallies(expression: str, names: Names) -> list[Tally]:
+    try:
+        tree = parse(expression)
+    except ExpressionError:
+        return []  # It has placeholders inside, so it is known only for a request.
+    return [Tally(selection, names) for selection in islice(_selections(tree), _MOST_TALLIES)]
+
+
+def _selections(node: Node) -> Iterator[_Selection]:
+    parts = node.children
+    if node.kind == "pipe":
+        for index, stage in enumerate(parts):
+            for inner in _selections(stage):
+                yield inner._replace(node=Node("pipe", (*parts[:index], inner.node)))
+    elif node.kind in _PROJECTIONS:
+        left, right, *test = parts
+        yield from _selections(left)
+        if test:
+            yield _Selection(Node(node.kind, (left, _CURRENT, *test)), tuple(_paths(test[0])))
+        for inner in _selections(right):
+            yield inner._replace(node=Node(node.kind, (left, inner.node, *test)))
+    elif node.kind == "comparator" and all(part.kind != "literal" for part in parts):
+        return  # Of two counts that are compared, either may be of the items that are in order.
+    elif node.kind in (*_OPERATORS, "flatten"):
+        if node.value == "length":
+            yield _Selection(node)
+        elif node.value == "contains" and parts[1].kind == "literal":
+            sought = Node("comparator", (_CURRENT, parts[1]), "eq")
+            yield _Selection(Node("filter_projection", (parts[0], _CURRENT, sought)))
+        for part in parts:
+            yield from _selections(part)
+
+
+def _paths(test: Node) -> Iterator[tuple[str, ...]]:
+    if keys := leading_fields(test):
+        yield keys
+    elif test.kind in _OPERATORS:
+        for part in test.children:
+            yield from _paths(part)
+
+
+def _flattened(value: Json, scope: Scope) -> Iterator[Json]:
+    if type(value) is list:
+        for item in scope.each(value):
+            yield from _flattened(item, scope)
+    elif value is not None:
+        yield value
