@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import threading
 from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -15,6 +14,7 @@ from tests.support.cluster import Cluster
 from tests.support.in_process import in_process
 from tests.support.installed import LEASE, NAME, SECRET, VALIDATING, Installed
 from tests.support.reviews import config_map, label_policy, pod, review
+from tests.support.steady_writes import SteadyWrites
 from tests.support.waiting import eventually, soon
 
 FLAGS = ("--shutdown-delay=1s", "--certificate-overlap=2s", "--lease-duration=6s")
@@ -35,46 +35,6 @@ def product(cluster):
         eventually(lambda: not any(replica.allows(pod()) for replica in installed.running))
         installed.wait_for_denial()
         yield installed
-
-
-class SteadyWrites:
-    """Good and bad Pods in turn, from two clients. No write is in flight while every lock in `turns` is held."""
-
-    def __init__(self, cluster):
-        self.turns = [threading.Lock(), threading.Lock()]
-        self._cluster = cluster
-        self._wrong, self._rounds = [], 0
-        self._done = threading.Event()
-        self._threads = [threading.Thread(target=self._write, args=(turn,)) for turn in self.turns]
-
-    def __enter__(self):
-        for thread in self._threads:
-            thread.start()
-        self.go_on()
-        return self
-
-    def __exit__(self, *_):
-        self.go_on()
-        self._done.set()
-        for thread in self._threads:
-            thread.join()
-        assert self._wrong == []
-
-    def go_on(self, rounds=6):
-        goal = self._rounds + rounds
-        eventually(lambda: self._rounds >= goal)
-
-    def _write(self, turn):
-        named = {"generateName": "web-", "namespace": "default"}
-        while not self._done.wait(0.04):
-            with turn:
-                good = self._cluster.create(pod() | {"metadata": named | {"labels": {"team": "a"}}})
-                bad = self._cluster.create(pod() | {"metadata": named})
-            if not good.ok:
-                self._wrong.append(good.message)
-            if "blocked due to the following policies" not in bad.message:
-                self._wrong.append(bad.message or "a bad Pod was admitted")
-            self._rounds += 1
 
 
 def authorities(cluster):
