@@ -56,7 +56,7 @@ class Writer:
 
         required, rotation = settings.caller_token, settings.token_rotation
         self.gate = Gate(required=required, rotation=rotation)
-        self.roll_call = RollCall(client, registration, self.gate, self.leader)
+        self.roll_call = RollCall(client, registration, self.gate, self.leader, settings.webhook_url)
         issuer = Issuer(self.gate, self.roll_call.all_know_tokens, required=required, rotation=rotation)
         self.leader_tasks.append(issuer.run)
         self._registrar = Registrar(client, registration, webhooks, self._ca_bundle, self._confirm, issuer.wanted)

@@ -28,13 +28,14 @@ log = structlog.get_logger()
 _CONNECTIONS: Final = 16
 """Of one round. A balancer gives each to another replica."""
 _INTERVAL: Final = 0.5
-_PROBE_PATH: Final = sign("", 0) + "/validate"
 
 
 class RollCall:
     """For the leader."""
 
-    def __init__(self, client: KubeClient, registration: Registration, gate: Gate, leader: Leader) -> None:
+    def __init__(
+        self, client: KubeClient, registration: Registration, gate: Gate, leader: Leader, webhook_url: str
+    ) -> None:
         self.shutdown_delay = 0.0
         """How long a replica that is stopping still answers. It shows in neither way meanwhile."""
         self.chore = Chore("roll_call", self._call, rest=0.2)
@@ -42,6 +43,7 @@ class RollCall:
         self._registration = registration
         self._gate = gate
         self._leader = leader
+        self._path = f"{urlsplit(webhook_url).path}{sign('', 0)}/validate"
         self._reported = False
 
     def all_know_tokens(self) -> bool:
@@ -52,7 +54,7 @@ class RollCall:
             self._leader.offer(False)
             return None
         target = await self._target()
-        found = target is not None and await _answers_404(target)
+        found = target is not None and await _answers_404(target, self._path)
         if found and not self._reported:
             log.warning("reviews need no token while a replica of an earlier release serves")
         self._reported = found
@@ -68,12 +70,12 @@ class RollCall:
         return target_of(hook, backends)
 
 
-async def _answers_404(target: Target) -> bool:
+async def _answers_404(target: Target, path: str) -> bool:
     """False too where it cannot be reached, as behind a NetworkPolicy or with `--client-ca`."""
     context = await asyncio.to_thread(trusting, target.ca_bundle)
     origin = urlsplit(target.origin)
     name = target.server_name or origin.hostname
-    request = f"GET {_PROBE_PATH} HTTP/1.1\r\nHost: {origin.netloc}\r\nConnection: close\r\n\r\n".encode()
+    request = f"GET {path} HTTP/1.1\r\nHost: {origin.netloc}\r\nConnection: close\r\n\r\n".encode()
     for _ in range(_CONNECTIONS):
         try:
             async with asyncio.timeout(TIMEOUT):
