@@ -5,7 +5,16 @@ from itertools import groupby
 from typing import Final, TypeVar
 
 from proxy.engine.step import Step
-from proxy.model.errors import Abort, DeadlineExceeded, EvaluationError, LookupFailed, Pending, Suspend, origin_of
+from proxy.model.errors import (
+    Abort,
+    DataTooLarge,
+    DeadlineExceeded,
+    EvaluationError,
+    LookupFailed,
+    Pending,
+    Suspend,
+    origin_of,
+)
 from proxy.model.lookup import Failure, Reply
 from proxy.model.result import PASS, Action, Outcome, Result, Status
 from proxy.model.scope import Scope
@@ -175,6 +184,8 @@ def _wait(pending: Pending, scope: Scope) -> None:
 
 def _error(stop: BaseException, scope: Scope) -> Outcome:
     uid = f" (request {scope.request.uid})" if scope.request.uid else ""
+    if isinstance(stop, DataTooLarge):
+        return Outcome(Status.ERROR, stop.message + uid, cause=stop.cause, fails_closed=True)
     if isinstance(stop, Abort):
         timed_out = isinstance(stop, DeadlineExceeded)
         return Outcome(Status.ERROR, stop.message + uid, cause=stop.cause, timed_out=timed_out)

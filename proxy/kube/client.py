@@ -1,7 +1,7 @@
 """Raw JSON calls to the API server, with kubernetes-asyncio's credentials and connection pool."""
 
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Final
@@ -15,10 +15,13 @@ from proxy.kube.credentials import Credentials, in_cluster
 from proxy.kube.errors import ApiError, ApiUnreachable, BadReply, ConfigError, KubeError, ReplyTooLarge
 from proxy.kube.retry import Retries, parse_retry_after
 from proxy.values.data import Json, text_at
+from proxy.values.json_weight import weigh_json
 
 __all__ = ["ApiError", "ApiUnreachable", "ConfigError", "KubeClient", "KubeError", "Query", "in_cluster"]
 
 Query = Mapping[str, str] | Sequence[tuple[str, str]] | None
+Meter = Callable[[int], None]
+"""Is told how many bytes a call's buffers are about to take, and may refuse them with ReplyTooLarge."""
 
 MAX_REPLY: Final = 64 << 20
 _JSON: Final = "application/json"
@@ -26,6 +29,10 @@ _JSON: Final = "application/json"
 _PAGE_BYTES: Final = 512 << 10
 _LARGEST_PAGE: Final = 2 << 20
 _FIRST_PAGE: Final = 100
+
+
+def unmetered(_: int) -> None:
+    pass
 
 
 class KubeClient:
@@ -81,13 +88,14 @@ class KubeClient:
         accept: str = _JSON,
         timeout: float = 10,
         limit: int = MAX_REPLY,
+        meter: Meter = unmetered,
     ) -> bytes:
         headers = {"Accept": accept}
         if body is not None:
             headers["Content-Type"] = content_type
             body = body if isinstance(body, bytes) else orjson.dumps(body)
         async with self._open(method, path, query, headers, body, timeout) as response:
-            return await _read_all(response, limit)
+            return await _read_all(response, limit, meter)
 
     async def get_if_changed(self, path: str, accept: str, etag: str) -> tuple[Json, str] | None:
         """The reply and its ETag, or None if `etag` still names it."""
@@ -101,7 +109,7 @@ class KubeClient:
             return None
 
     async def list_pages(
-        self, path: str, *, query: Query = None, timeout: float = 10, limit: int = MAX_REPLY
+        self, path: str, *, query: Query = None, timeout: float = 10, limit: int = MAX_REPLY, meter: Meter = unmetered
     ) -> AsyncGenerator[Json, None]:
         """The pages of one consistent list, each with `items`. `timeout` and `limit` are for a page."""
         count, resume = _FIRST_PAGE, ""
@@ -109,7 +117,9 @@ class KubeClient:
             paging = [("limit", str(count)), *([("continue", resume)] if resume else [])]
             most = limit if count == 1 else min(limit, _LARGEST_PAGE)
             try:
-                data = await self.read("GET", path, [*_pairs(query), *paging], timeout=timeout, limit=most)
+                data = await self.read("GET", path, [*_pairs(query), *paging], timeout=timeout, limit=most, meter=meter)
+                if len(data) > 2 * _PAGE_BYTES:  # A usual page is parsed and handed on with no pause between.
+                    meter(len(data) + weigh_json(data))
             except ReplyTooLarge:
                 if count == 1:
                     raise
@@ -131,13 +141,13 @@ class KubeClient:
 
     @asynccontextmanager
     async def watch(
-        self, path: str, version: str, *, query: Query = None, seconds: int
+        self, path: str, version: str, *, query: Query = None, seconds: int, meter: Meter = unmetered
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """Entered once the API server has accepted the watch. Gives one line an event, for about `seconds`."""
         options = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
         pairs = [*_pairs(query), *options.items(), ("timeoutSeconds", str(seconds))]
         async with self._open("GET", path, pairs, {"Accept": _JSON}, None, seconds + 5) as response:
-            yield _lines(response)
+            yield _lines(response, meter)
 
     @asynccontextmanager
     async def _open(
@@ -202,17 +212,18 @@ def _api_error(status: int, data: bytes) -> ApiError:
     return ApiError(status, text_at(details, "reason"), text_at(details, "message"))
 
 
-async def _read_all(response: aiohttp.ClientResponse, limit: int) -> bytes:
+async def _read_all(response: aiohttp.ClientResponse, limit: int, meter: Meter = unmetered) -> bytes:
     chunks, size = [], 0
     async for chunk in response.content.iter_any():
         size += len(chunk)
         if size > limit:
             raise ReplyTooLarge(f"the reply is past {limit} bytes")
+        meter(2 * size)  # Joining the chunks copies them.
         chunks.append(chunk)
     return b"".join(chunks)
 
 
-async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+async def _lines(response: aiohttp.ClientResponse, meter: Meter) -> AsyncIterator[bytes]:
     """aiohttp's own line reader stops at 512 KiB, which one ConfigMap can exceed."""
     begun = bytearray()
     async for chunk in response.content.iter_any():
@@ -222,5 +233,6 @@ async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
                 begun.clear()
                 yield line
         begun += rest
+        meter(3 * len(begun))  # Ending the line copies it twice.
         if len(begun) > MAX_REPLY:
             raise ReplyTooLarge(f"an event is past {MAX_REPLY} bytes")

@@ -14,7 +14,7 @@ from urllib.parse import quote
 import yaml
 
 from proxy.kube.errors import ConfigError
-from proxy.values.data import Json, map_at, text_at
+from proxy.values.data import Json, text_at
 
 _CLUSTER_FIELDS: Final[Mapping[str, type]] = {
     "server": str,
@@ -149,7 +149,7 @@ def _credentials(user: dict[str, Json], folder: Path) -> dict[str, Json]:
     if "auth-provider" in user:
         if text_at(user, "auth-provider", "name") not in ("oidc", "gcp"):
             raise ConfigError('the user\'s "auth-provider" is not supported: use an exec plugin')
-        options = map_at(user, "auth-provider", "config")
+        options = user["auth-provider"].get("config") or {}
         if authority := options.get("idp-certificate-authority"):
             options.setdefault("idp-certificate-authority-data", base64.b64encode((folder / authority).read_bytes()))
     return user

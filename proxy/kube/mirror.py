@@ -2,14 +2,14 @@
 
 import asyncio
 import random
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from time import monotonic
 from typing import Final
 
 import structlog
 
-from proxy.kube.client import KubeClient, Query, parse_reply
+from proxy.kube.client import KubeClient, Meter, Query, parse_reply, unmetered
 from proxy.kube.errors import ApiError, BadReply, KubeError
 from proxy.kube.pacing import Pacer, drained
 from proxy.values.data import Json, dig, text_at
@@ -52,6 +52,7 @@ class Mirror:
         self._client = client
         self._query = query
         self._on_change = on_change
+        self._meter: Meter = unmetered
 
     async def run(self) -> None:
         """Runs until it is cancelled."""
@@ -71,12 +72,11 @@ class Mirror:
 
     async def _list(self) -> None:
         items: dict[Key, Json] = {}
-        async with aclosing(self._client.list_pages(self.path, query=self._query)) as pages:
+        async with aclosing(self._client.list_pages(self.path, query=self._query, meter=self._meter)) as pages:
             async for page in pages:
                 self._begin_page(page, first=not items)
-                async for item in drained(page["items"]):
-                    key = key_of(item)
-                    items[key] = self._keep(key, item)
+                async for key, kept in self._keep_page(page["items"]):
+                    items[key] = kept
         self.items = items
         self.missing = False
         self.version = text_at(page, "metadata", "resourceVersion")
@@ -86,7 +86,9 @@ class Mirror:
     async def _watch(self) -> None:
         began = monotonic()
         seconds = random.randint(*_WATCH_SECONDS)
-        async with self._client.watch(self.path, self.version, query=self._query, seconds=seconds) as lines:
+        async with self._client.watch(
+            self.path, self.version, query=self._query, seconds=seconds, meter=self._meter
+        ) as lines:
             self.current_at = monotonic()
             if not self.synced:
                 if self.error and not _is_routine(self.error):
@@ -139,6 +141,11 @@ class Mirror:
 
     def _begin_page(self, page: Json, first: bool) -> None:
         self._type = {"apiVersion": text_at(page, "apiVersion"), "kind": text_at(page, "kind").removesuffix("List")}
+
+    async def _keep_page(self, items: list[Json]) -> AsyncIterator[tuple[Key, Json]]:
+        async for item in drained(items):
+            key = key_of(item)
+            yield key, self._keep(key, item)
 
     def _keep(self, key: Key, item: Json) -> Json:
         """The items in a list of a built-in kind do not say what they are."""

@@ -18,6 +18,8 @@ class CallDeadline:
     """When the last waiter for a call gives up. It moves when a more patient one joins the call."""
 
     at: float = float("inf")
+    spent_on_oversized_objects: bool = False
+    """Whether it passed while a list of such objects was being read."""
 
 
 call_deadline: Final[ContextVar[CallDeadline]] = ContextVar("call_deadline")

@@ -29,6 +29,7 @@ _STEPS_A_BATCH: Final = 32
 _LOADS_AT_ONCE: Final = 32
 """For one rule, so that a long list in one request does not fill the queue that all reviews share."""
 _TIMED_OUT: Final = Reply(failure=Failure.TIMED_OUT)
+_TOO_SLOW: Final = Reply(failure=Failure.TOO_SLOW, cause="the list holds many objects of more than 64 KiB")
 
 
 class Resolver(Protocol):
@@ -153,13 +154,15 @@ class Driver:
             for index, lookup in left:
                 replies[index] = await load(lookup, request, live)
 
-        outer = call_deadline.set(CallDeadline(scope.deadline))
+        deadline = CallDeadline(scope.deadline)
+        outer = call_deadline.set(deadline)
         try:
             async with asyncio.timeout(scope.deadline - self._clock()):
                 workers = min(len(lookups), _LOADS_AT_ONCE)
                 await (work() if workers == 1 else asyncio.gather(*(work() for _ in range(workers))))
         except TimeoutError:
-            pass
+            if deadline.spent_on_oversized_objects:
+                return [_TOO_SLOW if reply is _TIMED_OUT else reply for reply in replies]
         finally:
             call_deadline.reset(outer)
         return replies

@@ -25,11 +25,24 @@ class Flights(Generic[V]):
 
     def __init__(self) -> None:
         self._newest: dict[Hashable, _Flight[V]] = {}
+        self._finishing: dict[Hashable, asyncio.Task[Any]] = {}
         self.joined = 0
         """How many calls were saved."""
 
     def __len__(self) -> int:
         return len(self._newest)
+
+    def let_finish(self, key: Hashable) -> None:
+        """From inside a call: it goes on with no waiter, unless another call with this key does so already."""
+        task = asyncio.current_task()
+        if task is not None and key not in self._finishing:
+            self._finishing[key] = task
+            task.add_done_callback(lambda _: self._finishing.pop(key))
+
+    async def close(self) -> None:
+        for task in self._finishing.values():
+            task.cancel()
+        await asyncio.gather(*self._finishing.values(), return_exceptions=True)
 
     async def share(
         self, key: Hashable, call: Callable[[], Coroutine[Any, Any, V]], not_before: float
@@ -52,6 +65,7 @@ class Flights(Generic[V]):
         finally:
             flight.waiters -= 1
             if not flight.waiters:
-                flight.task.cancel()
+                if flight.task not in self._finishing.values():
+                    flight.task.cancel()
                 if self._newest.get(key) is flight:
                     del self._newest[key]

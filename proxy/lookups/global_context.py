@@ -4,12 +4,16 @@ import asyncio
 from collections.abc import Iterable
 from typing import Final, Protocol
 
+from proxy.lookups.charges import Charge
 from proxy.model.lookup import ApiCall, Failure, GlobalRead, Lookup, Reply, ServiceCall
+from proxy.model.memory_budget import Account
 from proxy.model.request import Request
 from proxy.policy.global_entry import GlobalEntry, Projection
 from proxy.values.data import Json, text_at
 
 _RETRY_DELAY: Final = 0.05
+_ITEM_BYTES: Final = 300
+"""What a view takes for each object of a list. It copies the top of the object and shares the rest."""
 
 
 class Source(Protocol):
@@ -19,7 +23,8 @@ class Source(Protocol):
 
 
 class GlobalContext:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, account: Account) -> None:
+        self._account = account
         self._source = source
         self._entries: dict[str, GlobalEntry] = {}
         self._calls: dict[GlobalRead, ApiCall | ServiceCall] = {}
@@ -97,7 +102,11 @@ class GlobalContext:
             return known[1][projection]
         data = _items(reply.value) if entry.is_resource else reply.value
         values = {name: Projection(query, data) for name, query in entry.projections.items()} | {"": data}
-        views = {name: Reply(value, reply.cached, entry.taint) for name, value in values.items()}
+        lease = (
+            reply.lease,
+            Charge(self._account, "", _ITEM_BYTES * len(data) * len(values) if entry.is_resource else 0),
+        )
+        views = {name: Reply(value, reply.cached, entry.taint, lease=lease) for name, value in values.items()}
         if reply.cached and self._entries.get(entry.name) is entry:
             self._views[entry.name] = reply.value, views
         return views[projection]

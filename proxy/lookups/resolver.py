@@ -18,6 +18,7 @@ from proxy.model.lookup import (
     RolesRead,
     ServiceCall,
 )
+from proxy.model.memory_budget import Account, MemoryBudget, Tenure
 from proxy.model.request import Request
 from proxy.model.sample import Sample
 from proxy.policy.api_path import PathRefused, check_parts
@@ -38,13 +39,13 @@ _TIDY_EVERY: Final = 15.0
 class _Cluster:
     """The parts that need a client."""
 
-    def __init__(self, settings: LookupSettings, client: "KubeClient", confine_to: str) -> None:
+    def __init__(self, settings: LookupSettings, client: "KubeClient", confine_to: str, views: Account) -> None:
         from proxy.lookups.api.reads import ApiReads
         from proxy.lookups.kinds import Kinds
         from proxy.lookups.roles import Roles
 
-        self.api = ApiReads(settings, client, confine_to)
-        self.roles = Roles(self.api)
+        self.api = ApiReads(settings, client, confine_to, views.budget)
+        self.roles = Roles(self.api, views)
         self.kinds = Kinds(client)
 
 
@@ -52,13 +53,20 @@ class Lookups:
     """`confine_to` is a sidecar's namespace."""
 
     def __init__(
-        self, settings: LookupSettings, client: "KubeClient | None", services: "ServiceClient", confine_to: str = ""
+        self,
+        settings: LookupSettings,
+        client: "KubeClient | None",
+        services: "ServiceClient",
+        confine_to: str = "",
+        budget: MemoryBudget | None = None,
     ) -> None:
         self._settings = settings
         self._services = services
         self._confine_to = confine_to
-        self._cluster = _Cluster(settings, client, confine_to) if client else None
-        self._globals = GlobalContext(self)
+        # Views refer to what the caches hold, so this account is the first to be opened and the first to give way.
+        views = (budget or MemoryBudget()).account("lookup_views", Tenure.CACHE, evict=lambda _: self._drop_views())
+        self._cluster = _Cluster(settings, client, confine_to, views) if client else None
+        self._globals = GlobalContext(self, views)
 
     def set_global_entries(self, entries: Iterable[GlobalEntry]) -> None:
         self._globals.replace(entries)
@@ -109,12 +117,17 @@ class Lookups:
         try:
             while True:
                 await asyncio.sleep(min(_TIDY_EVERY, max(self._settings.watch_idle / 2, 0.05)))
-                self._globals.tidy()
+                self._drop_views()
+                self._services.tidy()
                 if self._cluster:
-                    self._cluster.roles.tidy()
                     self._cluster.api.tidy()
         finally:
             await self.close()
+
+    def _drop_views(self) -> None:
+        self._globals.tidy()
+        if self._cluster:
+            self._cluster.roles.tidy()
 
     async def close(self) -> None:
         await self._globals.close()

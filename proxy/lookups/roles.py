@@ -1,10 +1,12 @@
 """`request.roles` and `request.clusterRoles`, from the cluster's bindings."""
 
-from typing import Final
+from typing import Final, NamedTuple
 
 from proxy.kube.pacing import paced
 from proxy.lookups.api.reads import ApiReads
+from proxy.lookups.charges import Charge
 from proxy.model.lookup import ApiCall, ApiPath, Reply, RolesRead
+from proxy.model.memory_budget import Account
 from proxy.model.request import Request
 from proxy.values.data import Json, list_at, text_at
 
@@ -17,18 +19,28 @@ Index = dict[tuple[str, str], list[tuple[str, str]]]
 """From ("User" or "Group", name) to ("roles" or "clusterRoles", name)."""
 
 
+_SUBJECT_BYTES: Final = 400
+
+
+class _Indexed(NamedTuple):
+    bindings: Reply
+    subjects: Index
+    charge: Charge
+
+
 class Roles:
-    def __init__(self, api: ApiReads) -> None:
+    def __init__(self, api: ApiReads, account: Account) -> None:
+        self._account = account
         self._api = api
-        self._indexes: dict[ApiCall, tuple[Json, Index]] = {}
+        self._indexes: dict[ApiCall, _Indexed] = {}
 
     def peek(self, read: RolesRead, request: Request, live: bool) -> Reply | None:
         indexes = []
         for call in _BINDINGS:
             reply, known = self._api.peek(call, request, live), self._indexes.get(call)
-            if reply is None or known is None or known[0] is not reply.value:
+            if reply is None or known is None or known.bindings.value is not reply.value:
                 return None
-            indexes.append(known[1])
+            indexes.append(known.subjects)
         return Reply(_roles_of(read, indexes), cached=True)
 
     def tidy(self) -> None:
@@ -41,11 +53,13 @@ class Roles:
             if reply.failure:
                 return reply
             known = self._indexes.get(call)
-            if known is None or known[0] is not reply.value:
-                known = reply.value, await _index(reply.value["items"])
+            if known is None or known.bindings.value is not reply.value:
+                index = await _index(reply.value["items"])
+                size = sum(_SUBJECT_BYTES * len(roles) + len(who) for (_, who), roles in index.items())
+                known = _Indexed(reply, index, Charge(self._account, "", size))
                 if reply.cached:
                     self._indexes[call] = known
-            indexes.append(known[1])
+            indexes.append(known.subjects)
             cached |= reply.cached
         return Reply(_roles_of(read, indexes), cached)
 

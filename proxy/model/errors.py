@@ -61,6 +61,10 @@ class DeadlineExceeded(Abort):
     """The rule's time, or the review's, ran out."""
 
 
+class DataTooLarge(Abort):
+    """The data exists, and only its size kept it from the rule. A tenant can bring that about, so nothing hides it."""
+
+
 def origin_of(error: BaseException) -> str:
     """The class and place of an error of ours. Its text could hold fetched data."""
     trace = error.__traceback__

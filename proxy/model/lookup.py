@@ -90,6 +90,7 @@ class Failure(StrEnum):
     TIMED_OUT = "timed out"
     """The rule's deadline came first. Only the engine sets it."""
     PAST_CACHE_SIZE = "reply past max-cache-size or max-tenant-cache-size"
+    TOO_SLOW = "list too large to read in time"
     REFUSED = "refused"
     """By a guard of ours. Nothing in a policy can catch it."""
 
@@ -104,4 +105,4 @@ class Reply(NamedTuple):
     cause: str = ""
     """For the log: a status code or an error class, and never fetched text."""
     lease: object = None
-    """Counts the value's memory against its tenant for as long as this reply is held."""
+    """Counts the value's memory in the budget for as long as this reply is held."""

@@ -43,6 +43,8 @@ class Outcome(NamedTuple):
     timed_out: bool = False
     excused: bool = False
     """Set on the skip of an update that fails only as the stored object does."""
+    fails_closed: bool = False
+    """Set on an error that `failurePolicy: Ignore` does not cover."""
 
 
 PASS: Final = Outcome(Status.PASS)
@@ -58,5 +60,7 @@ class Result(NamedTuple):
     @property
     def denies(self) -> bool:
         rule, outcome, action = self
-        refusable = outcome.status == "fail" or (outcome.status == "error" and rule.policy.fail_closed)
+        refusable = outcome.status == "fail" or (
+            outcome.status == "error" and (rule.policy.fail_closed or outcome.fails_closed)
+        )
         return refusable and action in _DENYING

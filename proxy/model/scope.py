@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
-from proxy.model.errors import Abort, DeadlineExceeded, LookupFailed, Pending
+from proxy.model.errors import Abort, DataTooLarge, DeadlineExceeded, LookupFailed, Pending
 from proxy.model.lookup import Failure, Lookup, Reply
 from proxy.model.request import Request
 from proxy.values.data import EMPTY, Json
@@ -196,6 +196,8 @@ class Scope:
             raise self.out_of_time(f' while it waited for lookup "{entry}"')
         if reply.failure is Failure.REFUSED:
             raise Abort(f'lookup "{entry}" was refused', reply.cause)
+        if reply.failure in (Failure.PAST_CACHE_SIZE, Failure.TOO_SLOW):
+            raise DataTooLarge(f'lookup "{entry}" failed ({reply.failure})', reply.cause)
         raise LookupFailed(entry, reply.failure, reply.cause)
 
     def check_lookup_count(self, more: int) -> None:

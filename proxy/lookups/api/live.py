@@ -3,36 +3,34 @@
 import asyncio
 from contextlib import aclosing, suppress
 from time import monotonic
-from typing import Final, NamedTuple
+from typing import Final
 from weakref import WeakValueDictionary
 
 from proxy.kube.client import MAX_REPLY, KubeClient, parse_reply
 from proxy.kube.errors import ApiError, BadReply, KubeError, ReplyTooLarge
-from proxy.kube.pacing import drained
 from proxy.kube.paths import encode_path
-from proxy.lookups.api.budget import Budget, Lease
-from proxy.lookups.api.compact import Compactor, identity_of, weigh, weigh_value
+from proxy.kube.retry import CallDeadline, call_deadline
+from proxy.lookups.api.backoff import ListBackoff
+from proxy.lookups.api.compact import Compacted
+from proxy.lookups.api.memory import ApiMemory, size_of_call
+from proxy.lookups.api.objects import Collection
+from proxy.lookups.charges import Charge, Lease, NoRoom, lacked_anothers_room
 from proxy.lookups.flights import Flights
+from proxy.lookups.ttl_cache import TtlCache
 from proxy.model.lookup import ApiCall, ApiPath, Failure, Reply
 from proxy.policy.confinement import holds_secrets
 from proxy.values.data import Json, text_at
+from proxy.values.json_weight import weigh_json, weigh_value
 
 _CLUSTER_CALLS: Final = 64
 _TENANT_CALLS: Final = 8
 _LONGEST_QUEUE: Final = 2.0
-_HELD_SHARES: Final = 4
 _REUSE_FOR: Final = 60.0
 _OWN_PAGING: Final = frozenset({"limit", "continue", "resourceVersion", "resourceVersionMatch"})
-
-
-class _Earlier(NamedTuple):
-    items: dict[tuple[str, str], tuple[Json, int]]
-    """Each object and its weight, by uid and resourceVersion."""
-    weight: int
-    listed_at: float
-
-
-_NOTHING: Final = _Earlier({}, 0, 0)
+_MANY_PAGES: Final = 16
+_OVERSIZED_OBJECT: Final = 64 << 10
+_OVERSIZED_LIST: Final = 16 << 20
+"""The weight of oversized objects from which they are taken to be why a list is late."""
 
 
 def is_list(path: ApiPath) -> bool:
@@ -52,110 +50,141 @@ def failure_of(error: KubeError) -> Reply:
 
 
 class LiveReads:
-    def __init__(self, client: KubeClient, memory: Budget, compactor: Compactor) -> None:
+    def __init__(self, client: KubeClient, memory: ApiMemory) -> None:
         self.calls = 0
+        self.recent_lists: TtlCache[Charge] = TtlCache(memory.cache)
+        """They keep their objects in the store, since most of a long list is as it was the time before."""
         self._client = client
         self._memory = memory
-        self._held_by_tenants, self._held_by_cluster = (
-            Budget(2 * memory.limit(""), _HELD_SHARES * memory.per_tenant) for _ in range(2)
-        )
-        self._compactor = compactor
         self._flights: Flights[Reply] = Flights()
         self._listing: dict[ApiCall, tuple[float, asyncio.Event]] = {}
-        self._earlier: dict[ApiCall, _Earlier] = {}
+        self._backoff = ListBackoff()
+        self._oversized_at: dict[ApiCall, float] = {}
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
-    async def read(self, call: ApiCall, not_before: float) -> Reply:
-        """The reply to a call that was sent at `not_before` or later."""
-        call = call._replace(max_age=None)
-        if not is_list(call.path) or call.method != "GET":
-            return (await self._flights.share(call, lambda: self._call(call), not_before))[0]
-        # Requests that came too late for the list under way wait for its end, and then share one.
-        # Otherwise a burst of 100 Pods would start 100 lists of all Pods.
-        if (listing := self._listing.get(call)) and listing[0] < not_before:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(listing[1].wait(), listing[0] + _LONGEST_QUEUE - monotonic())
-        return (await self._flights.share(call, lambda: self._announced_call(call), not_before))[0]
+    async def read(self, call: ApiCall, not_before: float, payer: str) -> Reply:
+        """The reply to a call that was sent at `not_before` or later. It uses the memory of the namespace `payer`."""
+        call, payer = call._replace(max_age=None), call.tenant or payer
+        try:
+            # Requests that came too late for the list under way wait for its end, and then share one.
+            # Otherwise a burst of 100 Pods would start 100 lists of all Pods.
+            if (listing := self._listing.get(call)) and listing[0] < not_before:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(listing[1].wait(), listing[0] + _LONGEST_QUEUE - monotonic())
+            reply, _ = await self._flights.share(call, lambda: self._call(call, payer), not_before)
+            if lacked_anothers_room(reply, payer):
+                reply, _ = await self._flights.share((call, payer), lambda: self._call(call, payer), not_before)
+        except asyncio.CancelledError:
+            if self._oversized_at.get(call, 0) >= not_before:
+                call_deadline.get(CallDeadline()).spent_on_oversized_objects = True
+            raise
+        return reply
 
     def tidy(self) -> None:
-        for call in [call for call, earlier in self._earlier.items() if earlier.listed_at < monotonic() - _REUSE_FOR]:
-            self._forget(call)
+        self.recent_lists.drop_expired()
+        self._oversized_at = {call: at for call, at in self._oversized_at.items() if at > monotonic() - _REUSE_FOR}
 
-    async def _announced_call(self, call: ApiCall) -> Reply:
+    async def close(self) -> None:
+        await self._flights.close()
+        self.recent_lists.clear()
+
+    async def _call(self, call: ApiCall, payer: str) -> Reply:
+        if not is_list(call.path) or call.method != "GET":
+            return await self._fetch(call, payer, paged=False)
+        if failure := self._backoff.failure(call) or self._backoff.failure((call, payer)):
+            return failure
         listing = self._listing[call] = monotonic(), asyncio.Event()
         try:
-            return await self._call(call)
+            return await self._fetch(call, payer, paged=not any(key in _OWN_PAGING for key, _ in call.path.query))
         finally:
             listing[1].set()
             if self._listing.get(call) is listing:
                 del self._listing[call]
 
-    async def _call(self, call: ApiCall) -> Reply:
-        tenant, path = call.tenant, call.path
+    async def _fetch(self, call: ApiCall, payer: str, paged: bool) -> Reply:
+        tenant = call.tenant
         turn = self._turns.setdefault(tenant, asyncio.Semaphore(_TENANT_CALLS if tenant else _CLUSTER_CALLS))
-        limit = self._memory.limit(tenant)
-        paged = call.method == "GET" and is_list(path) and not any(key in _OWN_PAGING for key, _ in path.query)
-        lease = self._lease_for(call)
+        lease = Lease(self._memory.live_account(call), self._memory.buffers, payer)
         try:
             async with turn:
-                return Reply(await (self._list if paged else self._single)(call, limit, lease), lease=lease)
-        except KubeError as error:
-            lease.end()  # At once, since a traceback may refer to it.
-            return failure_of(error)
-
-    def _lease_for(self, call: ApiCall) -> Lease:
-        """A rule holds all its replies until it ends, and one request can name a thousand large objects.
-
-        What a cluster policy gets by name counts against the object's namespace, whose users chose its size.
-        """
-        if call.tenant:
-            return Lease(self._held_by_tenants, call.tenant)
-        return Lease(self._held_by_cluster, call.path.namespace if call.path.name else "")
+                value = await (self._list if paged else self._single)(call, self._memory.largest_reply(tenant), lease)
+        except BaseException as error:
+            pages_were_read = bool(lease.parts)
+            lease.end()
+            if not isinstance(error, KubeError):
+                raise
+            reply = failure_of(error)
+            if isinstance(error, NoRoom):
+                reply = reply._replace(lease=lease)
+                if pages_were_read:
+                    self._backoff.failed((call, payer), reply)
+            elif isinstance(error, ReplyTooLarge) and is_list(call.path):
+                self._backoff.failed(call, reply)
+            return reply
+        self._backoff.succeeded(call)
+        self._backoff.succeeded((call, payer))
+        lease.buffer(0)
+        return Reply(value, lease=lease)
 
     async def _single(self, call: ApiCall, limit: int, lease: Lease) -> Json:
         self.calls += 1
         path = call.path
         data = await self._client.read(
-            call.method, encode_path(path), path.query, call.body, limit=min(limit, MAX_REPLY)
+            call.method, encode_path(path), path.query, call.body, limit=min(limit, MAX_REPLY), meter=lease.buffer
         )
-        if (weight := weigh(data)) > limit:
+        if (weight := weigh_json(data)) > limit:
             raise ReplyTooLarge(f"the reply takes more than {limit} bytes")
-        lease.grow(weight)
+        lease.buffer(len(data))
+        lease.keep(weight)
         value = parse_reply(data)
         if type(value) is not dict:
             raise BadReply("the reply is not an object")
         return value
 
     async def _list(self, call: ApiCall, limit: int, lease: Lease) -> Json:
-        """Most of a long list is as it was the time before, so those objects are used again."""
-        earlier = self._earlier.get(call, _NOTHING).items
-        items: list[Json] = []
-        seen, weight = {}, 0
-        path = call.path
-        pages = self._client.list_pages(encode_path(path), query=path.query, limit=min(limit, MAX_REPLY))
-        async with aclosing(pages):
-            async for page in pages:
-                self.calls += 1
-                if not items and not text_at(page, "metadata", "continue"):
-                    lease.grow(weigh_value(page))
-                    return page
-                async for parsed in drained(page["items"]):
-                    identity = identity_of(parsed)
-                    kept = earlier.get(identity)
-                    if kept is None:
-                        kept = self._compactor.compact(parsed)
-                        lease.grow(kept[1])
-                    if all(identity):
-                        seen[identity] = kept
-                    items.append(kept[0])
-                    weight += kept[1]
-                    if weight > limit:
-                        raise ReplyTooLarge(f"the list takes more than {limit} bytes")
-        self._forget(call)
-        if not holds_secrets(path) and self._memory.has_spare(call.tenant, weight):
-            self._earlier[call] = _Earlier(seen, weight, monotonic())
-            self._memory.charge(call.tenant, weight)
-        return {**page, "items": items}
-
-    def _forget(self, call: ApiCall) -> None:
-        self._memory.charge(call.tenant, -self._earlier.pop(call, _NOTHING).weight)
+        path, tenant, cache = call.path, call.tenant, self._memory.cache
+        account, cacheable = self._memory.live_account(call), not holds_secrets(path)
+        collection = Collection(self._memory.objects, tenant, path, account, lease.namespace)
+        objects: list[Compacted] = []
+        lease.parts = objects
+        weight = uncached = oversized = count = 0
+        pages = self._client.list_pages(
+            encode_path(path), query=path.query, limit=min(limit, MAX_REPLY), meter=lease.buffer
+        )
+        try:
+            async with aclosing(pages):
+                async for page in pages:
+                    self.calls += 1
+                    if not objects and not text_at(page, "metadata", "continue"):
+                        lease.buffer(0)
+                        lease.keep(weigh_value(page))
+                        return page
+                    async for kept in collection.add_page(page["items"], lease):
+                        objects.append(kept)
+                        weight += kept.cost
+                        oversized += kept.cost if kept.cost > _OVERSIZED_OBJECT else 0
+                        if weight > limit:
+                            raise ReplyTooLarge(f"the list takes more than {limit} bytes")
+                        if size := kept.size_outside(cache.account):
+                            if cacheable and cache.takes(tenant, size):
+                                kept.move_to(cache.account, tenant)
+                            else:
+                                uncached += size
+                                lease.keep_part(size)
+                    if oversized > _OVERSIZED_LIST:
+                        self._oversized_at[call] = monotonic()
+                    if (count := count + 1) == _MANY_PAGES:
+                        # If each attempt ended with its rule's deadline, none would leave its objects to the next,
+                        # or find out that the list cannot fit.
+                        self._flights.let_finish(call)
+            lease.keep(16 * len(objects))
+        except BaseException:
+            lease.parts = objects[:1]
+            objects.clear()  # At once, since a traceback may refer to them.
+            raise
+        if not uncached:
+            pin = Charge(cache.account, tenant, 8 * len(objects), objects)
+            self.recent_lists.put(
+                call, pin, pin, key_size=size_of_call(call), began=monotonic(), seconds=_REUSE_FOR, tenant=tenant
+            )
+        return {**page, "items": [kept.value for kept in objects]}

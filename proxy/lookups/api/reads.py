@@ -6,20 +6,22 @@ from time import monotonic
 from typing import Final
 
 from proxy.kube.client import KubeClient
-from proxy.lookups.api.budget import Budget
-from proxy.lookups.api.compact import Compactor
-from proxy.lookups.api.kept import KeptReplies
 from proxy.lookups.api.live import LiveReads, is_list
+from proxy.lookups.api.memory import ApiMemory, size_of_call
 from proxy.lookups.api.watch import Watch
 from proxy.lookups.api.watch_cache import WatchCache
+from proxy.lookups.charges import Charge, payer_of
 from proxy.lookups.settings import LookupSettings
+from proxy.lookups.ttl_cache import TtlCache
 from proxy.model.lookup import ApiCall, Failure, Reply
+from proxy.model.memory_budget import MemoryBudget
 from proxy.model.request import Request
 from proxy.model.sample import Sample
 from proxy.policy.confinement import holds_secrets
 
 _PATIENCE: Final = 1.0
 """How long a silent API server is waited for when stale data could answer."""
+_PASSING_FAILURES: Final = (Failure.UNAVAILABLE, Failure.PAST_CACHE_SIZE)
 _SOURCES: Final = ("memory", "live", "stale")
 
 
@@ -32,15 +34,14 @@ def must_be_live(call: ApiCall, request: Request) -> bool:
 
 
 class ApiReads:
-    def __init__(self, settings: LookupSettings, client: KubeClient, confine_to: str) -> None:
-        memory = Budget(settings.max_cache_size - settings.service_cache_size, settings.max_tenant_cache_size)
-        compactor = Compactor()
+    def __init__(self, settings: LookupSettings, client: KubeClient, confine_to: str, budget: MemoryBudget) -> None:
+        memory = ApiMemory(settings, budget, self._evict)
         self._settings = settings
-        self._memory = memory
-        self._live = LiveReads(client, memory, compactor)
-        self._cache = WatchCache(settings, client, memory, compactor, confine_to)
+        self._account = memory.cache.account
+        self._live = LiveReads(client, memory)
+        self._cache = WatchCache(settings, client, memory, self._drop_replies, confine_to)
         self._answers = self._cache.answers
-        self._kept = KeptReplies(memory)
+        self._kept: TtlCache[Reply] = TtlCache(memory.cache)
         self._from_memory = self._from_live = self._from_stale = 0
 
     def peek(self, call: ApiCall, request: Request, live: bool) -> Reply | None:
@@ -50,7 +51,7 @@ class ApiReads:
             answer[0].used_at = request.received
             self._from_memory += 1
             return answer[1]
-        if call.max_age and (reply := self._kept.get(call)):
+        if call.max_age and (reply := self._kept.get(call, call.tenant)):
             self._from_memory += 1
             return reply
         return None
@@ -73,22 +74,43 @@ class ApiReads:
 
     async def close(self) -> None:
         await self._cache.close()
+        await self._live.close()
+        self._kept.clear()
 
     def samples(self) -> Iterable[Sample]:
         for source, count in zip(_SOURCES, (self._from_memory, self._from_live, self._from_stale), strict=True):
             yield Sample("api_lookups", "counter", "API lookups, by what answered.", count, {"source": source})
         yield Sample("api_lookup_calls", "counter", "API calls that live lookups made.", self._live.calls)
-        yield Sample("lookup_cache_bytes", "gauge", "Estimated size of cached API data.", self._memory.used)
+        yield Sample("lookup_cache_bytes", "gauge", "Size of cached API data.", self._account.used)
         synced = sum(watch.synced for watch in self._cache.watches.values())
         for state, count in (("synced", synced), ("unsynced", len(self._cache.watches) - synced)):
             yield Sample("lookup_watches", "gauge", "Watches that feed lookups.", count, {"state": state})
 
     async def _read_live(self, call: ApiCall, request: Request) -> Reply:
         self._from_live += 1
-        reply = await self._live.read(call, request.received)
-        if call.max_age and reply.failure is not Failure.UNAVAILABLE and not holds_secrets(call.path):
-            self._kept.put(call, reply, request.received + call.max_age)
+        reply = await self._live.read(call, request.received, payer_of(request))
+        if call.max_age and reply.failure not in _PASSING_FAILURES and not holds_secrets(call.path):
+            self._kept.put(
+                call,
+                reply._replace(cached=True),
+                reply.lease if isinstance(reply.lease, Charge) else Charge(self._account, call.tenant),
+                key_size=size_of_call(call),
+                began=request.received,
+                seconds=call.max_age,
+                tenant=call.tenant,
+            )
         return reply
+
+    def _drop_replies(self, size: int, tenant: str | None) -> None:
+        """They go before any watch does, which costs more to make again."""
+        goal = self._account.used - size
+        for cache in (self._live.recent_lists, self._kept):
+            cache.evict(self._account.used - goal, tenant)
+
+    def _evict(self, size: int) -> None:
+        goal = self._account.used - size
+        self._drop_replies(size, None)
+        self._cache.evict(self._account.used - goal)
 
     async def _read_and_watch(self, call: ApiCall, request: Request) -> Reply:
         try:

@@ -1,16 +1,19 @@
 """A mirror that answers gets and lists as the API server would."""
 
 from bisect import bisect_left, insort
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from time import monotonic
 from typing import NamedTuple
 
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
-from proxy.kube.mirror import Key, Mirror
+from proxy.kube.mirror import Key, Mirror, key_of
 from proxy.kube.pacing import Pacer
 from proxy.kube.paths import encode_path, name_selector
-from proxy.lookups.api.compact import Compactor, identity_of
+from proxy.lookups.api.compact import Compacted
+from proxy.lookups.api.memory import ApiMemory
+from proxy.lookups.api.objects import Collection
+from proxy.lookups.charges import Charge, Lease
 from proxy.model.lookup import ApiCall, ApiPath, Failure, Reply
 from proxy.values.data import Json, map_at
 from proxy.values.selector import Selector
@@ -30,13 +33,15 @@ def _storage_order(key: Key) -> str:
 
 
 class Watch(Mirror):
-    """Holds items in the form that a list gives them."""
+    """Holds items in the form that a list gives them, each with its charge."""
+
+    items: dict[Key, Compacted]
 
     def __init__(
         self,
         client: KubeClient,
         extent: Extent,
-        compactor: Compactor,
+        memory: ApiMemory,
         on_change: "Callable[[Watch], None]",
         on_weight: "Callable[[Watch, int], None]",
     ) -> None:
@@ -46,14 +51,17 @@ class Watch(Mirror):
         self.extent = extent
         self.used_at = monotonic()
         self.weight = 0
+        """About what ending it would free."""
         self.revision = 0
         """Grows with every change."""
         self.answered: list[ApiCall] = []
         """The calls whose answers are remembered until the next change."""
         self.answered_weight = 0
-        self._compactor = compactor
+        self._account = memory.cache.account
+        self._collection = Collection(memory.objects, extent.tenant, path, self._account, extent.tenant)
+        self._buffers = Lease(self._account, memory.buffers, extent.tenant)
+        self._meter = self._buffers.buffer
         self._on_weight = on_weight
-        self._weights: dict[Key, int] = {}
         self._order: list[Key] = []
         self._envelope: dict[str, Json] = {}
         self._items_lack_type = False
@@ -64,10 +72,11 @@ class Watch(Mirror):
         return isinstance(self.error, ApiError) and self.error.status == 410
 
     def get(self, path: ApiPath) -> Reply:
-        item = self.items.get((path.namespace, path.name))
-        if item is None:
+        kept = self.items.get((path.namespace, path.name))
+        if kept is None:
             return _ABSENT
-        return Reply(item if "kind" in item else {"kind": self._type["kind"], **self._type, **item}, cached=True)
+        item = kept.value
+        return Reply(item if "kind" in item else {"kind": self._type["kind"], **self._type, **item}, True, lease=kept)
 
     async def select(self, namespace: str, selector: Selector | None) -> Reply:
         keys = self._order
@@ -75,16 +84,23 @@ class Watch(Mirror):
             first, last = (bisect_left(keys, namespace + end, key=_storage_order) for end in "/0")
             keys = keys[first:last]
         metadata = {"resourceVersion": self.version}
-        items = list(map(self.items.__getitem__, keys))
+        found = list(map(self.items.__getitem__, keys))
         if selector is not None:
-            pacer, everything, items = Pacer(), items, []
+            pacer, everything, found = Pacer(), found, []
             for start in range(0, len(everything), 200):
                 batch = everything[start : start + 200]
-                items += [item for item in batch if selector.matches(map_at(item, "metadata", "labels"))]
+                found += [kept for kept in batch if selector.matches(map_at(kept.value, "metadata", "labels"))]
                 await pacer.pause()
         if not self._items_lack_type:
             metadata["continue"] = ""
-        return Reply({**self._envelope, "metadata": metadata, "items": items}, cached=True)
+        lease = Charge(self._account, self.extent.tenant, 16 * len(found), found)
+        items = [kept.value for kept in found]
+        return Reply({**self._envelope, "metadata": metadata, "items": items}, cached=True, lease=lease)
+
+    def clear(self) -> None:
+        """Frees the objects now. The watch itself is in a cycle, which waits for the collector."""
+        self.items, self._order = {}, []
+        self._buffers.end()
 
     def _label(self) -> str:
         """Namespaces and names may come from fetched data, so the log gets neither."""
@@ -92,37 +108,47 @@ class Watch(Mirror):
 
     def _begin_page(self, page: Json, first: bool) -> None:
         super()._begin_page(page, first)
+        if first:
+            self._weigh_items()
         self._envelope = dict.fromkeys(page) | {key: page[key] for key in ("kind", "apiVersion") if key in page}
         # Built-in kinds are written from Go structs, kind first. Custom resources are written with sorted keys.
         self._items_lack_type = "kind" not in page["items"][0] if page["items"] else next(iter(page)) == "kind"
 
-    def _keep(self, key: Key, item: Json) -> Json:
-        known = self.items.get(key)
-        if known is not None and all(identity := identity_of(item)) and identity == identity_of(known):
-            return known
+    async def _keep_page(self, items: list[Json]) -> AsyncIterator[tuple[Key, Compacted]]:
+        async for kept in self._collection.add_page(items, self._buffers):
+            key = key_of(kept.value)
+            yield key, self._adopt(key, kept)
+
+    def _keep(self, key: Key, item: Json) -> Compacted:
         if self._items_lack_type and "kind" in item:
             item = {field: value for field, value in item.items() if field not in ("kind", "apiVersion")}
-        item, weight = self._compactor.compact(item)
-        growth = weight - self._weights.get(key, 0)
-        self._weights[key] = weight
+        return self._adopt(key, self._collection.add(item))
+
+    def _adopt(self, key: Key, kept: Compacted) -> Compacted:
+        kept.move_to(self._account, self.extent.tenant)  # A live list may have brought it.
+        replaced = self.items.get(key)
+        growth = kept.cost - (replaced.cost if replaced else 0)
+        self.weight += growth
         self._on_weight(self, growth)
-        return item
+        return kept
+
+    def _weigh_items(self) -> None:
+        self.weight = sum(kept.cost for kept in self.items.values())
 
     def _listed(self) -> None:
-        for key in self._weights.keys() - self.items.keys():
-            self._on_weight(self, -self._weights.pop(key))
+        self._weigh_items()
         self._order = sorted(self.items, key=_storage_order)
         super()._listed()
 
-    def _put(self, key: Key, item: Json) -> None:
+    def _put(self, key: Key, item: Compacted) -> None:
         if key not in self.items:
             insort(self._order, key, key=_storage_order)
         self.items[key] = item
 
     def _remove(self, key: Key) -> None:
-        if self.items.pop(key, None) is not None:
+        if (kept := self.items.pop(key, None)) is not None:
             del self._order[bisect_left(self._order, _storage_order(key), key=_storage_order)]
-            self._on_weight(self, -self._weights.pop(key))
+            self.weight -= kept.cost
 
     def _changed(self) -> None:
         self.revision += 1

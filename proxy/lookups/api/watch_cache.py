@@ -1,6 +1,7 @@
 """The watches that lookups have started: which one covers a call, when one widens, and when one ends."""
 
 import asyncio
+from collections.abc import Callable
 from contextvars import Context
 from time import monotonic
 from typing import Final
@@ -9,9 +10,9 @@ import structlog
 
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError, BadReply, ReplyTooLarge
-from proxy.lookups.api.budget import Budget
-from proxy.lookups.api.compact import Compactor
+from proxy.lookups.api.memory import ApiMemory
 from proxy.lookups.api.watch import Extent, Watch
+from proxy.lookups.charges import NoRoom
 from proxy.lookups.settings import LookupSettings
 from proxy.model.lookup import ApiCall, Reply
 from proxy.policy.confinement import holds_secrets
@@ -33,7 +34,12 @@ log = structlog.get_logger()
 
 class WatchCache:
     def __init__(
-        self, settings: LookupSettings, client: KubeClient, memory: Budget, compactor: Compactor, confine_to: str
+        self,
+        settings: LookupSettings,
+        client: KubeClient,
+        memory: ApiMemory,
+        drop_replies: Callable[[int, str | None], None],
+        confine_to: str,
     ) -> None:
         self.answers: dict[ApiCall, tuple[Watch, Reply]] = {}
         """Only from synced watches: a change takes a watch's answers out."""
@@ -41,9 +47,8 @@ class WatchCache:
         self._settings = settings
         self._client = client
         self._memory = memory
-        self._compactor = compactor
+        self._drop_replies = drop_replies
         self._confine_to = confine_to
-        self._slots = Budget(settings.max_watches, settings.max_tenant_watches)
         self._tasks: dict[Watch, asyncio.Task[None]] = {}
         self._barred: dict[Extent, float] = {}
         self._closed = False
@@ -90,8 +95,7 @@ class WatchCache:
                 chosen = extent
         if chosen is None or not self._free_slot(call.tenant):
             return
-        watch = self.watches[chosen] = Watch(self._client, chosen, self._compactor, self._changed, self._weighed)
-        self._slots.charge(call.tenant, 1)
+        watch = self.watches[chosen] = Watch(self._client, chosen, self._memory, self._changed, self._weighed)
         task = self._tasks[watch] = asyncio.create_task(watch.run(), context=Context())  # Free of the rule's deadline.
         task.add_done_callback(lambda _: self._ended(watch, task))
 
@@ -99,6 +103,9 @@ class WatchCache:
         oldest = monotonic() - self._settings.watch_idle
         for watch in [watch for watch in self.watches.values() if watch.used_at < oldest]:
             self._end(watch)
+
+    def evict(self, size: int) -> None:
+        self._end_for_room(list(self.watches.values()), size)
 
     async def close(self) -> None:
         self._closed = True
@@ -135,12 +142,20 @@ class WatchCache:
             and wide.path.namespace in ("", path.namespace)
         ]
 
+    def _has_slot(self, tenant: str) -> bool:
+        """All namespaces together leave half of the watches to cluster-scoped policies."""
+        most = self._settings.max_watches
+        if len(self.watches) >= most or not tenant:
+            return len(self.watches) < most
+        tenants = [extent.tenant for extent in self.watches if extent.tenant]
+        return tenants.count(tenant) < self._settings.max_tenant_watches and len(tenants) < (most + 1) // 2
+
     def _free_slot(self, tenant: str) -> bool:
-        if not self._slots.fits(tenant, 1):
+        if not self._has_slot(tenant):
             idle = [watch for watch in self._evictable(tenant) if watch.used_at < monotonic() - _DISPENSABLE_AFTER]
             if idle:
                 self._end(min(idle, key=lambda watch: watch.used_at))
-        return self._slots.fits(tenant, 1)
+        return self._has_slot(tenant)
 
     def _evictable(self, tenant: str) -> list[Watch]:
         return [watch for watch in self.watches.values() if watch.extent.tenant == tenant]
@@ -151,7 +166,7 @@ class WatchCache:
             return
         error = watch.error
         if isinstance(error, ReplyTooLarge):
-            self._end(watch, barred_for=_TOO_LARGE_FOR)
+            self._end(watch, barred_for=_REFUSED_FOR if isinstance(error, NoRoom) else _TOO_LARGE_FOR)
         elif watch.missing or isinstance(error, BadReply) or (isinstance(error, ApiError) and error.status in _FINAL):
             self._end(watch, barred_for=_REFUSED_FOR)
         elif watch.synced and not watch.settled.is_set():
@@ -161,17 +176,30 @@ class WatchCache:
     def _weighed(self, watch: Watch, growth: int) -> None:
         if self.watches.get(watch.extent) is not watch:
             return
-        tenant = watch.extent.tenant
-        watch.weight += growth
-        self._memory.charge(tenant, growth)
-        while growth > 0 and not self._memory.fits(tenant) and watch.extent in self.watches:
-            own = self._evictable(tenant)
-            if idle := [each for each in own if each.used_at < monotonic() - _DISPENSABLE_AFTER]:
-                self._end(min(idle, key=lambda each: each.used_at))
+        tenant, cache = watch.extent.tenant, self._memory.cache
+        # A watch that only follows changes does not end because live work is using the budget.
+        excess = cache.excess if growth > 0 else cache.past_bounds
+        if excess(tenant) > 0:
+            self._drop_replies(excess(tenant), tenant or None)
+            self._end_for_room(self._evictable(tenant), excess(tenant))
+
+    def _end_for_room(self, watches: list[Watch], size: int) -> None:
+        """Ends idle watches, the oldest first, and then the heaviest ones, until their weight makes up `size`."""
+        idle_before = monotonic() - _DISPENSABLE_AFTER
+        for watch in (
+            sorted(watches, key=lambda each: (min(each.used_at, idle_before), -each.weight)) if size > 0 else ()
+        ):
+            tenant = watch.extent.tenant
+            if watch.used_at < idle_before:
+                self._end(watch)
             else:
                 setting = "max-tenant-cache-size" if tenant else "max-cache-size"
                 log.warning("a watch ended for lack of room, so its lookups read live", setting=setting, tenant=tenant)
-                self._end(max(own, key=lambda each: each.weight), barred_for=_TOO_LARGE_FOR)
+                too_large = watch.weight > self._memory.cache.limit(tenant) // 2
+                self._end(watch, barred_for=_TOO_LARGE_FOR if too_large else _REFUSED_FOR)
+            size -= watch.weight
+            if size <= 0:
+                return
 
     def _forget_answers(self, watch: Watch) -> None:
         for call in watch.answered:
@@ -183,8 +211,7 @@ class WatchCache:
         del self.watches[watch.extent]
         self._forget_answers(watch)
         watch.revision += 1
-        self._memory.charge(watch.extent.tenant, -watch.weight)
-        self._slots.charge(watch.extent.tenant, -1)
+        watch.clear()
         self._tasks[watch].cancel()
         if barred_for:
             if len(self._barred) >= _MAX_BARRED:
@@ -197,6 +224,7 @@ class WatchCache:
             if self.watches.get(watch.extent) is watch:
                 self._end(watch, barred_for=_REFUSED_FOR)
         del self._tasks[watch]
+        watch.clear()  # It may have taken in more before its task saw that it was cancelled.
 
     def _is_barred(self, extent: Extent) -> bool:
         return self._barred.get(_family(extent), 0) > monotonic()

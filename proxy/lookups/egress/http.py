@@ -7,7 +7,7 @@ off, and a call takes about half the processor time.
 import asyncio
 import socket
 import ssl
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Final, NamedTuple
 
@@ -96,10 +96,12 @@ class GuardedClient:
         max_size: int,
         timeout: float,
         repeatable: bool,
+        meter: Callable[[int], None] = lambda _: None,
     ) -> Response:
         """`headers` have passed `check_header`. Raises EgressRefused or CallFailed.
 
-        A `repeatable` request is sent again if a kept connection turns out to be closed.
+        A `repeatable` request is sent again if a kept connection turns out to be closed. `meter` is told how many bytes
+        the reply's buffers are about to take, and what it raises ends the call.
         """
         peer = Peer(url.origin, tls_context(ca_bundle) if url.origin.scheme == "https" else None, server_name)
         message = _message(method, url, headers, body or b"")
@@ -108,11 +110,11 @@ class GuardedClient:
             async with asyncio.timeout(timeout), place_at_origin, place:
                 if (kept := self._pool.take(peer)) is not None:
                     try:
-                        return await self._exchange(peer, kept, message, max_size)
+                        return await self._exchange(peer, kept, message, max_size, meter)
                     except (ClientConnectionError, EofStream):
                         if not repeatable:
                             raise
-                return await self._exchange(peer, await self._pool.open(peer), message, max_size)
+                return await self._exchange(peer, await self._pool.open(peer), message, max_size, meter)
         except TimeoutError:
             raise CallTimedOut(f"no whole reply came within {timeout:.3g}s") from None
         except (ClientPayloadError, HttpProcessingError):
@@ -125,13 +127,15 @@ class GuardedClient:
     async def close(self) -> None:
         self._pool.close()
 
-    async def _exchange(self, peer: Peer, connection: Connection, message: bytes, max_size: int) -> Response:
+    async def _exchange(
+        self, peer: Peer, connection: Connection, message: bytes, max_size: int, meter: Callable[[int], None]
+    ) -> Response:
         try:
             connection.send(message)
             head, content = await connection.read()
             while head.code < 200 and head.code != 101:
                 head, content = await connection.read()
-            body = await _read(content, max_size) if head.code // 100 == 2 else b""
+            body = await _read(content, max_size, meter) if head.code // 100 == 2 else b""
         except BaseException:
             connection.abort()
             raise
@@ -150,7 +154,7 @@ def _message(method: str, url: Url, headers: Sequence[tuple[str, str]], body: by
     return "".join([*lines, *defaults.values(), "\r\n"]).encode() + body
 
 
-async def _read(content: StreamReader, max_size: int) -> bytes:
+async def _read(content: StreamReader, max_size: int, meter: Callable[[int], None]) -> bytes:
     """Counts after decompression and while streaming: a few kilobytes of gzip can hold gigabytes."""
     chunks = []
     size = 0
@@ -158,6 +162,7 @@ async def _read(content: StreamReader, max_size: int) -> bytes:
         size += len(chunk)
         if size > max_size:
             raise ReplyTooLarge(f"the reply is larger than {max_size} bytes")
+        meter(2 * size)  # Joining the chunks copies them.
         chunks.append(chunk)
     return b"".join(chunks)
 

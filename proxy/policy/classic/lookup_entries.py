@@ -82,9 +82,8 @@ def _api_call(field: Field, entry: str, env: Environment) -> Reader:
             access.check_outgoing(entry, marks)
         try:
             value = send(scope, inputs)
-        except LookupFailed as error:
-            # The data exists and only our own limit kept it out, which a requester can bring about.
-            if default is None or error.failure is Failure.PAST_CACHE_SIZE:
+        except LookupFailed:
+            if default is None:
                 raise
             return default
         return select(value, scope) if select else value

@@ -2,11 +2,13 @@ import gc
 import tracemalloc
 
 import orjson
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.lookups.api.budget import Budget
 from proxy.lookups.api.compact import Compactor
+from proxy.lookups.charges import CacheSpace
+from proxy.model.memory_budget import MemoryBudget, Tenure
 from tests.support.kube_objects import stored_pod
 
 scalars = st.sampled_from([0, 1, True, False, 1.0, None, "", "1", "[1]"])
@@ -15,44 +17,71 @@ values = st.recursive(
 )
 
 
+def new_account(**bounds):
+    return MemoryBudget().account("test", Tenure.CACHE, **bounds)
+
+
 @given(st.lists(values, max_size=8))
 def test_sharing_changes_no_value_and_no_type(parts):
     compactor = Compactor()
     texts = [orjson.dumps({"part": part}) for part in parts]
-    kept = [compactor.compact(orjson.loads(text))[0] for text in texts]
+    kept = [compactor.compact(orjson.loads(text), new_account(), "").value for text in texts]
     assert [orjson.dumps(item) for item in kept] == texts
 
 
 def test_an_object_too_deep_to_write_is_kept_and_weighs_much():
-    item, weight = Compactor().compact(orjson.loads(b'{"a":' * 400 + b"1" + b"}" * 400))
-    assert "a" in item and weight > 1 << 20
+    kept = Compactor().compact(orjson.loads(b'{"a":' * 400 + b"1" + b"}" * 400), new_account(), "")
+    assert "a" in kept.value and kept.cost > 1 << 20
 
 
-def test_kept_pods_take_at_most_three_times_their_json():
-    texts = [orjson.dumps(stored_pod("default", number)) for number in range(1000)]
+def real_and_counted(values, every=1):
+    """The bytes of every so-many-th of these values, once all were compacted and the others have gone."""
+    texts, account = [orjson.dumps(value) for value in values], new_account()
     tracemalloc.start()
     try:
         compactor = Compactor()
-        kept = [compactor.compact(orjson.loads(text)) for text in texts]
-        del compactor
-        used, _ = tracemalloc.get_traced_memory()
+        kept = [compactor.compact(orjson.loads(text), account, "") for text in texts][every - 1 :: every]
+        compactor._pool.clear()
+        real, counted = tracemalloc.get_traced_memory()[0], account.used
     finally:
         tracemalloc.stop()
-    assert used < 3 * sum(map(len, texts))
-    assert used < sum(weight for _, weight in kept)
+    kept.clear()
+    assert account.used == 0
+    return real, counted
+
+
+def test_kept_pods_take_at_most_three_times_their_json():
+    pods = [stored_pod("default", number) for number in range(1000)]
+    assert real_and_counted(pods)[0] < 3 * len(orjson.dumps(pods))
+
+
+@pytest.mark.parametrize("every", [1, 5])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: stored_pod("default", n),
+        lambda n: {"braces": f"{n // 5}" + "{" * 10_000},
+        lambda n: {"braces": f"{n}" + "{" * 70_000},
+        lambda n: {"wide": f"{n}\N{ROCKET}" + "x" * 70_000},
+        lambda n: {"data": {f"{n // 5}-{key}": key + 1000 for key in range(200)}, "n": n},
+    ],
+)
+def test_what_is_counted_is_what_is_taken_even_after_the_first_holder_of_a_part_has_gone(make, every):
+    real, counted = real_and_counted(map(make, range(300)), every)
+    assert real < counted < 3 * real
 
 
 def test_the_cycle_collector_does_not_walk_kept_objects():
-    item, _ = Compactor().compact(stored_pod("default", 1))
+    item = Compactor().compact(stored_pod("default", 1), new_account(), "").value
     assert not any(map(gc.is_tracked, (item, item["spec"], item["spec"]["containers"])))
 
 
 def test_tenants_together_leave_half_to_cluster_policies():
-    budget = Budget(100, 20)
-    assert budget.fits("a", 20) and not budget.fits("a", 21)
-    budget.charge("a", 20)
-    budget.charge("b", 20)
-    assert budget.fits("c", 10) and not budget.fits("c", 11)
-    assert budget.fits("", 60) and not budget.fits("", 61)
-    budget.charge("a", -20)
-    assert budget.fits("c", 20)
+    space = CacheSpace(new_account(bound=100, namespace_bound=20))
+    assert space.takes("a", 20) and not space.takes("a", 21)
+    space.account.charge("a", 20)
+    space.account.charge("b", 20)
+    assert space.takes("c", 10) and not space.takes("c", 11)
+    assert space.takes("", 60) and not space.takes("", 61)
+    space.account.release("a", 20)
+    assert space.takes("c", 20)

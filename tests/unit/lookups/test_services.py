@@ -7,8 +7,8 @@ import tracemalloc
 import pytest
 
 from proxy.lookups.egress import pool, services
+from proxy.lookups.egress.cache_control import lifetime
 from proxy.lookups.egress.guard import EgressGuard
-from proxy.lookups.egress.reply_cache import lifetime
 from proxy.lookups.egress.services import ServiceClient
 from proxy.lookups.egress.settings import EgressSettings
 from proxy.model.lookup import Failure, ServiceCall
