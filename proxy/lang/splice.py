@@ -13,6 +13,7 @@ from proxy.model.errors import Abort, EvaluationError
 from proxy.model.scope import Reader, Scope
 from proxy.values.data import Json
 from proxy.values.gotext import go_json
+from proxy.values.json_text import load_json
 
 # A lone surrogate cannot come from YAML or JSON, so it can mark where a placeholder stood.
 HOLE: Final = re.compile("\ud800([0-9]+)\ud801")
@@ -107,8 +108,8 @@ def _inside_quotes(token: str, value_of: Callable[[re.Match[str]], str]) -> str:
 
 def _json_value(text: str) -> str:
     try:
-        return go_json(orjson.loads(text))
-    except orjson.JSONDecodeError:
+        return go_json(load_json(text))
+    except ValueError:
         raise EvaluationError("a variable in a JSON literal must hold one JSON value") from None
 
 

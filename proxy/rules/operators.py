@@ -5,30 +5,28 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from proxy.lang.jmespath.runtime import equal
+from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.values.data import Json
-from proxy.values.duration import parse_duration
-from proxy.values.numbers import parse_number
-from proxy.values.quantity import parse_quantity
+from proxy.values.duration import SECOND, exact_duration
+from proxy.values.exact import MOST_EXPONENT_DIGITS, Exact, exact_number, exact_product
+from proxy.values.numbers import has_overlong_exponent, parse_number
+from proxy.values.quantity import exact_quantity
 from proxy.values.wildcard import has_wildcard, matches
 
 Operator = Callable[[Json, Json, Scope], bool]
 
 _NUMBERS: Final = (int, float)
-_SECOND: Final = 10**9
 
 
 def equals(key: Json, value: Json, scope: Scope) -> bool:
     kind = type(key)
     if kind is str:
-        if not key[:1].isalpha() and (durations := _durations(key, value)):
-            return durations[0] == durations[1]
-        if type(value) is not str:
-            return False
-        amounts = _quantities(key, value)
-        return amounts[0] == amounts[1] if amounts else matches(value, key)
+        if not key[:1].isalpha() and (pair := _durations(key, value) or _quantities(key, value)):
+            return pair[0] == pair[1]
+        return type(value) is str and matches(value, key)
     if kind in _NUMBERS:
-        return bool(key == _number(value))
+        return exact_number(key) == parse_number(value) if type(value) is str else equal(key, value, scope)
     return key is not None and equal(key, value, scope)
 
 
@@ -38,36 +36,42 @@ def not_equals(key: Json, value: Json, scope: Scope) -> bool:
 
 def is_plain_word(value: Json) -> bool:
     """Whether `equals` with this value is just `==`."""
-    return type(value) is str and value[:1].isalpha() and not has_wildcard(value) and parse_quantity(value) is None
+    return type(value) is str and value[:1].isalpha() and not has_wildcard(value)
 
 
-def _number(value: Json) -> int | float | None:
+def _number(value: Json) -> "Exact | None":
     if type(value) is str:
         return parse_number(value)
-    return value if type(value) in _NUMBERS else None
+    return exact_number(value) if type(value) in _NUMBERS else None
 
 
-def _durations(key: Json, value: Json) -> tuple[float, float] | None:
+def _nanoseconds(side: Json) -> "Exact | None":
+    """Of a duration, or of a number of seconds."""
+    if type(side) is str:
+        return exact_duration(side)
+    return exact_product(exact_number(side), SECOND) if type(side) in _NUMBERS else None
+
+
+def _durations(key: Json, value: Json) -> tuple[Exact, Exact] | None:
     """Both in nanoseconds, if one is a duration and the other is one too or a number of seconds."""
-    left, right = (parse_duration(side) if type(side) is str and side != "0" else None for side in (key, value))
-    if left is None and right is None:
+    if key == "0" or value == "0" or (type(key) is not str and type(value) is not str):
         return None
-    first = key * _SECOND if type(key) in _NUMBERS else left
-    second = value * _SECOND if type(value) in _NUMBERS else right
-    return None if first is None or second is None else (first, second)
+    left = _nanoseconds(key)
+    right = None if left is None else _nanoseconds(value)
+    return None if left is None or right is None else (left, right)
 
 
-def _quantities(key: Json, value: Json) -> tuple[Any, Any] | None:
-    left = parse_quantity(key) if type(key) is str and type(value) is str else None
-    right = None if left is None else parse_quantity(value)
-    return None if left is None or right is None else (left.value, right.value)
+def _quantities(key: Json, value: Json) -> tuple[Exact, Exact] | None:
+    left = exact_quantity(key) if type(key) is str and type(value) is str else None
+    right = None if left is None else exact_quantity(value)
+    return None if left is None or right is None else (left, right)
 
 
-def _numbers(key: Json, value: Json) -> tuple[Any, Any] | None:
+def _numbers(key: Json, value: Json) -> tuple[Exact, Exact] | None:
     left, right = _number(key), _number(value)
-    if left is None:
-        return None
-    return _durations(left, value) if right is None else (left, right)
+    if left is not None and right is None and type(value) is str:
+        left, right = exact_product(left, SECOND), exact_duration(value)
+    return None if left is None or right is None else (left, right)
 
 
 def _versions(key: Json, value: Json) -> tuple[Any, Any] | None:
@@ -84,19 +88,18 @@ def _ordering(compare: Callable[[Any, Any], bool]) -> Operator:
         if type(key) in _NUMBERS and type(value) in _NUMBERS:
             return compare(key, value)
         pair = _durations(key, value) or _quantities(key, value) or _numbers(key, value) or _versions(key, value)
-        return pair is not None and compare(*pair)
+        if pair is not None:
+            return compare(*pair)
+        if any(type(side) is str and has_overlong_exponent(side) for side in (key, value)):
+            raise EvaluationError(f"a number's exponent has more than the limit of {MOST_EXPONENT_DIGITS} digits")
+        return False
 
     return operate
 
 
 def _duration_ordering(compare: Callable[[Any, Any], bool]) -> Operator:
-    def nanoseconds(side: Json) -> float | None:
-        if type(side) is str:
-            return parse_duration(side)
-        return side * _SECOND if type(side) in _NUMBERS else None
-
     def operate(key: Json, value: Json, _: Scope) -> bool:
-        left, right = nanoseconds(key), nanoseconds(value)
+        left, right = _nanoseconds(key), _nanoseconds(value)
         return left is not None and right is not None and compare(left, right)
 
     return operate

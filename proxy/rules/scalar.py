@@ -7,9 +7,10 @@ from functools import lru_cache
 from typing import Any, Final
 
 from proxy.values.data import Json
-from proxy.values.duration import parse_duration
+from proxy.values.duration import exact_duration
+from proxy.values.exact import exact_number
 from proxy.values.numbers import number_text, parse_number
-from proxy.values.quantity import parse_quantity
+from proxy.values.quantity import exact_quantity
 from proxy.values.wildcard import matcher
 
 ScalarTest = Callable[[Json], bool]
@@ -34,7 +35,12 @@ def scalar_test(pattern: Json) -> ScalarTest:
         return lambda value: not value and type(value) not in (dict, list)
     if type(pattern) is bool:
         return lambda value: value is pattern
-    return lambda value: type(value) is not bool and (parse_number(value) if type(value) is str else value) == pattern
+    if type(pattern) not in (int, float):
+        return lambda value: bool(value == pattern)
+    number = exact_number(pattern)
+    return lambda value: (
+        parse_number(value) == number if type(value) is str else type(value) is not bool and value == pattern
+    )
 
 
 def is_range(text: str) -> bool:
@@ -68,9 +74,8 @@ def _term(term: str, pattern: str) -> ScalarTest:
 def _comparison(sign: str, operand: str, pattern: str) -> ScalarTest:
     """Tries duration, then quantity, then wildcard. A value that spells the whole pattern always matches it."""
     compare = _COMPARISONS[sign]
-    duration = parse_duration(operand)
-    quantity = parse_quantity(operand)
-    amount = None if quantity is None else quantity.value
+    duration = exact_duration(operand)
+    amount = exact_quantity(operand)
     matches = matcher(operand)
 
     def test(value: Json) -> bool:
@@ -85,10 +90,10 @@ def _comparison(sign: str, operand: str, pattern: str) -> ScalarTest:
             return False
         else:
             text = "0" if value is None else number_text(value)
-        if duration is not None and (other_duration := parse_duration(text)) is not None:
+        if duration is not None and (other_duration := exact_duration(text)) is not None:
             return compare(other_duration, duration)
-        if amount is not None and (other_quantity := parse_quantity(text)) is not None:
-            return compare(other_quantity.value, amount)
+        if amount is not None and (other_amount := exact_quantity(text)) is not None:
+            return compare(other_amount, amount)
         return value is not None and sign in ("", "!") and matches(text) == (sign == "")
 
     return test

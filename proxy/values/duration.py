@@ -2,7 +2,9 @@
 
 import re
 from functools import lru_cache
-from typing import Final
+from typing import Final, NamedTuple
+
+from proxy.values.exact import Exact, exact_decimal, exact_product, exact_sum
 
 SECOND: Final = 10**9
 LONGEST: Final = 2**63 - 1
@@ -19,38 +21,66 @@ _UNITS: Final = {
 }
 _TERM: Final = re.compile(r"([0-9]*+)(?:\.([0-9]*+))?([^0-9.]{1,2})")
 _MOST_TERMS: Final = 1000
+_LONGEST_CACHED: Final = 64
+
+
+class _Term(NamedTuple):
+    whole: str
+    fraction: str
+    unit: int
 
 
 def parse_duration(text: str) -> int | None:
-    """Nanoseconds, or None for what is not a duration."""
-    return _cached_parse(text) if len(text) <= 64 else _parse(text)
+    """Whole nanoseconds, or None for what Go does not read as a duration. To compare one, use `exact_duration`."""
+    return _cached_parse(text) if len(text) <= _LONGEST_CACHED else _parse(text)
 
 
-def _parse(text: str) -> int | None:
-    negative = text.startswith("-")
+def exact_duration(text: str) -> "Exact | None":
+    """Nanoseconds as they are written: a part of one is kept, and so is a span past Go's 292 years."""
+    return _cached_exact(text) if len(text) <= _LONGEST_CACHED else _exact(text)
+
+
+def _terms(text: str) -> list[_Term] | None:
     position = 1 if text.startswith(("-", "+")) else 0
+    terms: list[_Term] = []
     if len(text) == position + 1 and text[position] == "0":
-        return 0
-    total = 0
-    for _ in range(_MOST_TERMS):
-        term = _TERM.match(text, position)
-        if term is None:
-            return None
+        return terms
+    while len(terms) < _MOST_TERMS and (term := _TERM.match(text, position)):
         whole, fraction, unit = term.groups("")
-        if unit not in _UNITS or not (whole or fraction) or len(whole := whole.lstrip("0")) > 19:
+        if unit not in _UNITS or not (whole or fraction):
             return None
-        total += int(whole or "0") * _UNITS[unit]
-        if fraction := fraction[:18]:
-            total += int(int(fraction) * (_UNITS[unit] / 10.0 ** len(fraction)))
-        if total > LONGEST + negative:
-            return None
+        terms.append(_Term(whole.lstrip("0") or "0", fraction, _UNITS[unit]))
         position = term.end()
         if position == len(text):
-            return -total if negative else total
+            return terms
     return None
 
 
+def _parse(text: str) -> int | None:
+    terms = _terms(text)
+    if terms is None or any(len(term.whole) > 19 for term in terms):
+        return None
+    total = 0
+    for term in terms:
+        total += int(term.whole) * term.unit
+        if fraction := term.fraction[:18]:
+            total += int(int(fraction) * (term.unit / 10.0 ** len(fraction)))
+    total = -total if text.startswith("-") else total
+    return total if -LONGEST - 1 <= total <= LONGEST else None
+
+
+def _exact(text: str) -> "Exact | None":
+    terms = _terms(text)
+    if terms is None:
+        return None
+    sign = -1 if text.startswith("-") else 1
+    return exact_sum(
+        [exact_product(exact_decimal(f"{term.whole}.{term.fraction}".rstrip(".")), sign * term.unit) for term in terms]
+    )
+
+
 _cached_parse = lru_cache(maxsize=2048)(_parse)
+_cached_exact = lru_cache(maxsize=2048)(_exact)
 
 
 def format_duration(nanoseconds: int) -> str:

@@ -119,6 +119,8 @@ def _assemble(fields: dict[str, str]) -> Time:
     if "year_day" in fields and moment.date() != date.date():
         raise ValueError("the day of the year is another")
     seconds = (moment - _EPOCH) // timedelta(seconds=1) + eras * _ERA_SECONDS
+    if fields.get("fraction", "")[9:].strip("0"):
+        raise ValueError("the time is finer than a nanosecond")
     nanos = seconds * SECOND + int(fields.get("fraction", "")[:9].ljust(9, "0"))
     zone = fields.get("zone", "")
     if zone != "UTC" and "offset" in fields:

@@ -73,7 +73,7 @@ def known(key, operator, value):
     if operator == "NotIn" and key == [value]:
         return "a list of one key is NotIn that same text"
     has_duration = any(type(side) is str and side != "0" and parse_duration(side) for side in (key, value))
-    seconds = [parse_number(side) or 0 if type(side) is str else side for side in (key, value)]
+    seconds = [float(parse_number(side) or 0) if type(side) is str else side for side in (key, value)]
     if (has_duration or operator.startswith("Duration")) and any(number % 1 for number in numbers_in(seconds)):
         return "fractions of a second are cut off"
     if operator == "AnyNotIn" and type(value) is str and is_range(value) and value.startswith("-"):

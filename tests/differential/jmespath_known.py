@@ -2,9 +2,11 @@
 
 import struct
 
-from proxy.values.duration import LONGEST, SECOND, parse_duration
+from proxy.model.errors import EvaluationError
+from proxy.values.duration import LONGEST, SECOND, exact_duration, format_duration, parse_duration
 from proxy.values.quantity import parse_quantity
-from tests.differential.jmespath_cases import WILDCARD_CALL
+from tests.differential.jmespath_cases import DOCUMENT, WILDCARD_CALL
+from tests.support.expressions import query
 
 ERROR = "an error"
 UNKNOWN_KEY = "an unknown key"
@@ -20,6 +22,12 @@ def known_difference(case, ours, theirs):
         return "Crashes" if name in ("avg", "contains", "label_match", "merge", "round", "to_number") else None
     if case.expression == WILDCARD_CALL:
         return "Nulls in a wildcard"
+    if _rounded_to_a_double(ours) == theirs:
+        return "Long integers"
+    if name in ("time_diff", "time_since") and _clamped_span(ours) == theirs:
+        return "Overflow"
+    if ours == ERROR and name in ARITHMETIC and _with_whole_nanos(case, theirs):
+        return "Quantities below 1n"
     if name.startswith(("regex_", "pattern_")) and any(map(_too_long_for_32_bits, numbers)):
         return "Numbers as text"
     if name in ("modulo", "round", "truncate", "replace", "lookup") and any(
@@ -37,6 +45,29 @@ def known_difference(case, ours, theirs):
     if name == "semver_compare" and arguments[1] in ("1.x.x", "!=1.x", ">=1.0.0-linux"):
         return "Version ranges with x"
     return None
+
+
+def _rounded_to_a_double(result):
+    return (
+        [float(result[0])] if isinstance(result, list) and type(result[0]) is int and abs(result[0]) > 2**53 else None
+    )
+
+
+def _clamped_span(result):
+    nanos = exact_duration(result[0]) if isinstance(result, list) else 0
+    return [format_duration(max(-LONGEST - 1, min(nanos, LONGEST)))] if abs(nanos) > LONGEST else None
+
+
+def _with_whole_nanos(case, theirs):
+    """Whether Kyverno's result is ours for the same call with the operand rounded up."""
+    rounded = case._replace(expression=case.expression.replace('"0.1n"', '"1n"'))
+    if rounded == case:
+        return False
+    try:
+        ours = [query(rounded.expression, DOCUMENT)]
+    except EvaluationError:
+        return False
+    return ours == theirs or known_difference(rounded, ours, theirs) is not None
 
 
 def _too_long_for_32_bits(number):

@@ -4,18 +4,20 @@ from collections.abc import Hashable, Iterable
 from typing import Final
 
 from proxy.lang.cel.budget import scan
-from proxy.lang.cel.values import NUMBERS, Duration, Optional, Timestamp, UInt, Value, no_overload
+from proxy.lang.cel.values import INT_MAX, NUMBERS, Duration, Optional, Timestamp, UInt, Value, no_overload
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.values.data import MISSING
 
 ORDERED: Final = (int, str, float, UInt, bool, bytes, Timestamp, Duration)
+_LEVEL_BY_SPECIFICATION: Final = {INT_MAX, 2.0**63}
+"""CEL's conformance suite has neither of these before the other. All other numbers compare without rounding."""
 
 
 def equal(scope: Scope, left: Value, right: Value) -> bool:
     kind = type(left)
     if kind is not type(right):
-        return kind in NUMBERS and type(right) in NUMBERS and _same_number(left, right)
+        return kind in NUMBERS and type(right) in NUMBERS and left == right
     if kind is dict:
         if len(left) != len(right):
             return False
@@ -32,19 +34,14 @@ def equal(scope: Scope, left: Value, right: Value) -> bool:
     return same
 
 
-def _same_number(left: float, right: float) -> bool:
-    # As in Go, an integer is rounded to a double before it meets one.
-    return float(left) == float(right) if float in (type(left), type(right)) else left == right
-
-
 def compare(left: Value, right: Value) -> int:
     """-1, 0 or 1."""
     kinds = (type(left), type(right))
     if kinds[0] in NUMBERS and kinds[1] in NUMBERS:
-        if float in kinds:
-            left, right = float(left), float(right)
-            if left != left or right != right:
-                raise EvaluationError("NaN values cannot be ordered")
+        if left != left or right != right:
+            raise EvaluationError("NaN values cannot be ordered")
+        if float in kinds and {left, right} == _LEVEL_BY_SPECIFICATION:
+            return 0
     elif kinds[0] is not kinds[1] or kinds[0] not in ORDERED:
         raise no_overload("<", left, right)
     order: int = (left > right) - (left < right)

@@ -55,10 +55,13 @@ def to_json(scope: Scope, value: Value, *, for_display: bool = False, depth: int
 
 
 def with_doubles(scope: Scope, value: Json, depth: int = 0) -> Value:
-    """Go reads every number of a JSON text as a double, unless the text is a Kubernetes object."""
+    """Go reads every number of a JSON text as a double, unless the text is a Kubernetes object.
+
+    An integer that no double can hold stays an integer, or it would equal its neighbours.
+    """
     kind = type(value)
     if kind is not list and kind is not dict:
-        return float(value) if kind is int else value
+        return float(value) if kind is int and float(value) == value else value
     if depth > MAX_DEPTH:
         raise EvaluationError(f"the document is nested more than {MAX_DEPTH} levels deep")
     build(scope, ITEM * len(value))

@@ -6,6 +6,7 @@ from types import NoneType
 from typing import Any, Final
 
 from proxy.model.errors import EvaluationError
+from proxy.values.exact import Exact
 
 Value = Any
 
@@ -44,6 +45,8 @@ class Type:
 @dataclass(frozen=True, order=True, slots=True)
 class Duration:
     nanos: int
+    finer: Exact = 0
+    """The part of a nanosecond that its text had beyond `nanos`. Only comparisons look at it."""
 
 
 @dataclass(frozen=True, order=True, slots=True)

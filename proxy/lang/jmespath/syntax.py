@@ -4,13 +4,13 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, Final, NamedTuple
 
-import orjson
 from jmespath import exceptions
 from jmespath.lexer import Lexer
 from jmespath.parser import Parser
 
 from proxy.lang.jmespath.errors import ExpressionError
 from proxy.lang.jmespath.runtime import tidy_number
+from proxy.values.json_text import load_json
 
 MAX_LENGTH: Final = 1 << 20
 MAX_TOKENS: Final = 10_000
@@ -39,7 +39,7 @@ class _Lexer(Lexer):
         start = self._position
         text = self._consume_until("`").replace("\\`", "`")
         try:
-            value = orjson.loads(text)
+            value = load_json(text)
         except ValueError:
             raise ExpressionError(
                 f"the literal at character {start + 1} is not JSON; write a string as 'text' or `\"text\"`"

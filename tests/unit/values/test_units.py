@@ -17,18 +17,28 @@ from proxy.values.quantity import Notation, Quantity, parse_quantity
         ("0.5Ki", 512, "512"),
         ("12e4", 120_000, "120e3"),
         ("1E", 10**18, "1E"),
-        ("0.1n", Fraction(1, 10**9), "1n"),
-        ("9Ei", 2**63 - 1, "9223372036854775807"),
+        ("9Ei", 9 << 60, "9Ei"),
         ("Ki", 0, "0"),
-        ("1e-999999999", Fraction(1, 10**9), "1e-9"),
-        pytest.param("1e999999999", 10**300, "1e300", id="huge exponent"),
-        pytest.param("9" * 2_000_000, 10**300, "1e300", id="many digits"),
-        pytest.param("1." + "0" * 2_000_000 + "1", Fraction(10**9 + 1, 10**9), "1000000001n", id="many places"),
     ],
 )
 def test_quantity(text, value, canonical):
     quantity = parse_quantity(text)
-    assert (quantity.value, str(quantity)) == (value, canonical)
+    assert (quantity.value, str(quantity), quantity.is_exact) == (value, canonical, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "canonical"),
+    [
+        ("0.1n", "1n"),
+        ("1e-999999999", "1e-9"),
+        ("1e999999999", "1e300"),
+        pytest.param("9" * 2_000_000, "1e300", id="many digits"),
+        pytest.param("1." + "0" * 2_000_000 + "1", "1000000001n", id="many places"),
+    ],
+)
+def test_a_quantity_that_nanos_cannot_hold_says_so(text, canonical):
+    quantity = parse_quantity(text)
+    assert (str(quantity), quantity.is_exact) == (canonical, False)
 
 
 @pytest.mark.parametrize("text", ["", "1K", "1 ", "1\n", "1e", "1e1.5", "٣", "1_0", "1Gib", "1e" + "9" * 30])

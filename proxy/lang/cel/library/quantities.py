@@ -9,7 +9,8 @@ from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import INT_MAX, INT_MIN
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
-from proxy.values.quantity import NANO, Quantity, parse_quantity
+from proxy.values.exact import Exact
+from proxy.values.quantity import NANO, Quantity, exact_quantity, parse_quantity
 
 LIBRARY: Final = Library()
 
@@ -18,12 +19,16 @@ LIBRARY: Final = Library()
 class Amount:
     cel_name: ClassVar[str] = "kubernetes.Quantity"
 
-    nanos: int
-    places: int = field(default=0, compare=False)
-    """Kubernetes calls a quantity an integer only if it was written without decimal places: `1000m` is none."""
+    exact: Exact
+    quantity: Quantity = field(compare=False)
+
+    @classmethod
+    def of(cls, nanos: int, places: int = 0) -> "Amount":
+        quantity = Quantity(nanos, places=places)
+        return cls(quantity.value, quantity)
 
     def __str__(self) -> str:
-        return str(Quantity(self.nanos))
+        return str(Quantity(self.quantity.nanos) if self.quantity.is_exact else self.exact)
 
 
 def add_comparisons(library: Library, kind: type) -> None:
@@ -36,9 +41,10 @@ def add_comparisons(library: Library, kind: type) -> None:
 def _quantity(scope: Scope, text: str) -> Amount:
     scan(scope, text)
     quantity = parse_quantity(text)
-    if quantity is None:
+    exact = quantity and (exact_quantity(text) if quantity.nanos else 0)
+    if quantity is None or exact is None:
         raise cannot_convert(text, "a quantity")
-    return Amount(quantity.nanos, quantity.places)
+    return Amount(exact, quantity)
 
 
 @LIBRARY.define("isQuantity", str, returns=bool, scoped=True)
@@ -49,24 +55,27 @@ def _is_quantity(scope: Scope, text: str) -> bool:
 
 @LIBRARY.define(".isInteger", Amount, returns=bool)
 def _is_integer(amount: Amount) -> bool:
-    return amount.places <= 0 and INT_MIN <= amount.nanos // NANO <= INT_MAX
+    """Kubernetes calls a quantity an integer only if it was written without decimal places: `1000m` is none."""
+    return amount.quantity.places <= 0 and INT_MIN <= amount.exact <= INT_MAX
 
 
 @LIBRARY.define(".asInteger", Amount, returns=int)
 def _as_integer(amount: Amount) -> int:
     if not _is_integer(amount):
         raise EvaluationError("the quantity is not an integer")
-    return amount.nanos // NANO
+    return int(amount.exact)
 
 
 def _add(left: Amount, right: Amount | int, sign: int) -> Amount:
-    other = right if isinstance(right, Amount) else Amount(right * NANO)
-    places = max([each.places for each in (left, other) if each.nanos], default=left.places)
-    return Amount(left.nanos + sign * other.nanos, places)
+    first, second = left.quantity, right.quantity if isinstance(right, Amount) else Quantity(right * NANO)
+    if not (first.is_exact and second.is_exact):
+        raise EvaluationError("a quantity is finer than 1n or too large to compute with")
+    places = max([each.places for each in (first, second) if each.nanos], default=first.places)
+    return Amount.of(first.nanos + sign * second.nanos, places)
 
 
 add_comparisons(LIBRARY, Amount)
 LIBRARY.add(".add", (Amount, (Amount, int)), Amount, lambda left, right: _add(left, right, 1))
 LIBRARY.add(".sub", (Amount, (Amount, int)), Amount, lambda left, right: _add(left, right, -1))
-LIBRARY.add("sign .sign", (Amount,), int, lambda amount: (amount.nanos > 0) - (amount.nanos < 0))
-LIBRARY.add(".asApproximateFloat", (Amount,), float, lambda amount: min(max(amount.nanos, -(10**317)), 10**317) / NANO)
+LIBRARY.add("sign .sign", (Amount,), int, lambda amount: (amount.exact > 0) - (amount.exact < 0))
+LIBRARY.add(".asApproximateFloat", (Amount,), float, lambda amount: float(amount.exact))

@@ -10,7 +10,8 @@ from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import INT_MAX, INT_MIN, Duration, Timestamp
 from proxy.lang.jmespath.errors import quoted
 from proxy.model.errors import EvaluationError
-from proxy.values.duration import SECOND, parse_duration
+from proxy.values.duration import SECOND, exact_duration
+from proxy.values.exact import exact_sum
 from proxy.values.gotext import format_float
 from proxy.values.gotime import Time, parse_time
 
@@ -36,10 +37,10 @@ def checked_timestamp(nanos: int, offset: int = 0) -> Timestamp:
 
 @LIBRARY.define("duration", str, returns=Duration)
 def _duration(text: str) -> Duration:
-    nanos = parse_duration(text)
-    if nanos is None:
+    nanos = exact_duration(text)
+    if nanos is None or not INT_MIN <= nanos <= INT_MAX:
         raise cannot_convert(text, "a duration")
-    return Duration(nanos)
+    return Duration(nanos) if isinstance(nanos, int) else Duration(int(nanos), exact_sum([nanos, -int(nanos)]))
 
 
 @LIBRARY.define("timestamp", str, returns=Timestamp)

@@ -1,13 +1,14 @@
 """Arithmetic on numbers, quantities and durations. Text that could be either, such as `5m`, is a quantity."""
 
 import math
+import sys
 from typing import NamedTuple
 
 from proxy.lang.jmespath.errors import FunctionError, quoted
 from proxy.lang.jmespath.runtime import NUMBERS, tidy_number
 from proxy.model.scope import Scope
 from proxy.values.data import Json, type_name
-from proxy.values.duration import LONGEST, SECOND, format_duration, parse_duration
+from proxy.values.duration import LONGEST, SECOND, exact_duration, format_duration
 from proxy.values.gotext import go_sprint
 from proxy.values.quantity import NANO, Quantity, parse_quantity
 
@@ -24,23 +25,29 @@ class Duration(NamedTuple):
 
 def _operand(value: Json) -> float | Quantity | Duration:
     if type(value) in NUMBERS:
-        return float(value)
+        number: float = tidy_number(value)
+        return number
     if type(value) is str:
         if (quantity := parse_quantity(value)) is not None:
+            if not quantity.is_exact:
+                raise FunctionError("a quantity is finer than 1n or too large to compute with", quoted(value))
             return quantity
-        if (nanos := parse_duration(value)) is not None:
+        if (nanos := exact_duration(value)) is not None:
+            if not isinstance(nanos, int):
+                raise FunctionError("a duration is finer than 1ns or too long to compute with", quoted(value))
             return Duration(nanos)
     found = quoted(value) if type(value) is str else type_name(value)
     raise FunctionError("an operand is not a number, a quantity or a duration", f"it is {found}")
 
 
 def _mismatch(left: Json, right: Json) -> FunctionError:
-    first, second = (type(_operand(value)).__name__.lower().replace("float", "number") for value in (left, right))
+    names = {Quantity: "quantity", Duration: "duration"}
+    first, second = (names.get(type(_operand(value)), "number") for value in (left, right))
     return FunctionError("the types of the operands do not go together", f"a {first} and a {second}")
 
 
 def _number(value: float) -> Json:
-    if not math.isfinite(value):
+    if not abs(value) <= sys.float_info.max:
         raise FunctionError("the result is too large")
     return tidy_number(value)
 
@@ -63,8 +70,11 @@ def _nonzero(divisor: float) -> None:
 
 
 def _as_quantity(number: float) -> Quantity:
-    quantity = parse_quantity(go_sprint(number))
+    # Go's form of a double decides how many places a quotient keeps.
+    quantity = parse_quantity(go_sprint(float(number) if float(number) == number else number))
     assert quantity is not None
+    if not quantity.is_exact and abs(number) >= 1e300:
+        raise FunctionError("the number is too large for a quantity")
     return quantity
 
 
@@ -78,7 +88,7 @@ def _approximate(quantity: Quantity) -> float:
 
 def _plus(left: Json, right: Json, sign: int) -> Json:
     match _operand(left), _operand(right):
-        case float(a), float(b):
+        case int() | float() as a, int() | float() as b:
             return _number(a + sign * b)
         case Quantity() as p, Quantity() as q:
             return str(Quantity(p.nanos + sign * q.nanos, (p if p.nanos else q).notation))
@@ -106,27 +116,29 @@ def sum_(scope: Scope, terms: list[Json]) -> Json:
 
 
 def multiply(left: Json, right: Json) -> Json:
+    if type(left) in NUMBERS:
+        left, right = right, left
     match _operand(left), _operand(right):
-        case float(a), float(b):
+        case int() | float() as a, int() | float() as b:
             return _number(a * b)
-        case (Quantity() as quantity, float(factor)) | (float(factor), Quantity() as quantity):
+        case Quantity() as quantity, int() | float() as factor:
             product = quantity.nanos * _as_quantity(factor).nanos
             away_from_zero = -(-product // NANO) if product > 0 else product // NANO
             return str(Quantity(away_from_zero, quantity.notation))
-        case (Duration() as duration, float(factor)) | (float(factor), Duration() as duration):
+        case Duration() as duration, int() | float() as factor:
             return _duration(duration.seconds * factor * SECOND)
     raise _mismatch(left, right)
 
 
 def divide(left: Json, right: Json) -> Json:
     match _operand(left), _operand(right):
-        case float(a), float(b):
+        case int() | float() as a, int() | float() as b:
             _nonzero(b)
-            return _number(a / b)
+            return _number(a // b if type(a) is type(b) is int and not a % b else a / b)
         case Quantity() as p, Quantity() as q:
             _nonzero(q.nanos)
             return _number(_approximate(p) / _approximate(q))
-        case Quantity() as p, float(b):
+        case Quantity() as p, int() | float() as b:
             _nonzero(b)
             q = _as_quantity(b)
             # Kyverno keeps as many places as the operands were written with, so '1k' / 3 is 333.
@@ -135,7 +147,7 @@ def divide(left: Json, right: Json) -> Json:
         case Duration() as m, Duration() as n:
             _nonzero(n.nanos)
             return _number(m.seconds / n.seconds)
-        case Duration() as m, float(b):
+        case Duration() as m, int() | float() as b:
             _nonzero(b)
             return _duration(m.seconds / b * SECOND)
     raise _mismatch(left, right)
@@ -148,9 +160,9 @@ def _remainder(dividend: int, divisor: int) -> int:
 
 def modulo(left: Json, right: Json) -> Json:
     match _operand(left), _operand(right):
-        case float(a), float(b):
-            if a.is_integer() and b.is_integer():
-                return _number(float(_remainder(int(a), int(b))))
+        case int() | float() as a, int() | float() as b:
+            if a == int(a) and b == int(b):
+                return _remainder(int(a), int(b))
         case Quantity() as p, Quantity() as q:
             if not p.nanos % NANO and not q.nanos % NANO:
                 return str(Quantity(_remainder(p.nanos, q.nanos), p.notation))
@@ -165,7 +177,7 @@ def round_(number: float, places: float) -> Json:
     if places < 0 or places != int(places):
         raise FunctionError("the number of places must be whole and not negative")
     shift = float(10 ** min(int(places), 308))
-    if abs(number * shift) >= 2**53:
+    if type(number) is int or abs(number * shift) >= 2**53:
         return number  # It has no digit that far down.
     fraction, whole = math.modf(number * shift)
     return _number((whole + math.copysign(abs(fraction) >= 0.5, fraction)) / shift)

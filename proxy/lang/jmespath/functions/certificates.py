@@ -13,7 +13,6 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from proxy.lang.jmespath.errors import FunctionError
-from proxy.lang.jmespath.runtime import tidy_number
 from proxy.values.data import Json
 
 _BLOCK: Final = re.compile(r"^-----BEGIN ([A-Z0-9 ]++)-----", re.MULTILINE)
@@ -152,7 +151,7 @@ def _shared_fields(signed: Any) -> Json:
         "Signature": _base64(signed.signature),
         "SignatureAlgorithm": algorithm,
         "PublicKeyAlgorithm": 1,
-        "PublicKey": {"N": str(key.public_numbers().n), "E": tidy_number(float(key.public_numbers().e))},
+        "PublicKey": {"N": str(key.public_numbers().n), "E": key.public_numbers().e},
         "Subject": _name(signed.subject),
         "Extensions": _listed(
             {"Id": _arcs(item.oid), "Critical": item.critical, "Value": _base64(item.value.public_bytes())}
@@ -201,7 +200,7 @@ def _certificate(certificate: x509.Certificate) -> Json:
         "RawTBSCertificate": _base64(certificate.tbs_certificate_bytes),
         "RawIssuer": _base64(certificate.issuer.public_bytes()),
         "Version": certificate.version.value + 1,
-        "SerialNumber": tidy_number(float(certificate.serial_number)),
+        "SerialNumber": certificate.serial_number,
         "Issuer": _name(certificate.issuer),
         "NotBefore": certificate.not_valid_before_utc.isoformat().replace("+00:00", "Z"),
         "NotAfter": certificate.not_valid_after_utc.isoformat().replace("+00:00", "Z"),

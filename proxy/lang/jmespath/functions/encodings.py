@@ -5,13 +5,12 @@ import hashlib
 import re
 from typing import Final
 
-import orjson
-
 from proxy.lang.jmespath.errors import FunctionError
 from proxy.model.errors import Abort
 from proxy.model.scope import Scope
 from proxy.values import documents
 from proxy.values.data import Json
+from proxy.values.json_text import load_json
 
 MAX_YAML: Final = 1 << 20
 """As much as a ConfigMap holds. Reading it cannot be interrupted."""
@@ -46,7 +45,7 @@ def sha256(text: str) -> str:
 
 def parse_json(text: str) -> Json:
     try:
-        return orjson.loads(text)
+        return load_json(text)
     except ValueError as error:
         raise FunctionError("the argument is not JSON", str(error)) from None
 
@@ -56,6 +55,6 @@ def parse_yaml(scope: Scope, text: str) -> Json:
         raise Abort(f"the argument of parse_yaml() is longer than the limit of {MAX_YAML >> 20} MiB")
     scope.spend(len(text))
     try:
-        return documents.parse_yaml(text)
+        return documents.parse_yaml(text, long_integers=True)
     except ValueError as error:
         raise FunctionError("the argument is not YAML", str(error)[:200]) from None

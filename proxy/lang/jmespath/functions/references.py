@@ -39,8 +39,8 @@ def is_external_url(url: str) -> bool:
 
 
 def semver_compare(version: str, versions: str) -> bool:
-    """As in Kyverno, what is not a version counts as 0.0.0, so that a tag such as `latest` is too old."""
+    """What is not a version is below every version, so that a tag such as `latest` is too old."""
     test = parse_range(versions)
     if test is None:
         raise FunctionError("the second argument is not a range of versions", quoted(versions))
-    return test(parse_version(version) or Version(0, 0, 0))
+    return test(parse_version(version) or Version(-1, 0, 0))

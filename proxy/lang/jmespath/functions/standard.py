@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Final
 
-from proxy.lang.jmespath.errors import FunctionError
+from proxy.lang.jmespath.errors import FunctionError, quoted
 from proxy.lang.jmespath.limits import Budget, check_characters
 from proxy.lang.jmespath.runtime import NUMBERS, equal, tidy_number
 from proxy.model.scope import Scope
@@ -18,7 +18,8 @@ _TYPE_NAMES: Final = {str: "string", int: "number", float: "number", bool: "bool
 _DECIMAL: Final = re.compile(r"[-+._0-9eE]++")
 """Within these characters, Python reads what Go reads."""
 _HEXADECIMAL: Final = re.compile(r"[+-]?0x(?:[0-9a-f]++\.?[0-9a-f]*+|\.[0-9a-f]++)p[+-]?[0-9]++", re.I | re.A)
-_INTEGER: Final = re.compile(r"[+-]?[0-9]{1,18}")
+_INTEGER: Final = re.compile(r"([+-]?)(?=[0-9])0*+([0-9]{0,308})(?:\.0*+)?")
+_NOT_ZERO: Final = re.compile(r"[^1-9eE]*+[1-9]")
 
 abs_ = abs
 length = len
@@ -126,8 +127,8 @@ def to_array(value: Json) -> Json:
 def to_number(value: Json) -> Json:
     if type(value) is not str:
         return value if type(value) in NUMBERS else None
-    if _INTEGER.fullmatch(value):
-        return int(value)
+    if whole := _INTEGER.fullmatch(value):
+        return int(whole[1] + (whole[2] or "0"))
     try:
         number = (
             float.fromhex(value)
@@ -138,6 +139,8 @@ def to_number(value: Json) -> Json:
         )
     except (OverflowError, ValueError):
         return None
+    if number == 0 and _DECIMAL.fullmatch(value) and _NOT_ZERO.match(value):
+        raise FunctionError("the number is too small to tell from zero", quoted(value))
     return tidy_number(number) if number is not None and math.isfinite(number) else None
 
 

@@ -6,7 +6,7 @@ from typing import Final
 
 from proxy.lang.jmespath.errors import FunctionError, quoted
 from proxy.model.scope import Scope
-from proxy.values.duration import LONGEST, SECOND, format_duration, parse_duration
+from proxy.values.duration import SECOND, format_duration, parse_duration
 from proxy.values.gotime import RFC3339, Time, parse_time
 
 _INTEGER: Final = re.compile(r"[+-]?[0-9]{1,18}")
@@ -32,7 +32,7 @@ def _now(scope: Scope) -> Time:
 
 
 def _elapsed(start: Time, end: Time) -> str:
-    return format_duration(max(-LONGEST - 1, min(end.nanos - start.nanos, LONGEST)))
+    return format_duration(end.nanos - start.nanos)
 
 
 def time_add(time: str, duration: str) -> str:
