@@ -6,7 +6,9 @@ from typing import NamedTuple, Protocol
 from urllib.parse import parse_qsl
 
 from proxy.engine.policy_set import Lane
+from proxy.engine.reinvocation import NOTE_EDITS
 from proxy.model.rule import Phase
+from proxy.values.data import Json
 from proxy.values.duration import parse_duration
 
 _LANES = {"": None, "/fail": Lane.FAIL, "/ignore": Lane.IGNORE}
@@ -28,6 +30,8 @@ class Route(NamedTuple):
     """Seconds from the request's arrival to its deadline."""
     forwards: bool = False
     """Whether the upstream gets the review after our policies."""
+    edit_note: Callable[[Json], Json] | None = None
+    """Set for a webhook that runs no policy, and only tends the note that mutations leave."""
 
 
 class CallerCheck(Protocol):
@@ -64,6 +68,8 @@ class Router:
             return Route(name, None, None, "", self._budget(query))
         if name == _WITHOUT_UPSTREAM and rest[1:] in _PHASES:
             return Route(rest[1:], _PHASES[rest[1:]], None, "", self._budget(query))
+        if name == "mutate" and rest in NOTE_EDITS and self.callers is not None:
+            return Route(name, Phase.MUTATE, None, rest, self._budget(query), edit_note=NOTE_EDITS[rest])
         if name in _PHASES and self._has_upstream:
             return Route(name, _PHASES[name], None, rest, self._budget(query), forwards=True)
         if name in _PHASES and rest in _LANES:

@@ -1,0 +1,146 @@
+"""Mutations across the two calls that the API server may make for one write.
+
+Nothing in a review says that it is the second, and the first may have reached another replica. So the first answer
+leaves a note in `metadata.selfLink`, which lasts through admission and which the API server never stores. A webhook
+of ours that is called once, before the others, takes away any note that the requester sent.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Final, NamedTuple
+
+import orjson
+
+from proxy.engine.policy_set import Lane
+from proxy.engine.step import Step
+from proxy.model.request import Request
+from proxy.model.result import Result, Status
+from proxy.model.rule import Rule
+from proxy.rules.footprint import Mending, digest, footprint_of
+from proxy.rules.json_patch import same
+from proxy.values.data import Json, map_at, text_at
+
+NOTE_FIELD: Final = "selfLink"
+NOTE_PREFIX: Final = "admission-proxy:"
+BEGIN_PATH: Final = "/begin"
+DRY_RUN_PATH: Final = "/dry-run"
+
+Mutate = Callable[[Sequence[Step], Request, float], Awaitable[tuple[list[Result], Json]]]
+
+
+class FirstCall(NamedTuple):
+    """One webhook's entry in the note."""
+
+    uid: str
+    seed: str
+    arrival_time: float
+    applied: list[str]
+    """The rules that changed the object, among those of policies with `applyRules: One`."""
+    outcome: str
+    """For a dry run, the digest of the object that it left."""
+    footprint: Json
+
+
+async def mutate_once(
+    mutate: Mutate, steps: Sequence[Step], request: Request, lane: Lane | None, deadline: float
+) -> tuple[list[Result], Json]:
+    """Like `mutate`, but a second call for the same write repeats nothing that the first did."""
+    note = _read_note(request.object)
+    # One write can come through a webhook for each lane and each version.
+    webhook = f"{lane.name if lane else ''}/{request.shape.version}"
+    bare = without_note(request.object)
+    if webhook in note:
+        first = FirstCall(*note[webhook])
+        results, mutated = await _mutate_again(mutate, steps, request, bare, first, deadline)
+        if request.dry_run:
+            del note[webhook]
+    else:
+        own = request if bare is request.object else request.with_fields(object=bare)
+        results, mutated = await mutate(steps, own, deadline)
+        if mutated is request.object:
+            return results, mutated
+        mutated = without_note(mutated)  # No policy may write a note for a webhook that comes later.
+        repeatable = all(step.rule.idempotent for step in steps)
+        if not repeatable and (footprint := footprint_of(bare, mutated)) is not None:
+            applied = [_name(rule) for rule, outcome, _ in results if rule.policy.apply_one and outcome.patched]
+            outcome = digest(mutated) if request.dry_run else ""
+            note[webhook] = [*FirstCall(own.uid, own.seed(), own.arrival_time(), applied, outcome, footprint)]
+    return results, _with_note(mutated, NOTE_PREFIX + orjson.dumps(note).decode()) if note else mutated
+
+
+async def _mutate_again(
+    mutate: Mutate, steps: Sequence[Step], request: Request, current: Json, first: FirstCall, deadline: float
+) -> tuple[list[Result], Json]:
+    if first.outcome and first.outcome == digest(current):
+        return [], current
+    steps = [_chosen_before(step, first.applied) for step in steps]
+
+    async def rerun(resource: Json) -> tuple[list[Result], Json]:
+        again = request.with_fields(object=resource, uid=first.uid)
+        again.resume(first.seed, first.arrival_time)
+        results, mutated = await mutate(steps, again, deadline)
+        return [result for result in results if not _is_misfit(result)], without_note(mutated)
+
+    results, wanted = await rerun(current)
+    mending = Mending()
+    mended = mending.mend(current, wanted, first.footprint)
+    if mending.doubtful:
+        # A doubtful change stands only if one more run has nothing to add to it.
+        later_results, later = await rerun(mended)
+        results += [result for result in later_results if result.denies and not any(each.denies for each in results)]
+        trial = Mending()
+        trial.mend(mended, later, first.footprint)
+        mended = Mending(unsettled=trial.doubtful).mend(current, wanted, first.footprint)
+    return results, current if same(mended, current) else mended
+
+
+def _chosen_before(step: Step, applied: list[str]) -> Step:
+    """Under `applyRules: One`, a rule whose work is done must not give the next its turn."""
+    chosen = next((each for each in (step, *step.otherwise) if _name(each.rule) in applied), None)
+    return step if chosen is None else Step(chosen.rule, chosen.run)
+
+
+def _name(rule: Rule) -> str:
+    return f"{rule.policy.key}/{rule.name}"
+
+
+def _is_misfit(result: Result) -> bool:
+    """A patch need not fit its own result, as when it moves a field. A failed lookup or a deadline still counts."""
+    outcome = result.outcome
+    return outcome.status is Status.ERROR and not (result.rule.idempotent or outcome.cause or outcome.timed_out)
+
+
+def without_note(resource: Json) -> Json:
+    if not _note_text(resource):
+        return resource
+    return {**resource, "metadata": {key: value for key, value in resource["metadata"].items() if key != NOTE_FIELD}}
+
+
+def hide_note(request: Request) -> None:
+    """Validation judges the object as it will be stored."""
+    if _note_text(request.object):
+        del request.object["metadata"][NOTE_FIELD]
+
+
+def with_note_touched(resource: Json) -> Json:
+    """A dry run is not stored, so its note would show. This change has us called again, and we then remove it."""
+    text = _note_text(resource)
+    return _with_note(resource, text + " ") if text else resource
+
+
+def _note_text(resource: Json) -> str:
+    text = text_at(resource, "metadata", NOTE_FIELD)
+    return text if text.startswith(NOTE_PREFIX) else ""
+
+
+def _read_note(resource: Json) -> dict[str, Json]:
+    text = _note_text(resource)
+    return dict(orjson.loads(text.removeprefix(NOTE_PREFIX))) if text else {}
+
+
+def _with_note(resource: Json, text: str) -> Json:
+    """The options of a CONNECT have no metadata, and the API server drops the note from them."""
+    return {**resource, "metadata": {**map_at(resource, "metadata"), NOTE_FIELD: text}}
+
+
+NOTE_EDITS: Final = {BEGIN_PATH: without_note, DRY_RUN_PATH: with_note_touched}
+"""By the rest of a path under /mutate."""
