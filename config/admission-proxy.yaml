@@ -88,6 +88,9 @@ cluster-policies: true
 # A namespace whose PolicyExceptions count; wildcards work.
 exception-namespace: []  # each: NS
 
+# The memory that the policies of one namespace may take, compiled.
+max-namespace-policy-size: 16Mi
+
 # Keep our webhook configurations, certificate, policy status and Events in the cluster.
 register: false
 

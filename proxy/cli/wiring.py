@@ -46,6 +46,7 @@ from proxy.server.webhook import Webhook
 from proxy.values import documents
 from proxy.values.amounts import Address
 from proxy.values.documents import InputError
+from proxy.values.wildcard import matches
 
 if TYPE_CHECKING:
     from proxy.control.cluster import Cluster
@@ -88,7 +89,8 @@ class Service:
         client = await self._connect()
         tls = self._make_tls()
         store = PolicyStore(
-            CompileOptions(chosen.rule_timeout, egress.allow_egress, egress.egress_strict, chosen.namespace)
+            CompileOptions(chosen.rule_timeout, egress.allow_egress, egress.egress_strict, chosen.namespace),
+            self._budget,
         )
         self._sources.append(store.samples)
         driver = self._make_driver(client, store)
@@ -119,6 +121,8 @@ class Service:
         if kubeconfig is None and not in_cluster():
             if self._settings[ClusterSettings].register:
                 raise InputError("register needs a cluster: give kubeconfig, or run in a Pod")
+            if self._settings[ClusterSettings].exception_namespace:
+                raise InputError("exception-namespace needs a cluster; exceptions in policy files count without it")
             return None
         try:
             client = await KubeClient.connect(kubeconfig)
@@ -279,5 +283,8 @@ def _check_combinations(settings: Settings) -> None:
         raise InputError("cert-dir is for the certificate that is made when there is neither tls-cert nor register")
     if registers and settings[PolicySettings].namespace:
         raise InputError("register cannot go with namespace: a cluster administrator applies a sidecar's webhook")
+    own, listed = settings[PolicySettings].namespace, settings[ClusterSettings].exception_namespace
+    if own and (foreign := [pattern for pattern in listed if not matches(pattern, own)]):
+        raise InputError(f'exception-namespace "{foreign[0]}" has no effect, as a sidecar reads only "{own}"')
     if settings[ClusterSettings].webhook_url and not registers:
         raise InputError("webhook-url needs register")

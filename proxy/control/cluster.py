@@ -56,7 +56,7 @@ class Cluster:
         self._served = Served(client, self._resources_changed)
         left_out = frozenset() if sidecar_namespace else left_out_namespaces(self.installation)
         pool = int(store.account.budget.total * _TENANTS_PART)
-        quota = PolicyQuota(16 << 20, pool)
+        quota = PolicyQuota(settings.max_namespace_policy_size, pool)
         self._check = PolicyCheck(store, Placement(settings.exception_namespace, left_out), quota)
         self._policies: ClusterPolicies | None = None
         self._last_good: LastGoodWriter | None = None

@@ -16,11 +16,11 @@ from proxy.control.chore import Chore
 from proxy.control.coverage import Channel, Coverage, beyond, joined
 from proxy.control.installation import NAMESPACE_ANNOTATION
 from proxy.control.registration import Registration
-from proxy.control.stored import Watched, blank, fetch, remove, save, with_metadata
+from proxy.control.stored import Watched, blank, fetch, ownership, remove, save, with_metadata
 from proxy.control.switch import is_thrown
 from proxy.control.webhooks import Webhooks, read_coverage
 from proxy.kube.client import KubeClient
-from proxy.kube.errors import ApiError, KubeError
+from proxy.kube.errors import KubeError
 from proxy.model.rule import Phase
 from proxy.model.sample import Sample
 from proxy.values.data import Json, list_at, map_at, text_at
@@ -131,7 +131,11 @@ class Registrar:
             return
         if stored is None and await fetch(self._client, watched.place) is not None:
             return
-        document = with_metadata(stored or blank(watched.place), annotations=annotations, **await self._ownership())
+        document = with_metadata(
+            stored or blank(watched.place),
+            annotations=annotations,
+            **await ownership(self._client, self._webhooks.installation.owner),
+        )
         saved = await save(self._client, watched.place, document | {"webhooks": self._addressed(hooks, keyring)})
         self._last_write[phase] = _Write(hooks, keyring, list_at(saved, "webhooks"))
         if intact and held and held.in_use == keyring.in_use:
@@ -142,17 +146,6 @@ class Registrar:
 
     def _addressed(self, hooks: list[Json], keyring: Keyring) -> list[Json]:
         return [with_prefix(hook, keyring.prefix, self._webhooks.settings.webhook_url) for hook in hooks]
-
-    async def _ownership(self) -> dict[str, Json]:
-        place = self._webhooks.installation.owner
-        try:
-            uid = text_at(await fetch(self._client, place), "metadata", "uid")
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            uid = ""
-        owner = {"apiVersion": place.api_version, "kind": place.kind, "name": place.name, "uid": uid}
-        return {"ownerReferences": [owner]} if uid else {}
 
     async def _withdraw(self) -> None:
         """An empty configuration is left alone, since a GitOps tool would only put it back."""

@@ -7,7 +7,7 @@ from typing import Final
 from urllib.parse import urlsplit
 
 from proxy.model.setting import setting
-from proxy.values.amounts import parse_count
+from proxy.values.amounts import parse_count, parse_size
 from proxy.values.duration import parse_seconds
 
 DEFAULT_NAME: Final = "admission-proxy"
@@ -72,6 +72,9 @@ class ClusterSettings:
         "a namespace whose PolicyExceptions count; wildcards work",
         parse=_parse_namespace_pattern,
         metavar="NS",
+    )
+    max_namespace_policy_size: int = setting(
+        16 << 20, "the memory that the policies of one namespace may take, compiled", parse=parse_size, metavar="SIZE"
     )
     register: bool = setting(
         False, "keep our webhook configurations, certificate, policy status and Events in the cluster"
