@@ -1,8 +1,9 @@
 """The one budget from which every part of the process takes its memory.
 
 Live work may borrow up to three quarters of it. The last quarter is a reserve, of which a namespace gets only a
-small part of what is left, so that many greedy namespaces still leave room for one that asks for little. Nothing
-here locks: call it from the event loop's thread.
+small part of what is left, so that many greedy namespaces still leave room for one that asks for little. When
+the budget is full, caches and the waiting jobs of greedy namespaces give way to a namespace within its fair share.
+Nothing here locks: call it from the event loop's thread.
 """
 
 from collections.abc import Callable, Iterable
@@ -35,6 +36,7 @@ class MemoryBudget:
         self.used = 0
         self._live: dict[str, int] = {}
         self._accounts: list[Account] = []
+        self._preemptors: list[Callable[[str], bool]] = []
 
     def account(
         self,
@@ -44,11 +46,17 @@ class MemoryBudget:
         bound: int | None = None,
         namespace_bound: int | None = None,
         evict: Callable[[int], object] | None = None,
+        preempt: Callable[[str], bool] | None = None,
     ) -> "Account":
-        """`use` names it in metrics. `evict(size)` is asked to release about that much, at once."""
+        """`use` names it in metrics. `evict(size)` is asked to release about that much, at once.
+
+        `preempt(namespace)` is asked to end one job of that namespace, and says whether it did.
+        """
         bound = self.total if bound is None else min(bound, self.total)
         account = Account(self, use, tenure, bound, bound if namespace_bound is None else namespace_bound, evict)
         self._accounts.append(account)
+        if preempt is not None:
+            self._preemptors.append(preempt)
         return account
 
     def samples(self) -> Iterable[Sample]:
@@ -63,10 +71,21 @@ class MemoryBudget:
         held = self._live.get(namespace, 0)
         most_used = max(self.common, self.total - (held + size) * _RESERVE_PARTS) - size
         if self.used > most_used and held - grown <= self.fair_share:
+            # Those who have borrowed give way first, then caches, and then whoever holds twice what the claimant would.
+            self._preempt_down_to(most_used, max(self.fair_share, 2 * (held + size)))
             cached = sum(account.used for account in self._accounts if account.evict is not None)
             if self.used - cached <= most_used:
                 self._evict_down_to(most_used)
+            self._preempt_down_to(most_used, 2 * (held + size))
         return self.used <= most_used
+
+    def _preempt_down_to(self, most_used: int, kept: int) -> None:
+        """End jobs of the namespaces that hold more than `kept`, those of the greediest first."""
+        greedy = {namespace for namespace, size in self._live.items() if size > kept}
+        while greedy and self.used > most_used:
+            namespace = max(greedy, key=lambda each: self._live.get(each, 0))
+            if self._live.get(namespace, 0) <= kept or not any(preempt(namespace) for preempt in self._preemptors):
+                greedy.remove(namespace)
 
     def _evict_down_to(self, most_used: int) -> None:
         for account in self._accounts:

@@ -6,7 +6,9 @@ from typing import Final
 
 import orjson
 
+from proxy.server.review_memory import UNCOUNTED, ReviewClaim
 from proxy.values.data import EMPTY, Json
+from proxy.values.json_weight import weigh_unshared
 
 _OPENING: Final = b'{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":'
 _ALLOWED: Final = _OPENING + b'{"uid":%b,"allowed":true}}'
@@ -14,6 +16,10 @@ _ALLOWED: Final = _OPENING + b'{"uid":%b,"allowed":true}}'
 # Past the total, the API server cuts each warning short and drops the last ones without a word.
 _WARNINGS_TOTAL: Final = 4096
 _WARNING_CUT: Final = 256
+
+_LONGEST_ESCAPE: Final = 6
+_PATCH_COPIES: Final = 6
+"""A patch is copied as base64, into its review, behind the HTTP head, and by TLS."""
 
 
 def plain_admission(uid: str) -> bytes:
@@ -30,18 +36,30 @@ def answer(
     warnings: Iterable[str] = (),
     audit_annotations: Mapping[str, str] = EMPTY,
     patch: Sequence[Json] = (),
+    claim: ReviewClaim | None = None,
 ) -> bytes:
+    """With `claim`, raises LimitExceeded if there is no memory to write the patch."""
     response: dict[str, Json] = {"uid": uid, "allowed": allowed}
     if not allowed:
         response["status"] = {"status": "Failure", "message": message, "code": code, **status}
     elif patch:
         response["patchType"] = "JSONPatch"
-        response["patch"] = b64encode(orjson.dumps(patch)).decode()
+        response["patch"] = b64encode(_written(patch, claim)).decode()
     if warnings:
         response["warnings"] = deliverable_warnings(warnings)
     if audit_annotations:
         response["auditAnnotations"] = dict(audit_annotations)
     return b"%b%b}" % (_OPENING, orjson.dumps(response))
+
+
+def _written(patch: Sequence[Json], claim: ReviewClaim | None) -> bytes:
+    """A patch can hold one large value in many places, and be far larger written out than in memory."""
+    if claim is None or (weight := weigh_unshared(patch, claim.most)) <= UNCOUNTED:
+        return orjson.dumps(patch)
+    claim.check_room(weight * _LONGEST_ESCAPE)
+    text = orjson.dumps(patch)
+    claim.take(len(text) * _PATCH_COPIES)
+    return text
 
 
 def deliverable_warnings(warnings: Iterable[str]) -> list[str]:

@@ -1,27 +1,36 @@
-"""One client's HTTP/1.1 connection, on aiohttp's parser.
+"""One client's HTTP/1.1 connection.
 
-aiohttp's own request handler makes a task, a request, a writer and a response for every call, which costs more than
-the rules of a usual review. It also sets no deadline for a request that arrives slowly.
+A web framework makes a task, a request, a writer and a response for every call, which costs more than the rules of a
+usual review. It also sets no deadline for a request that arrives slowly.
 """
 
 import asyncio
-from collections import deque
+import ssl
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
 from http import HTTPStatus
 from time import monotonic
-from typing import Any, Final, NamedTuple, Protocol, cast
+from typing import Final, NamedTuple, Protocol, cast
 
-from aiohttp import StreamReader
-from aiohttp.http import HttpProcessingError, HttpRequestParser, HttpVersion11, RawRequestMessage
+import structlog
 
-from proxy.server.review import ENVELOPE, LimitExceeded, count_values
+from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
+from proxy.server.request_reader import BadRequest, PageRequest, RequestReader, ReviewRequest
+from proxy.server.review_memory import UNCOUNTED, ReviewClaim, ReviewMemory
 from proxy.server.routes import Route
 from proxy.server.settings import Limits
-from proxy.values.amounts import format_size
+from proxy.server.tls_session import TlsSession
 
-SMALL_BODY: Final = 64 << 10
-"""Bodies up to this size count against neither `max-buffered` nor `max-values`, so large ones cannot crowd them out."""
+log = structlog.get_logger()
 
+OPENING_WEIGHT: Final = 96 << 10
+"""The memory of a connection whose handshake is under way."""
+OPEN_WEIGHT: Final = 48 << 10
+"""The memory of a connection after it: the TLS state, its buffers, and a head or a small body."""
+
+_PIPELINED_WEIGHT: Final = 512
 _ANSWER: Final = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
 _NEVER: Final = float("inf")
 
@@ -31,6 +40,15 @@ class Page(NamedTuple):
     body: bytes
     content_type: str = "text/plain; charset=utf-8"
     headers: str = ""
+
+
+@dataclass(slots=True)
+class Call:
+    """What the handler knows of a review besides its bytes."""
+
+    route: Route
+    arrived: float
+    claim: ReviewClaim
 
 
 class Site(Protocol):
@@ -44,252 +62,267 @@ class Site(Protocol):
         """The answer to a request that is no review."""
 
 
+class State(Enum):
+    OPENING = auto()
+    IDLE = auto()
+    RECEIVING = auto()
+    DECIDING = auto()
+    """The site owes an answer to `call`."""
+    SENDING = auto()
+    """The client has not taken all of the last answer."""
+    CLOSING = auto()
+
+
+# Python 3.11 finds a global several times faster than a member of an enum.
+_OPENING, _IDLE, _RECEIVING, _DECIDING, _SENDING, _CLOSING = State
+
+
 class Pool:
     """What the connections of one listener share."""
 
-    def __init__(self, site: Site, limits: Limits) -> None:
+    def __init__(self, site: Site, limits: Limits, budget: MemoryBudget, tls: ssl.SSLContext | None = None) -> None:
         self.site = site
         self.limits = limits
+        self.tls = tls
         self.connections: set[Connection] = set()
-        self.buffered = 0
-        self.values = 0
+        self.account = budget.account("connections", Tenure.STANDING, bound=budget.total // 4)
+        self.pipelined = budget.account("pipelined requests", Tenure.LIVE, bound=budget.total // 32)
+        self.reviews = ReviewMemory(budget, limits)
+        self.cut = Counter(dict.fromkeys(("handshake", "timeout", "displaced", "memory"), 0))
         self.draining = False
+
+    @property
+    def room(self) -> int:
+        """How many more connections may open."""
+        by_memory = (self.account.bound - self.account.used) // OPENING_WEIGHT
+        return min(self.limits.max_connections - len(self.connections), by_memory)
 
 
 class Connection(asyncio.Protocol):
-    """Reads one request at a time. While it is `busy`, the site owes an answer to the review in `body`."""
-
-    route: Route
-    _transport: asyncio.Transport
+    """Answers one request at a time."""
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._limits = pool.limits
-        self._small = min(SMALL_BODY, pool.limits.max_review_size)
-        # The parser's body reader takes us for its flow control. We empty that reader as it fills.
-        self._parser = HttpRequestParser(cast(Any, self), asyncio.get_running_loop(), 1 << 30, auto_decompress=False)
-        self._requests: deque[tuple[RawRequestMessage, StreamReader]] = deque()
-        self._chunks: list[bytes] | None = None
-        self._size = 0
-        self._counted = 0
-        self._values = 0
-        self._discarding = False
-        self._receiving = False
+        self._reader = RequestReader(pool.site.find_route, pool.reviews, pool.limits.max_review_size)
+        self._transport: asyncio.Transport | None = None
+        self._tls: TlsSession | None = None
+        self._weight = Holding(pool.account, "")
+        self._weight.resize(OPENING_WEIGHT)
+        self._pipelined: Holding | None = None
+        """Requests that came before their turn. Nothing more is read until they are answered."""
         self._last_request = False
-        self._paused = False
-        self._blocked = False
-        self.connected = False
-        self.busy = False
+        self.state = _OPENING
+        self.call: Call | None = None
+        """The review that is being decided or whose answer is being sent."""
         self.proven = False
-        """Whether it has ever sent a whole request."""
-        self.body = b""
-        self.refusal: LimitExceeded | None = None
+        """Whether it has ever sent a request that we serve."""
         self.task: asyncio.Task[None] | None = None
-        """Its handshake or its review, which ends when the client leaves."""
+        """The task that opens it or decides its review, which ends when the client leaves."""
         self.since = monotonic()
         """When it was opened, its request began to arrive or had arrived, or it was last answered."""
         self.expires = self.since + self._limits.read_timeout
         pool.connections.add(self)
 
-    @property
-    def at_rest(self) -> bool:
-        return not (self.busy or self._receiving or self._blocked)
-
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self.connected = True
         self.task = None
-        self.expires = monotonic() + self._limits.idle_timeout
+        if self.state is _CLOSING:
+            self._transport.abort()
+            return
+        # We then hear of every answer that the socket does not take whole.
+        self._transport.set_write_buffer_limits(0)
+        if self._pool.tls is None:
+            self._opened()
+        else:
+            self._tls = TlsSession(self._pool.tls, self._transport.write)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.connected = False
+        if self.state is _OPENING and self._tls is not None:
+            self._pool.cut["handshake"] += 1
+        self.state = _CLOSING
         self._pool.connections.discard(self)
-        self._release()
-        self._requests.clear()
-        self._chunks = None
-        # It refers back to us, and the cycle would hold its buffers until the next collection.
-        self._parser = cast(Any, None)
+        self._reader.close()
+        self._weight.release()
+        self._transport = self._tls = self._pipelined = None
         if self.task is not None:
             self.task.cancel()
+        if self.call is not None:
+            self.call.claim.release()
+            self.call = None
 
     def close(self) -> None:
         """Close once all that was written has left."""
-        if self.connected:
-            self.connected = False
+        if self._transport is None:
+            self.abort()
+        elif self.state is not _CLOSING:
+            if self._tls is not None and self._tls.established:
+                self._tls.end()
+            self.state = _CLOSING
             self.expires = monotonic() + self._limits.read_timeout
             self._transport.close()
 
     def abort(self) -> None:
-        if hasattr(self, "_transport"):
+        self.state = _CLOSING
+        if self._transport is not None:
             self._transport.abort()
         self.connection_lost(None)
 
     def data_received(self, data: bytes) -> None:
-        if not self.connected:
+        if self.state is _CLOSING:
             return
-        try:
-            requests, upgraded, _ = self._parser.feed_data(data)
-        except (HttpProcessingError, ValueError):
-            self._reject("the request is not valid HTTP/1.1")
-            return
-        if upgraded:
-            self._reject("this server speaks only HTTP/1.1")
-            return
-        self._requests += requests
-        if self.busy or self._blocked:
-            if requests or not self._discarding:
-                self._paused = True
-                self._transport.pause_reading()
-            if not self._discarding:
+        reader, tls = self._reader, self._tls
+        if tls is None:
+            reader.feed(data)
+        else:
+            try:
+                tls.receive(data, reader.feed)
+            except ssl.SSLError as error:
+                self._tls_failed(error)
                 return
-        ends_discarded_body = self._discarding
-        self._advance()
-        if not (self.busy or self._receiving) and (self._requests or not (requests or ends_discarded_body)):
-            self._receiving = True
-            self.since = monotonic()
-            self.expires = self.since + self._limits.read_timeout
-
-    def claim_values(self) -> None:
-        """Before a large body is parsed, which can take 50 times its size. The claim lasts until the answer."""
-        pool, limit = self._pool, self._limits.max_values
-        values = count_values(self.body, limit - pool.values)
-        if values > limit:
-            raise LimitExceeded("max-values", f"the review holds more than {limit:,} values")
-        if pool.values + values > limit:
-            raise LimitExceeded("max-values", "the webhook is deciding other large reviews; try again", 429)
-        pool.values += values
-        self._values = values
+            if self.state is _OPENING and tls.established:
+                self._opened()
+        if self.state is _IDLE or self.state is _RECEIVING:
+            self._advance()
+        if tls is not None and tls.ended:
+            self.close()
+        elif reader.ready and self.state is not _CLOSING:
+            self._hold_pipelined()
 
     def answer(self, answer: bytes | Page) -> None:
         """An AdmissionReview, or an HTTP error."""
+        if self.state is not _DECIDING:
+            return
+        self.state = _IDLE
         if not isinstance(answer, bytes):
-            self._write(answer)
+            self._write_page(answer)
         elif self._last_request or self._pool.draining:
-            self._write(Page(200, answer, "application/json"))
-        elif self.connected:
-            self._transport.write(_ANSWER % (len(answer), answer))
-        self._finish()
+            self._write_page(Page(200, answer, "application/json"))
+        else:
+            self._write(_ANSWER % (len(answer), answer))
+        self._answered()
+        if self._pipelined is not None or self._reader.mid_request:
+            self._advance()
 
     def pause_writing(self) -> None:
-        self._blocked = True
+        if self.state is _IDLE or self.state is _RECEIVING:
+            self.state, self.expires = _SENDING, min(self.expires, monotonic() + self._limits.read_timeout)
 
     def resume_writing(self) -> None:
-        self._blocked = False
-        if not self.busy:
-            self._finish()
+        if self.state is _SENDING:
+            self.state = _IDLE
+            self._weight.resize(OPEN_WEIGHT)
+            self._answered()
+            # The transport is in the middle of its write, and must not be given the next one yet.
+            asyncio.get_running_loop().call_soon(self._advance)
 
-    def pause_reading(self) -> None:
-        """For the body reader."""
+    def _opened(self) -> None:
+        self.state = _IDLE
+        self.expires = monotonic() + self._limits.idle_timeout
+        self._weight.resize(OPEN_WEIGHT)
 
-    def resume_reading(self, resume_parser: bool = True) -> None:
-        """For the body reader."""
+    def _tls_failed(self, error: ssl.SSLError) -> None:
+        if self.state is _OPENING:
+            self._pool.cut["handshake"] += 1
+            log.debug("handshake failed", cause=getattr(error, "reason", None) or type(error).__name__)
+        # The alert that names the cause is written already.
+        self._tls = None
+        self.close()
 
     def _advance(self) -> None:
-        requests = self._requests
-        while requests and self.connected:
-            message, payload = requests[0]
-            if self._discarding:
-                payload.read_nowait()
-                if not payload.is_eof():
+        """Take up the requests that are ready, until one needs the site or the client."""
+        reader = self._reader
+        while self.state is _IDLE or self.state is _RECEIVING:
+            if self._last_request:
+                # Closing with a body unread would reset the connection, and the answer with it.
+                if reader.ready or not reader.mid_request:
+                    self.close()
                     return
-                requests.popleft()
-                self._discarding = self._receiving = False
-                if not self.busy:
-                    self._rest()
-            elif self.busy or self._blocked or not self._take(message, payload):
-                return
+                break
+            if not reader.ready:
+                break
+            request = reader.ready.popleft()
+            if type(request) is ReviewRequest:
+                self.state, self.proven, self._last_request = _DECIDING, True, request.last
+                self.since, self.expires = monotonic(), _NEVER
+                self.call = Call(request.route, self.since, request.claim)
+                self._pool.site.submit(self)
+            else:
+                self._serve_page(cast(PageRequest | BadRequest, request))
+        if self._pipelined is not None and not reader.ready and self._transport is not None:
+            self._pipelined = None
+            self._transport.resume_reading()
+        if reader.mid_request and self.state is _IDLE:
+            self.state, self.since = _RECEIVING, monotonic()
+            self.expires = self.since + self._limits.read_timeout
+        elif self.state is _RECEIVING and not reader.mid_request:
+            self._answered()
+        if reader.expects_continue and self.state is _RECEIVING:
+            reader.expects_continue = False
+            self._write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
-    def _take(self, message: RawRequestMessage, payload: StreamReader) -> bool:
-        """Read what has come of the first request. False if more must come."""
-        # The parser drops what follows a request for an upgrade in the same read, so nothing may follow one.
-        self._last_request = message.should_close or message.upgrade or message.version != HttpVersion11
-        route = self._pool.site.find_route(message.path) if message.method == "POST" else None
-        if route is None:
-            self._discarding = self.proven = True
-            self._write(self._pool.site.page(message.method, message.path), message.method != "HEAD")
-            return True
-        body = payload.read_nowait()
-        whole = payload.is_eof()
-        if self._chunks is not None or not whole or len(body) > self._small:
-            chunks = self._gather(message, body)
-            if not (whole or (self.refusal and self._size >= ENVELOPE)):
-                return False
-            body, self._chunks = b"".join(chunks), None
-        if whole:
-            self._requests.popleft()
+    def _serve_page(self, request: PageRequest | BadRequest) -> None:
+        if isinstance(request, BadRequest):
+            self._last_request = True
+            self._write_page(Page(400, f"{request}\n".encode()))
         else:
-            self._discarding = True
-        self._receiving = False
-        self.busy = self.proven = True
-        self.route, self.body, self.since, self.expires = route, body, monotonic(), _NEVER
-        self._pool.site.submit(self)
-        return True
+            page = self._pool.site.page(request.method, request.target)
+            self._last_request = request.last
+            self.proven |= page.status == 200
+            self._write_page(page, request.method != "HEAD")
+        self._answered()
 
-    def _gather(self, message: RawRequestMessage, data: bytes) -> list[bytes]:
-        """Keep one more piece of a body, within the limits."""
-        pool, limits = self._pool, self._limits
-        if self._chunks is None:
-            self._chunks, self._size = [], 0
-            if not data and message.headers.get("Expect", "").lower() == "100-continue":
-                self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        self._chunks.append(data)
-        self._size += len(data)
-        # The parser allows any number of leading zeros, and `int` does not.
-        announced = int(message.headers.get("Content-Length", "").lstrip("0") or 0)
-        if max(self._size, announced) > limits.max_review_size:
-            size = format_size(limits.max_review_size)
-            self.refusal = LimitExceeded("max-review-size", f"the review is larger than {size}B")
-        elif self._size > SMALL_BODY:
-            pool.buffered += self._size - self._counted
-            self._counted = self._size
-            if pool.buffered > max(limits.max_buffered, self._size):
-                size = format_size(limits.max_buffered)
-                self.refusal = LimitExceeded("max-buffered", f"the webhook holds {size}B of reviews; try again", 429)
-        if self.refusal:
-            self._chunks = [b"".join(self._chunks)[:ENVELOPE]]
-            self._release()
-        return self._chunks
+    def _hold_pipelined(self) -> None:
+        assert self._transport is not None
+        self._transport.pause_reading()
+        self._pipelined = Holding(self._pool.pipelined, "(pipelined)")
+        if not self._pipelined.grow(sum(map(_pipelined_weight, self._reader.ready))):
+            self._pool.cut["memory"] += 1
+            self.abort()
 
-    def _write(self, page: Page, with_body: bool = True) -> None:
-        if not self.connected:
+    def _answered(self) -> None:
+        """Wait for the client to take the answer, or else for its next request."""
+        self.since = now = monotonic()
+        if self.state is _SENDING:
+            assert self._transport is not None
+            self.expires = now + self._limits.read_timeout
+            unsent = self._transport.get_write_buffer_size()
+            if self.call is not None and self.call.claim.holding is not None:
+                self.call.claim.body = b""
+                self.call.claim.release(unsent)
+            else:
+                self._weight.resize(OPEN_WEIGHT + unsent)
             return
+        if self.call is not None:
+            if self.call.claim.holding is not None:
+                self.call.claim.release()
+            self.call = None
+        if self.state is not _CLOSING:
+            self.state, self.expires = _IDLE, now + self._limits.idle_timeout
+            if self._last_request and not self._reader.mid_request:
+                self.close()
+
+    def _write_page(self, page: Page, with_body: bool = True) -> None:
         self._last_request |= self._pool.draining
         head = (
             f"HTTP/1.1 {page.status} {HTTPStatus(page.status).phrase}\r\nContent-Type: {page.content_type}\r\n"
             f"Content-Length: {len(page.body)}\r\nX-Content-Type-Options: nosniff\r\n{page.headers}"
         )
         ending = b"Connection: close\r\n\r\n" if self._last_request else b"\r\n"
-        self._transport.write(head.encode() + ending + (page.body if with_body else b""))
+        self._write(head.encode() + ending + (page.body if with_body else b""))
 
-    def _reject(self, cause: str) -> None:
-        if not self.busy:
-            self._last_request = True
-            self._write(Page(400, f"{cause}\n".encode()))
-        self.close()
+    def _write(self, data: bytes) -> None:
+        assert self._transport is not None
+        # uvloop raises on a write to a socket that has failed, before it tells us that the connection is lost.
+        if self._transport.is_closing():
+            self.state = _CLOSING
+        elif self._tls is None:
+            self._transport.write(data)
+        else:
+            self._tls.write(data)
 
-    def _finish(self) -> None:
-        self.busy = False
-        self.body, self.refusal = b"", None
-        if self._counted:
-            self._release()
-        if not self.connected:
-            return
-        self._rest()
-        if self._paused and not self._blocked:
-            self._paused = False
-            self._transport.resume_reading()
-        if self._requests:
-            self._advance()
 
-    def _rest(self) -> None:
-        self.since = now = monotonic()
-        owed = self._blocked or self._requests
-        self.expires = now + (self._limits.read_timeout if owed else self._limits.idle_timeout)
-        # Closing with a body unread would reset the connection, and the answer with it.
-        if self._last_request and not self._discarding:
-            self.close()
-
-    def _release(self) -> None:
-        self._pool.buffered -= self._counted
-        self._pool.values -= self._values
-        self._counted = self._values = 0
+def _pipelined_weight(request: ReviewRequest | PageRequest | BadRequest) -> int:
+    if isinstance(request, ReviewRequest):
+        return _PIPELINED_WEIGHT + min(len(request.claim.body), UNCOUNTED)
+    return _PIPELINED_WEIGHT + (len(request.target) if isinstance(request, PageRequest) else 0)

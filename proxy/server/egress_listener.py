@@ -9,9 +9,10 @@ from typing import Final
 import structlog
 
 from proxy.lookups.egress.guard import EgressGuard, EgressRefused
+from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
 from proxy.model.sample import Sample
 from proxy.server.proxy_messages import Malformed, RequestHead, own_response, read_request_head
-from proxy.server.relay import BUFFER, Peer, Relay
+from proxy.server.relay import BUFFER, NEIGHBOUR, NoMemory, Peer, Relay, room_to_back_up
 from proxy.server.sidecar_settings import EgressListenerSettings
 from proxy.values.amounts import Address
 from proxy.values.documents import InputError
@@ -22,6 +23,8 @@ log = structlog.get_logger()
 
 _BROKEN: Final = (OSError, EOFError, asyncio.LimitOverrunError, Malformed)
 _LINGER: Final = 1.0
+_CONNECTION_WEIGHT: Final = BUFFER + (16 << 10)
+"""The longest head, two sockets and their tasks."""
 _BAD_GATEWAY: Final = "502 Bad Gateway"
 _TIMED_OUT: Final = "504 Gateway Timeout"
 
@@ -36,7 +39,11 @@ class _Declined(Exception):
 
 
 class EgressListener:
-    def __init__(self, settings: EgressListenerSettings, guard: EgressGuard) -> None:
+    def __init__(
+        self, settings: EgressListenerSettings, guard: EgressGuard, budget: MemoryBudget | None = None
+    ) -> None:
+        budget = budget or MemoryBudget()
+        self._memory = budget.account("egress listener", Tenure.LIVE, bound=budget.total // 2)
         self._settings = settings
         self._guard = guard
         self._server: asyncio.Server | None = None
@@ -95,6 +102,9 @@ class EgressListener:
         settings = self._settings
         if self._open >= settings.egress_max_connections:
             raise _Declined("503 Service Unavailable", "too many connections are open (egress-max-connections)")
+        weight = Holding(self._memory, NEIGHBOUR)
+        if not weight.grow(_CONNECTION_WEIGHT):
+            raise _no_memory()
         self._open += 1
         try:
             async with asyncio.timeout(settings.egress_idle_timeout):
@@ -107,6 +117,7 @@ class EgressListener:
                 origin.writer.transport.abort()
         finally:
             self._open -= 1
+            weight.release()
 
     async def _relay(self, client: Peer, origin: Peer, head: RequestHead, url: Url) -> None:
         self._results["passed"] += 1
@@ -118,7 +129,7 @@ class EgressListener:
             if not idle.expired():
                 idle.reschedule(loop.time() + patience)
 
-        relay = Relay(client, origin, stay_open)
+        relay = Relay(client, origin, stay_open, self._memory)
         try:
             async with idle:
                 await (relay.tunnel() if head.method == "CONNECT" else relay.exchange(head, url))
@@ -128,6 +139,8 @@ class EgressListener:
         except _BROKEN as error:
             if relay.answered:
                 raise
+            if isinstance(error, NoMemory):
+                raise _no_memory() from None
             if idle.expired():
                 raise _Declined(_TIMED_OUT, "no response came within egress-idle-timeout", url.origin) from None
             reason = str(error) if isinstance(error, Malformed) else "the origin gave no response"
@@ -154,7 +167,10 @@ class EgressListener:
     async def _connect(self, origin: Origin) -> Peer:
         try:
             async with asyncio.timeout(self._settings.egress_idle_timeout):
-                connection = await self._guard.connect(origin, Trust.ANYONE)
+                with room_to_back_up(self._memory):
+                    connection = await self._guard.connect(origin, Trust.ANYONE)
+        except NoMemory:
+            raise _no_memory() from None
         except EgressRefused as error:
             raise _Declined("403 Forbidden", str(error), origin) from None
         except TimeoutError:
@@ -179,6 +195,10 @@ class EgressListener:
             async with asyncio.timeout(_LINGER):
                 while await client.reader.read(BUFFER):
                     pass
+
+
+def _no_memory() -> _Declined:
+    return _Declined("503 Service Unavailable", "the proxy has no memory for more traffic (max-memory)")
 
 
 async def _read_head(client: Peer) -> RequestHead:

@@ -5,15 +5,15 @@ import heapq
 import resource
 import socket
 import ssl
-from collections import Counter
 from collections.abc import Iterable
 from time import monotonic
 from typing import Final
 
 import structlog
 
+from proxy.model.memory_budget import MemoryBudget
 from proxy.model.sample import Sample
-from proxy.server.connection import Connection, Pool, Site
+from proxy.server.connection import Connection, Pool, Site, State
 from proxy.server.settings import Limits
 from proxy.values.amounts import Address
 from proxy.values.documents import InputError
@@ -26,6 +26,7 @@ ACCEPT_BATCH: Final = 8
 GRACE: Final = 1.0
 """How long a connection must have been without a review before a new one may take its place."""
 SPARE_FILES: Final = 512
+_AT_REST: Final = (State.OPENING, State.IDLE)
 
 
 def fit_open_files(connections: int) -> int:
@@ -57,12 +58,18 @@ def bind(address: Address) -> socket.socket:
 class Listener:
     """Accepts by itself, so that connections count and can be closed before their TLS handshake is done."""
 
-    def __init__(self, name: str, listening: socket.socket, tls: ssl.SSLContext | None, site: Site, limits: Limits):
+    def __init__(
+        self,
+        name: str,
+        listening: socket.socket,
+        tls: ssl.SSLContext | None,
+        site: Site,
+        limits: Limits,
+        budget: MemoryBudget | None = None,
+    ) -> None:
         self._name = name
         self._socket = listening
-        self._tls = tls
-        self._pool = Pool(site, limits)
-        self._closed: Counter[str] = Counter(dict.fromkeys(("handshake", "timeout", "displaced"), 0))
+        self._pool = Pool(site, limits, budget or MemoryBudget(), tls)
         self._loop = asyncio.get_running_loop()
 
     async def run(self) -> None:
@@ -72,10 +79,10 @@ class Listener:
             await asyncio.sleep(min(1.0, limits.read_timeout / 4, limits.idle_timeout / 4))
             now = monotonic()
             for connection in [connection for connection in self._pool.connections if connection.expires < now]:
-                if connection.connected and connection.at_rest:
+                if connection.state is State.IDLE:
                     connection.close()
                 else:
-                    self._closed["timeout"] += 1
+                    self._pool.cut["timeout"] += 1
                     connection.abort()
 
     def end_keep_alive(self) -> None:
@@ -91,7 +98,7 @@ class Listener:
         connections, deadline = self._pool.connections, monotonic() + timeout
         while connections and (now := monotonic()) < deadline:
             # A client that has just connected is about to send a request.
-            if all(each.at_rest and (each.proven or now - each.since > GRACE) for each in connections):
+            if all(each.state in _AT_REST and (each.proven or now - each.since > GRACE) for each in connections):
                 break
             await asyncio.sleep(0.01)
         for connection in list(connections):
@@ -103,8 +110,10 @@ class Listener:
     def samples(self) -> Iterable[Sample]:
         labels = {"listener": self._name}
         yield Sample("connections", "gauge", "Open connections.", len(self._pool.connections), labels)
-        yield Sample("buffered_bytes", "gauge", "Bytes of large reviews held.", self._pool.buffered, labels)
-        for reason, count in self._closed.items():
+        yield Sample(
+            "buffered_bytes", "gauge", "Bytes of large reviews held.", self._pool.reviews.buffered.used, labels
+        )
+        for reason, count in self._pool.cut.items():
             yield Sample("connections_cut", "counter", "Connections cut off.", count, {**labels, "reason": reason})
 
     def _resume(self) -> None:
@@ -113,9 +122,9 @@ class Listener:
 
     def _accept(self, most: int = ACCEPT_BATCH) -> None:
         pool = self._pool
-        if len(pool.connections) >= pool.limits.max_connections and not self._make_room():
+        if pool.room <= 0 and not self._make_room():
             self._back_off()
-        for _ in range(min(most, pool.limits.max_connections - len(pool.connections))):
+        for _ in range(min(most, pool.room)):
             try:
                 accepted, _ = self._socket.accept()
             except (BlockingIOError, ConnectionAbortedError):
@@ -134,19 +143,19 @@ class Listener:
 
     def _make_room(self) -> bool:
         before = monotonic() - GRACE
-        idle = (each for each in self._pool.connections if not each.busy and each.since < before)
+        idle = (each for each in self._pool.connections if each.state is not State.DECIDING and each.since < before)
         count = 1 + len(self._pool.connections) // 64
-        displaced = heapq.nsmallest(count, idle, key=lambda each: (each.proven and each.at_rest, each.since))
+        displaced = heapq.nsmallest(
+            count, idle, key=lambda each: (each.proven and each.state is State.IDLE, each.since)
+        )
         for connection in displaced:
             connection.abort()
-        self._closed["displaced"] += len(displaced)
+        self._pool.cut["displaced"] += len(displaced)
         return bool(displaced)
 
     async def _open(self, connection: Connection, accepted: socket.socket) -> None:
         try:
-            await self._loop.connect_accepted_socket(lambda: connection, accepted, ssl=self._tls)
-        except OSError as error:
-            self._closed["handshake"] += 1
-            log.debug("handshake failed", cause=getattr(error, "reason", None) or type(error).__name__)
+            await self._loop.connect_accepted_socket(lambda: connection, accepted)
+        except OSError:
             connection.task = None
             connection.abort()

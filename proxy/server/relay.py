@@ -2,14 +2,20 @@
 
 import asyncio
 from asyncio import StreamReader, StreamWriter
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, Final, NamedTuple
 
+from proxy.model.memory_budget import Account
 from proxy.server.proxy_messages import Malformed, RequestHead, chunk_size, response_head_for_client
 from proxy.values.origin import Url
 
 BUFFER: Final = 65536
 """The most that is read at a time, and the longest head."""
+BACKED_UP: Final = 512 << 10
+"""What one direction can come to hold while nothing takes its bytes: full buffers, and one more read of the loop's."""
+NEIGHBOUR: Final = "(egress listener)"
+"""The name under which the budget gives the neighbour's traffic a share."""
 
 
 class Peer(NamedTuple):
@@ -18,10 +24,14 @@ class Peer(NamedTuple):
 
 
 class Relay:
-    def __init__(self, client: Peer, origin: Peer, on_progress: Callable[[], None]) -> None:
+    def __init__(self, client: Peer, origin: Peer, on_progress: Callable[[], None], memory: Account) -> None:
+        self._memory = memory
         self._client = client
         self._origin = origin
         self._on_progress = on_progress
+        for peer in (client, origin):
+            # A send then lasts until the socket has taken it all, so nothing is buffered between sends.
+            peer.writer.transport.set_write_buffer_limits(0)
         self.answered = False
         """Whether the client has had its final head, so that it is too late for an error page."""
 
@@ -82,8 +92,25 @@ class Relay:
         if peer.writer.is_closing():
             raise ConnectionResetError
         peer.writer.write(data)
-        await peer.writer.drain()
+        if peer.writer.transport.get_write_buffer_size():
+            with room_to_back_up(self._memory):
+                await peer.writer.drain()
         self._on_progress()
+
+
+class NoMemory(ConnectionError):
+    pass
+
+
+@contextmanager
+def room_to_back_up(memory: Account) -> Iterator[None]:
+    """For a wait during which one side's bytes pile up. Raises NoMemory."""
+    if not memory.claim(NEIGHBOUR, BACKED_UP):
+        raise NoMemory
+    try:
+        yield
+    finally:
+        memory.release(NEIGHBOUR, BACKED_UP)
 
 
 async def _both(outward: Coroutine[Any, Any, None], inward: Coroutine[Any, Any, None], *, half_close: bool) -> None:

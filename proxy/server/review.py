@@ -14,8 +14,6 @@ ENVELOPE: Final = 4096
 """The start of a body, which holds its uid and namespace. No more is kept of one that is refused."""
 
 _NOT_OPENING: Final = bytes(set(range(256)) - set(b"{["))
-_NOT_BEFORE_VALUE: Final = bytes(set(range(256)) - set(b"{[,:"))
-_WINDOW: Final = 64 << 10
 _UNREPRESENTABLE: Final = re.compile("surrogate|UTF-8|infinity")
 _UID: Final = re.compile(rb'"uid"\s*:\s*"([\w.:-]{1,128})"')
 _NAMESPACE: Final = re.compile(rb'"namespace"\s*:\s*"([^"]{0,63})')
@@ -32,22 +30,6 @@ class LimitExceeded(Exception):
 
 class UnreadableObject(MalformedRequest):
     """Also answered with a denial. The API server passes on raw fields, such as a ControllerRevision's data, as is."""
-
-
-def count_values(body: bytes, enough: int) -> int:
-    """At least the number of values and keys in JSON that is not parsed. A count above `enough` is exact."""
-    most = 1 + len(body.translate(None, _NOT_BEFORE_VALUE))
-    if most <= enough:
-        return most
-    plain = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-    outside, in_string = bytearray(), 0
-    for start in range(0, len(plain), _WINDOW):
-        pieces = plain[start : start + _WINDOW].split(b'"')
-        # A quote stays for each string, so that a list of one is not taken for an empty one.
-        outside += b'"' * in_string + b'"'.join(pieces[in_string::2]).translate(None, b" \t\r\n")
-        in_string = (in_string + len(pieces) - 1) % 2
-        outside += b'"' * in_string
-    return 1 + len(outside.translate(None, _NOT_BEFORE_VALUE)) - outside.count(b"{}") - outside.count(b"[]")
 
 
 def read_request(body: bytes, max_depth: int) -> Request:
@@ -93,7 +75,10 @@ def find_uid(body: bytes) -> str:
     return found[1].decode() if found else ""
 
 
-def find_namespace(body: bytes) -> bytes:
-    """The namespace of a review that is not parsed yet. It decides only whose turn it is."""
-    found = _NAMESPACE.search(body, 0, ENVELOPE)
-    return found[1] if found else b""
+def find_namespace(body: bytes) -> str:
+    """The namespace of a review that is not parsed yet. It decides only whose turn it is and whose memory is taken."""
+    # The requester writes the object, and could name another's namespace in it or push ours out with a long name.
+    envelope = body[:ENVELOPE].partition(b'"object"')[0]
+    if found := _NAMESPACE.search(envelope):
+        return found[1].decode(errors="replace")
+    return "(unknown)" if len(envelope) == ENVELOPE and b'"operation"' not in envelope else ""

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Final
 
 from proxy.model.sample import Sample
-from proxy.server.connection import Connection, Page
+from proxy.server.connection import Call, Connection, Page, State
 from proxy.server.review import find_namespace
 
 SLICE: Final = 0.005
@@ -20,11 +20,11 @@ MOST_WORKERS: Final = 64
 class Turns:
     """One task decides review after review. If one of them has to wait, it keeps that task and others take over."""
 
-    def __init__(self, decide: Callable[[Connection], Awaitable[bytes | Page]]) -> None:
+    def __init__(self, decide: Callable[[bytes, Call], Awaitable[bytes | Page]]) -> None:
         self._decide = decide
         self._loop = asyncio.get_running_loop()
         self._arrivals: deque[Connection] = deque()
-        self._backlog: dict[bytes, deque[Connection]] = {}
+        self._backlog: dict[str, deque[Connection]] = {}
         self._workers: set[asyncio.Task[None]] = set()
         self._answers: list[tuple[Connection, bytes | Page]] = []
         self._running = False
@@ -59,22 +59,24 @@ class Turns:
         if self._backlog or now - arrivals[0].since > BACKLOG_AGE:
             while arrivals:
                 connection = arrivals.popleft()
-                self._backlog.setdefault(find_namespace(connection.body), deque()).append(connection)
+                namespace = find_namespace(connection.call.claim.body) if connection.call else ""
+                self._backlog.setdefault(namespace, deque()).append(connection)
         self._start(1 if now > self._slice_end else MOST_WORKERS if self._backlog else min(len(arrivals), MOST_WORKERS))
 
     async def _work(self) -> None:
         task = asyncio.current_task()
         assert task is not None
-        arrivals, backlog = self._arrivals, self._backlog
+        arrivals, backlog, closing = self._arrivals, self._backlog, State.CLOSING
         self._slice_end = self._slice_end or monotonic() + SLICE
         try:
             while (arrivals or backlog) and monotonic() < self._slice_end:
                 connection = self._next_in_backlog() if backlog else arrivals.popleft()
-                if not connection.connected:
+                call = connection.call
+                if call is None or connection.state is closing:
                     self._abandoned += 1
                     continue
                 connection.task = task
-                answer = await self._decide(connection)
+                answer = await self._decide(call.claim.body, call)
                 connection.task = None
                 self._answers.append((connection, answer))
         except asyncio.CancelledError:

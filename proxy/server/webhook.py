@@ -1,5 +1,6 @@
 """From a review that has arrived to its answer."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from time import monotonic
@@ -17,9 +18,10 @@ from proxy.model.result import Result
 from proxy.model.rule import Phase
 from proxy.rules.json_patch import diff
 from proxy.server.answers import answer, plain_admission
-from proxy.server.connection import SMALL_BODY, Connection, Page
+from proxy.server.connection import Call, Page
 from proxy.server.journal import Journal
 from proxy.server.review import LimitExceeded, UnreadableObject, find_uid, read_request
+from proxy.server.review_memory import SMALL_BODY, UNCOUNTED
 from proxy.server.routes import Route
 from proxy.values.data import Json
 
@@ -30,6 +32,9 @@ log = structlog.get_logger()
 
 Answered = tuple[str, bytes]
 """The decision's name in metrics, and the AdmissionReview."""
+
+_DENIAL_GROWTH: Final = 64
+"""Bytes for each character of a denial, at worst, while it is quoted for YAML and then for JSON."""
 
 # The API server tries again, perhaps on another replica.
 _NOT_READY: Final = Page(503, b"the policies are not loaded yet\n", headers="Retry-After: 1\r\n")
@@ -52,18 +57,18 @@ class Webhook:
         """Shadow mode mutes our own policies. It must not let a review past an upstream that has not seen it."""
         return self.shadow and not route.forwards
 
-    async def serve(self, connection: Connection) -> bytes | Page:
-        route, body, arrived = connection.route, connection.body, connection.since
+    async def serve(self, body: bytes, call: Call) -> bytes | Page:
+        route, arrived, claim = call.route, call.arrived, call.claim
         request = None
         try:
-            if connection.refusal is not None:
-                raise connection.refusal
+            if claim.refusal is not None:
+                raise claim.refusal
             if len(body) > SMALL_BODY:
-                connection.claim_values()
+                claim.parse_large()
             request = read_request(body, self.max_depth)
             if not self.is_loaded():
                 return plain_admission(request.uid) if self._never_denies(route) else _NOT_READY
-            decision, review = await self._decide(route, request, body, arrived)
+            decision, review = await self._decide(call, request, body)
         except MalformedRequest as error:
             log.warning("malformed review", cause=str(error))
             self.journal.endpoints[route.name].add("malformed", monotonic() - arrived)
@@ -71,23 +76,36 @@ class Webhook:
                 return answer(find_uid(body), self._never_denies(route), str(error))
             return Page(400, f"{error}\n".encode())
         except LimitExceeded as limit:
-            uid = request.uid if request else find_uid(body)
-            self.journal.refused(uid, limit)
-            decision, review = "refused", answer(uid, self._never_denies(route), str(limit), code=limit.code)
-            # Its traceback would keep the body alive until the next collection.
-            limit.__traceback__ = None
+            decision, review = "refused", self._refusal(route, request.uid if request else find_uid(body), limit)
+        except asyncio.CancelledError:
+            # A review is cancelled when its caller leaves, or when another namespace needs its memory.
+            task = asyncio.current_task()
+            if claim.refusal is None or task is None or task.uncancel():
+                raise
+            decision, review = "refused", self._refusal(route, request.uid if request else "", claim.refusal)
         except Exception:
             uid = request.uid if request else find_uid(body)
             log.exception("review failed", uid=uid)
             allowed = self._never_denies(route) or route.lane is Lane.IGNORE
             decision, review = "error", answer(uid, allowed, f"internal error in the webhook (request {uid})", code=500)
+        finally:
+            if claim.holding is not None:
+                claim.stop_waiting()
         self.journal.endpoints[route.name].add(decision, monotonic() - arrived)
         return review
 
-    async def _decide(self, route: Route, request: Request, body: bytes, arrived: float) -> Answered:
+    def _refusal(self, route: Route, uid: str, limit: LimitExceeded) -> bytes:
+        # Its traceback would keep the body alive until the next collection.
+        limit.__traceback__ = None
+        self.journal.refused(uid, limit)
+        return answer(uid, self._never_denies(route), str(limit), code=limit.code)
+
+    async def _decide(self, call: Call, request: Request, body: bytes) -> Answered:
+        route, arrived = call.route, call.arrived
         phase, deadline = route.phase, arrived + route.budget
         if phase is None:
             assert self.review_policy is not None
+            call.claim.wait()
             return self._plain_verdict(route, request, await self.review_policy(request))
         if self.only_namespace:
             if request.key[6] != self.only_namespace:
@@ -109,12 +127,15 @@ class Webhook:
             else:
                 results, mutated = await self.driver.mutate(steps, request, deadline)
         if results or mutated is not request.object or route.forwards or self.journal.logs_all:
-            return await self._conclude(route, request, body, deadline, results, mutated)
+            return await self._conclude(call, request, body, deadline, results, mutated)
         return "allowed" if steps else "skipped", plain_admission(request.uid)
 
     async def _conclude(
-        self, route: Route, request: Request, body: bytes, deadline: float, results: Sequence[Result], mutated: Json
+        self, call: Call, request: Request, body: bytes, deadline: float, results: Sequence[Result], mutated: Json
     ) -> Answered:
+        route, claim = call.route, call.claim
+        if (length := sum([len(result.outcome.message) for result in results if result.denies])) > UNCOUNTED:
+            claim.take(length * _DENIAL_GROWTH)
         verdict = decide(request, results)
         patch = diff(request.object, mutated) if verdict.allowed and mutated is not request.object else []
         decision = "denied" if not verdict.allowed else "patched" if patch else "allowed"
@@ -129,6 +150,7 @@ class Webhook:
                 warnings=verdict.warnings,
                 audit_annotations=verdict.audit_annotations,
                 patch=patch,
+                claim=claim,
             )
         assert route.phase is not None and self.upstream is not None
         forwarded = await self.upstream.forward(

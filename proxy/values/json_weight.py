@@ -2,13 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from gc import get_referents
 from itertools import compress
 from operator import methodcaller
+from sys import getsizeof
 from typing import Final, NamedTuple
 
 import orjson
 
 from proxy.values.data import Json
+
+HEAVIEST_BYTE: Final = 48
+"""No JSON weighs more for each byte of its text."""
 
 # CPython's sizes in bytes, with the allocator's rounding.
 _MAP: Final = 64
@@ -48,7 +53,16 @@ def weigh_value(value: Json) -> int:
         return (_LIST + _LIST_ITEM) << 20
 
 
-def measure_json(text: bytes) -> JsonSize:
+def weigh_unshared(value: Json, enough: int) -> int:
+    """For a value that may be too large to write out. A part counts each time it occurs, until `enough` is passed."""
+    level, weight = [value], 0
+    while level and (weight := weight + sum(map(getsizeof, level))) <= enough:
+        level = get_referents(*level)
+    return weight
+
+
+def measure_json(text: bytes, most_values: float = float("inf")) -> JsonSize:
+    """It stops early, with a part of the weight, once it has counted more than `most_values`."""
     values, weight = 1, 0
     for window in _windows(text):
         pieces = window.split(b'"')
@@ -59,6 +73,8 @@ def measure_json(text: bytes) -> JsonSize:
         filled_maps = maps - frame.count(b"{}")
         members = frame.count(b",") + filled_maps + lists - frame.count(b"[]")
         values += members + keys
+        if values > most_values:
+            break
         # orjson makes one string for a key that repeats.
         distinct_keys = len(set(compress(strings, map(_FOLLOWS_KEY, pieces[2::2]))))
         weight += (
@@ -71,7 +87,7 @@ def measure_json(text: bytes) -> JsonSize:
             + (b"," + frame).translate(_NUMBERS_AS_ZEROS).count(b",0") * _NUMBER
             + sum(map(len, strings))
         )
-        if not window.isascii() or b"\\" in window:
+        if not window.isascii() or b"\\u" in window:
             weight += sum(_widening(string) for string in strings if not string.isascii() or b"\\u" in string)
     return JsonSize(values, weight)
 

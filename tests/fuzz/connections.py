@@ -9,7 +9,8 @@ import structlog
 
 from proxy.control.policy_files import bundled_policies
 from proxy.lookups.driver import Driver
-from proxy.server.connection import Connection, Pool
+from proxy.model.memory_budget import MemoryBudget
+from proxy.server.connection import Connection, Pool, State
 from proxy.server.egress_listener import EgressListener
 from proxy.server.journal import Journal
 from proxy.server.metrics import ReviewCounts
@@ -57,6 +58,12 @@ class _Wire:
 
     def resume_reading(self):
         self.paused = False
+
+    def set_write_buffer_limits(self, high):
+        pass
+
+    def get_write_buffer_size(self):
+        return 0
 
     def write_eof(self):
         pass
@@ -108,16 +115,17 @@ def _site():
 
 
 async def _call_webhook(data):
-    pool, wire = Pool(_site(), _LIMITS), _Wire()
+    budget = MemoryBudget()
+    pool, wire = Pool(_site(), _LIMITS, budget), _Wire()
     connection = Connection(pool)
     connection.connection_made(wire)
     for piece in data.split(PAUSE):
         connection.data_received(piece)
-        while connection.busy and connection.connected and not _failures:
+        while connection.state is State.DECIDING and not _failures:
             await asyncio.sleep(0)
     connection.connection_lost(None)
     await asyncio.sleep(0)
-    assert not (pool.connections or pool.buffered), "the connection left something behind"
+    assert not (pool.connections or budget.used), "the connection left something behind"
     assert _failures or b"internal error" not in wire.written or b"internal error" in data, "internal error"
 
 
@@ -181,7 +189,8 @@ class _PaperListener(EgressListener):
 
 async def _call_egress(data):
     request, _, response = data.partition(ORIGIN)
-    listener = _PaperListener(EgressListenerSettings(), PaperNetwork().guard("http://a.example", "https://*.b.example"))
+    guard = PaperNetwork().guard("http://a.example", "https://*.b.example")
+    listener = _PaperListener(EgressListenerSettings(), guard, MemoryBudget())
     listener.response, client = response, _peer(request)
     handler = asyncio.create_task(listener._handle(client))
     for _ in range(4):

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 from structlog.testing import capture_logs
 
+from proxy.model.memory_budget import MemoryBudget
 from proxy.server.egress_listener import EgressListener
 from proxy.server.sidecar_settings import EgressListenerSettings
 from proxy.values.amounts import Address
@@ -56,8 +57,9 @@ class Client:
 
 
 @asynccontextmanager
-async def listening(guard, **settings):
-    listener = EgressListener(EgressListenerSettings(Address("127.0.0.1", 0), **settings), guard)
+async def listening(guard, budget=None, **settings):
+    chosen = EgressListenerSettings(Address("127.0.0.1", 0), **settings)
+    listener = EgressListener(chosen, guard, budget or MemoryBudget())
     client = Client(listener, await listener.start())
     try:
         yield client
@@ -111,7 +113,7 @@ async def test_only_listed_origins_pass_and_a_refusal_is_logged_without_its_path
 
 async def test_it_does_not_call_itself(network):
     address = Address("127.0.0.1", free_port())
-    listener = EgressListener(EgressListenerSettings(address), network.guard(f"http://{address}"))
+    listener = EgressListener(EgressListenerSettings(address), network.guard(f"http://{address}"), MemoryBudget())
     client = Client(listener, await listener.start())
     assert await client.status(f"GET http://{address}/ HTTP/1.1\r\n\r\n") == 403
     await listener.close()
@@ -256,3 +258,16 @@ async def test_an_origin_that_stays_silent_gives_504_and_a_log_line(network, ser
             with capture_logs() as logs:
                 assert await client.status(opening) == 504
         assert (logs[-1]["event"], logs[-1]["origin"]) == ("egress failed", ORIGIN)
+
+
+async def test_tunnels_that_back_up_are_held_within_the_budget(network, service):
+    service.answer = lambda call: call.reply(b"x" * (16 << 20))
+    budget = MemoryBudget(4 << 20)
+    async with listening(network.guard(ORIGIN), budget) as client:
+        for _ in range(8):
+            reader, writer = await client.send(TUNNEL)
+            if b" 200 " in await reader.readline():
+                writer.write(b"GET / HTTP/1.1\r\n\r\n")
+        await soon(lambda: budget.used > 1 << 20 and client.open_connections() <= 3)
+        assert budget.used <= 2 << 20
+    assert budget.used == 0

@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+from proxy.model.memory_budget import MemoryBudget, Tenure
+from proxy.server.connection import OPEN_WEIGHT
 from proxy.server.listener import GRACE, Listener, bind
 from proxy.server.routes import Router
 from proxy.server.settings import Limits
@@ -47,23 +49,22 @@ class Client:
 class Server:
     """Echoes each body, or names the limit that refused it. `wait` bodies wait for `release`; `slow` ones compute."""
 
-    def __init__(self, limits):
+    def __init__(self, limits, budget):
         self.decided, self.clients, self.release = [], [], asyncio.Event()
         self.socket = bind(Address("127.0.0.1", 0))
         self.address = self.socket.getsockname()
         self.turns = Turns(self.decide)
         site = WebhookSite(Router(10, has_upstream=False, reviews_policies=False), self.turns, Health())
-        self.listener = Listener("test", self.socket, None, site, limits)
+        self.listener = Listener("test", self.socket, None, site, limits, budget)
         self.task = asyncio.create_task(self.listener.run())
 
-    async def decide(self, connection):
-        body = connection.body
+    async def decide(self, body, call):
         self.decided.append(body)
         if body.startswith(b"wait"):
             await self.release.wait()
         if body.startswith(b"slow"):
             time.sleep(0.01)
-        return connection.refusal.setting.encode() if connection.refusal else body
+        return call.claim.refusal.setting.encode() if call.claim.refusal else body
 
     async def connect(self, request=b""):
         client = Client(*await asyncio.open_connection(*self.address))
@@ -80,8 +81,8 @@ class Server:
 async def serve():
     servers = []
 
-    def start(**limits):
-        servers.append(Server(Limits(**limits)))
+    def start(budget=None, **limits):
+        servers.append(Server(Limits(**limits), budget or MemoryBudget()))
         return servers[-1]
 
     yield start
@@ -309,3 +310,58 @@ async def test_a_request_that_asks_for_an_upgrade_is_the_last_on_its_connection(
     async with asyncio.timeout(20):
         everything = await client.reader.read()
     assert everything.endswith(b"Connection: close\r\n\r\nfirst")
+
+
+@pytest.mark.parametrize(
+    "unfinished",
+    [
+        b"GET /" + b"a" * 30_000,
+        b"GET / HTTP/1.1\r\n" + b"A: %b\r\n" % (b"a" * 1000) * 30,
+        b"POST /validate HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nA: " + b"a" * 30_000,
+    ],
+    ids=["target", "headers", "trailer"],
+)
+async def test_a_long_head_is_refused_before_it_ends(serve, unfinished):
+    client = await serve(read_timeout=60).connect(unfinished)
+    assert await asyncio.wait_for(client.read(), 30) == b"the request's head is longer than 8 KiB\n"
+
+
+async def test_a_namespace_that_fills_max_buffered_does_not_shut_out_another(serve):
+    server = serve(max_buffered=2_000_000)
+    await server.connect(post(b'"namespace":"greedy"'.ljust(2_000_000), length=2_000_001))
+    await soon(lambda: server.value("buffered_bytes") == 2_000_000)
+    client = await server.connect()
+    assert await client.call(post(b'"namespace":"greedy"'.ljust(100_000))) == b"max-buffered"
+    assert b"calm" in await client.call(post(b'"namespace":"calm"'.ljust(100_000)))
+
+
+async def test_unfinished_small_bodies_are_held_within_the_budget(serve):
+    server = serve(budget := MemoryBudget(8 << 20))
+    budget.account("policies", Tenure.STANDING).charge("", 5 << 20)
+    clients = [await server.connect(post(b"x" * 60_000, length=60_001)) for _ in range(20)]
+    assert await clients[-1].read() == b"max-memory"
+    assert budget.used <= budget.total
+
+
+async def test_an_answer_that_is_not_taken_counts_until_it_has_left(serve):
+    server = serve(budget := MemoryBudget())
+    client = await server.connect(post(body := b"x" * (30 << 20)))
+    await soon(lambda: server.decided and server.value("buffered_bytes") == 0)
+    assert budget.used > 10 << 20
+    assert await client.read() == body
+    assert await client.call(post(b"next")) == b"next"
+    assert budget.used == OPEN_WEIGHT
+
+
+async def test_pipelined_requests_are_held_within_the_budget(serve):
+    server = serve(MemoryBudget(8 << 20))
+    assert await (await server.connect(post(b"wait") + PROBE * 1000)).is_cut_off()
+    assert server.value("connections_cut", reason="memory") == 1
+
+
+async def test_connections_make_room_when_their_part_of_the_budget_is_full(serve):
+    server = serve(budget := MemoryBudget(2 << 20))
+    for _ in range(10):
+        assert await (await server.connect()).call(PROBE) == b"ok\n"
+    assert server.value("connections_cut", reason="displaced")
+    assert budget.used <= budget.total // 4

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.model.request import MalformedRequest
-from proxy.server import review as review_module
 from proxy.server.answers import answer, deliverable_warnings, plain_admission
-from proxy.server.review import LimitExceeded, count_values, find_namespace, find_uid, read_request
+from proxy.server.review import LimitExceeded, find_namespace, find_uid, read_request
 from proxy.server.routes import Router
+from proxy.values import json_weight
 from tests.support.reviews import pod, review
 
 JSON = st.recursive(
@@ -44,8 +44,8 @@ def values_in(value):
 @given(JSON, st.sampled_from([None, 1]), st.sampled_from([1, 2, 3, 7, 1000]))
 def test_values_are_counted_exactly_whatever_strings_hold(value, indent, window):
     body = json.dumps([value, [""], {}], indent=indent).replace("{}", "{ }").encode()
-    with patch.object(review_module, "_WINDOW", window):
-        assert count_values(body, 0) == values_in(json.loads(body)) <= count_values(body, len(body))
+    with patch.object(json_weight, "_WINDOW", window):
+        assert json_weight.measure_json(body).values == values_in(json.loads(body))
 
 
 def test_nesting_past_the_parsers_own_limit_is_the_same_refusal():
@@ -55,8 +55,13 @@ def test_nesting_past_the_parsers_own_limit_is_the_same_refusal():
 
 def test_the_envelope_is_found_without_parsing():
     body = json.dumps(review(pod(namespace="shop"), uid="abc-1")).encode()
-    assert (find_uid(body), find_namespace(body)) == ("abc-1", b"shop")
-    assert (find_uid(b"{"), find_namespace(b"{")) == ("", b"")
+    assert (find_uid(body), find_namespace(body)) == ("abc-1", "shop")
+    assert (find_uid(b"{"), find_namespace(b"{")) == ("", "")
+
+
+def test_a_requester_cannot_have_a_review_counted_against_another_namespace():
+    assert find_namespace(b'{"operation":"CREATE","object":{"subjects":[{"namespace":"victim"}]}}') == ""
+    assert find_namespace(b'{"name":"%b","namespace":"shop","operation":"CREATE"}' % (b"x" * 5000)) == "(unknown)"
 
 
 @given(st.sampled_from(["uid", "kind", "resource", "operation", "namespace", "subResource", "userInfo"]), JSON)
