@@ -1,5 +1,6 @@
 """`preconditions` and `deny.conditions`: `any`, `all`, or the older bare list."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Final
@@ -11,16 +12,20 @@ from proxy.model.errors import EvaluationError
 from proxy.model.fields import Field
 from proxy.model.scope import Reader, Scope, Test
 from proxy.rules.operators import COMPARISONS, equals, is_plain_word, not_equals
-from proxy.rules.set_operators import SET_OPERATORS, Members
+from proxy.rules.set_operators import SET_OPERATORS, Members, Wildcards, set_operator
 from proxy.values.data import Json
 from proxy.values.spelling import suggestion
 
-_OPERATORS: Final = COMPARISONS | SET_OPERATORS
+_OPERATORS: Final = (*COMPARISONS, *SET_OPERATORS)
 _SPELLINGS: Final = {name.lower(): name for name in _OPERATORS}
+_READS_REQUEST: Final = re.compile(r"(?<![\w.])(request\.|images\.|element\d*\b)")
 
 
 class Condition:
-    def __init__(self, field: Field, names: Names) -> None:
+    """`excuses` says that to hold is in the requester's favour, as it is in an exception."""
+
+    def __init__(self, field: Field, names: Names, *, excuses: bool = False) -> None:
+        self._excuses = excuses
         field.only("key", "operator", "value", "message")
         written = field["operator"].required().text()
         if written.lower() not in _SPELLINGS:
@@ -51,15 +56,16 @@ class Condition:
             source.line(f"{source.const(self._trace)}(scope, verdict)")
 
     def _emit_comparison(self, source: Source) -> None:
-        operate, fixed = _OPERATORS[self.operator], self.value.value
+        fixed = self.value.value
         varies = has_variables(fixed) or "$(" in str(fixed)
+        operate = COMPARISONS.get(self.operator) or set_operator(self.operator, self.wildcards)
         with source.block("try"):
             key = emit_value(source, self.key, self._names)
             if varies:
                 value = emit_value(source, self.value, self._names)
             else:
                 value = source.const(
-                    Members(fixed) if type(fixed) is list and self.operator in SET_OPERATORS else fixed
+                    Members(fixed, self.wildcards) if type(fixed) is list and self.operator in SET_OPERATORS else fixed
                 )
             if operate in (equals, not_equals) and not varies and is_plain_word(fixed):
                 source.line(f"verdict = {key} is not None and {key} {'==' if operate is equals else '!='} {value}")
@@ -69,17 +75,27 @@ class Condition:
             source.line(f"failure.within(str({source.const(self)}))")
             source.line("raise")
 
+    @cached_property
+    def wildcards(self) -> Wildcards:
+        """A requester's `*` would be in every list of what is allowed, so it is text where a match would help them."""
+        if self.operator.endswith("NotIn") is self._excuses:
+            return Wildcards()
+        if not has_variables(self.key.value):
+            return Wildcards(in_value=not _reads_request(self.value.value))
+        # A variable key is the requester's, unless it is what the requester's value is tested against.
+        return Wildcards(in_key=_reads_request(self.value.value) and not _reads_request(self.key.value))
+
     def _trace(self, scope: Scope, verdict: bool) -> None:
         key, value = (shown(*scope.traced(read)) for read in self.sides)
         scope.trace.append(f"{self} is {str(verdict).lower()}: compared {key} {self.operator} {value}")
 
 
 class Conditions:
-    def __init__(self, field: Field, names: Names) -> None:
+    def __init__(self, field: Field, names: Names, *, excuses: bool = False) -> None:
         bare = type(field.value) is list
         some, every = (Field(None), field) if bare else (field.only("any", "all")["any"], field["all"])
-        self.some = [Condition(item, names) for item in some]
-        self.every = [Condition(item, names) for item in every]
+        self.some = [Condition(item, names, excuses=excuses) for item in some]
+        self.every = [Condition(item, names, excuses=excuses) for item in every]
         self._has_messages = any(condition.message for condition in (*self.some, *self.every))
         self.hold = _compile(self.some if some else None, self.every)
 
@@ -97,8 +113,8 @@ class Conditions:
         return [condition.message(scope) for condition in deciding if condition.message]
 
 
-def compile_conditions(field: Field, names: Names) -> Test:
-    return Conditions(field, names).hold
+def compile_conditions(field: Field, names: Names, *, excuses: bool = False) -> Test:
+    return Conditions(field, names, excuses=excuses).hold
 
 
 def _compile(some: Sequence[Condition] | None, every: Sequence[Condition]) -> Test:
@@ -114,6 +130,10 @@ def _compile(some: Sequence[Condition] | None, every: Sequence[Condition]) -> Te
         source.line("if not verdict: return False")
     source.line("return True")
     return source.build()
+
+
+def _reads_request(operand: Json) -> bool:
+    return has_variables(operand) and bool(_READS_REQUEST.search(str(operand)))
 
 
 def _written(value: Json) -> str:

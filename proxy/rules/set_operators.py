@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from typing import Final
+from functools import cache
+from typing import Final, NamedTuple
 
 import orjson
 
@@ -16,22 +17,31 @@ from proxy.values.wildcard import has_wildcard, matches
 _SHORT_LIST: Final = 32
 
 
+class Wildcards(NamedTuple):
+    """On which sides of a condition `*` and `?` are wildcards. On the others they are text."""
+
+    in_key: bool = True
+    in_value: bool = True
+
+
 class Members:
-    """A list made ready for many searches. Wildcards match both ways."""
+    """A list made ready for many searches."""
 
-    __slots__ = ("only_strings", "patterns", "texts")
+    __slots__ = ("_key_may_be_pattern", "only_strings", "patterns", "texts")
 
-    def __init__(self, items: list[Json]) -> None:
+    def __init__(self, items: list[Json], wildcards: Wildcards) -> None:
         self.texts = frozenset([item if type(item) is str else number_text(item) for item in items])
         self.only_strings = all(type(item) is str for item in items)
-        self.patterns = [text for text in self.texts if has_wildcard(text)]
+        self.patterns = [text for text in self.texts if has_wildcard(text)] if wildcards.in_value else []
+        self._key_may_be_pattern = wildcards.in_key
 
     def has(self, text: str, scope: Scope) -> bool:
         if text in self.texts:
             return True
         if self.patterns and any(matches(pattern, text) for pattern in scope.each(self.patterns)):
             return True
-        return has_wildcard(text) and any(matches(text, member) for member in scope.each(self.texts))
+        is_pattern = self._key_may_be_pattern and has_wildcard(text)
+        return is_pattern and any(matches(text, member) for member in scope.each(self.texts))
 
 
 def _listed(text: str) -> list[Json] | None:
@@ -45,20 +55,20 @@ def _listed(text: str) -> list[Json] | None:
     return items if type(items) is list and all(type(item) is str for item in items) else None
 
 
-def _contains(key: str, value: Json, scope: Scope) -> bool | None:
+def _contains(key: str, value: Json, scope: Scope, wildcards: Wildcards) -> bool | None:
     """Whether one key is in the value. None when the value is no set."""
     kind = type(value)
     if kind is list:
         if len(value) < _SHORT_LIST and key in value:
             return True
         scope.spend(len(value) // 8)
-        return key in value or Members(value).has(key, scope)
+        return key in value or Members(value, wildcards).has(key, scope)
     if kind is Members:
         found: bool = value.has(key, scope)
         return found
     if kind is not str:
         return None
-    if matches(value, key):
+    if matches(value, key) if wildcards.in_value else value == key:
         return True
     if is_range(value):
         return scalar_test(value)(key)
@@ -73,14 +83,15 @@ def _in_range(keys: Iterable[str], bounds: str, *, wanted: bool, every: bool) ->
     return (all if every else any)(map(test, keys))
 
 
-def _set_operator(*, wanted: bool, every: bool) -> Operator:
+def _set_operator(wildcards: Wildcards, *, wanted: bool, every: bool) -> Operator:
     """Whether some key, or every key, is in the value (`wanted`) or is not."""
 
     def operate(key: Json, value: Json, scope: Scope) -> bool:
         if type(key) is str:
-            return _contains(key, value, scope) is wanted
+            return _contains(key, value, scope, wildcards) is wanted
         if type(key) is not list:
-            return key is not None and type(key) is not dict and _contains(number_text(key), value, scope) is wanted
+            is_scalar = key is not None and type(key) is not dict
+            return is_scalar and _contains(number_text(key), value, scope, wildcards) is wanted
         if type(value) is not Members:
             if type(value) is str and [number_text(item) for item in key[:2]] == [value]:
                 return wanted
@@ -91,7 +102,7 @@ def _set_operator(*, wanted: bool, every: bool) -> Operator:
             if type(items) is not list:
                 return False
             scope.spend(len(items))
-            value = Members(items)
+            value = Members(items, wildcards)
         if not key:
             return every
         texts = value.texts
@@ -104,7 +115,7 @@ def _set_operator(*, wanted: bool, every: bool) -> Operator:
     return operate
 
 
-def _older_operator(*, wanted: bool) -> Operator:
+def _older_operator(wildcards: Wildcards, *, wanted: bool) -> Operator:
     """`In` and `NotIn`, which take no ranges and compare a list of keys without wildcards."""
 
     def operate(key: Json, value: Json, scope: Scope) -> bool:
@@ -112,23 +123,24 @@ def _older_operator(*, wanted: bool) -> Operator:
             return False
         keys = [number_text(item) for item in scope.each(key if type(key) is list else [key])]
         if type(value) is str:
-            if matches(value, keys[0]) if type(key) is not list else keys == [value]:
+            if matches(value, keys[0]) if type(key) is not list and wildcards.in_value else keys == [value]:
                 return wanted
             items = _listed(value)
             return items is not None and items != [value] and set(keys).issubset(items) is wanted
         if type(key) is not list:
-            return _contains(keys[0], value, scope) is wanted
-        members = Members(value) if type(value) is list else value
+            return _contains(keys[0], value, scope, wildcards) is wanted
+        members = Members(value, wildcards) if type(value) is list else value
         return type(members) is Members and members.only_strings and members.texts.issuperset(keys) is wanted
 
     return operate
 
 
-SET_OPERATORS: Final[dict[str, Operator]] = {
-    "AnyIn": _set_operator(wanted=True, every=False),
-    "AllIn": _set_operator(wanted=True, every=True),
-    "AnyNotIn": _set_operator(wanted=False, every=False),
-    "AllNotIn": _set_operator(wanted=False, every=True),
-    "In": _older_operator(wanted=True),
-    "NotIn": _older_operator(wanted=False),
-}
+SET_OPERATORS: Final = ("AnyIn", "AllIn", "AnyNotIn", "AllNotIn", "In", "NotIn")
+
+
+@cache
+def set_operator(name: str, wildcards: Wildcards) -> Operator:
+    wanted = not name.endswith("NotIn")
+    if name in ("In", "NotIn"):
+        return _older_operator(wildcards, wanted=wanted)
+    return _set_operator(wildcards, wanted=wanted, every=name.startswith("All"))

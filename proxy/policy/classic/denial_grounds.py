@@ -11,7 +11,7 @@ from proxy.policy.classic.origins import Origin, Origins
 from proxy.policy.classic.tallies import compile_tallies
 from proxy.rules.conditions import Condition, Conditions
 from proxy.rules.places import Places, digest
-from proxy.rules.set_operators import SET_OPERATORS, Members
+from proxy.rules.set_operators import SET_OPERATORS, Members, Wildcards, set_operator
 from proxy.values.data import Json, dig
 
 _FINDS_MEMBERS: Final = ("AnyIn", "AllIn", "In")
@@ -82,8 +82,9 @@ class _Comparison:
 
     def _members(self, key: Json, value: Json, scope: Scope, places: Places) -> list[bytes]:
         """The members that a set operator objects to. The others may come and go."""
-        operate = SET_OPERATORS[self._condition.operator]
-        searched = Members(value) if type(value) is list else value
+        wildcards = self._condition.wildcards
+        operate = set_operator(self._condition.operator, wildcards)
+        searched = Members(value, wildcards) if type(value) is list else value
         size = len(value) if type(value) in (list, str) else 0
         scope.spend(size // 8)
         offending = []
@@ -97,7 +98,7 @@ class _Comparison:
         if type(value) is not list:
             return [*parts, digest("in", places.fingerprint(value))]
         if self._condition.operator in _FINDS_MEMBERS:
-            wanted, is_in = Members(offending), SET_OPERATORS["AnyIn"]
+            wanted, is_in = Members(offending, Wildcards()), set_operator("AnyIn", Wildcards())
             found = [item for item in scope.each(value) if is_in([item], wanted, scope)]
             return parts + [digest("in", places.fingerprint(item)) for item in found]
         # `keys()` asks only whether a field is there, which the other fields have no part in.

@@ -52,7 +52,7 @@ def holds(key, operator, value):
         (["a", "x"], "AllNotIn", ["a", "b"], False),
         ([], "AllIn", ["a"], True),
         ([], "AnyNotIn", [], False),
-        ("trial-7", "AllNotIn", ["trial-*"], False),
+        ("trial-7", "AllIn", ["trial-*"], True),
         (["a*"], "AnyIn", ["ab"], True),
         ([7443, 80], "AnyNotIn", 7443, True),
         ([2, 9], "AnyIn", "1-5", True),

@@ -11,7 +11,7 @@ from proxy.model.errors import EvaluationError
 from proxy.policy.lone_scope import lone_scope
 from proxy.rules.operators import COMPARISONS
 from proxy.rules.scalar import scalar_test
-from proxy.rules.set_operators import SET_OPERATORS
+from proxy.rules.set_operators import Wildcards, set_operator
 from tests.support.cel import evaluate
 from tests.support.expressions import query
 
@@ -29,7 +29,7 @@ DURATION_UNITS = {"ns": 1, "us": 1000, "s": 10**9, "h": 3600 * 10**9}
 
 
 def holds(key, name, value):
-    return (COMPARISONS | SET_OPERATORS)[name](key, value, lone_scope())
+    return (COMPARISONS.get(name) or set_operator(name, Wildcards()))(key, value, lone_scope())
 
 
 @st.composite
