@@ -31,7 +31,8 @@ class Places:
         self._fingerprints: dict[int, bytes] = {}
         self._fingerprinted: list[Json] = []
         """Kept alive, so that no other value takes one's id."""
-        self._maps: dict[int, Location] | None = None
+        self._maps: dict[int, Location] = {}
+        self._unvisited = [self.root] if type(scope.object) is dict else []
 
     def fingerprint(self, value: Json) -> bytes:
         known = self._fingerprints.get(id(value))
@@ -56,7 +57,7 @@ class Places:
 
     def of_element(self, element: Json) -> Location:
         """Where a loop's element stands in the object. One that was computed is told by its name, or else its value."""
-        found = self._maps_by_id().get(id(element)) if type(element) is dict else None
+        found = self._find(element) if type(element) is dict else None
         return found or Location(self._identity(element, UNKNOWN), element, UNKNOWN)
 
     def _identity(self, item: Json, schema: Schema) -> bytes:
@@ -66,17 +67,14 @@ class Places:
                     return digest(*keys, *(self.fingerprint(item.get(key)) for key in keys))
         return self.fingerprint(item)
 
-    def _maps_by_id(self) -> dict[int, Location]:
-        if self._maps is None:
-            self._maps, pending = {}, [self.root]
-            while pending:
-                location = pending.pop()
-                value = location.value
-                if type(value) is dict:
-                    self._maps[id(value)] = location
-                elif type(value) is not list:
-                    continue
-                for step in self._scope.each(value if type(value) is dict else range(len(value))):
-                    if type(value[step]) in (dict, list):
-                        pending.append(self.below(location, (step,)))
-        return self._maps
+    def _find(self, wanted: Json) -> Location | None:
+        """The walk goes only as far as it must, and goes on from there for the next map."""
+        while id(wanted) not in self._maps and self._unvisited:
+            location = self._unvisited.pop()
+            value = location.value
+            if type(value) is dict:
+                self._maps[id(value)] = location
+            for step in self._scope.each(value if type(value) is dict else range(len(value))):
+                if type(value[step]) in (dict, list):
+                    self._unvisited.append(self.below(location, (step,)))
+        return self._maps.get(id(wanted))

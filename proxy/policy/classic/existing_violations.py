@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Final
 
-from proxy.model.errors import Abort, EvaluationError
+from proxy.model.errors import Abort, EvaluationError, origin_of
 from proxy.model.request import Request
 from proxy.model.result import PASS, Action, Outcome, Status
 from proxy.model.rule import Body
@@ -33,11 +33,18 @@ def allowing_existing(body: Body, with_exceptions: Callable[[Body], Body]) -> Bo
             return outcome
         try:
             return _ratcheted(outcome, scope, with_exceptions)
-        except (EvaluationError, Abort, RecursionError):
+        except (Exception, Abort) as stop:
             # The failure stands. As an error it would be admitted under `failurePolicy: Ignore`.
-            return outcome
+            return outcome._replace(cause=f"it could not be compared with the stored object: {_summary(stop)}")
 
     return run
+
+
+def _summary(stop: BaseException) -> str:
+    """The part of an error that quotes no value."""
+    if isinstance(stop, Abort):
+        return stop.message
+    return stop.kind if isinstance(stop, EvaluationError) else origin_of(stop)
 
 
 def _ratcheted(failed: Outcome, scope: Scope, with_exceptions: Callable[[Body], Body]) -> Outcome:
