@@ -95,6 +95,20 @@ groups:
         annotations:
           summary: The task {{ $labels.task }} keeps failing.
           description: The log has the cause, which is often a missing right.
+      - alert: AdmissionProxyCallersUnchecked
+        expr: max by (namespace, job) (admission_proxy_callers_unchecked) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Anyone who reaches the webhook's port can send reviews.
+          description: A replica of release 0.1.0 still runs, or --no-caller-token is set.
+      - alert: AdmissionProxyCallersRefused
+        expr: sum by (namespace, job) (rate(admission_proxy_callers_refused_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Reviews keep coming without a valid token.
+          description: Something forges them, or an API server no longer sees changes to the webhook configurations.
       - alert: AdmissionProxyEgressRefused
         expr: sum by (namespace, job) (increase(admission_proxy_egress_refusals_total[15m])) > 0
         labels: {severity: info}
