@@ -60,10 +60,10 @@ class Rig:
 
 
 @asynccontextmanager
-async def rig_for(kubeconfig=None, *, allow_egress=(), confine_to="", **settings):
+async def rig_for(kubeconfig=None, *, allow_egress=(), confine_to="", budget=None, **settings):
     client = await KubeClient.connect(kubeconfig) if kubeconfig else None
-    services = ServiceClient(EgressGuard(EgressSettings(allow_egress=allow_egress)))
-    lookups = Lookups(LookupSettings(**settings), client, services, confine_to)
+    services = ServiceClient(EgressGuard(EgressSettings(allow_egress=allow_egress)), budget=budget)
+    lookups = Lookups(LookupSettings(**settings), client, services, confine_to, budget)
     tidying = asyncio.create_task(lookups.run())
     try:
         yield Rig(lookups, client, {"allow_egress": allow_egress, "confine_to": confine_to})
@@ -78,6 +78,7 @@ async def rig_for(kubeconfig=None, *, allow_egress=(), confine_to="", **settings
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     wbufsize = -1
+    disable_nagle_algorithm = True
 
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -85,9 +86,8 @@ class _Handler(BaseHTTPRequestHandler):
         status, reply, *headers = self.server.answer(self.path)
         data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
         self.send_response(*status) if isinstance(status, tuple) else self.send_response(status)
-        for name, value in dict(*headers).items():
+        for name, value in ({"Content-Length": str(len(data))} | dict(*headers)).items():
             self.send_header(name, value)
-        self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)
 
