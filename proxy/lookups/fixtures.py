@@ -16,6 +16,7 @@ from proxy.model.lookup import (
     ResourceOfKind,
     RolesRead,
 )
+from proxy.model.memory_budget import MemoryBudget, Tenure
 from proxy.model.request import Request
 from proxy.model.scope import Host, Scope
 from proxy.policy.global_entry import GlobalEntry
@@ -66,7 +67,7 @@ class Fixtures(Host):
         if isinstance(lookup, GlobalRead):
             from proxy.lookups.global_context import GlobalContext  # It brings asyncio with it.
 
-            context = GlobalContext(_Source(self, scope))
+            context = GlobalContext(_Source(self, scope), MemoryBudget().account("lookup_views", Tenure.CACHE))
             context.replace(self._entries)
             return context.peek(lookup, scope.request, False)
         return self._assumed(lookup)
