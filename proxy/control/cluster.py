@@ -31,7 +31,7 @@ from proxy.values.data import Json, text_at
 if TYPE_CHECKING:
     from proxy.control.writer import Writer
 
-_TENANTS_PART: Final = 1 / 2
+TENANTS_PART: Final = 1 / 2
 """Of the memory budget, for the policies of all namespaces together."""
 
 
@@ -55,7 +55,7 @@ class Cluster:
         self._ready = asyncio.Event()
         self._served = Served(client, self._resources_changed)
         left_out = frozenset() if sidecar_namespace else left_out_namespaces(self.installation)
-        pool = int(store.account.budget.total * _TENANTS_PART)
+        pool = int(store.account.budget.total * TENANTS_PART)
         quota = PolicyQuota(settings.max_namespace_policy_size, pool)
         self._check = PolicyCheck(store, Placement(settings.exception_namespace, left_out), quota)
         self._policies: ClusterPolicies | None = None

@@ -60,8 +60,6 @@ class PolicyFiles:
         self._seen: dict[Path, Stamp] | str = {}
         self._files: dict[Path, _File] = {}
         self._in_force: list[Document] = []
-        self._sources: set[str] = set()
-        """The files from which an object is in force."""
         self._problems: list[str] = []
 
     async def load(self) -> None:
@@ -120,8 +118,9 @@ class PolicyFiles:
         except InputError as error:
             return _File(stamp, [], str(error))
         # `command > file` leaves nothing while it runs, and if it fails, a line break or an error page for good.
-        is_debris = not any(map(_is_object, documents)) if documents else stamp.size <= 1
-        if is_debris and str(path) in self._sources:
+        # A replica that starts cannot know what the file held, so it is a problem whatever came before.
+        is_debris = not any(map(_is_object, documents)) if documents else stamp.size <= 1 and stamp != Stamp()
+        if is_debris:
             return _File(
                 stamp, [], f"{path}: the file holds no object; to drop its policies, delete it or leave a comment"
             )
@@ -148,7 +147,6 @@ class PolicyFiles:
             findings = await self._store.replace("files", documents, only_if_clean=True)
             if not findings:
                 self._in_force = documents
-                self._sources = {document.source for document in documents if _is_object(document)}
                 break
             problems += map(str, findings)
             faulty = {id(finding.document) for finding in findings}

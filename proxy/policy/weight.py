@@ -27,7 +27,7 @@ class _Part(Enum):
     """What a value is compiled to, with the cost of one value."""
 
     DATA = 250
-    FILTER = 700
+    FILTER = 850
     PATCH = 800
     LOGIC = 1100
     PATTERN = 1900
@@ -40,10 +40,10 @@ _PARTS: Final = {
     **dict.fromkeys(("value", "default", "message"), _Part.DATA),
 }
 _EXPRESSIONS: Final = frozenset({"expression", "messageExpression", "valueExpression", "jmesPath", "list"})
-_EXPRESSION_MARK: Final = 1200
+_EXPRESSION_MARK: Final = 1400
 _EXPRESSION_SPACE: Final = 250
 _TEMPLATE_MARK: Final = 450
-_PATTERN_MARK: Final = 550
+_PATTERN_MARK: Final = 750
 _TEXT_MARK: Final = 100
 
 

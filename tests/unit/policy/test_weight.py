@@ -1,0 +1,94 @@
+"""The weight that is told from a policy's document, held against what the allocator gives out."""
+
+import gc
+import tracemalloc
+
+import orjson
+import pytest
+
+from proxy.control.cluster import TENANTS_PART
+from proxy.model.memory_budget import MemoryBudget
+from proxy.policy.weight import weigh
+from proxy.values import regex
+from tests.support.engine import load
+from tests.support.reviews import label_policy, policy
+
+
+def classic(*rules):
+    document = policy(namespace="a")
+    match = {"resources": {"kinds": ["Pod"]}}
+    document["spec"]["rules"] = [{"name": f"r{n}", "match": match, **rule} for n, rule in enumerate(rules)]
+    return document
+
+
+def validate(**fields):
+    return classic({"validate": fields})
+
+
+def cel(*expressions, **lists):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"], **lists}
+    spec = {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": e} for e in expressions]}
+    metadata = {"name": "p", "namespace": "a"}
+    return {
+        "apiVersion": "policies.kyverno.io/v1",
+        "kind": "NamespacedValidatingPolicy",
+        "metadata": metadata,
+        "spec": spec,
+    }
+
+
+N = range(30)
+NAMES = [f"v{n}" for n in range(15)]
+COSTLY = {
+    "rules": classic(*({"validate": {"pattern": {"a": f"{n}*"}}} for n in N)),
+    "keys": validate(pattern={f"k{n}": f"?{n}*" for n in N}),
+    "lists": validate(pattern={f"k{n}": [[[{"a": n}]]] for n in N}),
+    "alternatives": validate(pattern={"a": "|".join(f">{n}" for n in range(100))}),
+    "patterns": validate(anyPattern=[{"a": n} for n in N]),
+    "variables": validate(pattern={f"k{n}": f"{{{{request.object.a{n}}}}}" for n in N}),
+    "message": validate(deny={}, message="".join(f"{{{{request.object.a{n}[*].b[?c].d}}}}" for n in N)),
+    "conditions": validate(deny={"conditions": [{"key": n, "operator": "In", "value": ["a*"]} for n in N]}),
+    "loops": validate(foreach=[{"list": f"request.object.a{n}", "deny": {}} for n in N]),
+    "filters": classic(
+        {
+            "match": {"any": [{"resources": {"kinds": ["Pod"], "namespaces": [f"a{n}*"]}} for n in N]},
+            "validate": {"deny": {}},
+        }
+    ),
+    "merge": classic({"mutate": {"patchStrategicMerge": {f"+(k{n})": {"a": [{"(name)": "*", "b": n}]} for n in N}}}),
+    "expressions": cel(*(f"object.a{n}" for n in N)),
+    "comprehensions": cel(*(f"object.a{n}.all(x,x.all(y,y.a+y.b>x.c))" for n in range(15))),
+    "operators": cel(*["object.all(x," + "||".join(["x+x<x"] * 20) + ")"] * 3),
+    "targets": cel("true", apiGroups=NAMES, apiVersions=NAMES, resources=NAMES),
+}
+
+
+def generated(data):
+    bundle = load(orjson.loads(data))
+    assert not bundle.findings, str(bundle.findings[0])
+    return bundle, [rule.build() for rule in bundle.policies[0].rules]
+
+
+@pytest.mark.parametrize("name", COSTLY)
+def test_a_policy_holds_no_more_than_its_weight(name):
+    data = orjson.dumps(COSTLY[name])
+    generated(data)  # Imports and shared caches are not the policy's.
+    tracemalloc.start()
+    try:
+        kept = generated(data)
+        gc.collect(1)
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept and weigh(COSTLY[name]) / 10 < held < weigh(COSTLY[name])
+
+
+def test_ordinary_policies_of_2000_namespaces_take_half_of_their_room_at_most():
+    assert 2000 * weigh(label_policy(namespace="a")) < MemoryBudget().total * TENANTS_PART / 2
+
+
+def test_kept_regular_expressions_are_bounded_by_the_room_that_each_may_take():
+    kept = [regex.compile_regex(f"[ab]*a[ab]{{{n % 40}}}c{n}") for n in range(300)]
+    still = [each for n, each in reversed(list(enumerate(kept))) if regex.compile_regex(each.pattern) is each]
+    assert 100 < len(still) and sum(each.options.max_mem for each in still) <= 32 << 20
+    assert regex.compile_regex(r"^\pL{100}$").search("é" * 100)
