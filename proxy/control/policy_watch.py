@@ -110,8 +110,9 @@ class PolicyWatch:
         """What the API server holds at this moment, whatever our watches have seen."""
         revisions: set[tuple[str, Json]] = set()
         for _, resource in self._offered():
-            listed = await self._client.request("GET", path_of(resource, self._namespace), accept=_ONLY_METADATA)
-            revisions.update(map(_revision_of, listed.get("items") or ()))
+            # Metadata holds annotations, of which tenants can store more than one reply may have.
+            async for page in self._client.list_pages(path_of(resource, self._namespace), accept=_ONLY_METADATA):
+                revisions.update(map(_revision_of, page["items"]))
         return revisions
 
     def _offered(self) -> Iterator[tuple[PolicyKind, Resource]]:

@@ -109,7 +109,14 @@ class KubeClient:
             return None
 
     async def list_pages(
-        self, path: str, *, query: Query = None, timeout: float = 10, limit: int = MAX_REPLY, meter: Meter = unmetered
+        self,
+        path: str,
+        *,
+        query: Query = None,
+        accept: str = _JSON,
+        timeout: float = 10,
+        limit: int = MAX_REPLY,
+        meter: Meter = unmetered,
     ) -> AsyncGenerator[Json, None]:
         """The pages of one consistent list, each with `items`. `timeout` and `limit` are for a page."""
         count, resume = _FIRST_PAGE, ""
@@ -117,7 +124,9 @@ class KubeClient:
             paging = [("limit", str(count)), *([("continue", resume)] if resume else [])]
             most = limit if count == 1 else min(limit, _LARGEST_PAGE)
             try:
-                data = await self.read("GET", path, [*_pairs(query), *paging], timeout=timeout, limit=most, meter=meter)
+                data = await self.read(
+                    "GET", path, [*_pairs(query), *paging], accept=accept, timeout=timeout, limit=most, meter=meter
+                )
                 if len(data) > 2 * _PAGE_BYTES:  # A usual page is parsed and handed on with no pause between.
                     meter(len(data) + weigh_json(data))
             except ReplyTooLarge:

@@ -72,7 +72,8 @@ def generated(data):
 @pytest.mark.parametrize("name", COSTLY)
 def test_a_policy_holds_no_more_than_its_weight(name):
     data = orjson.dumps(COSTLY[name])
-    generated(data)  # Imports and shared caches are not the policy's.
+    # Imports and shared code are not the policy's. Its comparisons are, though a cache would hand them out.
+    generated(data.replace(b"|>", b"|<"))
     tracemalloc.start()
     try:
         kept = generated(data)
@@ -90,5 +91,5 @@ def test_ordinary_policies_of_2000_namespaces_take_half_of_their_room_at_most():
 def test_kept_regular_expressions_are_bounded_by_the_room_that_each_may_take():
     kept = [regex.compile_regex(f"[ab]*a[ab]{{{n % 40}}}c{n}") for n in range(300)]
     still = [each for n, each in reversed(list(enumerate(kept))) if regex.compile_regex(each.pattern) is each]
-    assert 100 < len(still) and sum(each.options.max_mem for each in still) <= 32 << 20
+    assert len(still) > 100 and sum(each.options.max_mem for each in still) <= 32 << 20
     assert regex.compile_regex(r"^\pL{100}$").search("é" * 100)
