@@ -67,6 +67,8 @@ class GlobalContext:
         if call := self._calls.get(read):
             return call
         entry = self._entries.get(read.name)
+        if entry is None and read.may_be_absent:
+            return Reply(None)
         if entry is None:
             return Reply(failure=Failure.NOT_FOUND, cause="there is no such GlobalContextEntry")
         if entry.source is None:

@@ -46,6 +46,8 @@ class GlobalRead(NamedTuple):
     name: str
     projection: str = ""
     max_age: float | None = None
+    may_be_absent: bool = False
+    """Whether the data is null, and no failure, when there is no entry of this name."""
 
 
 class NamespaceRead(NamedTuple):

@@ -91,10 +91,13 @@ class Access:
             call = call._replace(max_age=self._max_ages[entry])
         return self._fetch(scope, entry, call, FROM_SERVICE)
 
-    def read_global(self, scope: Scope, entry: str, name: str, projection: str = "") -> Json:
+    def read_global(
+        self, scope: Scope, entry: str, name: str, projection: str = "", *, may_be_absent: bool = False
+    ) -> Json:
         if self.tenant:
             raise refused(entry, _NO_GLOBALS)
-        value = self._fetch(scope, entry, GlobalRead(name, projection, self._max_ages.get(entry)), FROM_CLUSTER)
+        read = GlobalRead(name, projection, self._max_ages.get(entry), may_be_absent)
+        value = self._fetch(scope, entry, read, FROM_CLUSTER)
         return value.value(scope) if type(value) is Projection else value
 
     def _authorized(self, entry: str, path: ApiPath, method: str) -> tuple[ApiCall, int]:

@@ -27,7 +27,7 @@ def _global_overloads(site: CallSite, _: str) -> Library:
     site.env.access.check_global(site.field)
 
     def get(scope: Scope, _: GlobalContext, name: str, projection: str = "") -> Value:
-        return site.env.access.read_global(scope, site.entry, name, projection)
+        return site.env.access.read_global(scope, site.entry, name, projection, may_be_absent=True)
 
     library = Library()
     library.add("Get", (GlobalContext, str), object, get, fetches=True)
