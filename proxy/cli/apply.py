@@ -126,6 +126,7 @@ class _Run:
         # Where standard output is for a program, what is for people goes to standard error.
         for_program = arguments.stdin or arguments.policy_report
         self._terminal = self._errors if for_program else Terminal(sys.stdout, remove_color=arguments.remove_color)
+        self._givens = self._read_givens()
         self._bundle = self._load()
         self._evaluator = self._new_evaluator()
 
@@ -138,7 +139,8 @@ class _Run:
             documents += (each for each in stored if not exception_is_unlisted(each, arguments))
         if arguments.exceptions_with_resources:
             documents += self._inputs.documents(arguments.resource, kind="PolicyException")
-        bundle = load_policies(documents, options_of(arguments)._replace(offline=True, explain=arguments.explain))
+        options = options_of(arguments)._replace(offline=True, explain=arguments.explain)
+        bundle = load_policies(documents, options._replace(given_names=self._givens.names()))
         if not (bundle.policies or bundle.findings):
             raise InputError(f"there is no policy in {', '.join(arguments.policies) or 'the cluster'}")
         for finding in bundle.findings:
@@ -159,7 +161,7 @@ class _Run:
         self._errors.line(f"Error: {text}", "error")
         self._counts["error"] += 1
 
-    def _new_evaluator(self) -> Evaluator:
+    def _read_givens(self) -> Givens:
         arguments = self._arguments
         givens = Givens(self._inputs)
         if arguments.values_file:
@@ -170,7 +172,11 @@ class _Run:
         givens.forced = nested(dict(arguments.set))
         if problem := operation_problem(givens.forced):
             raise InputError(f"--set: {problem}")
-        if arguments.explain:
+        return givens
+
+    def _new_evaluator(self) -> Evaluator:
+        givens = self._givens
+        if self._arguments.explain:
             from proxy.cli.offline.explaining import Explainer
 
             evaluator: Evaluator = Explainer(self._bundle, givens, self._cluster, self._terminal)

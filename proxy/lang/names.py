@@ -1,17 +1,17 @@
 """The variables that are visible at one place in a classic rule, resolved when it compiles."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Final
 
 from proxy.lang.images import images_of
+from proxy.lang.jmespath.emitter import Use
+from proxy.lang.known_names import ELEMENT, NameCheck
 from proxy.model.lookup import RolesRead
 from proxy.model.scope import Reader, Scope
 from proxy.values.data import MISSING, Json, text_at
 
-_ELEMENT: Final = re.compile(r"element(Index)?([0-9]{0,3})")
 _ROLE_FIELDS: Final = ("roles", "clusterRoles")
 
 
@@ -24,6 +24,7 @@ class Names:
     """How many `foreach` loops enclose this place."""
     in_placeholder: bool = False
     """Inside `{{ }}`, the object of a DELETE is the old one."""
+    others: NameCheck = field(default_factory=NameCheck)
 
     def __hash__(self) -> int:
         return hash((self.offline, tuple(self.entries.values()), self.loops, self.in_placeholder))
@@ -36,6 +37,20 @@ class Names:
 
     def for_placeholder(self) -> "Names":
         return replace(self, in_placeholder=True)
+
+    def with_fallback(self) -> "Names":
+        return replace(self, others=self.others._replace(has_fallback=True))
+
+    def opened(self) -> "Names":
+        return replace(self, others=self.others._replace(is_open=True))
+
+    def check(self, path: tuple[str, ...], use: Use) -> None:
+        name = path[0]
+        if not (name == "request" or name in self.entries or name in _BUILT_IN or self._element(name)):
+            self.others.refuse_unknown(path, use, self._visible(), in_loop=self.loops > 0)
+
+    def _visible(self) -> list[str]:
+        return ["request", *_BUILT_IN, *self.entries, *(("element", "elementIndex") if self.loops else ())]
 
     def reader(self, path: tuple[str, ...]) -> tuple[Reader, int]:
         if not path:
@@ -61,7 +76,7 @@ class Names:
         return attrgetter("request_value"), 1
 
     def _element(self, name: str) -> Reader | None:
-        match = _ELEMENT.fullmatch(name)
+        match = ELEMENT.fullmatch(name)
         if match is None:
             return None
         level = int(match[2]) if match[2] else self.loops - 1
@@ -78,8 +93,7 @@ class Names:
         return read
 
     def _everything(self) -> Reader:
-        names = ["request", *_BUILT_IN, *self.entries, *(("element", "elementIndex") if self.loops else ())]
-        readers = {name: self.reader((name,))[0] for name in names}
+        readers = {name: self.reader((name,))[0] for name in self._visible()}
 
         def read(scope: Scope) -> Json:
             values = {name: value for name, read in readers.items() if (value := read(scope)) is not MISSING}

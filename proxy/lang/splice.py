@@ -17,6 +17,8 @@ from proxy.values.json_text import load_json
 
 # A lone surrogate cannot come from YAML or JSON, so it can mark where a placeholder stood.
 HOLE: Final = re.compile("\ud800([0-9]+)\ud801")
+STAND_IN: Final = "7046029254"
+"""Digits fit into a name, an index and a JSON literal alike."""
 _TOKEN: Final = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`(?:\\.|[^`\\])*`)""", re.DOTALL)
 _JSON_STRING: Final = re.compile(r'("(?:\\.|[^"\\])*")', re.DOTALL)
 _PLAIN_PATH: Final = re.compile(r"-?[0-9]+|\w*(?:\.\w+|\[[0-9]+\])*", re.ASCII)
@@ -73,6 +75,11 @@ def compile_spliced(
             raise
 
     return evaluate
+
+
+def with_stand_ins(text: str) -> str:
+    """The expression with STAND_IN for every value, for checks at load. It need not be valid."""
+    return "".join(_fill(token, lambda _: STAND_IN) for token in _TOKEN.split(text))
 
 
 def _fill(token: str, value_of: Callable[[re.Match[str]], str]) -> str:

@@ -9,11 +9,11 @@ import orjson
 
 from proxy.lang.codegen import Source
 from proxy.lang.jmespath.compiler import compile_expression, compile_query, emit_expression
-from proxy.lang.jmespath.errors import ExpressionError
+from proxy.lang.jmespath.errors import ExpressionError, UnknownVariable
 from proxy.lang.jmespath.limits import MAX_CHARACTERS, Budget
 from proxy.lang.names import Names
 from proxy.lang.references import resolve_references, without_anchor
-from proxy.lang.splice import HOLE, compile_spliced, filled_text, hole
+from proxy.lang.splice import HOLE, STAND_IN, compile_spliced, filled_text, hole, with_stand_ins
 from proxy.lang.splice import as_text as as_text
 from proxy.model.errors import Abort, EvaluationError
 from proxy.model.fields import Field, FieldPath
@@ -113,7 +113,7 @@ def emit_value(source: Source, field: Field, names: Names) -> str:
 
 def compile_message(field: Field, names: Names) -> Callable[[Scope], str]:
     """A message never changes a verdict, so a placeholder that fails stays as it was written."""
-    parts = split_template(Field(resolve_references(Field(field.text())), field.path), names)
+    parts = split_template(Field(resolve_references(Field(field.text())), field.path), names.with_fallback())
     if all(isinstance(part, str) for part in parts):
         text = "".join(map(str, parts))
         return lambda _: text
@@ -197,17 +197,31 @@ def _expression_of(placeholder: re.Match[str], field: Field) -> str:
 
 
 def _reader(field: Field, text: str, placeholders: list[Placeholder], names: Names) -> Reader:
-    def compile_text(expression: str) -> Reader:
-        return compile_expression(expression, names)
-
     if not HOLE.search(text):
-        return _compiled(field, text, compile_text)
-    return compile_spliced(text, [placeholder.read for placeholder in placeholders], compile_text)
+        return _compiled(field, text, lambda expression: compile_expression(expression, names))
+    _check_written_names(field, text, names)
+    # A value may name a variable, and one that does not exist is then a missing key like any other.
+    opened = names.opened()
+    readers = [placeholder.read for placeholder in placeholders]
+    return compile_spliced(text, readers, lambda expression: compile_expression(expression, opened))
+
+
+def _check_written_names(field: Field, text: str, names: Names) -> None:
+    """An expression with holes compiles only when it runs, but the names that its author wrote out are known now."""
+    try:
+        compile_expression(with_stand_ins(text), names)
+    except UnknownVariable as error:
+        if STAND_IN not in str(error):
+            raise field.error(str(error)) from None
+    except (ExpressionError, EvaluationError):
+        pass  # The real values may make it valid.
 
 
 def _compiled(field: Field, text: str, compile_text: Callable[[str], T]) -> T:
     try:
         return compile_text(text)
+    except UnknownVariable as error:
+        raise field.error(f"in `{text}`: {error}") from None
     except ExpressionError as error:
         raise field.error(f"invalid expression `{text}`: {error}") from None
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from proxy.lang.known_names import NameCheck, declared_names
 from proxy.lang.names import Names
 from proxy.model.rule import Policy
 from proxy.policy.access import Access
@@ -17,7 +18,9 @@ class Environment:
 
     @classmethod
     def of(cls, policy: Policy, options: CompileOptions) -> "Environment":
-        return cls(Names(explain=options.explain, offline=options.offline), options, Access(policy, options), policy)
+        others = NameCheck(options.given_names, frozenset(declared_names(policy.document.get("spec"))))
+        names = Names(explain=options.explain, offline=options.offline, others=others)
+        return cls(names, options, Access(policy, options), policy)
 
     def with_names(self, names: Names) -> "Environment":
         return replace(self, names=names)

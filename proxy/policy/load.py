@@ -61,6 +61,7 @@ class Loader:
                     message = f"the same name is defined in another way at {earlier.where(())}"
                     bundle.findings.append(Finding(document, Problem(Fault.INVALID, ("metadata", "name"), message)))
         self._known = known
+        _check_exemptions(bundle, first.values(), self._options)
         return bundle
 
     def prepare(self, document: Document) -> list[Problem]:
@@ -92,6 +93,22 @@ def _add(bundle: Bundle, document: Document, compiled: Compiled) -> None:
         bundle.exemptions.append(compiled)
     else:
         bundle.global_entries.append(compiled)
+
+
+def _check_exemptions(bundle: Bundle, loaded: Iterable[tuple[Document, Compiled]], options: CompileOptions) -> None:
+    """An exception with a mistake excuses nothing, also where only its policies show the mistake."""
+    policies = {policy.key: policy for policy in bundle.policies if policy.kind in ("ClusterPolicy", "Policy")}
+    faulty = set()
+    for document, compiled in loaded:
+        is_classic = text_at(document.value, "apiVersion").startswith("kyverno.io/")
+        if not (isinstance(compiled, Exemption) and is_classic) or compiled.problems:
+            continue
+        from proxy.policy.classic.exception import unknown_variable  # Compiling the exception has imported it.
+
+        if problem := unknown_variable(compiled, policies, options):
+            bundle.findings.append(Finding(document, problem))
+            faulty.add(id(compiled))
+    bundle.exemptions = [exemption for exemption in bundle.exemptions if id(exemption) not in faulty]
 
 
 def _identity(compiled: Compiled) -> tuple[str, ...]:

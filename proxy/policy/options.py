@@ -13,3 +13,5 @@ class CompileOptions(NamedTuple):
     explain: bool = False
     offline: bool = False
     """Whether a values file may stand in for variables."""
+    given_names: frozenset[str] = frozenset()
+    """The variables that such a file defines."""

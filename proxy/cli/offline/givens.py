@@ -89,6 +89,11 @@ class Givens:
         self.has_cluster_objects = False
         """Whether there are objects for lookups to read, beyond the Namespaces of a values file."""
 
+    def names(self) -> frozenset[str]:
+        """Every variable that is given for some rule or resource."""
+        tables = [self.everywhere, self.forced, *self.by_resource.values(), *self.by_rule.values()]
+        return frozenset().union(*tables, *map(nested, self.by_element.values()))
+
     def add_values(self, document: Document) -> None:
         with fields_of(document) as root:
             root = any_case(

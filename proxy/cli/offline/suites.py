@@ -63,7 +63,7 @@ class SuiteRunner:
         expectations = [each for each in suite.expectations if self._selects(each.policy, each.rule, each.resource)]
         if not (expectations or suite.checks):
             return
-        bundle = load_policies(suite.policies, self._options)
+        bundle = load_policies(suite.policies, self._options._replace(given_names=suite.givens.names()))
         notes += (*suite.notes, *map(str, bundle.findings))
         evaluator = Evaluator(bundle, suite.givens, order=_as_listed(bundle.policies, suite.policies))
         evaluations = [evaluator.evaluate(subject) for subject in suite.subjects]

@@ -29,7 +29,19 @@ _FIELDS_A_LINE: Final = 16
 _SIZED: Final = frozenset({str, list, dict})
 
 
+class Use(Enum):
+    """What an expression makes of a variable that does not exist."""
+
+    REQUIRED = auto()
+    OPTIONAL = auto()
+    FALLBACK = auto()
+    """The name alone ends a chain of `||`, where authors write `false` or `"none"` and mean a literal."""
+
+
 class Roots(Protocol):
+    def check(self, path: tuple[str, ...], use: Use) -> None:
+        """Raises UnknownVariable."""
+
     def reader(self, path: tuple[str, ...]) -> tuple[Reader, int]:
         """A reader for the start of a path, and how many names it covers. It gives MISSING for an unknown variable."""
 
@@ -114,13 +126,15 @@ class Emitter:
         read, used = self._roots.reader(names)
         return self._assign(f"{self._const(_unforgivable(read) if self._forgiving else read)}(scope)"), used
 
-    def _path(self, node: Node, current: str, absent: Absent) -> str:
+    def _path(self, node: Node, current: str, absent: Absent, use: Use = Use.OPTIONAL) -> str:
         steps = node.children or (node,)
         inner = absent
         if absent is Absent.IS_NULL and not all(map(analysis.keeps_null, steps[1:])):
             inner = Absent.IS_MARKED
         missing = self._const(MISSING)
         if current == ROOT and (names := analysis.leading_fields(node)):
+            assert self._roots is not None
+            self._roots.check(names, Use.REQUIRED if absent is Absent.RAISES else use)
             current, used = self._read_root(names)
             steps = steps[used:]
             if inner is Absent.RAISES:
@@ -183,8 +197,12 @@ class Emitter:
         boolean = analysis.is_boolean(first)
         for position, operand in enumerate(others, 1):
             with self._block(f"if {'' if conjunction else 'not '}{self._truth(result, boolean)}"):
-                passes_on = conjunction and position == len(others)
-                self._line(f"{result} = {self.emit(operand, current, absent if passes_on else Absent.IS_NULL)}")
+                is_last = position == len(others)
+                if is_last and not conjunction and operand.kind == "field":
+                    value = self._path(operand, current, Absent.IS_NULL, Use.FALLBACK)
+                else:
+                    value = self.emit(operand, current, absent if is_last and conjunction else Absent.IS_NULL)
+                self._line(f"{result} = {value}")
             boolean = boolean and analysis.is_boolean(operand)
         return result
 

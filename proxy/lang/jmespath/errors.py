@@ -7,6 +7,10 @@ class ExpressionError(ValueError):
     """The text is not an expression that we can run. The message may quote the text."""
 
 
+class UnknownVariable(ExpressionError):
+    """A path starts with a name that nothing defines."""
+
+
 class MissingKey(EvaluationError):
     """A plain path names a key that the map lacks."""
 

@@ -57,7 +57,7 @@ def _remembered(compute: Reader, reveal: bool) -> Reader:
 
 
 def _variable(field: Field, name: str, env: Environment) -> Reader:
-    compute = _computation(field, env)
+    compute = _computation(field, env.with_names(env.names.with_fallback()) if field["default"] else env)
     default = compile_value(field["default"], env.names) if field["default"] else None
 
     def read(scope: Scope) -> Json:

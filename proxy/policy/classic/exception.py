@@ -1,14 +1,16 @@
 """PolicyException of `kyverno.io`."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 
+from proxy.lang.known_names import NameCheck, declared_names
 from proxy.lang.names import Names
 from proxy.lang.template import has_variables
 from proxy.model.errors import EvaluationError
-from proxy.model.fields import Field
+from proxy.model.fields import Field, FieldError, Problem
 from proxy.model.request import Shape
-from proxy.model.rule import Exemption, Rule
+from proxy.model.rule import Exemption, Policy, Rule
 from proxy.model.scope import Reader, Scope, Test
 from proxy.model.taint import HIDDEN
 from proxy.policy.classic.match import FilterGroup, selection, settled
@@ -62,14 +64,15 @@ def _conditions(field: Field, options: CompileOptions) -> Test:
     """They see the context of the rule that they excuse."""
     if type(field.value) is dict and field.value.get("any") == []:
         field = Field({**field.value, "any": None}, field.path)  # In a rule it would be false. Here it asks nothing.
-    without_context = compile_conditions(field, Names(explain=options.explain, offline=options.offline))
+    names = Names(explain=options.explain, offline=options.offline, others=NameCheck(options.given_names))
+    without_context = compile_conditions(field, names.opened())
     if not has_variables(field.value):
         return without_context
 
     @lru_cache(maxsize=64)
     def with_context(names: Names) -> Test:
         entries = {name: _unless_hidden(read) for name, read in names.entries.items()}
-        return compile_conditions(field, replace(names, entries=entries))
+        return compile_conditions(field, replace(names, entries=entries).opened())
 
     def hold(scope: Scope) -> bool:
         build = scope.rule.build
@@ -78,6 +81,20 @@ def _conditions(field: Field, options: CompileOptions) -> Test:
         return without_context(scope)
 
     return hold
+
+
+def unknown_variable(exemption: Exemption, policies: Mapping[str, Policy], options: CompileOptions) -> Problem | None:
+    """Which names the conditions may read is known only when every policy that they excuse is at hand."""
+    spec = Field(exemption.document)["spec"]
+    excused = [item["policyName"].text() for item in spec["exceptions"]]
+    if not (has_variables(spec["conditions"].value) and all(key in policies for key in excused)):
+        return None
+    entries = declared_names([policies[key].document["spec"] for key in excused])
+    try:
+        compile_conditions(spec["conditions"], Names(others=NameCheck(options.given_names.union(entries))))
+    except FieldError as error:
+        return error.problem
+    return None
 
 
 def _unless_hidden(read: Reader) -> Reader:

@@ -124,6 +124,9 @@ class Variables:
         self.readers = readers
         self.asked = []
 
+    def check(self, path, use):
+        """Any name may be read."""
+
     def reader(self, path):
         self.asked.append(path)
         if not path:
