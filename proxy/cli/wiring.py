@@ -247,13 +247,15 @@ class Service:
             callers=self._cluster.writer.gate if self._cluster and self._cluster.writer else None,
         )
         listening, self.address = self._bind(self._settings[ListenSettings].listen, "address")
-        self.listener = Listener("webhook", listening, tls.context, WebhookSite(router, turns, self.health), limits)
+        site = WebhookSite(router, turns, self.health)
+        self.listener = Listener("webhook", listening, tls.context, site, limits, self._budget)
         self._add(self.listener)
 
     def _listen_for_metrics(self, counts: ReviewCounts) -> None:
         if address := self._settings[ListenSettings].metrics_listen:
             site = MetricsSite(Exposition(counts, self._sources), self.health)
-            listener = Listener("metrics", self._bind(address, "metrics_address")[0], None, site, METRICS_LIMITS)
+            listening, _ = self._bind(address, "metrics_address")
+            listener = Listener("metrics", listening, None, site, METRICS_LIMITS, self._budget)
             self._cleanup.push_async_callback(listener.drain, 0)
             self._add(listener)
 
@@ -262,7 +264,7 @@ class Service:
         if chosen.egress_listen:
             from proxy.server.egress_listener import EgressListener
 
-            listener = EgressListener(chosen, self._guard)
+            listener = EgressListener(chosen, self._guard, self._budget)
             self.facts["egress_listen"] = str(await listener.start())
             self._cleanup.push_async_callback(listener.close)
             self._sources.append(listener.samples)

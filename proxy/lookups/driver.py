@@ -6,8 +6,9 @@ the interpreter lock, and could not be given turns by tenant.
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
+from sys import getsizeof
 from time import monotonic
 from typing import Any, Final, Protocol
 
@@ -16,6 +17,7 @@ from greenlet import getcurrent, greenlet
 from proxy.engine.evaluate import mutate, validate
 from proxy.engine.step import Step
 from proxy.kube.retry import CallDeadline, call_deadline
+from proxy.lookups.rule_memory import GREENLET_WEIGHT, Allowance, RuleMeter, Unbounded
 from proxy.lookups.turns import SLICE, Turns
 from proxy.model.errors import Suspend
 from proxy.model.lookup import Failure, Lookup, Reply
@@ -28,6 +30,8 @@ _STEPS_A_BATCH: Final = 32
 """A step that has to move to a greenlet first uses up its fuel, which takes about a quarter of a millisecond."""
 _LOADS_AT_ONCE: Final = 32
 """For one rule, so that a long list in one request does not fill the queue that all reviews share."""
+_RESULT_WEIGHT: Final = 256
+_UNBOUNDED: Final = Unbounded()
 _TIMED_OUT: Final = Reply(failure=Failure.TIMED_OUT)
 _TOO_SLOW: Final = Reply(failure=Failure.TOO_SLOW, cause="the list holds many objects of more than 64 KiB")
 
@@ -56,9 +60,12 @@ class _InPlace(Host):
         if now > scope.request.received + SLICE:
             raise Suspend
 
+    def reserve(self, scope: Scope, size: int) -> None:
+        raise Suspend
+
 
 class _OnGreenlet(_InPlace):
-    """Switches to its parent with what it waits for: lookups, or None for another turn."""
+    """Switches to its parent with what it waits for: lookups, room for so many bytes, or None for another turn."""
 
     def __init__(self, shared: _InPlace, slice_end: float) -> None:
         super().__init__(shared.resolver, shared.max_lookups, shared.clock)
@@ -74,10 +81,15 @@ class _OnGreenlet(_InPlace):
             if self.clock() > scope.deadline:
                 raise scope.out_of_time()
 
-    def _hand_back(self, lookups: Sequence[Lookup] | None) -> Any:
+    def reserve(self, scope: Scope, size: int) -> None:
+        self._hand_back(size)
+        if self.clock() > scope.deadline:
+            raise scope.out_of_time()
+
+    def _hand_back(self, wanted: Sequence[Lookup] | int | None) -> Any:
         parent = getcurrent().parent
         assert parent is not None
-        answer = parent.switch(lookups)
+        answer = parent.switch(wanted)
         self._slice_end = self.clock() + SLICE
         return answer
 
@@ -88,9 +100,12 @@ class Driver:
         self._in_place = _InPlace(resolver, max_lookups, clock)
         self._turns = Turns(clock)
 
-    async def validate(self, steps: Sequence[Step], request: Request, deadline: float) -> list[Result]:
+    async def validate(
+        self, steps: Sequence[Step], request: Request, deadline: float, memory: Allowance = _UNBOUNDED
+    ) -> list[Result]:
         scope = Scope(request, self._in_place, deadline)
         suspended: list[Step] = []
+        weighed = 0
         if len(steps) <= _STEPS_A_BATCH:
             results = validate(steps, scope, False, suspended)
         else:
@@ -98,45 +113,61 @@ class Driver:
             for start in range(0, len(steps), _STEPS_A_BATCH):
                 results += validate(steps[start : start + _STEPS_A_BATCH], scope, False, suspended)
                 if self._clock() > slice_end:
+                    memory.wait(_weigh(results[weighed:]))
+                    weighed = len(results)
                     await self._turns.take((request.namespace, ""), deadline)
                     slice_end = self._clock() + SLICE
         if suspended:
-            runs = [self._finish(validate, (step,), self._own_scope(request, deadline)) for step in suspended]
-            for found in [await runs[0]] if len(runs) == 1 else await asyncio.gather(*runs):
+            memory.wait(_weigh(results[weighed:]) + len(suspended) * GREENLET_WEIGHT)
+            runs = [self._finish(validate, (step,), self._own_scope(request, deadline), memory) for step in suspended]
+            for found in [await runs[0]] if len(runs) == 1 else await _all_or_none(runs):
                 results += found
         return results
 
-    async def mutate(self, steps: Sequence[Step], request: Request, deadline: float) -> tuple[list[Result], Json]:
+    async def mutate(
+        self, steps: Sequence[Step], request: Request, deadline: float, memory: Allowance = _UNBOUNDED
+    ) -> tuple[list[Result], Json]:
         scope = Scope(request, self._in_place, deadline)
         try:
             return mutate(steps, scope), scope.object
         except Suspend:
             scope = self._own_scope(request, deadline)
-        return await self._finish(mutate, steps, scope), scope.object
+        memory.wait(GREENLET_WEIGHT)
+        return await self._finish(mutate, steps, scope, memory), scope.object
 
     def _own_scope(self, request: Request, deadline: float) -> Scope:
         return Scope(request, _OnGreenlet(self._in_place, request.received + SLICE), deadline)
 
     async def _finish(
-        self, evaluate: Callable[[Sequence[Step], Scope], list[Result]], steps: Sequence[Step], scope: Scope
+        self,
+        evaluate: Callable[[Sequence[Step], Scope], list[Result]],
+        steps: Sequence[Step],
+        scope: Scope,
+        memory: Allowance,
     ) -> list[Result]:
         worker, turns = greenlet(partial(evaluate, steps)), self._turns
         scope.rule = steps[0].rule
         answer: Any = scope
+        meter, wanted = RuleMeter(memory), 0
         try:
             while True:
                 # Many rules can become ready at once, as when they waited for the same call.
-                if answer is None or (turns.crowded and self._clock() < scope.deadline):
+                takes_turn = answer is None or (turns.crowded and self._clock() < scope.deadline)
+                if takes_turn:
                     await self._take_turn(scope)
-                    asked = worker.switch(answer)
-                else:
-                    began = self._clock()
-                    asked = worker.switch(answer)
+                if wanted:
+                    memory.check_room(wanted)
+                began = self._clock()
+                meter.start()
+                asked = worker.switch(answer)
+                if not takes_turn:
                     turns.count(self._clock() - began)
+                meter.stop()
                 if worker.dead:
                     results: list[Result] = asked
                     return results
-                answer = None if asked is None else await self._load(asked, scope)
+                wanted = asked if type(asked) is int else 0
+                answer = None if asked is None or wanted else await self._load(asked, scope)
         finally:
             if worker:
                 worker.throw()
@@ -166,3 +197,17 @@ class Driver:
         finally:
             call_deadline.reset(outer)
         return replies
+
+
+def _weigh(results: Sequence[Result]) -> int:
+    return sum(_RESULT_WEIGHT + getsizeof(result.outcome.message) for result in results)
+
+
+async def _all_or_none(runs: Sequence[Coroutine[None, None, list[Result]]]) -> list[list[Result]]:
+    """A run that finds no memory ends the others with it."""
+    tasks = [asyncio.create_task(run) for run in runs]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

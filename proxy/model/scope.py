@@ -18,6 +18,9 @@ T = TypeVar("T")
 
 FUEL: Final = 256
 """Steps of work between two looks at the clock."""
+LARGE_STEP: Final = 8 << 20
+WIDEST_CHARACTER: Final = 4
+"""One emoji makes every character of its string take this many bytes."""
 
 
 class Host:
@@ -37,6 +40,9 @@ class Host:
 
     def share(self, scope: "Scope", now: float) -> None:
         """Called all through a computation, to let others run. May raise Suspend."""
+
+    def reserve(self, scope: "Scope", size: int) -> None:
+        """Called before one step takes this many bytes. May raise Suspend, and does not return if there is no room."""
 
     def prepare(self, scope: "Scope") -> None:
         """Called before each run of a rule that was compiled with `CompileOptions.offline`."""
@@ -146,6 +152,11 @@ class Scope:
         self.fuel -= steps
         if self.fuel < 0:
             self.check()
+
+    def reserve(self, size: int) -> None:
+        """Before one step takes up to this many bytes. Smaller steps are counted when the rule's slice ends."""
+        if size > LARGE_STEP:
+            self.host.reserve(self, size)
 
     def each(self, items: Collection[T]) -> Iterable[T]:
         """The items, for a loop that must keep to the deadline."""

@@ -21,6 +21,7 @@ from proxy.rules.merge_compiler import Patcher
 from proxy.rules.patch_taint import read_for_patch
 from proxy.values.data import Json, type_name
 from proxy.values.documents import parse_yaml
+from proxy.values.json_weight import HEAVIEST_BYTE
 from proxy.values.spelling import suggestion
 from proxy.values.yaml_scalars import plain_value
 
@@ -171,6 +172,7 @@ class _Template:
 def _parsed_operations(text: str, scope: Scope) -> Json:
     """The author left the whole list to one expression."""
     scope.spend(len(text) // 8)
+    scope.reserve(len(text) * HEAVIEST_BYTE)
     try:
         return parse_yaml(text)
     except ValueError as error:
@@ -183,6 +185,7 @@ def _retyped(value: Json, scope: Scope) -> Json:
         return value
     if value.startswith(("[", "{", '"', "'")):
         scope.spend(len(value) // 8)
+        scope.reserve(len(value) * HEAVIEST_BYTE)
         with suppress(ValueError):
             (only,) = parse_yaml(f"[{value}]")
             return only

@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 
 import orjson
 
+from proxy.lang.jmespath.limits import reserve_parsed
 from proxy.model.scope import Scope
 from proxy.rules.operators import Operator
 from proxy.rules.scalar import is_range, scalar_test
@@ -44,8 +45,9 @@ class Members:
         return is_pattern and any(matches(text, member) for member in scope.each(self.texts))
 
 
-def _listed(text: str) -> list[Json] | None:
+def _listed(text: str, scope: Scope) -> list[Json] | None:
     """The strings that a text stands for: those of a JSON list, or else itself. None for other JSON."""
+    reserve_parsed(scope, text)
     try:
         items = orjson.loads(text)
     except orjson.JSONDecodeError:
@@ -72,7 +74,7 @@ def _contains(key: str, value: Json, scope: Scope, wildcards: Wildcards) -> bool
         return True
     if is_range(value):
         return scalar_test(value)(key)
-    items = _listed(value)
+    items = _listed(value, scope)
     return None if items is None else key in items
 
 
@@ -98,7 +100,7 @@ def _set_operator(wildcards: Wildcards, *, wanted: bool, every: bool) -> Operato
             if type(value) is str and is_range(value):
                 return _in_range(map(number_text, scope.each(key)), value, wanted=wanted, every=every)
             is_single = not every and type(value) in (int, float, bool)
-            items = _listed(value) if type(value) is str else [value] if is_single else value
+            items = _listed(value, scope) if type(value) is str else [value] if is_single else value
             if type(items) is not list:
                 return False
             scope.spend(len(items))
@@ -125,7 +127,7 @@ def _older_operator(wildcards: Wildcards, *, wanted: bool) -> Operator:
         if type(value) is str:
             if matches(value, keys[0]) if type(key) is not list and wildcards.in_value else keys == [value]:
                 return wanted
-            items = _listed(value)
+            items = _listed(value, scope)
             return items is not None and items != [value] and set(keys).issubset(items) is wanted
         if type(key) is not list:
             return _contains(keys[0], value, scope, wildcards) is wanted

@@ -44,7 +44,7 @@ def answer(
         response["status"] = {"status": "Failure", "message": message, "code": code, **status}
     elif patch:
         response["patchType"] = "JSONPatch"
-        response["patch"] = b64encode(_written(patch, claim)).decode()
+        response["patch"] = b64encode(written(patch, claim, _PATCH_COPIES)).decode()
     if warnings:
         response["warnings"] = deliverable_warnings(warnings)
     if audit_annotations:
@@ -52,13 +52,13 @@ def answer(
     return b"%b%b}" % (_OPENING, orjson.dumps(response))
 
 
-def _written(patch: Sequence[Json], claim: ReviewClaim | None) -> bytes:
-    """A patch can hold one large value in many places, and be far larger written out than in memory."""
-    if claim is None or (weight := weigh_unshared(patch, claim.most)) <= UNCOUNTED:
-        return orjson.dumps(patch)
+def written(value: Json, claim: ReviewClaim | None, copies: int) -> bytes:
+    """JSON text. A rule can put one large value in many places, which is far larger written out than in memory."""
+    if claim is None or (weight := weigh_unshared(value, claim.most)) <= UNCOUNTED:
+        return orjson.dumps(value)
     claim.check_room(weight * _LONGEST_ESCAPE)
-    text = orjson.dumps(patch)
-    claim.take(len(text) * _PATCH_COPIES)
+    text = orjson.dumps(value)
+    claim.take(len(text) * copies)
     return text
 
 

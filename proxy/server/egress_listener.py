@@ -39,10 +39,7 @@ class _Declined(Exception):
 
 
 class EgressListener:
-    def __init__(
-        self, settings: EgressListenerSettings, guard: EgressGuard, budget: MemoryBudget | None = None
-    ) -> None:
-        budget = budget or MemoryBudget()
+    def __init__(self, settings: EgressListenerSettings, guard: EgressGuard, budget: MemoryBudget) -> None:
         self._memory = budget.account("egress listener", Tenure.LIVE, bound=budget.total // 2)
         self._settings = settings
         self._guard = guard

@@ -65,11 +65,11 @@ class Listener:
         tls: ssl.SSLContext | None,
         site: Site,
         limits: Limits,
-        budget: MemoryBudget | None = None,
+        budget: MemoryBudget,
     ) -> None:
         self._name = name
         self._socket = listening
-        self._pool = Pool(site, limits, budget or MemoryBudget(), tls)
+        self._pool = Pool(site, limits, budget, tls)
         self._loop = asyncio.get_running_loop()
 
     async def run(self) -> None:

@@ -4,10 +4,13 @@ import asyncio
 from collections import Counter
 from typing import Any, Final
 
+import orjson
+
 from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
 from proxy.server.review import ENVELOPE, LimitExceeded, find_namespace
 from proxy.server.settings import Limits
 from proxy.values.amounts import format_size
+from proxy.values.data import Json
 from proxy.values.json_weight import HEAVIEST_BYTE, measure_json
 
 UNCOUNTED: Final = 8 << 10
@@ -134,13 +137,19 @@ class ReviewClaim:
         if self._waits:
             self.take(size)
             return
-        self.take(size + _WAITING + (0 if self._weighed else self.parsed_weight(self.body)))
+        self.take(size + _WAITING + (0 if self._weighed else self._parsed_weight(self.body)))
         task = asyncio.current_task()
         assert task is not None
         self._waits = True
         self._memory.waiting.setdefault(self._holding().namespace, {})[self] = task
 
-    def parsed_weight(self, text: bytes) -> int:
+    def parse(self, text: bytes) -> Json:
+        """For JSON other than the body."""
+        if len(text) > UNCOUNTED:
+            self.take(self._parsed_weight(text))
+        return orjson.loads(text)
+
+    def _parsed_weight(self, text: bytes) -> int:
         """Weighing costs more than parsing, so while memory is plentiful a small text counts as the worst."""
         account = self._memory.account
         if len(text) <= SMALL_BODY and account.used < account.budget.fair_share:

@@ -24,8 +24,9 @@ from proxy.model.request import Request
 from proxy.model.rule import Phase
 from proxy.model.sample import Sample
 from proxy.rules.json_patch import diff
-from proxy.server.answers import answer
+from proxy.server.answers import answer, written
 from proxy.server.review import API_VERSION
+from proxy.server.review_memory import ReviewClaim
 from proxy.server.sidecar_settings import UpstreamSettings
 from proxy.server.upstream_reply import UpstreamFailed, Verdict, invalid, patched, read_verdict
 from proxy.values.data import EMPTY, Json
@@ -36,6 +37,10 @@ from proxy.values.origin import Url, UrlRefused, encode_target, has_dot_segment
 log = structlog.get_logger()
 
 _CA_CHECK_INTERVAL: Final = 1.0
+_HOP_WEIGHT: Final = 64 << 10
+"""The connection to the neighbour."""
+_HOP_COPIES: Final = 3
+"""A body is copied behind its HTTP head, into TLS's buffer, and into the socket's queue."""
 
 
 class Forwarded(NamedTuple):
@@ -67,18 +72,28 @@ class Upstream:
         body: bytes,
         request: Request,
         deadline: float,
+        claim: ReviewClaim,
         *,
         mutated: Json = None,
         warnings: Sequence[str] = (),
         audit_annotations: Mapping[str, str] = EMPTY,
     ) -> Forwarded:
-        """The whole answer to a review that our policies allowed. `mutated` is the object after our mutations."""
+        """The whole answer to a review that our policies allowed. `mutated` is the object after our mutations.
+
+        Raises LimitExceeded for lack of memory, since no failure policy may admit what the neighbour was kept from.
+        """
         uid = request.uid
         ours = request.object if mutated is None else mutated
         try:
             if ours is not request.object:
-                body = _review_of({**request.raw, "object": ours})
-            verdict = await self._ask(rest, body, uid, deadline, may_patch=phase is Phase.MUTATE)
+                changed = {
+                    "kind": "AdmissionReview",
+                    "apiVersion": API_VERSION,
+                    "request": {**request.raw, "object": ours},
+                }
+                body = written(changed, claim, copies=1)
+            claim.wait(_HOP_WEIGHT + len(body) * _HOP_COPIES)
+            verdict = await self._ask(rest, body, uid, deadline, claim, may_patch=phase is Phase.MUTATE)
             both = patched(ours, verdict.patch) if verdict.allowed and verdict.patch else ours
             merged = answer(
                 uid,
@@ -89,6 +104,7 @@ class Upstream:
                 warnings=[*warnings, *verdict.warnings],
                 audit_annotations={**verdict.audit_annotations, **audit_annotations},
                 patch=diff(request.object, both),
+                claim=claim,
             )
         except UpstreamFailed as error:
             failure = error
@@ -111,6 +127,7 @@ class Upstream:
             warnings=[*warnings, message] if allowed else warnings,
             audit_annotations=audit_annotations,
             patch=diff(request.object, ours),
+            claim=claim,
         )
         return Forwarded(allowed, without_neighbour)
 
@@ -122,10 +139,19 @@ class Upstream:
     async def close(self) -> None:
         await self._client.close()
 
-    async def _ask(self, rest: str, body: bytes, uid: str, deadline: float, *, may_patch: bool) -> Verdict:
+    async def _ask(
+        self, rest: str, body: bytes, uid: str, deadline: float, claim: ReviewClaim, *, may_patch: bool
+    ) -> Verdict:
         timeout = min(self._settings.upstream_timeout, deadline - monotonic())
         if timeout <= 0:
             raise UpstreamFailed("it did not answer in time", "our own policies used up the review's time")
+        metered = 0
+
+        def meter(size: int) -> None:
+            nonlocal metered
+            claim.take(size - metered)
+            metered = size
+
         try:
             response = await self._client.request(
                 "POST",
@@ -136,6 +162,7 @@ class Upstream:
                 max_size=self._settings.max_upstream_reply,
                 timeout=timeout,
                 repeatable=True,  # The API server too may send a webhook one request twice.
+                meter=meter,
             )
         except CallTimedOut as error:
             raise UpstreamFailed("it did not answer in time", str(error)) from None
@@ -147,7 +174,7 @@ class Upstream:
             raise UpstreamFailed("it could not be reached", str(error)) from None
         if response.status // 100 != 2:
             raise UpstreamFailed("it answered with an HTTP error", f"HTTP {response.status}")
-        return read_verdict(response.body, uid, may_patch=may_patch)
+        return read_verdict(response.body, uid, claim.parse, may_patch=may_patch)
 
     def _url_for(self, rest: str, timeout: float) -> Url:
         if has_dot_segment(unquote(rest)):
@@ -168,10 +195,6 @@ class Upstream:
                     log.warning("keeping the last good upstream CA", cause=str(error))
                 self._ca_problem = str(error)
         return self._ca
-
-
-def _review_of(request: Json) -> bytes:
-    return orjson.dumps({"kind": "AdmissionReview", "apiVersion": API_VERSION, "request": request})
 
 
 def _read_ca(path: Path) -> str:

@@ -1,6 +1,7 @@
 """Reading the neighbour's answer as strictly as the API server would."""
 
 from base64 import b64decode
+from collections.abc import Callable
 from typing import NamedTuple
 
 import orjson
@@ -34,9 +35,9 @@ class Verdict(NamedTuple):
     patch: list[Json]
 
 
-def read_verdict(body: bytes, uid: str, *, may_patch: bool) -> Verdict:
+def read_verdict(body: bytes, uid: str, parse: Callable[[bytes], Json], *, may_patch: bool) -> Verdict:
     try:
-        review = Field(orjson.loads(body))
+        review = Field(parse(body))
     except orjson.JSONDecodeError:
         raise invalid("it is not JSON") from None
     is_denial = False
@@ -57,7 +58,7 @@ def read_verdict(body: bytes, uid: str, *, may_patch: bool) -> Verdict:
             _reason_and_details(status),
             response["warnings"].texts(),
             annotations.mapping(),
-            [] if is_denial else _read_patch(response, may_patch),
+            [] if is_denial else _read_patch(response, parse, may_patch),
         )
     except FieldError as error:
         raise invalid(str(error), is_denial=is_denial) from None
@@ -85,7 +86,7 @@ def _texts(field: Field, *keys: str) -> dict[str, Json]:
     return {key: text for key in keys if (text := field[key].text())}
 
 
-def _read_patch(response: Field, may_patch: bool) -> list[Json]:
+def _read_patch(response: Field, parse: Callable[[bytes], Json], may_patch: bool) -> list[Json]:
     encoded, kind = response["patch"].text(), response["patchType"].text()
     if not encoded and not kind:
         return []
@@ -95,7 +96,7 @@ def _read_patch(response: Field, may_patch: bool) -> list[Json]:
         raise invalid("a patch needs both patch and patchType: JSONPatch")
     try:
         # Go passes over line breaks in base64, and reads null as a patch of no operations.
-        operations = orjson.loads(b64decode(encoded.replace("\n", "").replace("\r", ""), validate=True))
+        operations = parse(b64decode(encoded.replace("\n", "").replace("\r", ""), validate=True))
     except ValueError:
         raise invalid("its patch is not JSON in base64") from None
     return [operation.value for operation in Field(operations, ("response", "patch"))]

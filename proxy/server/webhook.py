@@ -123,9 +123,9 @@ class Webhook:
                     raise LimitExceeded("overload", "the webhook has more reviews than it can decide; try again", 429)
                 steps = ()
             elif phase is Phase.VALIDATE:
-                results = await self.driver.validate(steps, request, deadline)
+                results = await self.driver.validate(steps, request, deadline, call.claim)
             else:
-                results, mutated = await self.driver.mutate(steps, request, deadline)
+                results, mutated = await self.driver.mutate(steps, request, deadline, call.claim)
         if results or mutated is not request.object or route.forwards or self.journal.logs_all:
             return await self._conclude(call, request, body, deadline, results, mutated)
         return "allowed" if steps else "skipped", plain_admission(request.uid)
@@ -159,6 +159,7 @@ class Webhook:
             body,
             request,
             deadline,
+            claim,
             mutated=mutated,
             warnings=verdict.warnings,
             audit_annotations=verdict.audit_annotations,

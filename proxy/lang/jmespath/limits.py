@@ -3,12 +3,15 @@
 from typing import Final
 
 from proxy.model.errors import Abort
-from proxy.model.scope import Scope
+from proxy.model.scope import LARGE_STEP, WIDEST_CHARACTER, Scope
 from proxy.values.data import Json
+from proxy.values.json_weight import HEAVIEST_BYTE, weigh_json
 
 MAX_VALUES: Final = 2_000_000
 MAX_CHARACTERS: Final = 64 << 20
 MAX_LEVELS: Final = 256
+
+_VALUE_WEIGHT: Final = 64
 
 
 def check_values(count: int) -> None:
@@ -19,6 +22,23 @@ def check_values(count: int) -> None:
 def check_characters(count: int) -> None:
     if count > MAX_CHARACTERS:
         raise Abort(f"the expression builds more than the limit of {MAX_CHARACTERS >> 20} MiB of text")
+
+
+def reserve_values(scope: Scope, count: int) -> None:
+    check_values(count)
+    scope.reserve(count * _VALUE_WEIGHT)
+
+
+def reserve_characters(scope: Scope, count: int) -> None:
+    check_characters(count)
+    scope.reserve(count * WIDEST_CHARACTER)
+
+
+def reserve_parsed(scope: Scope, text: str) -> None:
+    """Before JSON text is parsed, which cannot be interrupted."""
+    if len(text) * HEAVIEST_BYTE > LARGE_STEP:
+        scope.reserve(2 * len(text) * WIDEST_CHARACTER)
+        scope.reserve(weigh_json(text.encode(errors="replace")))
 
 
 class Budget:

@@ -27,6 +27,8 @@ _DEFAULT_HEADERS: Final = {
     "accept-encoding": "Accept-Encoding: gzip\r\n",
 }
 _DEFAULT_POST_HEADERS: Final = {**_DEFAULT_HEADERS, "content-type": "Content-Type: application/json\r\n"}
+_MOST_FOR_A_KEPT_CONNECTION: Final = 64 << 10
+"""The buffers of a TLS connection stay as large as the most that it has carried."""
 
 
 class CallFailed(Exception):
@@ -139,7 +141,10 @@ class GuardedClient:
         except BaseException:
             connection.abort()
             raise
-        self._pool.give_back(peer, connection)
+        if peer.tls is not None and len(message) + len(body) > _MOST_FOR_A_KEPT_CONNECTION:
+            connection.abort()
+        else:
+            self._pool.give_back(peer, connection)
         return Response(head, body)
 
 

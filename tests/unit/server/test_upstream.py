@@ -9,10 +9,14 @@ from structlog.testing import capture_logs
 
 from proxy.cli.main import main
 from proxy.lookups.egress import pool
+from proxy.model.memory_budget import MemoryBudget
 from proxy.model.request import Request
 from proxy.model.rule import Phase
 from proxy.rules.json_patch import apply_patch
 from proxy.server import upstream as upstream_module
+from proxy.server.review import LimitExceeded
+from proxy.server.review_memory import ReviewClaim, ReviewMemory
+from proxy.server.settings import Limits
 from proxy.server.sidecar_settings import UpstreamSettings
 from proxy.server.upstream import Upstream
 from proxy.values.documents import InputError
@@ -44,10 +48,11 @@ async def front(neighbour):
         guard = (network or PaperNetwork(neighbour)).guard()
         made.append(upstream := Upstream(UpstreamSettings(parse_url(url), **settings), guard))
 
-        async def forward(phase=Phase.VALIDATE, rest="", seconds=30, operation="CREATE", **ours):
+        async def forward(phase=Phase.VALIDATE, rest="", seconds=30, operation="CREATE", memory=1 << 29, **ours):
             review = reviews.review(OBJECT, operation)
             request, body = Request(review["request"]), json.dumps(review).encode()
-            forwarded = await upstream.forward(phase, rest, body, request, monotonic() + seconds, **ours)
+            claim = ReviewClaim(ReviewMemory(MemoryBudget(memory), Limits()))
+            forwarded = await upstream.forward(phase, rest, body, request, monotonic() + seconds, claim, **ours)
             response = json.loads(forwarded.body)["response"]
             assert (response["uid"], response["allowed"]) == (request.uid, forwarded.allowed)
             return response
@@ -279,3 +284,14 @@ def test_a_bad_setting_is_refused_by_name(capsys, flag, words):
     with pytest.raises(SystemExit):
         main(["serve", flag, "--help"])
     assert words in capsys.readouterr().err
+
+
+async def test_an_answer_that_finds_no_memory_is_a_refusal_under_any_failure_policy(front, neighbour):
+    def heavy(call):
+        response = {"uid": json.loads(call.body)["request"]["uid"], "allowed": True, "extra": [{}] * 500_000}
+        call.reply({"kind": "AdmissionReview", "apiVersion": "admission.k8s.io/v1", "response": response})
+
+    neighbour.answer, forward = heavy, front(upstream_failure_policy="Ignore")
+    assert (await forward())["allowed"]
+    with pytest.raises(LimitExceeded, match="max-memory"):
+        await forward(memory=16 << 20)

@@ -6,6 +6,7 @@ import re
 from typing import Final
 
 from proxy.lang.jmespath.errors import FunctionError
+from proxy.lang.jmespath.limits import reserve_parsed
 from proxy.model.errors import Abort
 from proxy.model.scope import Scope
 from proxy.values import documents
@@ -43,7 +44,8 @@ def sha256(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def parse_json(text: str) -> Json:
+def parse_json(scope: Scope, text: str) -> Json:
+    reserve_parsed(scope, text)
     try:
         return load_json(text)
     except ValueError as error:

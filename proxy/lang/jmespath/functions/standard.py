@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Final
 
 from proxy.lang.jmespath.errors import FunctionError, quoted
-from proxy.lang.jmespath.limits import Budget, check_characters
+from proxy.lang.jmespath.limits import Budget, reserve_characters
 from proxy.lang.jmespath.runtime import NUMBERS, equal, tidy_number
 from proxy.model.scope import Scope
 from proxy.values.data import Json
@@ -53,10 +53,10 @@ def contains(scope: Scope, within: str | list[Json], wanted: Json) -> bool:
     return type(within) is list and any(equal(element, wanted, scope) for element in scope.each(within))
 
 
-def join(separator: str, parts: list[Json]) -> str:
+def join(scope: Scope, separator: str, parts: list[Json]) -> str:
     if not set(map(type, parts)) <= {str}:
         raise FunctionError("the list must hold only strings")
-    check_characters(sum(map(len, parts)) + len(separator) * len(parts))
+    reserve_characters(scope, sum(map(len, parts)) + len(separator) * len(parts))
     return separator.join(parts)
 
 
@@ -147,7 +147,10 @@ def to_number(value: Json) -> Json:
 def to_string(scope: Scope, value: Json) -> str:
     if type(value) is str:
         return value
-    Budget().charge(value, scope)
+    budget = Budget()
+    budget.charge(value, scope)
+    # An escape takes up to six characters.
+    scope.reserve(6 * (budget.characters + budget.values))
     return go_json(value)
 
 

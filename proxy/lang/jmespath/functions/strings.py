@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from proxy.lang.jmespath.errors import FunctionError, quoted
-from proxy.lang.jmespath.limits import check_characters, check_values
+from proxy.lang.jmespath.limits import reserve_characters, reserve_values
 from proxy.model.scope import Scope
 from proxy.values import wildcard
 from proxy.values.gotext import format_float
@@ -51,7 +51,7 @@ def to_boolean(text: str) -> bool:
 
 
 def path_canonicalize(scope: Scope, path: str) -> str:
-    check_values(path.count("/"))
+    reserve_values(scope, path.count("/"))
     root = "/" if path.startswith("/") else ""
     kept: list[str] = []
     for part in scope.each(path.split("/")):
@@ -68,20 +68,20 @@ def pattern_match(scope: Scope, pattern: str, value: str | float) -> bool:
     return wildcard.matches(pattern, text)
 
 
-def replace(text: str, old: str, new: str, most: float) -> str:
+def replace(scope: Scope, text: str, old: str, new: str, most: float) -> str:
     count = text.count(old)
     if most > -1:
         count = min(count, int(most))
-    check_characters(len(text) + count * (len(new) - len(old)))
+    reserve_characters(scope, len(text) + count * (len(new) - len(old)))
     return text.replace(old, new, count)
 
 
-def replace_all(text: str, old: str, new: str) -> str:
-    return replace(text, old, new, -1)
+def replace_all(scope: Scope, text: str, old: str, new: str) -> str:
+    return replace(scope, text, old, new, -1)
 
 
-def split(text: str, separator: str) -> list[str]:
-    check_values(text.count(separator))
+def split(scope: Scope, text: str, separator: str) -> list[str]:
+    reserve_values(scope, text.count(separator))
     return text.split(separator) if separator else list(text)
 
 

@@ -1,0 +1,64 @@
+"""The memory of a rule that runs on a greenlet, and so holds what it has built while other rules run."""
+
+import os
+from functools import cache
+from typing import Final, Protocol
+
+GREENLET_WEIGHT: Final = 40 << 10
+"""Its frames and saved stack, its scope, its task, and the call that it waits for."""
+
+_PAGE: Final = os.sysconf("SC_PAGE_SIZE")
+
+
+class Allowance(Protocol):
+    """A review's part of the memory budget. What it raises for lack of room ends the review, not only a rule."""
+
+    def wait(self, size: int = 0) -> None:
+        """The review is about to wait with `size` more in hand. Its own task makes the first such call."""
+
+    def take(self, size: int) -> None: ...
+
+    def give_back(self, size: int) -> None: ...
+
+    def check_room(self, size: int) -> None: ...
+
+
+class Unbounded:
+    def wait(self, size: int = 0) -> None:
+        pass
+
+    take = give_back = check_room = wait
+
+
+class RuleMeter:
+    """Charges a rule with what the process grew by while the rule ran, which covers every way to build a value."""
+
+    def __init__(self, allowance: Allowance) -> None:
+        self._allowance = allowance
+        self._held = 0
+        self._resident = 0
+
+    def start(self) -> None:
+        self._resident = resident_bytes()
+
+    def stop(self) -> None:
+        grown = max(resident_bytes() - self._resident, -self._held)
+        if grown > 0:
+            self._allowance.take(grown)
+        elif grown:
+            self._allowance.give_back(-grown)
+        self._held += grown
+
+
+def resident_bytes() -> int:
+    """0 on a system other than Linux."""
+    file = _open_statm()
+    return 0 if file is None else int(os.pread(file, 64, 0).split()[1]) * _PAGE
+
+
+@cache
+def _open_statm() -> int | None:
+    try:
+        return os.open("/proc/self/statm", os.O_RDONLY)
+    except OSError:
+        return None
