@@ -65,14 +65,14 @@ def _conditions(field: Field, options: CompileOptions) -> Test:
     if type(field.value) is dict and field.value.get("any") == []:
         field = Field({**field.value, "any": None}, field.path)  # In a rule it would be false. Here it asks nothing.
     names = Names(explain=options.explain, offline=options.offline, others=NameCheck(options.given_names))
-    without_context = compile_conditions(field, names.opened())
+    without_context = compile_conditions(field, names.opened(), excuses=True)
     if not has_variables(field.value):
         return without_context
 
     @lru_cache(maxsize=64)
     def with_context(names: Names) -> Test:
         entries = {name: _unless_hidden(read) for name, read in names.entries.items()}
-        return compile_conditions(field, replace(names, entries=entries).opened())
+        return compile_conditions(field, replace(names, entries=entries).opened(), excuses=True)
 
     def hold(scope: Scope) -> bool:
         build = scope.rule.build

@@ -36,6 +36,12 @@ def test_conditions_must_hold(labels, status):
     assert Engine(label_policy(), exception(conditions=conditions)).status(pod(labels=labels)) == status
 
 
+@pytest.mark.parametrize(("label", "status"), [("old-1", "skip"), ("*", "fail")])
+def test_a_requesters_wildcard_does_not_meet_a_condition(label, status):
+    conditions = {"all": [{"key": "{{ request.object.metadata.labels.app }}", "operator": "AnyIn", "value": ["old-*"]}]}
+    assert Engine(label_policy(), exception(conditions=conditions)).status(pod(labels={"app": label})) == status
+
+
 @pytest.mark.parametrize(("time", "status"), [("2999-01-01T00:00:00Z", "skip"), ("2020-01-01T00:00:00+02:00", "fail")])
 def test_it_ends_when_it_expires(time, status):
     assert Engine(label_policy(), exception(annotations={"admission-proxy/expires": time})).status(pod()) == status
