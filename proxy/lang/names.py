@@ -107,7 +107,8 @@ def requester_roles(scope: Scope, member: str) -> Json:
     if scope.rule.policy.offline and member in scope.request_value:
         return scope.request_value[member]
     request = scope.request
-    return scope.fetch(RolesRead(request.username, request.groups), f"request.{member}")[member]
+    read = RolesRead(request.username, request.groups, request.namespace, bool(scope.rule.policy.namespace))
+    return scope.fetch(read, f"request.{member}")[member]
 
 
 def subject_of(scope: Scope) -> Json:

@@ -15,8 +15,16 @@ _BINDINGS: Final = tuple(
     for resource in ("rolebindings", "clusterrolebindings")
 )
 
-Index = dict[tuple[str, str], list[tuple[str, str]]]
-"""From ("User" or "Group", name) to ("roles" or "clusterRoles", name)."""
+
+class _Grant(NamedTuple):
+    namespace: str
+    """The binding's, or empty for a ClusterRoleBinding."""
+    is_cluster_role: bool
+    role: str
+
+
+Index = dict[tuple[str, str], list[_Grant]]
+"""By ("User" or "Group", name)."""
 
 
 _SUBJECT_BYTES: Final = 400
@@ -66,19 +74,23 @@ class Roles:
 
 def _roles_of(read: RolesRead, indexes: list[Index]) -> Json:
     subjects = [("User", read.username), *(("Group", group) for group in read.groups)]
-    found = {role for index in indexes for subject in subjects for role in index.get(subject, ())}
-    return {wanted: sorted(name for field, name in found if field == wanted) for wanted in ("roles", "clusterRoles")}
+    grants = {grant for index in indexes for subject in subjects for grant in index.get(subject, ())}
+    here = {grant for grant in grants if grant.namespace in ("", read.namespace)}
+    visible = here if read.confined else grants
+    return {
+        "roles": sorted(f"{grant.namespace}:{grant.role}" for grant in visible if not grant.is_cluster_role),
+        "clusterRoles": sorted({grant.role for grant in here if grant.is_cluster_role}),
+    }
 
 
 async def _index(bindings: list[Json]) -> Index:
     index: Index = {}
     async for binding in paced(bindings):
         namespace, name = text_at(binding, "metadata", "namespace"), text_at(binding, "roleRef", "name")
-        is_local = text_at(binding, "roleRef", "kind") == "Role"
-        role = ("roles", f"{namespace}:{name}") if is_local else ("clusterRoles", name)
+        grant = _Grant(namespace, text_at(binding, "roleRef", "kind") != "Role", name)
         for subject in list_at(binding, "subjects"):
             kind, who = text_at(subject, "kind"), text_at(subject, "name")
             if kind == "ServiceAccount":
                 kind, who = "User", f"system:serviceaccount:{text_at(subject, 'namespace') or namespace}:{who}"
-            index.setdefault((kind, who), []).append(role)
+            index.setdefault((kind, who), []).append(grant)
     return index

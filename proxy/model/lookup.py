@@ -61,6 +61,10 @@ class RolesRead(NamedTuple):
 
     username: str
     groups: tuple[str, ...]
+    namespace: str = ""
+    """The request's. A ClusterRole that a RoleBinding grants is held in that binding's namespace alone."""
+    confined: bool = False
+    """Whether a namespaced policy asks, which may not learn of the Roles of other namespaces."""
 
 
 class ResourceOfKind(NamedTuple):

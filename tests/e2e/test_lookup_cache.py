@@ -312,6 +312,16 @@ async def test_roles_come_from_bindings(cluster, namespace, reader):
     assert (await reader.read(RolesRead("system:masters", ()))).value == {"roles": [], "clusterRoles": []}
 
 
+async def test_a_cluster_role_is_held_only_where_it_is_bound(cluster, namespace, reader):
+    rbac = "rbac.authorization.k8s.io"
+    binding = {"apiVersion": f"{rbac}/v1", "kind": "RoleBinding", "metadata": {"name": "own", "namespace": namespace}}
+    role = {"apiGroup": rbac, "kind": "ClusterRole", "name": "admin"}
+    cluster.apply({**binding, "roleRef": role, "subjects": [{"kind": "User", "name": "tenant"}]})
+    await reader.until(RolesRead("tenant", (), namespace), lambda reply: reply.value["clusterRoles"] == ["admin"])
+    for elsewhere in ("default", ""):
+        assert (await reader.read(RolesRead("tenant", (), elsewhere))).value["clusterRoles"] == []
+
+
 async def test_a_kind_is_resolved_by_discovery(reader):
     found = await reader.read(ResourceOfKind("networking.k8s.io/v1", "Ingress"))
     assert found.value == {"resource": "ingresses", "namespaced": True}

@@ -221,19 +221,22 @@ async def namespace_read_case(rig, mock):
 
 
 async def roles_read_case(rig, mock):
-    """A policy learns the requester's own roles, and nothing else that the bindings hold."""
+    """A policy learns the requester's roles in its own namespace, and nothing else that the bindings hold."""
 
-    def binding(user):
+    def binding(user, namespace):
         subjects = [{"kind": "User", "name": user}]
-        return {"metadata": {"namespace": "other"}, "roleRef": {"kind": "Role", "name": user}, "subjects": subjects}
+        return {"metadata": {"namespace": namespace}, "roleRef": {"kind": "Role", "name": user}, "subjects": subjects}
 
     rig.use(reviews.policy(namespace="own", validate={"message": "{{ request.roles }}", "deny": {}}))
-    mock.answer = lambda _: (200, {"items": [binding("dev"), binding("stranger")]})
+    mock.answer = lambda _: (
+        200,
+        {"items": [binding("dev", "own"), binding("dev", "other"), binding("stranger", "own")]},
+    )
     try:
         message = (await rig.decide(pod())).message
     finally:
         mock.answer = answer
-    assert "other:dev" in message and "stranger" not in message
+    assert "own:dev" in message and "other:dev" not in message and "stranger" not in message
 
 
 async def resource_of_kind_case(rig, mock):
