@@ -111,6 +111,13 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, configmaps, services]
     verbs: [get, list, watch]
+  # A request to scale does not hold the object that a rule about replicas must judge.
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [get]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch]

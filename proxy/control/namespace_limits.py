@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from typing import Final, NamedTuple
 
 from proxy.control.settings import DNS_LABEL
+from proxy.model.request import NAME_LABEL
 from proxy.model.rule import Rule
 from proxy.values.data import Json, dig, list_at, map_at, text_at
 from proxy.values.wildcard import has_wildcard
 
-NAME_LABEL: Final = "kubernetes.io/metadata.name"
 _OPPOSITES: Final = {"In": "NotIn", "NotIn": "In", "Exists": "DoesNotExist", "DoesNotExist": "Exists"}
 
 
@@ -22,10 +22,6 @@ class Requirement(NamedTuple):
     key: str
     operator: str
     values: tuple[str, ...]
-
-    def holds_in(self, namespaces: frozenset[str]) -> bool:
-        """Whatever their labels are."""
-        return (self.key, self.operator) == (NAME_LABEL, "NotIn") and namespaces.isdisjoint(self.values)
 
 
 Limits = frozenset[Requirement]
@@ -46,7 +42,7 @@ def limits_of(rule: Rule, *, names_only: bool = False) -> Limits:
         )
     excluded = [filters[0] for filters in _alternatives(dig(written, "exclude")) if len(filters) == 1]
     expressions = [
-        {"key": NAME_LABEL, "operator": "NotIn", "values": list(filter(DNS_LABEL.fullmatch, names))}
+        name_term("NotIn", filter(DNS_LABEL.fullmatch, names))
         for each in excluded
         if (names := _alone(each, "namespaces"))
     ]
@@ -55,7 +51,7 @@ def limits_of(rule: Rule, *, names_only: bool = False) -> Limits:
     for each in excluded:
         terms = _expressions(_alone(each, "namespaceSelector"))
         if len(terms) == 1 and _is_literal(terms[0]):
-            expressions.append(terms[0] | {"operator": _OPPOSITES[terms[0]["operator"]]})
+            expressions.append(_opposite(terms[0]))
     return read_limits(expressions) | selected
 
 
@@ -75,6 +71,34 @@ def write_limits(limits: Limits) -> list[Json]:
         else:
             expressions.append({"key": key, "operator": operator} | ({"values": list(values)} if values else {}))
     return expressions
+
+
+def name_term(operator: str, names: Iterable[str]) -> Json:
+    return {"key": NAME_LABEL, "operator": operator, "values": sorted(names)}
+
+
+def label_terms(limits: Limits) -> list[Json]:
+    """The expressions that a namespace's name does not settle."""
+    return write_limits(frozenset(limit for limit in limits if limit.key != NAME_LABEL))
+
+
+def complement(limits: Limits) -> list[list[Json]]:
+    """Selectors of which exactly one holds where the label terms do not. A selector has no `or`."""
+    terms = label_terms(limits)
+    return [[*terms[:index], _opposite(term)] for index, term in enumerate(terms)]
+
+
+def spared_by_name(limits: Limits, namespaces: frozenset[str]) -> frozenset[str]:
+    """Those that the limits leave out whatever their labels are."""
+    spared: set[str] = set()
+    for key, operator, values in limits:
+        if key == NAME_LABEL and operator != "Exists":
+            spared |= namespaces.intersection(values) if operator == "NotIn" else namespaces.difference(values)
+    return frozenset(spared)
+
+
+def _opposite(term: Json) -> Json:
+    return term | {"operator": _OPPOSITES[term["operator"]]}
 
 
 def _requirements(expression: Json) -> Iterator[Requirement]:

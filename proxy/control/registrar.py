@@ -13,12 +13,13 @@ import structlog
 
 from proxy.control.callers.tokens import KEYRING_ANNOTATION, Keyring, with_prefix
 from proxy.control.chore import Chore
-from proxy.control.coverage import Channel, Coverage, beyond, joined
+from proxy.control.coverage import Coverage, beyond, widened
+from proxy.control.hook_layout import read_coverage
 from proxy.control.installation import NAMESPACE_ANNOTATION
 from proxy.control.registration import Registration
 from proxy.control.stored import Watched, blank, fetch, ownership, remove, save, with_metadata
 from proxy.control.switch import is_thrown
-from proxy.control.webhooks import Webhooks, read_coverage
+from proxy.control.webhooks import Webhooks
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import KubeError
 from proxy.model.rule import Phase
@@ -94,9 +95,9 @@ class Registrar:
         wanted = self._registration.wanted
         if wanted != self._wanted:
             self._wanted, self._wanted_since = wanted, monotonic()
-        wider = joined((*wanted.items(), *registered.items()))
-        if not beyond(registered, _as_registered(wanted)):
+        if not beyond(registered, wanted):
             return wanted, _RECHECK
+        wider = widened(wanted, registered)
         wait = self._wanted_since + NARROW_AFTER - monotonic()
         if wait > 0:
             return wider, wait
@@ -155,17 +156,6 @@ class Registrar:
             ):
                 await remove(self._client, watched.place)
                 log.warning("webhooks removed, as the emergency switch is thrown", configuration=str(watched.place))
-
-
-def _as_registered(wanted: Coverage) -> Coverage:
-    """A webhook has one list of namespaces for all of its rules."""
-    namespaces: dict[Channel, frozenset[str]] = {}
-    for entry, reach in wanted.items():
-        namespaces[entry.channel] = namespaces.get(entry.channel, frozenset()).union(reach.namespaces or ())
-    return {
-        entry: reach if reach.namespaces is None else reach._replace(namespaces=namespaces[entry.channel])
-        for entry, reach in wanted.items()
-    }
 
 
 def _first_bundle(configuration: Json) -> bytes:

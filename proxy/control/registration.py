@@ -7,16 +7,20 @@ from time import monotonic
 from typing import Final
 
 from proxy.control.chore import Chore
-from proxy.control.coverage import Channel, Coverage, Coverer, Entry, beyond, is_named
+from proxy.control.coverage import Coverage, Path, beyond
+from proxy.control.coverer import Coverer
+from proxy.control.hook_layout import read_coverage
 from proxy.control.installation import Installation
 from proxy.control.policy_kinds import POLICY_RESOURCES
 from proxy.control.policy_store import PolicyStore
+from proxy.control.rule_needs import Write, is_named
 from proxy.control.served import Served
 from proxy.control.stored import Watched
 from proxy.control.switch import is_thrown
-from proxy.control.webhooks import left_out_namespaces, read_coverage
+from proxy.control.webhooks import left_out_namespaces
 from proxy.engine.policy_set import Lane, PolicySet
 from proxy.engine.step import Step
+from proxy.engine.subresource_steps import follows_into
 from proxy.kube.client import KubeClient
 from proxy.model.request import Request, Shape
 from proxy.model.rule import Phase, Rule
@@ -43,8 +47,8 @@ class Registration:
             Phase.MUTATE: Watched(client, installation.mutating, self.chore.wake),
         }
         self.switch = Watched(client, installation.switch, self.chore.wake)
-        self.wanted: Coverage = {}
-        self.registered: Coverage = {}
+        self.wanted = Coverage()
+        self.registered = Coverage()
         self.known = False
         """Whether `registered` has ever been read. Before that, `plan` would take every webhook for missing."""
         self.rules: list[Rule] = []
@@ -56,8 +60,8 @@ class Registration:
         self._store = store
         self._on_change = on_change
         self._blind = True
-        self._missing: set[Entry] = set()
-        self._just_added: dict[Entry, float] = {}
+        self._missing: set[tuple[Path, Write]] = set()
+        self._just_added: dict[tuple[Path, Write], float] = {}
 
     @property
     def watched(self) -> list[Watched]:
@@ -91,30 +95,30 @@ class Registration:
         """The policy set's plan, fitted to the webhooks through which the request came."""
         if lane is None:
             return self.policies.plan(phase, request, None)
-        group, version, plural, subresource, *_ = request.key
-        resource = f"{plural}/{subresource}" if subresource else plural
+        group, version, plural, *_ = request.key
         fails_closed = lane is Lane.FAIL
         if self._blind and phase is Phase.VALIDATE:
             lane = None  # The webhook that we last saw for the other lane may be gone by now.
-        elif self._missing or self._just_added:
-            # A rule that has just changed lanes would go unchecked until its new webhook is in place.
-            other = Entry(Channel(phase, not fails_closed), group, resource, request.operation)
-            sent = other in self.registered and self.registered[other].includes(version, request.namespace)
-            if (other in self._missing and (phase is Phase.VALIDATE or not sent)) or monotonic() < self._just_added.get(
-                other, 0
-            ):
-                lane = None
+        elif (self._missing or self._just_added) and self._stands_in_for(Path(phase, not fails_closed), request):
+            lane = None
         steps = self.policies.plan(phase, request, lane)
         if (group, plural) in POLICY_RESOURCES:
             steps = [step for step in steps if _names(step.rule, request.shape)]
         asked = text_at(request.raw, "requestResource", "version")
         if asked != version:
-            direct = self.registered.get(Entry(Channel(phase, fails_closed), group, resource, request.operation))
-            if direct and asked in direct.versions:
-                # This is the second call for one request. The first runs the rules that take it as it was made.
-                as_made = request.shape._replace(version=asked)
-                steps = [step for step in steps if not step.rule.match.covers(as_made)]
+            calls = self.registered.versions(Path(phase, fails_closed), _write_of(request), request.namespace, asked)
+            steps = steps_of_call(steps, request.shape, asked, calls)
         return steps
+
+    def _stands_in_for(self, other: Path, request: Request) -> bool:
+        """A rule that has just changed lanes would go unchecked until its new webhook is in place."""
+        write = _write_of(request)
+        if (other, write) in self._missing and (
+            other.phase is Phase.VALIDATE
+            or not self.registered.versions(other, write, request.namespace, request.shape.version)
+        ):
+            return True
+        return monotonic() < self._just_added.get((other, write), 0)
 
     def samples(self) -> Iterable[Sample]:
         lacking = bool(self._missing) and not self.unregistered
@@ -132,14 +136,30 @@ class Registration:
         self.registered = read_coverage(self.hooks())
         self._blind = not all(each.synced for each in self.configurations.values())
         self.known = self.known or not self._blind
-        now, missing = monotonic(), set(beyond(self.wanted, self.registered))
+        now = monotonic()
+        missing = {(entry.channel.path, entry.write) for entry in beyond(self.wanted, self.registered)}
         self._just_added = {entry: until for entry, until in self._just_added.items() if until > now}
         # To validate twice is harmless. To mutate twice is not.
-        added = (entry for entry in self._missing - missing if entry.channel.phase is Phase.VALIDATE)
+        added = ((path, write) for path, write in self._missing - missing if path.phase is Phase.VALIDATE)
         self._just_added |= dict.fromkeys(added, now + _CALLS_IN_FLIGHT)
         self._missing = missing
         self._on_change()
         return _CALLS_IN_FLIGHT if self._just_added else None
+
+
+def steps_of_call(steps: Sequence[Step], shape: Shape, asked: str, calls: Iterable[str]) -> list[Step]:
+    """One request may bring a call in each of several versions. A rule runs in one: as it was made, or the first."""
+    before = [shape._replace(version=each) for each in calls if each == asked or each < shape.version]
+    return [step for step in steps if not any(_takes(step.rule, each) for each in before)]
+
+
+def _takes(rule: Rule, shape: Shape) -> bool:
+    return rule.match.covers(shape) or follows_into(rule, shape)
+
+
+def _write_of(request: Request) -> Write:
+    shape = request.shape
+    return Write(shape.group, f"{shape.resource}/{shape.subresource}".removesuffix("/"), shape.operation)
 
 
 def _admission_rules(policies: PolicySet) -> list[Rule]:

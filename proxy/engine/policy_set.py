@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
+from functools import partial
 from itertools import groupby
 from typing import Final
 
 from proxy.engine.scope_rules import only_removes_finalizers
 from proxy.engine.step import Step, make_step
+from proxy.engine.subresource_steps import with_parent_rules
 from proxy.model.memory_budget import Account, Holding, MemoryBudget, Tenure
 from proxy.model.request import Request, Shape
 from proxy.model.rule import Exemption, Phase, Policy, Rule
@@ -89,13 +91,18 @@ class PolicySet:
         return steps
 
     def _make_plan(self, phase: Phase, shape: Shape, lane: Lane | None) -> Sequence[Step]:
+        steps = self._steps(phase, lane, shape)
+        if shape.subresource:
+            steps = with_parent_rules(shape, steps, partial(self._steps, phase, lane))
+            self._weight += len(steps) * _STEP
+        return _chained(steps)
+
+    def _steps(self, phase: Phase, lane: Lane | None, shape: Shape) -> Sequence[Step]:
         if self._explain:
-            return _chained(
-                [
-                    self._step(rule, shape, rule.match.covers(shape) and rule.match.narrow(shape))
-                    for rule in _rules(self.policies, phase, lane)
-                ]
-            )
+            return [
+                self._step(rule, shape, rule.match.covers(shape) and rule.match.narrow(shape))
+                for rule in _rules(self.policies, phase, lane)
+            ]
         key = shape._replace(namespace=""), phase, lane
         candidates = self._candidates.get(key)
         if candidates is None:
@@ -118,7 +125,7 @@ class PolicySet:
             elif matched is not False:
                 self._weight += _STEP + (0 if matched is True else _TEST * len(rule.match.targets))
                 steps.append(self._step(rule, shape, matched))
-        return _chained(steps)
+        return steps
 
     def _exemptions_of(self, rule: Rule) -> Sequence[Exemption]:
         if self.exemptions and rule not in self._covering:

@@ -1,6 +1,6 @@
 """The one compiled form that classic and CEL policies share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
@@ -37,6 +37,14 @@ class Target(NamedTuple):
 class Matcher(Protocol):
     @property
     def targets(self) -> Sequence[Target]: ...
+
+    @property
+    def follows_scale(self) -> bool:
+        """Whether the rule is about replicas, so that it judges the `scale` of what it matches."""
+
+    @property
+    def outline(self) -> Hashable:
+        """Equal for matchers that agree in `targets`, `follows_scale` and `covers`, and so need the same requests."""
 
     @property
     def namespaces(self) -> frozenset[str] | None:

@@ -5,6 +5,8 @@ from functools import lru_cache
 from typing import Final, NamedTuple
 
 from proxy.model.request import Shape
+from proxy.model.subresources import edits_pod
+from proxy.values.data import Json
 from proxy.values.wildcard import has_wildcard, matches
 
 UNWATCHED_KINDS: Final = frozenset(
@@ -12,6 +14,7 @@ UNWATCHED_KINDS: Final = frozenset(
 )
 """Group and kind. Wildcards and autogen leave these out; a policy that names one gets it."""
 
+_REPLICAS: Final = re.compile(r"replicas\b")
 _VERSION: Final = re.compile(r"v[0-9][0-9a-z]*|v[0-9a-z]*[*?][0-9a-z*?]*|\*")
 
 
@@ -27,9 +30,7 @@ class KindPattern(NamedTuple):
             return False
         if (self.implied or has_wildcard(self.kind)) and (shape.group, shape.kind) in UNWATCHED_KINDS:
             return False
-        # An ephemeral container is added to a Pod through a subresource, which must be no way round a rule for Pods.
-        is_pod = (shape.resource, shape.subresource, self.subresource) == ("pods", "ephemeralcontainers", "")
-        return is_pod or matches(self.subresource, shape.subresource)
+        return matches(self.subresource, shape.subresource) or (not self.subresource and edits_pod(shape))
 
     def _names(self, shape: Shape) -> bool:
         if self.kind == shape.resource:
@@ -62,3 +63,12 @@ def parse_kind(text: str) -> KindPattern:
     if starts_with_version:
         return KindPattern("*", parts[0], parts[1], parts[2])
     return KindPattern(parts[0], parts[1], parts[2], "")
+
+
+def mentions_replicas(written: Json) -> bool:
+    """Whether a rule, as it is written, may read or set the field that `scale` changes."""
+    if type(written) is dict:
+        return any(mentions_replicas(key) or mentions_replicas(value) for key, value in written.items())
+    if type(written) is list:
+        return any(map(mentions_replicas, written))
+    return type(written) is str and _REPLICAS.search(written) is not None

@@ -75,7 +75,7 @@ def test_a_policy_is_applied_edited_and_deleted(product, cluster):
     assert "blocked" in cluster.create(deployment(pod()), dry_run=True).message
     assert {"pods", "pods/ephemeralcontainers", "deployments", "cronjobs"} <= product.resources()
     assert not {"configmaps", "replicasets", "pods/status"} & product.resources()
-    assert list(product.hooks()) == ["validate.fail"]
+    assert list(product.hooks()) == ["validate.fail", "validate.fail.metadata"]
 
     second = label_policy("owner", name="labels")
     product.enforce(second)
@@ -97,6 +97,7 @@ def test_rules_that_cannot_deny_sit_on_the_webhook_that_fails_open(product):
     assert product.resources("validate.fail") == {"services"}
     assert {name: hook["failurePolicy"] for name, hook in product.hooks().items()} == {
         "validate.fail": "Fail",
+        "validate.fail.metadata": "Fail",
         "validate.ignore": "Ignore",
     }
 
@@ -104,7 +105,7 @@ def test_rules_that_cannot_deny_sit_on_the_webhook_that_fails_open(product):
 def test_a_tenants_policy_reaches_only_its_namespace(product, cluster, namespace):
     product.enforce(policy(kinds=["*"], namespace=namespace, validate=DENY))
     product.wait_for_denial(namespace=namespace)
-    assert list(product.hooks()) == ["validate.fail.namespaced"]
+    assert list(product.hooks()) == ["validate.fail.metadata.namespaced", "validate.fail.namespaced"]
     selector = product.hooks()["validate.fail.namespaced"]["namespaceSelector"]["matchExpressions"]
     assert {"key": "kubernetes.io/metadata.name", "operator": "In", "values": [namespace]} in selector
     assert "namespaces" not in product.resources("validate.fail.namespaced")
@@ -184,7 +185,7 @@ def test_no_bad_pod_gets_in_while_a_policy_changes_its_failure_policy(product):
     try:
         for mode in ("Ignore", "Fail"):
             product.enforce(label_policy(spec={"failurePolicy": mode}))
-            eventually(lambda mode=mode: list(product.hooks()) == [f"validate.{mode.lower()}"])
+            eventually(lambda mode=mode: {name.split(".")[1] for name in product.hooks()} == {mode.lower()})
     finally:
         done.set()
         writer.join()

@@ -12,6 +12,7 @@ from proxy.policy.cel.match import ConstraintMatcher, Constraints, ResourceRule
 from proxy.policy.compiling import broken_body, new_policy, rule_timeouts
 from proxy.policy.environment import Environment
 from proxy.policy.options import CompileOptions
+from proxy.policy.resource_kinds import mentions_replicas
 from proxy.policy.salvage import resources_meant, spec_meant
 from proxy.values.data import Json
 
@@ -67,7 +68,10 @@ class Draft:
         return Constraints(Field(None), [rule])
 
     def matcher(self, *constraints: Constraints) -> Matcher:
-        return ConstraintMatcher(constraints, self.policy.namespace)
+        if self.policy.kind.endswith("AdmissionPolicy"):
+            return ConstraintMatcher(constraints)  # The API server runs it, on no subresource that it does not name.
+        scale = mentions_replicas(self.spec.value)
+        return ConstraintMatcher(constraints, self.policy.namespace, pod_edits=True, follows_scale=scale)
 
     def add_rule(self, match: Matcher, recipe: Recipe | None, action: Action, *, generated: bool = False) -> None:
         problems = self.policy.problems

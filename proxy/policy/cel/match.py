@@ -1,6 +1,6 @@
 """`matchConstraints`, and the `matchResources` of a binding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import product
 from typing import Final, NamedTuple
 
@@ -9,6 +9,7 @@ from proxy.model.fields import Field
 from proxy.model.request import OPERATIONS, Shape
 from proxy.model.rule import Target
 from proxy.model.scope import Scope, Test
+from proxy.model.subresources import edits_pod
 from proxy.policy.classic.match import joined
 from proxy.policy.classic.resource_filter import label_selector, namespace_labels
 from proxy.policy.resource_kinds import UNWATCHED_KINDS
@@ -73,8 +74,7 @@ class Constraints:
         """Each with what to say if it does not hold. The one that needs a lookup comes last."""
         if self.rules:
             yield "no resource rule selects it", joined((rule.narrow(shape) for rule in self.rules), every=False)
-        excluded = joined((rule.narrow(shape) for rule in self.excluded), every=False)
-        yield "excludeResourceRules selects it", not excluded if isinstance(excluded, bool) else _negated(excluded)
+        yield self.exclusion(shape)
         if self._exact:
             yield "matchPolicy is Exact, and it was sent in another version", _is_unconverted
         if self.objects.requirements:
@@ -83,6 +83,10 @@ class Constraints:
             yield "namespaceSelector does not select its namespace", self._selects_namespace
         elif self.namespaces.requirements and (shape.group, shape.resource) == ("", "namespaces"):
             yield "namespaceSelector does not select it", self._selects_itself
+
+    def exclusion(self, shape: Shape) -> tuple[str, bool | Test]:
+        excluded = joined((rule.narrow(shape) for rule in self.excluded), every=False)
+        return "excludeResourceRules selects it", not excluded if isinstance(excluded, bool) else _negated(excluded)
 
     def _selects_object(self, scope: Scope) -> bool:
         return _selects(self.objects, scope.object) or _selects(self.objects, scope.request.old_object)
@@ -113,22 +117,46 @@ def is_payload(shape: Shape) -> bool:
 
 
 class ConstraintMatcher:
-    def __init__(self, constraints: Sequence[Constraints], home: str = "") -> None:
-        """The first constraints are the policy's. `home` is the namespace of a namespaced policy."""
+    def __init__(
+        self,
+        constraints: Sequence[Constraints],
+        home: str = "",
+        *,
+        pod_edits: bool = False,
+        follows_scale: bool = False,
+    ) -> None:
+        """The first constraints are the policy's. `home` is the namespace of a namespaced policy. With `pod_edits`,
+        `pods` stands also for the subresources that edit a Pod."""
+        self._pod_edits = pod_edits
+        self.follows_scale = follows_scale
         self._constraints = constraints
         self._home = home
         self.targets: Sequence[Target] = [target for rule in constraints[0].rules for target in rule.targets]
         self.namespaces = frozenset({home}) if home else None
 
+    @property
+    def outline(self) -> Hashable:
+        return tuple(self.targets), self._pod_edits, self.follows_scale
+
     def covers(self, shape: Shape) -> bool:
-        return not is_payload(shape) and any(rule.covers(shape) for rule in self._constraints[0].rules)
+        return not is_payload(shape) and self._names(self._as_named(shape))
+
+    def _names(self, shape: Shape) -> bool:
+        return any(rule.covers(shape) for rule in self._constraints[0].rules)
+
+    def _as_named(self, shape: Shape) -> Shape:
+        implied = self._pod_edits and edits_pod(shape) and not self._names(shape)
+        return shape._replace(subresource="") if implied else shape
 
     def _checks(self, shape: Shape) -> Iterator[tuple[str, bool | Test]]:
         yield "it is no Kubernetes object", not is_payload(shape)
         if self._home:
             yield f"the policy applies only inside the namespace {self._home}", shape.namespace == self._home
+        named = self._as_named(shape)
         for constraints in self._constraints:
-            yield from constraints.checks(shape)
+            if named != shape:
+                yield constraints.exclusion(shape)
+            yield from constraints.checks(named)
 
     def narrow(self, shape: Shape) -> bool | Test:
         return joined((verdict for _, verdict in self._checks(shape)), every=True)
@@ -145,6 +173,8 @@ class PayloadMatcher:
 
     targets: Sequence[Target] = ()
     namespaces = None
+    outline = None
+    follows_scale = False
 
     def covers(self, shape: Shape) -> bool:
         return is_payload(shape)

@@ -1,6 +1,6 @@
 """`match` and `exclude`. What the shape of a request settles is worked out once, and the rest for each request."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from proxy.lang.template import has_variables, shown
 from proxy.model.fields import Field, dotted
@@ -8,7 +8,7 @@ from proxy.model.request import Shape
 from proxy.model.rule import Target
 from proxy.model.scope import Scope, Test
 from proxy.policy.classic.resource_filter import FILTER_FIELDS, ResourceFilter
-from proxy.policy.resource_kinds import KindPattern
+from proxy.policy.resource_kinds import KindPattern, mentions_replicas
 
 
 class FilterGroup:
@@ -61,6 +61,7 @@ class ClassicMatcher:
         self._operations = operations
         self._home = home
         self._gate = gate
+        self.follows_scale = mentions_replicas(rule.value)
         if not any(each.checks for each in self._match.filters):
             raise rule["match"].error("it selects nothing; name at least one kind")
 
@@ -75,6 +76,11 @@ class ClassicMatcher:
             for each in filters
             for kind in each.kinds or [KindPattern("*", "*", "*", "")]
         ]
+
+    @property
+    def outline(self) -> Hashable:
+        filters = tuple((tuple(each.kinds), each.operations) for each in self._match.filters)
+        return self._match.needs_all, filters, self._operations, self.follows_scale
 
     @property
     def namespaces(self) -> frozenset[str] | None:

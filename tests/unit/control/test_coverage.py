@@ -2,11 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.control.coverage import Coverer, beyond
+from proxy.control.coverage import beyond
+from proxy.control.coverer import Coverer
+from proxy.control.hook_layout import read_coverage
 from proxy.control.installation import Installation
 from proxy.control.settings import ClusterSettings
 from proxy.control.virtual_resources import VIRTUAL_RESOURCES
-from proxy.control.webhooks import Webhooks, left_out_namespaces, read_coverage
+from proxy.control.webhooks import Webhooks, left_out_namespaces
 from proxy.engine.policy_set import PolicySet
 from proxy.kube.discovery import Resource
 from proxy.model.lookup import Reply
@@ -14,13 +16,13 @@ from proxy.model.request import Request
 from proxy.model.rule import Phase
 from proxy.model.scope import Host
 from proxy.policy.options import CompileOptions
-from proxy.values.selector import from_label_selector
 from tests.support.engine import Engine, load
 from tests.support.reviews import deployment, pod, policy, review
+from tests.support.webhook_calls import Attempt, calls_for
 
 STORED = ("create", "delete", "get", "list", "patch", "update", "watch")
 RESOURCES = [
-    Resource("", "v1", "pods", "Pod", True, STORED, ("ephemeralcontainers", "exec", "log", "status")),
+    Resource("", "v1", "pods", "Pod", True, STORED, ("ephemeralcontainers", "exec", "log", "resize", "status")),
     Resource("", "v1", "events", "Event", True, STORED, ()),
     Resource("", "v1", "namespaces", "Namespace", False, STORED, ()),
     Resource("", "v1", "bindings", "Binding", True, ("create",), ()),
@@ -33,6 +35,7 @@ RESOURCES = [
     Resource("shop.example", "v3", "gadgets", "Gadget", True, STORED, ()),
 ]
 INSTALLATION = Installation("guard", "guard-system")
+POD = {"pods", "pods/ephemeralcontainers", "pods/resize", "pods/status"}
 
 
 def denying(kinds, name="rules", namespace="", **resources):
@@ -60,8 +63,8 @@ def hooks(covered, rules=(), shadow=False):
 @pytest.mark.parametrize(
     ("kind", "resources"),
     [
-        ("Pod", {"pods", "pods/ephemeralcontainers", "deployments"}),
-        ("*", {"pods", "pods/ephemeralcontainers", "deployments", "namespaces", "gadgets"}),
+        ("Pod", {*POD, "deployments"}),
+        ("*", {*POD, "deployments", "namespaces", "gadgets"}),
         ("Pod/exec", {"pods/exec"}),
         ("Deployment/scale", {"deployments/scale"}),
         ("Event", {"events"}),
@@ -77,21 +80,23 @@ def hooks(covered, rules=(), shadow=False):
     ],
 )
 def test_the_resources_for_a_kind(kind, resources):
-    assert {entry.resource for entry in coverage(denying([kind]))} == resources
+    assert {entry.write.resource for entry in coverage(denying([kind])).everywhere} == resources
 
 
 def test_only_the_operations_that_are_named_and_possible():
-    assert {entry.operation for entry in coverage(denying(["Gadget"]))} == {"CREATE", "UPDATE", "DELETE"}
-    assert {entry.operation for entry in coverage(denying(["Gadget"], operations=["DELETE"]))} == {"DELETE"}
-    assert {entry.operation for entry in coverage(denying(["Pod/exec"]))} == {"CONNECT"}
+    def operations(document):
+        return {entry.write.operation for entry in coverage(document).everywhere}
+
+    assert operations(denying(["Gadget"])) == {"CREATE", "UPDATE", "DELETE"}
+    assert operations(denying(["Gadget"], operations=["DELETE"])) == {"DELETE"}
+    assert operations(denying(["Pod/exec"])) == {"CONNECT"}
 
 
 def test_only_namespaces_that_can_exist_and_are_not_left_out():
     names = ["shop", "kube-system", "guard-system", "Not A Name"]
-    assert {reach.namespaces for reach in coverage(denying(["Gadget"], namespaces=names)).values()} == {
-        frozenset({"shop"})
-    }
-    assert not coverage(denying(["Gadget"], namespaces=["kube-system"]))
+    wanted = coverage(denying(["Gadget"], namespaces=names))
+    assert [list(groups.values()) for groups in wanted.listed.values()] == [[{"shop"}]] and not wanted.everywhere
+    assert coverage(denying(["Gadget"], namespaces=["kube-system"])) == coverage()
 
 
 KINDS = ["*", "*/*", "Pod", "Pod/*", "Gadget", "v1/Gadget", "v2/Gadget", "Namespace", "apps/*/*", "Token*", "Dep*"]
@@ -101,30 +106,29 @@ POLICIES = st.lists(
 
 
 @given(POLICIES)
-def test_a_request_that_a_rule_takes_is_sent_to_exactly_one_webhook(documents):
+def test_a_request_that_a_rule_takes_is_sent_once_in_each_version(documents):
     policies, wanted = PolicySet(compiled(*documents)), coverage(*documents)
     rendered = hooks(wanted)
     assert not beyond(wanted, read_coverage(rendered))
-    direct = [read_coverage([hook]) for hook in rendered if ".to-" not in hook["name"]]
     for resource in RESOURCES:
         for namespace in ("a", "b", "c") if resource.namespaced else ("",):
             sent = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"namespace": namespace}}
             request = Request(review(sent, plural=resource.plural)["request"])
-            calls = sum(
-                (entry.resource, entry.operation) == (resource.plural, "CREATE")
-                and reach.includes(resource.version, namespace)
-                for hook in direct
-                for entry, reach in hook.items()
-            )
+            made = Attempt(resource.group, resource.version, resource.plural, "CREATE", namespace)
+            calls = [call.version for call in calls_for(rendered, made)]
+            assert len(calls) == len(set(calls))
             if resource.plural in {"clusterpolicies", *(each.plural for each in VIRTUAL_RESOURCES)}:
-                assert calls == 0
+                assert not calls
             else:
-                assert calls == 1 if policies.plan(Phase.VALIDATE, request) else calls <= 1
+                for step in policies.plan(Phase.VALIDATE, request):
+                    assert any(step.rule.match.covers(request.shape._replace(version=each)) for each in calls)
 
 
 def test_a_tenants_rule_on_one_version_does_not_hide_a_third_from_a_rule_on_two():
     wanted = coverage(denying(["v1/Gadget", "v2/Gadget"]), denying(["v1/Gadget"], "tenant", "a"))
-    assert {reach.namespaces for entry, reach in wanted.items() if entry.channel.converted_to} == {None}
+    for namespace in ("a", "b"):
+        calls = calls_for(hooks(wanted), Attempt("shop.example", "v3", "gadgets", "CREATE", namespace))
+        assert "v1" in {call.version for call in calls}
 
 
 def test_a_version_that_is_not_served_is_out_of_reach_and_a_misspelt_kind_is_named():
@@ -192,7 +196,7 @@ LIVE = {"matchLabels": {"stage": "live"}}
     [
         ([sparing("p", outside("a", "b", "x*"), kinds=["*"])], [term(NAME_LABEL, "NotIn", "a", "b")]),
         ([sparing("p", outside("a", "b")), sparing("q", outside("b", "c"))], [term(NAME_LABEL, "NotIn", "b")]),
-        ([sparing("p", outside("a", "b")), denying(["Pod"], "tenant", "a")], [term(NAME_LABEL, "NotIn", "b")]),
+        ([sparing("p", outside("a", "b")), denying(["Pod"], "tenant", "a")], [term(NAME_LABEL, "NotIn", "a", "b")]),
         ([sparing("p", outside("a", names=["web"]))], []),
         ([sparing("p", outside("a"), outside("b", nmes=["web"]))], []),
         ([sparing("p", {"resources": {"namespaceSelector": LIVE}})], [term("stage", "NotIn", "live")]),
@@ -206,10 +210,12 @@ def test_the_namespace_selector_holds_what_every_rule_requires(documents, expres
     assert hook["namespaceSelector"]["matchExpressions"][1:] == expressions
 
 
-def test_a_look_alike_of_the_namespace_cannot_escape_by_its_own_labels():
+@pytest.mark.parametrize("home", ["", "a"])
+def test_a_look_alike_of_the_namespace_cannot_escape_by_its_own_labels(home):
     resources = [Resource("bus.example", "v1", "namespaces", "Hub", True, STORED, ())]
-    wanted = coverage(denying(["Hub"], namespaceSelector=LIVE), resources=resources)
-    assert wanted and not any(reach.limits for reach in wanted.values())
+    wanted = coverage(denying(["Hub"], namespace=home, namespaceSelector=LIVE), resources=resources)
+    (hook,) = (hook for hook in hooks(wanted) if hook["name"].startswith("validate."))
+    assert hook["namespaceSelector"] == {} and read_coverage([hook]) == wanted
 
 
 class Labelled(Host):
@@ -253,11 +259,8 @@ def test_no_namespace_selector_holds_back_a_request_that_a_rule_denies(drawn):
     rendered = hooks(wanted)
     assert not beyond(wanted, read_coverage(rendered))
     for name in LABELS:
-        selecting = [
-            hook for hook in rendered if from_label_selector(hook["namespaceSelector"]).matches(labels_of(name))
-        ]
-        sent = {entry.resource for entry in read_coverage(selecting)}
         itself = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels_of(name)}}
         web = pod(namespace=name)
         for resource, each in (("pods", web), ("deployments", deployment(web)), ("namespaces", itself)):
-            assert resource in sent or engine.decide(each).allowed
+            made = Attempt(each["apiVersion"].rpartition("/")[0], "v1", resource, "CREATE", name, LABELS[name])
+            assert calls_for(rendered, made) or engine.decide(each).allowed
