@@ -113,7 +113,8 @@ def test_long_chains_and_deep_loops_run():
 
 def test_no_text_of_the_expression_enters_the_source(monkeypatch):
     sources, original = [], codegen._compiled
-    monkeypatch.setattr(codegen, "_compiled", lambda source: sources.append(source) or original(source))
+    for name in ("_compiled", "_remembered"):
+        monkeypatch.setattr(codegen, name, lambda source: sources.append(source) or original(source))
     compile_query("""MARK."MARK"[777][777:].{MARK: sort_by(@, &MARK == 'MARK'), b: `{"MARK": 777}`}""")
     assert sources
     assert not any("MARK" in source or "777" in source for source in sources)
