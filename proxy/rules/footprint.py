@@ -12,12 +12,11 @@ from collections.abc import Iterator, Set
 from hashlib import blake2b
 from typing import Final
 
-import orjson
-
 from proxy.rules.json_patch import same
 from proxy.rules.merge_index import key_of
 from proxy.rules.merge_schema import Schema, schema_of
 from proxy.values.data import MISSING, Json
+from proxy.values.json_text import dump_json
 
 Place = tuple[str, ...]
 
@@ -28,7 +27,7 @@ _KEYED: Final = "="
 def digest(value: Json) -> str:
     if value is MISSING:
         return ""
-    return blake2b(orjson.dumps(value, option=orjson.OPT_SORT_KEYS), digest_size=8).hexdigest()
+    return blake2b(dump_json(value, sort_keys=True), digest_size=8).hexdigest()
 
 
 def footprint_of(before: Json, after: Json) -> Json:

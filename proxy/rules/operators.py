@@ -8,7 +8,7 @@ from proxy.lang.jmespath.runtime import equal
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.values.data import Json
-from proxy.values.duration import SECOND, exact_duration
+from proxy.values.duration import MOST_TERMS, SECOND, exact_duration, has_too_many_terms
 from proxy.values.exact import MOST_EXPONENT_DIGITS, Exact, exact_number, exact_product
 from proxy.values.numbers import has_overlong_exponent, parse_number
 from proxy.values.quantity import exact_quantity
@@ -83,16 +83,22 @@ def _versions(key: Json, value: Json) -> tuple[Any, Any] | None:
     return None if left is None or right is None else (left, right)
 
 
+def _unordered(*sides: Json) -> bool:
+    """False, unless only a limit of ours hides the order: padding must not get a value past `GreaterThan`."""
+    for side in sides:
+        if type(side) is str and has_overlong_exponent(side):
+            raise EvaluationError(f"a number's exponent has more than the limit of {MOST_EXPONENT_DIGITS} digits")
+        if type(side) is str and has_too_many_terms(side):
+            raise EvaluationError(f"a duration has more than the limit of {MOST_TERMS} terms")
+    return False
+
+
 def _ordering(compare: Callable[[Any, Any], bool]) -> Operator:
     def operate(key: Json, value: Json, _: Scope) -> bool:
         if type(key) in _NUMBERS and type(value) in _NUMBERS:
             return compare(key, value)
         pair = _durations(key, value) or _quantities(key, value) or _numbers(key, value) or _versions(key, value)
-        if pair is not None:
-            return compare(*pair)
-        if any(type(side) is str and has_overlong_exponent(side) for side in (key, value)):
-            raise EvaluationError(f"a number's exponent has more than the limit of {MOST_EXPONENT_DIGITS} digits")
-        return False
+        return _unordered(key, value) if pair is None else compare(*pair)
 
     return operate
 
@@ -100,7 +106,7 @@ def _ordering(compare: Callable[[Any, Any], bool]) -> Operator:
 def _duration_ordering(compare: Callable[[Any, Any], bool]) -> Operator:
     def operate(key: Json, value: Json, _: Scope) -> bool:
         left, right = _nanoseconds(key), _nanoseconds(value)
-        return left is not None and right is not None and compare(left, right)
+        return _unordered(key, value) if left is None or right is None else compare(left, right)
 
     return operate
 

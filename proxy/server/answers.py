@@ -8,6 +8,7 @@ import orjson
 
 from proxy.server.review_memory import UNCOUNTED, ReviewClaim
 from proxy.values.data import EMPTY, Json
+from proxy.values.json_text import dump_json
 from proxy.values.json_weight import weigh_unshared
 
 _OPENING: Final = b'{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":'
@@ -55,9 +56,9 @@ def answer(
 def written(value: Json, claim: ReviewClaim | None, copies: int) -> bytes:
     """JSON text. A rule can put one large value in many places, which is far larger written out than in memory."""
     if claim is None or (weight := weigh_unshared(value, claim.most)) <= UNCOUNTED:
-        return orjson.dumps(value)
+        return dump_json(value)
     claim.check_room(weight * _LONGEST_ESCAPE)
-    text = orjson.dumps(value)
+    text = dump_json(value)
     claim.take(len(text) * copies)
     return text
 

@@ -20,7 +20,8 @@ _UNITS: Final = {
     "h": 3600 * SECOND,
 }
 _TERM: Final = re.compile(r"([0-9]*+)(?:\.([0-9]*+))?([^0-9.]{1,2})")
-_MOST_TERMS: Final = 1000
+MOST_TERMS: Final = 1000
+_TOO_MANY_TERMS: Final = re.compile(rf"[-+]?(?:[0-9.]++(?:{'|'.join(_UNITS)})){{{MOST_TERMS + 1}}}")
 _LONGEST_CACHED: Final = 64
 
 
@@ -40,12 +41,17 @@ def exact_duration(text: str) -> "Exact | None":
     return _cached_exact(text) if len(text) <= _LONGEST_CACHED else _exact(text)
 
 
+def has_too_many_terms(text: str) -> bool:
+    """Whether it may be a duration to Go, but is longer than we read."""
+    return len(text) > MOST_TERMS and _TOO_MANY_TERMS.match(text) is not None
+
+
 def _terms(text: str) -> list[_Term] | None:
     position = 1 if text.startswith(("-", "+")) else 0
     terms: list[_Term] = []
     if len(text) == position + 1 and text[position] == "0":
         return terms
-    while len(terms) < _MOST_TERMS and (term := _TERM.match(text, position)):
+    while len(terms) < MOST_TERMS and (term := _TERM.match(text, position)):
         whole, fraction, unit = term.groups("")
         if unit not in _UNITS or not (whole or fraction):
             return None

@@ -26,10 +26,10 @@ def load_json(text: str | bytes) -> Json:
         raise ValueError("the JSON is nested too deeply") from None
 
 
-def dump_json(value: Json) -> bytes:
+def dump_json(value: Json, *, sort_keys: bool = False) -> bytes:
     try:
-        return orjson.dumps(value)
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else 0)
     except orjson.JSONEncodeError as error:
         if "64-bit" not in str(error):
             raise
-        return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
+        return json.dumps(value, ensure_ascii=False, sort_keys=sort_keys, separators=(",", ":")).encode()

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from time import monotonic
 from typing import Final
 
-import orjson
-
 from proxy.kube.retry import Retries, parse_retry_after
 from proxy.lookups.charges import CacheSpace, Lease, NoRoom, lacked_anothers_room, payer_of
 from proxy.lookups.egress.cache_control import lifetime
@@ -21,6 +19,7 @@ from proxy.model.request import Request
 from proxy.model.sample import Sample
 from proxy.values.egress_rules import Trust
 from proxy.values.headers import HeaderRefused, check_header
+from proxy.values.json_text import load_json
 from proxy.values.json_weight import weigh_json
 from proxy.values.origin import UrlRefused, parse_url
 
@@ -154,8 +153,8 @@ def _decode(response: Response, lease: Lease) -> Reply:
     lease.buffer(len(response.body))
     lease.keep(weigh_json(response.body))
     try:
-        return Reply(orjson.loads(response.body), lease=lease)
-    except orjson.JSONDecodeError:
+        return Reply(load_json(response.body), lease=lease)
+    except ValueError:
         return Reply(failure=Failure.BAD_REPLY, cause="the reply is not JSON")
 
 

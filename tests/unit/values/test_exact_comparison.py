@@ -1,6 +1,8 @@
 """Nothing that is clamped, rounded or cut compares equal to something else. Fractions are the reference."""
 
+import json
 import operator
+from base64 import b64decode
 from fractions import Fraction
 
 import pytest
@@ -12,8 +14,11 @@ from proxy.policy.lone_scope import lone_scope
 from proxy.rules.operators import COMPARISONS
 from proxy.rules.scalar import scalar_test
 from proxy.rules.set_operators import Wildcards, set_operator
+from proxy.server.answers import answer
+from tests.support import reviews
 from tests.support.cel import evaluate
 from tests.support.expressions import query
+from tests.support.lookup_rig import deny_when, recording_server, rig_for
 
 ORDERS = [
     ("Equals", "", operator.eq),
@@ -169,6 +174,13 @@ def test_jmespath_refuses_what_it_cannot_hold(expression):
         query(expression, {})
 
 
+@pytest.mark.parametrize("name", ["GreaterThan", "DurationGreaterThan"])
+def test_a_padded_duration_does_not_slip_under_a_bound(name):
+    assert holds("0s" * 999 + "9h", name, "1h")
+    with pytest.raises(EvaluationError, match="limit of 1000 terms"):
+        holds("0s" * 1000 + "9h", name, "1h")
+
+
 def test_cel_does_not_compute_with_a_rounded_quantity():
     with pytest.raises(EvaluationError, match="too large to compute with"):
         evaluate("quantity('12e4567').add(0) == quantity('98e7654').add(0)")
@@ -183,6 +195,19 @@ def test_a_span_of_centuries_is_not_clamped():
     assert spans[0] == f"{146097 * 24}h0m0s"
     assert holds(spans[1], "GreaterThan", spans[0])
     assert query(f"divide('{spans[0]}', '24h')", {}) == 146097
+
+
+def test_a_long_integer_is_sent_whole_in_a_patch():
+    patch = [{"op": "add", "path": "/a", "value": query("to_number(@)", "1" * 30)}]
+    assert json.loads(b64decode(json.loads(answer("uid", True, patch=patch))["response"]["patch"])) == patch
+
+
+async def test_a_service_reply_keeps_long_integers():
+    with recording_server(lambda _: (200, {"a": 10**30, "b": 10**30 + 1})) as service:
+        context = [{"name": "ids", "apiCall": {"service": {"url": service.url}}}]
+        async with rig_for(allow_egress=(service.url,)) as rig:
+            rig.use(reviews.policy(context=context, validate=deny_when("{{ ids.a }}", "Equals", "{{ ids.b }}")))
+            assert (await rig.decide(reviews.pod("web"))).allowed
 
 
 def test_what_is_no_version_equals_none():
