@@ -182,6 +182,30 @@ def test_a_verdict_does_not_hide_a_second_violation(key):
     assert of_spec(validate, {"list": ["root"]}, {"list": ["root", "root"]}) == DENIED
 
 
+def test_deep_wide_and_computed_patterns_have_all_their_failures_listed():
+    def deep(leaf):
+        for _ in range(20):
+            leaf = {"a": [{"name": "n", **leaf}]}
+        return leaf
+
+    wanted = {f"k{index:03}": 1 for index in range(100)}
+    old, new = deep(wanted | {"k000": 2}), deep(wanted | {"k000": 2, "k099": 2})
+    context = [{"name": "wanted", "variable": {"value": deep(wanted)}}]
+    for pattern in (deep(wanted), "{{ wanted }}"):
+        assert of_spec({"pattern": {"spec": pattern}}, old, old, context=context) == EXCUSED
+        assert of_spec({"pattern": {"spec": pattern}}, old, new, context=context) == DENIED
+
+
+def test_an_explanation_tells_of_the_update_alone():
+    class Listener(Host):
+        def explained(self, scope, seconds):
+            self.trace = scope.trace
+
+    engine = Engine(policy(kinds=["Thing"], validate=deny(TOO_MANY)), host=Listener(), explain=True)
+    assert engine.outcome(thing(BIG), "UPDATE", old=thing(BIG)).excused
+    assert sum("compared" in line for line in engine.host.trace) == 1
+
+
 def test_a_list_item_is_told_by_its_merge_key():
     document = policy(validate={"pattern": {"spec": {"containers": [{"ports": [{"X(hostPort)": None}]}]}}})
 
