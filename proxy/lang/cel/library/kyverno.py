@@ -87,7 +87,7 @@ def _truncate(moment: Timestamp, step: Duration) -> Timestamp:
 
 for _name in ("md5", "sha1", "sha256"):
     _add_digest(_name)
-_add_reader("json.unmarshal", lambda _, text: _shared("encodings", "parse_json")(text))
+_add_reader("json.unmarshal", lambda scope, text: _shared("encodings", "parse_json")(scope, text))
 _add_reader("yaml.parse", lambda scope, text: _shared("encodings", "parse_yaml")(scope, text))
 _add_reader("x509.decode", lambda _, text: _shared("certificates", "x509_decode")(text))
 LIBRARY.add("time.now", (), Timestamp, lambda scope: Timestamp(int(scope.now() * SECOND)), scoped=True)
