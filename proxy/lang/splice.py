@@ -1,9 +1,10 @@
 """Placeholders inside a JMESPath expression. A value fills the token that it stands in, and adds no syntax."""
 
 import re
+import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import Final
+from typing import ClassVar, Final
 
 import orjson
 
@@ -23,7 +24,27 @@ _TOKEN: Final = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`(?:\\.|[^`\
 _JSON_STRING: Final = re.compile(r'("(?:\\.|[^"\\])*")', re.DOTALL)
 _PLAIN_PATH: Final = re.compile(r"-?[0-9]+|\w*(?:\.\w+|\[[0-9]+\])*", re.ASCII)
 _LONGEST_REMEMBERED: Final = 1024
+_MOST_REMEMBERED: Final = 2048
 _LONGEST_UNCOUNTED: Final = 256
+
+
+class _Remembered(dict[str, Callable[..., Json]]):
+    """The compiled forms of one expression, by its filled text. One bound holds for all expressions together, since
+    a policy may have thousands."""
+
+    _oldest_first: ClassVar[deque[tuple["weakref.ref[_Remembered]", str]]] = deque()
+
+    def __init__(self, compile_text: Callable[[str], Callable[..., Json]]) -> None:
+        self._compile = compile_text
+
+    def __missing__(self, expression: str) -> Callable[..., Json]:
+        compiled = self[expression] = self._compile(expression)
+        self._oldest_first.append((weakref.ref(self), expression))
+        if len(self._oldest_first) > _MOST_REMEMBERED:
+            owner, oldest = self._oldest_first.popleft()
+            if remembered := owner():
+                remembered.pop(oldest, None)
+        return compiled
 
 
 def hole(number: int) -> str:
@@ -52,7 +73,7 @@ def compile_spliced(
     """Like `compile_text(text)`, with the values that the holes have in the scope, which is its last argument."""
     tokens = _TOKEN.split(text)
     whole = HOLE.fullmatch(text.strip())
-    remembered = lru_cache(maxsize=128)(compile_text)
+    remembered = _Remembered(compile_text)
 
     def compiled(scope: Scope) -> Callable[..., Json]:
         def value_of(match: re.Match[str]) -> str:
@@ -62,7 +83,7 @@ def compile_spliced(
         expression = value_of(whole) if whole else "".join(_fill(token, value_of) for token in tokens)
         scope.spend(len(expression) // 4)
         try:
-            return remembered(expression) if len(expression) < _LONGEST_REMEMBERED else compile_text(expression)
+            return remembered[expression] if len(expression) < _LONGEST_REMEMBERED else compile_text(expression)
         except ExpressionError as error:
             raise EvaluationError("the expression is invalid once its variables are filled in", str(error)) from None
 

@@ -75,6 +75,8 @@ def sized(name, namespace, rules):
 
 def test_a_bad_edit_leaves_the_last_good_version_on_every_replica_whenever_it_started(product, cluster):
     good = label_policy("one", name="labels")
+    # It is past what a ConfigMap holds, and what the small reader below keeps of a watch, so that must read it again.
+    good["spec"]["rules"][0]["context"] = [{"name": "bulk", "variable": {"value": "x" * 1_200_000}}]
     entry = {"apiVersion": "kyverno.io/v2", "kind": "GlobalContextEntry", "metadata": {"name": "spaces"}}
     context = [{"name": "spaces", "globalReference": {"name": "spaces", "jmesPath": "length(@)"}}]
     none = {"deny": {"conditions": [{"key": "{{ spaces }}", "operator": "Equals", "value": 0}]}}
@@ -86,7 +88,7 @@ def test_a_bad_edit_leaves_the_last_good_version_on_every_replica_whenever_it_st
     product.store(misspelt(good))
     product.store(entry | {"spec": {"kubernetesResource": {"version": "v1", "resuorce": "namespaces"}}})
     stored = records(cluster)
-    reading = (f"--kubeconfig={product.kubeconfig}",)
+    reading = (f"--kubeconfig={product.kubeconfig}", "--max-memory=100Mi")
     with Proxy(*reading) as reader:
         for replica in (reader, product.start(LIMIT, UNCALLED)):
             assert wants(replica) == ["one"]

@@ -2,11 +2,14 @@
 
 import gc
 import tracemalloc
+from types import SimpleNamespace
+from weakref import WeakSet
 
 import orjson
 import pytest
 
 from proxy.control.cluster import TENANTS_PART
+from proxy.lang.splice import compile_spliced, hole
 from proxy.model.memory_budget import MemoryBudget
 from proxy.policy.weight import weigh
 from proxy.values import regex
@@ -93,3 +96,19 @@ def test_kept_regular_expressions_are_bounded_by_the_room_that_each_may_take():
     still = [each for n, each in reversed(list(enumerate(kept))) if regex.compile_regex(each.pattern) is each]
     assert len(still) > 100 and sum(each.options.max_mem for each in still) <= 32 << 20
     assert regex.compile_regex(r"^\pL{100}$").search("é" * 100)
+
+
+def test_code_for_filled_expressions_is_bounded_for_all_of_them_together():
+    alive = WeakSet()
+
+    def compile_text(_):
+        alive.add(compiled := lambda scope: None)
+        return compiled
+
+    scope = SimpleNamespace(spend=lambda _: None, name="")
+    expressions = [compile_spliced(f"a.{hole(0)}", [lambda scope: scope.name], compile_text) for _ in range(100)]
+    for number in range(100):
+        scope.name = f"n{number}"
+        for evaluate in expressions:
+            evaluate(scope)
+    assert 0 < len(alive) <= 2048
