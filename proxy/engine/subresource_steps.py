@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
 from proxy.engine.step import Step
+from proxy.model.errors import EvaluationError
 from proxy.model.lookup import ApiCall, ApiPath
 from proxy.model.request import Request, Shape
 from proxy.model.result import Outcome
 from proxy.model.rule import Phase, Rule
 from proxy.model.scope import Scope
 from proxy.model.subresources import CONTROL_PLANE_ACCOUNTS, CONTROL_PLANE_USERS, edits_pod, parent_of
+from proxy.policy.api_path import PathRefused, check_parts
 from proxy.values.data import Json, dig, list_at, map_at, text_at
 from proxy.values.wildcard import matches
 
@@ -107,7 +109,13 @@ def _scaling(scope: Scope) -> _Change | None:
     before, after = _replicas(request.old_object), _replicas(scope.object)
     if before == after:
         return None
-    path = ApiPath(shape.group, shape.version, shape.resource, shape.namespace, request.name)
+    name = text_at(request.raw, "name")
+    if not (shape.namespace and name):
+        raise EvaluationError("the request to scale names no object")
+    try:
+        path = check_parts(ApiPath(shape.group, shape.version, shape.resource, shape.namespace, name))
+    except PathRefused as refusal:
+        raise EvaluationError("the request to scale names no object", str(refusal)) from None
     stored = scope.fetch(ApiCall(path, scope.rule.policy.namespace, max_age=0), "the object to scale")
     return _Change(_with_spec(stored, replicas=before), _with_spec(stored, replicas=after))
 
