@@ -10,6 +10,7 @@ from proxy.lookups.settings import LookupSettings
 from proxy.model.lookup import (
     ApiCall,
     ApiPath,
+    CustomSchemaRead,
     Failure,
     GlobalRead,
     Lookup,
@@ -41,12 +42,14 @@ class _Cluster:
 
     def __init__(self, settings: LookupSettings, client: "KubeClient", confine_to: str, views: Account) -> None:
         from proxy.lookups.api.reads import ApiReads
+        from proxy.lookups.custom_schemas import CustomSchemas
         from proxy.lookups.kinds import Kinds
         from proxy.lookups.roles import Roles
 
         self.api = ApiReads(settings, client, confine_to, views.budget)
         self.roles = Roles(self.api, views)
         self.kinds = Kinds(client)
+        self.schemas = CustomSchemas(client)
 
 
 class Lookups:
@@ -90,6 +93,8 @@ class Lookups:
             return None if reply and reply.failure else reply
         if isinstance(lookup, RolesRead):
             return _OUTSIDE if self._confine_to else cluster.roles.peek(lookup, request, live)
+        if isinstance(lookup, CustomSchemaRead):
+            return cluster.schemas.peek(lookup)
         return cluster.kinds.peek(lookup, request)
 
     async def load(self, lookup: Lookup, request: Request, live: bool) -> Reply:
@@ -110,6 +115,8 @@ class Lookups:
             return await self.load(lookup, request, True) if reply.failure and reply.cached and not live else reply
         if isinstance(lookup, RolesRead):
             return await cluster.roles.load(lookup, request, live)
+        if isinstance(lookup, CustomSchemaRead):
+            return await cluster.schemas.load(lookup)
         return await cluster.kinds.load(lookup, request)
 
     async def run(self) -> None:

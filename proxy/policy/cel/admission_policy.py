@@ -81,7 +81,7 @@ def _recipe(draft: Draft) -> Recipe:
     if mutates:
         if not list(spec["mutations"]):
             raise spec["mutations"].error("at least one mutation is required")
-        mutations = Mutations(spec["mutations"], expressions, Template(), Template())
+        mutations = Mutations(spec["mutations"], expressions, Template(), Template(), replaces_atomic=False)
         return lambda: conditions.guard(mutations.body())
     require_some(spec["validations"], spec["auditAnnotations"])
     validations = Validations(spec["validations"], spec["auditAnnotations"], expressions)

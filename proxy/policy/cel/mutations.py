@@ -21,8 +21,17 @@ _MEMBERS: Final = {"ApplyConfiguration": "applyConfiguration", "JSONPatch": "jso
 
 
 class Mutations:
-    def __init__(self, field: Field, expressions: Expressions, template: Template, patch_template: Template) -> None:
+    def __init__(
+        self,
+        field: Field,
+        expressions: Expressions,
+        template: Template,
+        patch_template: Template,
+        *,
+        replaces_atomic: bool = True,
+    ) -> None:
         """Under autogen, `template` is where configurations go, and `patch_template` where JSON patches do."""
+        self._replaces_atomic = replaces_atomic
         self._steps: list[tuple[Expression, bool, Template]] = []
         for entry in field:
             member = _MEMBERS[entry.only("patchType", *_MEMBERS.values())["patchType"].required().choice(*_MEMBERS)]
@@ -39,7 +48,7 @@ class Mutations:
 
     def body(self) -> Body:
         """Each mutation sees the work of those before it, through the variables too."""
-        steps = [_step(*step) for step in self._steps]
+        steps = [_step(*step, self._replaces_atomic) for step in self._steps]
 
         def run(scope: Scope) -> Outcome | None:
             original = scope.object
@@ -55,7 +64,7 @@ class Mutations:
         return run
 
 
-def _step(expression: Expression, is_patch: bool, template: Template) -> Callable[[Scope], Json]:
+def _step(expression: Expression, is_patch: bool, template: Template, replaces_atomic: bool) -> Callable[[Scope], Json]:
     read = expression.reader()
 
     def step(scope: Scope) -> Json:
@@ -63,7 +72,7 @@ def _step(expression: Expression, is_patch: bool, template: Template) -> Callabl
             change = to_json(scope, read_for_patch(read, scope))
             if is_patch:
                 return apply_operations(scope.object, change, template.path)
-            return apply_configuration(scope, scope.object, change, template.path)
+            return apply_configuration(scope, scope.object, change, template.path, replaces_atomic=replaces_atomic)
         except EvaluationError as error:
             error.within(expression.label)
             raise
