@@ -32,6 +32,10 @@ rules:
     resources: [clusterroles]
     resourceNames: [{{ $name }}]
     verbs: [get]
+  # For the keys by which an ApplyConfiguration merges a custom resource's lists.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get]
   # For policies that match on roles.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings, clusterrolebindings]

@@ -2,6 +2,8 @@ import copy
 
 import pytest
 
+from proxy.policy.cel.bindings import join_bindings
+from proxy.values.documents import Document
 from tests.support.cel import exception, mutating, named, rule_for
 from tests.support.engine import Engine, problems_of, thing
 from tests.support.reviews import deployment, pod
@@ -40,8 +42,6 @@ def test_a_configuration_merges_lists_by_their_keys():
 @pytest.mark.parametrize(
     ("fields", "complaint"),
     [
-        ("tolerations: [{'key': 'b'}]", "atomic arrays"),
-        ("nodeSelector: {'b': 'c'}", "atomic arrays"),
         ("containers: null", "cannot remove a field"),
         ("containers: [{'image': 'x'}]", "lacks the key"),
         ("containers: [{'name': 'a'}, {'name': 'a'}]", "same key"),
@@ -50,6 +50,35 @@ def test_a_configuration_merges_lists_by_their_keys():
 )
 def test_a_configuration_never_loses_data(fields, complaint):
     assert complaint in refusal(pod(tolerations=[{"key": "a"}], nodeSelector={"a": "b"}), mutating(in_spec(fields)))
+
+
+@pytest.mark.parametrize(("field", "value"), [("tolerations", [{"key": "b"}]), ("nodeSelector", {"b": "c"})])
+def test_kyvernos_kinds_replace_what_is_atomic_and_those_of_kubernetes_refuse(field, value):
+    before = pod(tolerations=[{"key": "a"}], nodeSelector={"a": "b"})
+    policy = mutating(in_spec(f"{field}: {value}"))
+    assert mutated(before, policy)["spec"][field] == value
+    native = {**policy, "apiVersion": "admissionregistration.k8s.io/v1beta1", "kind": "MutatingAdmissionPolicy"}
+    assert (
+        "atomic arrays"
+        in Engine(join_bindings([Document(native, "test")])[0].value, offline=True).mutated(before)[1].message
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "held", "added"),
+    [
+        ("containers: [{'name': 'a', 'ports': [%s]}]", {"containerPort": 53}, {"containerPort": 53, "protocol": "UDP"}),
+        ("containers: [{'name': 'a', 'volumeMounts': [%s]}]", *({"name": "v", "mountPath": at} for at in "ab")),
+        ("topologySpreadConstraints: [%s]", *({"topologyKey": "k", "whenUnsatisfiable": then} for then in "ab")),
+    ],
+)
+def test_items_of_built_in_kinds_differ_by_any_of_their_keys(fields, held, added):
+    def after(resource, *items):
+        listed = ", ".join(map(str, items))
+        return mutated(resource, mutating(in_spec(fields % listed)))
+
+    bare = pod(containers=[{"name": "a"}])
+    assert after(after(bare, held), added) == after(bare, held, added)
 
 
 def test_a_custom_resources_lists_merge_by_name_or_not_at_all():
