@@ -222,6 +222,7 @@ class Service:
             if cluster
             else self._settings[ClusterSettings].install_namespace,
             only_namespace=chosen.namespace,
+            trusts_notes=cluster.trusts_notes if cluster else lambda: False,
         )
 
     def _make_upstream(self) -> "Upstream | None":

@@ -9,6 +9,7 @@ from proxy.control.cluster_policies import ClusterPolicies
 from proxy.control.installation import Installation
 from proxy.control.last_good import LastGoodVersions
 from proxy.control.last_good_writer import LastGoodWriter
+from proxy.control.note_hooks import clears_notes
 from proxy.control.policy_check import Placement, PolicyCheck
 from proxy.control.policy_choice import Chooser
 from proxy.control.policy_kinds import watched_kinds
@@ -136,6 +137,9 @@ class Cluster:
 
     def plan(self, phase: Phase, request: Request, lane: Lane | None) -> Sequence[Step]:
         return (self.writer.registration if self.writer else self._store.current).plan(phase, request, lane)
+
+    def trusts_notes(self) -> bool:
+        return self.writer is not None and clears_notes(self.writer.registration.configurations[Phase.MUTATE].value)
 
     def on_results(self, request: Request, results: Iterable[Result]) -> None:
         if self.writer and self._records_events:

@@ -83,10 +83,14 @@ class Registrar:
         # Each write names the version that we judged, so one that we have not seen is never overwritten.
         stored = {phase: each.value for phase, each in registration.configurations.items()}
         keyring = self._keyring()
+        # Tokens are held back for as long as such a replica may serve.
+        webhooks = self._webhooks._replace(
+            beside_first_release=self._webhooks.settings.caller_token and not keyring.in_use
+        )
         coverage, pause = await self._coverage(read_coverage(registration.hooks()))
         for phase, watched in registration.configurations.items():
             injected = self._webhooks.settings.inject_ca_from and _first_bundle(stored[phase])
-            hooks = self._webhooks.render(phase, coverage, injected or bundle, registration.rules)
+            hooks = webhooks.render(phase, coverage, injected or bundle, registration.rules)
             await self._write(phase, watched, stored[phase], hooks, keyring)
         return pause
 

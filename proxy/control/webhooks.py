@@ -3,14 +3,14 @@
 import math
 from base64 import b64encode
 from collections.abc import Sequence
+from functools import partial
 from typing import Final, NamedTuple
-
-import orjson
 
 from proxy.control.coverage import Channel, Coverage, Entry, Path
 from proxy.control.hook_layout import Hook, lay_out, write_rules
 from proxy.control.installation import Installation
 from proxy.control.namespace_limits import name_term
+from proxy.control.note_hooks import note_hooks
 from proxy.control.policy_kinds import watched_kinds
 from proxy.control.rule_needs import Write
 from proxy.control.settings import LONGEST_WEBHOOK_TIMEOUT, ClusterSettings
@@ -40,6 +40,8 @@ class Webhooks(NamedTuple):
     shadow: bool
     rule_timeout: float
     """That of a rule which asks for none."""
+    beside_first_release: bool = False
+    """Whether a replica of release 0.1.0 may still serve. It would repeat a patch if it were called again."""
 
     def render(self, phase: Phase, coverage: Coverage, ca_bundle: bytes, rules: Sequence[Rule] = ()) -> list[Json]:
         rules = [rule for rule in rules if rule.phase is phase]
@@ -49,8 +51,9 @@ class Webhooks(NamedTuple):
             for hook in lay_out(coverage, phase, left_out_namespaces(self.installation))
         ]
         if phase is Phase.MUTATE:
-            reinvoke = _reinvoke(rules)
-            hooks = [hook | {"reinvocationPolicy": "IfNeeded" if reinvoke else "Never"} for hook in hooks]
+            again = "Never" if self.beside_first_release and not all(rule.idempotent for rule in rules) else "IfNeeded"
+            hooks = [hook | {"reinvocationPolicy": again} for hook in hooks]
+            hooks += note_hooks(hooks, partial(self._hook, ca_bundle=ca_bundle), shadow=self.shadow)
         elif watched_kinds(self.settings) and not self.shadow:
             hooks.append(self._for_policies(ca_bundle))
         return sorted(hooks, key=lambda hook: hook["name"])
@@ -116,14 +119,3 @@ class Webhooks(NamedTuple):
             "timeoutSeconds": int(settings.webhook_timeout),
             "admissionReviewVersions": ["v1"],
         }
-
-
-def _reinvoke(rules: Sequence[Rule]) -> bool:
-    """Whether to be called again after another webhook's change. That would repeat a JSON patch that appends."""
-    policies = {rule.policy for rule in rules}
-    deciding = {policy for policy in policies if not policy.namespace} or policies
-    repeatable = (
-        policy.kind in ("ClusterPolicy", "Policy") and b'"patchesJson6902"' not in orjson.dumps(policy.document["spec"])
-        for policy in deciding
-    )
-    return any(policy.reinvoke for policy in deciding) or all(repeatable)

@@ -24,7 +24,7 @@ NOTE_PREFIX: Final = "admission-proxy:"
 BEGIN_PATH: Final = "/begin"
 DRY_RUN_PATH: Final = "/dry-run"
 
-Mutate = Callable[[Sequence[Step], Request, float], Awaitable[tuple[list[Result], Json]]]
+Mutate = Callable[[Sequence[Step], Request], Awaitable[tuple[list[Result], Json]]]
 
 
 class FirstCall(NamedTuple):
@@ -41,7 +41,7 @@ class FirstCall(NamedTuple):
 
 
 async def mutate_once(
-    mutate: Mutate, steps: Sequence[Step], request: Request, lane: Lane | None, deadline: float
+    mutate: Mutate, steps: Sequence[Step], request: Request, lane: Lane | None
 ) -> tuple[list[Result], Json]:
     """Like `mutate`, but a second call for the same write repeats nothing that the first did."""
     note = _read_note(request.object)
@@ -50,12 +50,12 @@ async def mutate_once(
     bare = without_note(request.object)
     if webhook in note:
         first = FirstCall(*note[webhook])
-        results, mutated = await _mutate_again(mutate, steps, request, bare, first, deadline)
+        results, mutated = await _mutate_again(mutate, steps, request, bare, first)
         if request.dry_run:
             del note[webhook]
     else:
-        own = request if bare is request.object else request.with_fields(object=bare)
-        results, mutated = await mutate(steps, own, deadline)
+        own = request if bare is request.object else request.changed({"object": bare})
+        results, mutated = await mutate(steps, own)
         if mutated is request.object:
             return results, mutated
         mutated = without_note(mutated)  # No policy may write a note for a webhook that comes later.
@@ -68,16 +68,16 @@ async def mutate_once(
 
 
 async def _mutate_again(
-    mutate: Mutate, steps: Sequence[Step], request: Request, current: Json, first: FirstCall, deadline: float
+    mutate: Mutate, steps: Sequence[Step], request: Request, current: Json, first: FirstCall
 ) -> tuple[list[Result], Json]:
     if first.outcome and first.outcome == digest(current):
         return [], current
     steps = [_chosen_before(step, first.applied) for step in steps]
 
     async def rerun(resource: Json) -> tuple[list[Result], Json]:
-        again = request.with_fields(object=resource, uid=first.uid)
+        again = request.changed({"object": resource, "uid": first.uid})
         again.resume(first.seed, first.arrival_time)
-        results, mutated = await mutate(steps, again, deadline)
+        results, mutated = await mutate(steps, again)
         return [result for result in results if not _is_misfit(result)], without_note(mutated)
 
     results, wanted = await rerun(current)

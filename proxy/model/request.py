@@ -128,12 +128,6 @@ class Request:
         other.received, other._arrival_time, other._seed = self.received, self.arrival_time(), self.seed()
         return other
 
-    def with_fields(self, **fields: Json) -> "Request":
-        """The same review, with other values for some fields of its AdmissionRequest."""
-        changed = Request({**self.raw, **fields})
-        changed.received = self.received
-        return changed
-
     def resume(self, seed: str, arrival_time: float) -> None:
         """Gives rules the random numbers and the time that they had in an earlier call for the same write."""
         self._seed, self._arrival_time = seed, arrival_time

@@ -10,6 +10,7 @@ import structlog
 
 from proxy.engine.decision import decide
 from proxy.engine.policy_set import Lane
+from proxy.engine.reinvocation import hide_note, mutate_once
 from proxy.engine.scope_rules import left_out
 from proxy.engine.step import Step
 from proxy.lookups.driver import Driver
@@ -52,6 +53,8 @@ class Webhook:
     shadow: bool
     own_namespace: str
     only_namespace: str
+    trusts_notes: Callable[[], bool] = lambda: False
+    """Whether a note in an object can only be from an earlier call of ours."""
 
     def _never_denies(self, route: Route) -> bool:
         """Shadow mode mutes our own policies. It must not let a review past an upstream that has not seen it."""
@@ -107,6 +110,8 @@ class Webhook:
             assert self.review_policy is not None
             call.claim.wait()
             return self._plain_verdict(route, request, await self.review_policy(request))
+        if route.edit_note is not None:
+            return "skipped", answer(request.uid, True, patch=diff(request.object, route.edit_note(request.object)))
         if self.only_namespace:
             if request.key[6] != self.only_namespace:
                 return self._plain_verdict(route, request, _outside(request, self.only_namespace))
@@ -123,7 +128,13 @@ class Webhook:
                     raise LimitExceeded("overload", "the webhook has more reviews than it can decide; try again", 429)
                 steps = ()
             elif phase is Phase.VALIDATE:
+                if not route.forwards:
+                    hide_note(request)
                 results = await self.driver.validate(steps, request, deadline, call.claim)
+            elif self.trusts_notes():
+                results, mutated = await mutate_once(
+                    lambda own, given: self.driver.mutate(own, given, deadline, call.claim), steps, request, route.lane
+                )
             else:
                 results, mutated = await self.driver.mutate(steps, request, deadline, call.claim)
         if results or mutated is not request.object or route.forwards or self.journal.logs_all:

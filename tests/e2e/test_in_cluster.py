@@ -129,7 +129,6 @@ def test_a_mutation_is_registered_and_an_append_happens_once(product):
     assert product.hooks(MUTATING)["mutate.fail"]["reinvocationPolicy"] == "IfNeeded"
     patch = '[{"op": "add", "path": "/spec/containers/-", "value": {"name": "logs", "image": "logs:1"}}]'
     product.enforce(policy(mutate={"patchesJson6902": patch}))
-    eventually(lambda: product.hooks(MUTATING)["mutate.fail"]["reinvocationPolicy"] == "Never")
     eventually(lambda: [each["name"] for each in product.try_pod().body["spec"]["containers"]][1:] == ["logs"])
     assert not product.hooks()
 

@@ -101,7 +101,8 @@ class Installed(ExitStack):
         """Those for resources, by their names without our suffix."""
         found = (self.cluster.get(path) or {}).get("webhooks", [])
         named = {hook["name"].removesuffix(f".{NAME}"): hook for hook in found}
-        named.pop("policies.check", None)
+        for name in ("policies.check", "mutate.begin", "mutate.tidy-dry-run"):
+            named.pop(name, None)
         return named
 
     def resources(self, hook="validate.fail", path=VALIDATING):

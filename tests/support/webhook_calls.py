@@ -23,6 +23,7 @@ class Call(NamedTuple):
     version: str
     failure_policy: str
     timeout: int
+    reinvocation: str | None
 
 
 def calls_for(hooks, made):
@@ -42,12 +43,16 @@ def calls_for(hooks, made):
         if selected and all(_holds(condition, made) for condition in hook["matchConditions"]):
             version = made.version if {made.version, "*"} & set(versions) else versions[0]
             path = hook["clientConfig"]["service"]["path"]
-            calls.append(Call(path, version, hook["failurePolicy"], hook["timeoutSeconds"]))
+            calls.append(
+                Call(path, version, hook["failurePolicy"], hook["timeoutSeconds"], hook.get("reinvocationPolicy"))
+            )
     return sorted(calls)
 
 
 def _holds(condition, made):
     name, expression = condition["name"], condition["expression"]
+    if name == "has-note":
+        return False
     if name == "converted":
         return f"'{made.version}'" not in expression
     if name.startswith("namespaces-"):
