@@ -26,21 +26,28 @@ class Charge(Holding):
         if size:
             self.resize(size)
 
+    def is_in(self, account: Account) -> bool:
+        return self._account is account
+
     def size_outside(self, account: Account) -> int:
-        """What `move_to` would add to that account, at most."""
-        if self._account is account:
-            return 0
-        return self.size + sum(part.size_outside(account) for part in self.parts if part._account is not account)
+        """What `move_to` would add to that account."""
+        return 0 if self._account is account else sum(each.size for each in self._outside(account))
 
     def move_to(self, account: Account, namespace: str) -> None:
-        if self._account is not account:
-            size = self.size
-            self.release()
-            self._account, self.namespace = account, namespace
-            self.resize(size)
-            for part in self.parts:
-                if part._account is not account:
-                    part.move_to(account, namespace)
+        for each in () if self._account is account else self._outside(account):
+            size = each.size
+            each.release()
+            each._account, each.namespace = account, namespace
+            each.resize(size)
+
+    def _outside(self, account: Account) -> "set[Charge]":
+        found, pending = {self}, [self]
+        while pending:
+            for part in pending.pop().parts:
+                if part._account is not account and part not in found:
+                    found.add(part)
+                    pending.append(part)
+        return found
 
 
 class Lease(Charge):

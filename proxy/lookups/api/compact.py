@@ -4,23 +4,22 @@ other, and since nobody changes a value in place, equal parts can be one."""
 import ctypes
 from sys import getsizeof
 from typing import Final
-from weakref import WeakValueDictionary
 
 import orjson
 
 from proxy.lookups.charges import Charge
-from proxy.model.memory_budget import Account
+from proxy.model.memory_budget import Account, Holding
 from proxy.values.data import Json
 from proxy.values.json_weight import weigh_json, weigh_value
 
-_POOL_BYTES: Final = 1 << 20
+_POOL_BYTES: Final = 4 << 20
 # Sharing walks an object in Python, so it is left out where that would hold up the event loop.
 _LARGEST_OBJECT: Final = 64 << 10
 _DEEPEST: Final = 10
 _LARGEST_PART: Final = 16 << 10
-# The bytes of our own records about an object and about a shared part, and the allocator's mean rounding.
+# The bytes of our own records about an object and about a pooled part, and the allocator's mean rounding.
 _OBJECT_RECORDS: Final = 640
-_PART_RECORDS: Final = 300
+_PART_RECORDS: Final = 130
 _ROUNDING: Final = 8
 
 # JSON holds no cycles, yet each full collection would walk all of it: a 60 ms pause for 5,000 Pods. An untracked
@@ -30,27 +29,32 @@ _hide_from_collector = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_U
 
 
 class Compacted(Charge):
-    """An object with its charge. Its `parts` are the charges of what it shares with others."""
+    """An object with the charge for what it alone brought.
 
-    __slots__ = ("cost", "value")
+    Its `parts` are the objects whose parts it shares, so those stay counted for as long as it lives.
+    """
+
+    __slots__ = ("value",)
 
     value: Json
-    cost: int
-    """What it added to the memory in use when it came."""
 
 
 class Compactor:
-    """A part gets a charge of its own once it is shared, so it stays counted when the object that brought it goes."""
+    """Its pool of recent parts is counted in `pool_holding`."""
 
-    def __init__(self) -> None:
+    def __init__(self, pool_holding: Holding) -> None:
+        self._holding = pool_holding
         self._pool: dict[bytes | str, Json] = {}
+        self._owners: dict[int, Compacted] = {}
+        """For each pooled part and each key of a map, by id: the object that brought it."""
         self._pooled = 0
-        self._shared: WeakValueDictionary[int, Compacted] = WeakValueDictionary()
-        """By the id of the part, which its charge keeps alive."""
+        self._retained = 0
+        """The bytes of the objects that the pool refers to."""
 
     def compact(self, item: Json, account: Account, namespace: str) -> Compacted:
         """An equal object that shares its parts with recent ones, charged whether or not it fits. `item` is used up."""
-        reused: dict[int, Json] = {}
+        kept = Compacted(account, namespace)
+        kept.value = item
         try:
             text = orjson.dumps(item)
         except orjson.JSONEncodeError:  # It is nested deeper than orjson writes.
@@ -60,35 +64,35 @@ class Compactor:
                 # Writing leaves a UTF-8 copy in each string that is not ASCII.
                 size = weigh_json(text) + (0 if text.isascii() else len(text))
             else:
-                if self._pooled > _POOL_BYTES:
-                    self._pool.clear()
-                    self._pooled = 0
-                size = self._share_parts(item, _DEEPEST, reused)
-        parts, newly_shared = [], 0
-        for identity, value in reused.items():
-            part = self._shared.get(identity)
-            if part is None:
-                weight = getsizeof(value) if type(value) is str else weigh_value(value)
-                part = self._shared[identity] = Compacted(account, namespace, weight + _PART_RECORDS)
-                part.value = value
-                newly_shared += part.size
-            parts.append(part)
-        kept = Compacted(account, namespace, size + _OBJECT_RECORDS + 8 * len(parts), tuple(parts))
-        kept.value, kept.cost = item, kept.size + newly_shared
+                self.trim(_POOL_BYTES)
+                lenders: set[Compacted] = set()
+                size = self._share_parts(item, _DEEPEST, kept, lenders) + 8 * len(lenders)
+                kept.parts = tuple(lenders - {kept})
+                self._retained += size
+                self._holding.resize(self._pooled)
+        kept.resize(size + _OBJECT_RECORDS)
         return kept
 
-    def _share_parts(self, container: Json, depth: int, reused: dict[int, Json]) -> int:
-        """Returns the bytes of all in `container` that is its own, and adds the rest to `reused`."""
-        pool, size = self._pool, getsizeof(container) + _ROUNDING
+    def trim(self, most: int) -> None:
+        """Empties the pool if it keeps more than this many bytes in memory."""
+        if self._pooled + self._retained > most:
+            self._pool.clear()
+            self._owners.clear()
+            self._pooled = self._retained = 0
+            self._holding.release()
+
+    def _share_parts(self, container: Json, depth: int, kept: Compacted, lenders: set[Compacted]) -> int:
+        """Returns the bytes of all in `container` that is new, and adds the owners of the rest to `lenders`."""
+        pool, owners, size, pooled = self._pool, self._owners, getsizeof(container) + _ROUNDING, 0
         for place, value in container.items() if type(container) is dict else enumerate(container):
             if type(place) is str:
                 # orjson makes one string of a key that it saw lately.
-                if pool.get(place) is place:
-                    reused[id(place)] = place
+                if lender := owners.get(id(place)):
+                    lenders.add(lender)
                 else:
-                    size += getsizeof(place) + _ROUNDING
-                    pool[place] = place
-                    self._pooled += len(place) + 100
+                    owners[id(place)] = kept
+                    size += place.__sizeof__() + _ROUNDING
+                    pooled += _PART_RECORDS
             kind = type(value)
             if kind is str:
                 key = value
@@ -103,11 +107,16 @@ class Compactor:
                 continue
             known = pool.get(key)
             if known is not None:
-                container[place] = reused[id(known)] = known
+                container[place] = known
+                lenders.add(owners[id(known)])
                 continue
-            size += getsizeof(value) + _ROUNDING if kind is str else self._share_parts(value, depth - 1, reused)
+            size += (
+                value.__sizeof__() + _ROUNDING if kind is str else self._share_parts(value, depth - 1, kept, lenders)
+            )
             if len(key) <= _LARGEST_PART:
                 pool[key] = value
-                self._pooled += len(key) + 100
+                owners[id(value)] = kept
+                pooled += _PART_RECORDS if kind is str else _PART_RECORDS + len(key)
+        self._pooled += pooled
         _hide_from_collector(container)
         return size

@@ -147,7 +147,7 @@ class LiveReads:
         collection = Collection(self._memory.objects, tenant, path, account, lease.namespace)
         objects: list[Compacted] = []
         lease.parts = objects
-        weight = uncached = oversized = count = 0
+        weight = oversized = count = 0
         pages = self._client.list_pages(
             encode_path(path), query=path.query, limit=min(limit, MAX_REPLY), meter=lease.buffer
         )
@@ -161,16 +161,17 @@ class LiveReads:
                         return page
                     async for kept in collection.add_page(page["items"], lease):
                         objects.append(kept)
-                        weight += kept.cost
-                        oversized += kept.cost if kept.cost > _OVERSIZED_OBJECT else 0
+                        weight += kept.size
+                        oversized += kept.size if kept.size > _OVERSIZED_OBJECT else 0
                         if weight > limit:
                             raise ReplyTooLarge(f"the list takes more than {limit} bytes")
-                        if size := kept.size_outside(cache.account):
-                            if cacheable and cache.takes(tenant, size):
+                        if not kept.is_in(cache.account):
+                            # Once one object has stayed out, the later ones would each count it among their parts.
+                            if cacheable and cache.takes(tenant, kept.size_outside(cache.account)):
                                 kept.move_to(cache.account, tenant)
                             else:
-                                uncached += size
-                                lease.keep_part(size)
+                                cacheable = False
+                                lease.keep_part(kept.size)
                     if oversized > _OVERSIZED_LIST:
                         self._oversized_at[call] = monotonic()
                     if (count := count + 1) == _MANY_PAGES:
@@ -182,7 +183,9 @@ class LiveReads:
             lease.parts = objects[:1]
             objects.clear()  # At once, since a traceback may refer to them.
             raise
-        if not uncached:
+        finally:
+            collection.compactor.trim(0)
+        if cacheable:
             pin = Charge(cache.account, tenant, 8 * len(objects), objects)
             self.recent_lists.put(
                 call, pin, pin, key_size=size_of_call(call), began=monotonic(), seconds=_REUSE_FOR, tenant=tenant

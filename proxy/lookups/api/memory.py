@@ -16,11 +16,11 @@ class ApiMemory:
     def __init__(self, settings: LookupSettings, budget: MemoryBudget, evict: Callable[[int], object]) -> None:
         whole, tenant = settings.max_cache_size, settings.max_tenant_cache_size
         cached = whole - settings.service_cache_size
-        self.objects = ObjectStore()
         self.cache = CacheSpace(
             budget.account("api_cache", Tenure.CACHE, bound=cached, namespace_bound=tenant, evict=evict)
         )
         self.buffers = budget.account("reply_buffers", Tenure.LIVE)
+        self.objects = ObjectStore(self.buffers)
         # A namespace's own policies are counted apart, or they could make a cluster policy's lookup fail.
         self._of_tenants, self._by_name = (
             budget.account("live_replies", Tenure.LIVE, namespace_bound=_HELD_SHARES * tenant) for _ in range(2)

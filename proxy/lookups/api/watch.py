@@ -101,6 +101,7 @@ class Watch(Mirror):
         """Frees the objects now. The watch itself is in a cycle, which waits for the collector."""
         self.items, self._order = {}, []
         self._buffers.end()
+        self._collection.compactor.trim(0)
 
     def _label(self) -> str:
         """Namespaces and names may come from fetched data, so the log gets neither."""
@@ -122,20 +123,22 @@ class Watch(Mirror):
     def _keep(self, key: Key, item: Json) -> Compacted:
         if self._items_lack_type and "kind" in item:
             item = {field: value for field, value in item.items() if field not in ("kind", "apiVersion")}
+        self._collection.compactor.trim(self.weight // 8)  # Its pool keeps objects that have been replaced.
         return self._adopt(key, self._collection.add(item))
 
     def _adopt(self, key: Key, kept: Compacted) -> Compacted:
         kept.move_to(self._account, self.extent.tenant)  # A live list may have brought it.
         replaced = self.items.get(key)
-        growth = kept.cost - (replaced.cost if replaced else 0)
+        growth = kept.size - (replaced.size if replaced else 0)
         self.weight += growth
         self._on_weight(self, growth)
         return kept
 
     def _weigh_items(self) -> None:
-        self.weight = sum(kept.cost for kept in self.items.values())
+        self.weight = sum(kept.size for kept in self.items.values())
 
     def _listed(self) -> None:
+        self._collection.compactor.trim(0)
         self._weigh_items()
         self._order = sorted(self.items, key=_storage_order)
         super()._listed()
@@ -148,7 +151,7 @@ class Watch(Mirror):
     def _remove(self, key: Key) -> None:
         if (kept := self.items.pop(key, None)) is not None:
             del self._order[bisect_left(self._order, _storage_order(key), key=_storage_order)]
-            self.weight -= kept.cost
+            self.weight -= kept.size
 
     def _changed(self) -> None:
         self.revision += 1

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from proxy.lookups.api.compact import Compactor
 from proxy.lookups.charges import CacheSpace
-from proxy.model.memory_budget import MemoryBudget, Tenure
+from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
 from tests.support.kube_objects import stored_pod
 
 scalars = st.sampled_from([0, 1, True, False, 1.0, None, "", "1", "[1]"])
@@ -21,17 +21,21 @@ def new_account(**bounds):
     return MemoryBudget().account("test", Tenure.CACHE, **bounds)
 
 
+def new_compactor():
+    return Compactor(Holding(new_account(), ""))
+
+
 @given(st.lists(values, max_size=8))
 def test_sharing_changes_no_value_and_no_type(parts):
-    compactor = Compactor()
+    compactor = new_compactor()
     texts = [orjson.dumps({"part": part}) for part in parts]
     kept = [compactor.compact(orjson.loads(text), new_account(), "").value for text in texts]
     assert [orjson.dumps(item) for item in kept] == texts
 
 
 def test_an_object_too_deep_to_write_is_kept_and_weighs_much():
-    kept = Compactor().compact(orjson.loads(b'{"a":' * 400 + b"1" + b"}" * 400), new_account(), "")
-    assert "a" in kept.value and kept.cost > 1 << 20
+    kept = new_compactor().compact(orjson.loads(b'{"a":' * 400 + b"1" + b"}" * 400), new_account(), "")
+    assert "a" in kept.value and kept.size > 1 << 20
 
 
 def real_and_counted(values, every=1):
@@ -39,9 +43,9 @@ def real_and_counted(values, every=1):
     texts, account = [orjson.dumps(value) for value in values], new_account()
     tracemalloc.start()
     try:
-        compactor = Compactor()
+        compactor = new_compactor()
         kept = [compactor.compact(orjson.loads(text), account, "") for text in texts][every - 1 :: every]
-        compactor._pool.clear()
+        compactor.trim(0)
         real, counted = tracemalloc.get_traced_memory()[0], account.used
     finally:
         tracemalloc.stop()
@@ -68,11 +72,11 @@ def test_kept_pods_take_at_most_three_times_their_json():
 )
 def test_what_is_counted_is_what_is_taken_even_after_the_first_holder_of_a_part_has_gone(make, every):
     real, counted = real_and_counted(map(make, range(300)), every)
-    assert real < counted < 3 * real
+    assert real < counted < 1.5 * real
 
 
 def test_the_cycle_collector_does_not_walk_kept_objects():
-    item = Compactor().compact(stored_pod("default", 1), new_account(), "").value
+    item = new_compactor().compact(stored_pod("default", 1), new_account(), "").value
     assert not any(map(gc.is_tracked, (item, item["spec"], item["spec"]["containers"])))
 
 
