@@ -213,9 +213,9 @@ class LaggingClient(KubeClient):
         self.catch_up = asyncio.Event()
         self.live_reads = 0
 
-    async def request(self, method, path, **options):
-        self.live_reads += path.endswith("/clusterpolicies")
-        return await super().request(method, path, **options)
+    def list_pages(self, path, **options):
+        self.live_reads += path.endswith("/clusterpolicies") and "Metadata" in options.get("accept", "")
+        return super().list_pages(path, **options)
 
     @asynccontextmanager
     async def watch(self, path, *arguments, **options):
