@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run demo manifests test lint bench differential load plot soak fuzz clean
+.PHONY: run demo manifests test lint bench differential load plot soak memory fuzz clean
 
 run: $(INSTALLED)
 	$(BIN)/admission-proxy serve --example $(ARGS)
@@ -39,6 +39,10 @@ plot: $(INSTALLED)
 
 soak: $(INSTALLED)
 	$(BIN)/python -m tests.soak $(ARGS)
+
+memory: $(INSTALLED)
+	$(BIN)/python -m tests.support.tools etcd kube-apiserver kubectl
+	$(BIN)/python -m tests.memory $(ARGS)
 
 fuzz: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --constraint .pins/python.txt --editable '.[fuzz]'

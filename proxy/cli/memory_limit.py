@@ -4,10 +4,10 @@ from pathlib import Path, PurePosixPath
 from typing import Final
 
 from proxy.lookups.settings import LookupSettings
+from proxy.model.memory_budget import INTERPRETER
 from proxy.server.settings import Limits
 
 CHART_LIMIT: Final = 768 << 20
-_INTERPRETER: Final = 64 << 20
 _SMALLEST_BUDGET: Final = 16 << 20
 _NO_LIMIT: Final = 1 << 60
 """cgroup v1 writes no limit as a number near 2**63."""
@@ -15,7 +15,7 @@ _NO_LIMIT: Final = 1 << 60
 
 def budget_within(limit: int) -> int:
     """A quarter stays outside the budget, for what one rule or one parse holds for a moment, and for fragmentation."""
-    return max(_SMALLEST_BUDGET, limit * 3 // 4 - _INTERPRETER)
+    return max(_SMALLEST_BUDGET, limit * 3 // 4 - INTERPRETER)
 
 
 def memory_limit(limits: Limits, lookups: LookupSettings, root: Path = Path("/")) -> int:

@@ -152,10 +152,10 @@ class Service:
 
     def _make_driver(self, client: KubeClient | None, store: PolicyStore) -> Driver:
         chosen = self._settings[LookupSettings]
-        services = ServiceClient(self._guard, chosen.service_cache_size)
+        services = ServiceClient(self._guard, chosen.service_cache_size, self._budget)
         self._cleanup.push_async_callback(services.close)
         self._sources.append(services.samples)
-        lookups = Lookups(chosen, client, services, confine_to=store.options.confine_to)
+        lookups = Lookups(chosen, client, services, store.options.confine_to, self._budget)
         store.subscribe(lambda: lookups.set_global_entries(store.bundle.global_entries))
         self._add(lookups)
         return Driver(lookups, self._settings[Limits].max_lookups)

@@ -9,9 +9,9 @@ from typing import ClassVar, Final
 import orjson
 
 from proxy.lang.jmespath.errors import ExpressionError, MissingKey
-from proxy.lang.jmespath.limits import MAX_CHARACTERS
+from proxy.lang.jmespath.limits import MAX_CHARACTERS, reserve_parsed
 from proxy.model.errors import Abort, EvaluationError
-from proxy.model.scope import Reader, Scope
+from proxy.model.scope import WIDEST_CHARACTER, Reader, Scope
 from proxy.values.data import Json
 from proxy.values.gotext import go_json
 from proxy.values.json_text import load_json
@@ -64,6 +64,8 @@ def filled_text(value: Json, scope: Scope) -> str:
         if total > MAX_CHARACTERS:
             raise Abort(f"the rule's variables fill in more than the limit of {MAX_CHARACTERS >> 20} MiB of text")
         scope.spend(len(text) >> 6)
+        if total >> 20 != (total - len(text)) >> 20:
+            scope.reserve(total * WIDEST_CHARACTER)
     return text
 
 
@@ -77,7 +79,9 @@ def compile_spliced(
 
     def compiled(scope: Scope) -> Callable[..., Json]:
         def value_of(match: re.Match[str]) -> str:
-            return filled_text(readers[int(match[1])](scope), scope)
+            filled = filled_text(readers[int(match[1])](scope), scope)
+            reserve_parsed(scope, filled)
+            return filled
 
         # An expression that is nothing but a placeholder asks for its value to be evaluated.
         expression = value_of(whole) if whole else "".join(_fill(token, value_of) for token in tokens)

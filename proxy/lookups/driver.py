@@ -160,9 +160,10 @@ class Driver:
                 began = self._clock()
                 meter.start()
                 asked = worker.switch(answer)
+                seconds = self._clock() - began
                 if not takes_turn:
-                    turns.count(self._clock() - began)
-                meter.stop()
+                    turns.count(seconds)
+                meter.stop(seconds)
                 if worker.dead:
                     results: list[Result] = asked
                     return results

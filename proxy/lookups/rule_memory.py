@@ -7,6 +7,8 @@ from typing import Final, Protocol
 GREENLET_WEIGHT: Final = 40 << 10
 """Its frames and saved stack, its scope, its task, and the call that it waits for."""
 
+_MOST_BUILT_A_SECOND: Final = 20 << 30
+"""The speed of a copy in memory."""
 _PAGE: Final = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -22,12 +24,18 @@ class Allowance(Protocol):
 
     def check_room(self, size: int) -> None: ...
 
+    def accounted(self) -> float:
+        """How much of the process's memory the budget knows of."""
+
 
 class Unbounded:
     def wait(self, size: int = 0) -> None:
         pass
 
     take = give_back = check_room = wait
+
+    def accounted(self) -> float:
+        return float("inf")
 
 
 class RuleMeter:
@@ -41,8 +49,14 @@ class RuleMeter:
     def start(self) -> None:
         self._resident = resident_bytes()
 
-    def stop(self) -> None:
-        grown = max(resident_bytes() - self._resident, -self._held)
+    def stop(self, seconds: float) -> None:
+        resident = resident_bytes()
+        # A rule that fills pages which were freed before it ran shows no growth. So memory that nobody is charged with
+        # goes to it as well, as far as it could have built that much in its time.
+        unexplained = min(resident - self._allowance.accounted(), seconds * _MOST_BUILT_A_SECOND)
+        grown = max(resident - self._resident, -self._held)
+        if unexplained > max(grown, 0):
+            grown = int(unexplained)
         if grown > 0:
             self._allowance.take(grown)
         elif grown:

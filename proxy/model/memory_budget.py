@@ -12,6 +12,9 @@ from typing import Final
 
 from proxy.model.sample import Sample
 
+INTERPRETER: Final = 64 << 20
+"""What the process takes for Python and our code, outside the budget."""
+
 _RESERVE_PARTS: Final = 8
 """In the reserve, a namespace holds at most this fraction of what remains free."""
 _FAIR_SHARES: Final = 16

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import orjson
 
-from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
+from proxy.model.memory_budget import INTERPRETER, Holding, MemoryBudget, Tenure
 from proxy.server.review import ENVELOPE, LimitExceeded, find_namespace
 from proxy.server.settings import Limits
 from proxy.values.amounts import format_size
@@ -93,6 +93,9 @@ class ReviewClaim:
     def most(self) -> int:
         """No review can take more than this."""
         return self._memory.account.budget.common
+
+    def accounted(self) -> int:
+        return INTERPRETER + self._memory.account.budget.used
 
     def check_room(self, size: int) -> None:
         """For memory that is freed again before anything else runs."""
