@@ -236,7 +236,8 @@ async def test_a_leader_that_has_not_seen_a_policy_does_not_narrow_the_webhooks(
         unseen = label_policy(name="unseen", kinds=["Secret"])
         foreign.store(unseen)
         hooks = cluster.get(VALIDATING)["webhooks"]
-        hooks[-1]["rules"].append(hooks[-1]["rules"][0] | {"resources": ["secrets"]})  # As the leader before it did.
+        rules = next(hook["rules"] for hook in hooks if hook["name"] == f"validate.fail.{NAME}")
+        rules.append(rules[0] | {"resources": ["secrets"]})  # As the leader before it did.
         assert cluster.request("PATCH", VALIDATING, {"webhooks": hooks}).ok
         await soon(lambda: client.live_reads >= 2)
         assert "secrets" in foreign.resources()
