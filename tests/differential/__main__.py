@@ -33,8 +33,8 @@ def main():
         report = part.compare(arguments.seed, arguments.count or part.COUNT)
         print(f"{name} ({time.monotonic() - started:.0f} s):", "\n".join(report.lines(arguments.show)), flush=True)
         pairs += report.pairs
-        differences += len(report.differences)
-    print(f"Seed {arguments.seed}: {pairs} pairs, {differences} undocumented differences")
+        differences += len(report.faults)
+    print(f"Seed {arguments.seed}: {pairs} pairs, {differences} undocumented differences or other faults")
     return 1 if differences or not pairs else 0
 
 

@@ -2,15 +2,21 @@
 
 import json
 import random
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from functools import partial
+from operator import eq, ge, gt, le, lt, ne
 
+from proxy.model.scope import Host, Scope
 from proxy.rules.operators import COMPARISONS
 from proxy.rules.scalar import is_range
-from proxy.rules.set_operators import SET_OPERATORS
+from proxy.rules.set_operators import SET_OPERATORS, Wildcards, set_operator
 from proxy.values.duration import parse_duration
 from proxy.values.numbers import parse_number
 from proxy.values.quantity import parse_quantity
 from tests.differential.report import Report
-from tests.differential.validation_runs import verdicts
+from tests.differential.validation_runs import our_verdict, verdicts
+from tests.support.engine import Engine, thing
 
 COUNT = 12_000
 
@@ -22,6 +28,15 @@ SCALARS = [
     *("1.2.3", "1.10.0", "1.2.3-rc.1", "v1.2.3", '["a","b"]', '["1"]', "[1]", "[]", "{}"),
 ]
 OPERATORS = [name for name in (*COMPARISONS, *SET_OPERATORS) if name not in ("Equal", "NotEqual")]
+
+_ORDERS = {
+    "Equals": eq,
+    "NotEquals": ne,
+    "GreaterThan": gt,
+    "GreaterThanOrEquals": ge,
+    "LessThan": lt,
+    "LessThanOrEquals": le,
+}
 
 
 def operand(rng, lists):
@@ -44,41 +59,91 @@ def pair(rng, operator):
     return {"key": key, "value": value}
 
 
+def denying(operator):
+    condition = {
+        "key": "{{ request.object.spec.key }}",
+        "operator": operator,
+        "value": "{{ request.object.spec.value }}",
+    }
+    return {"validate": {"deny": {"conditions": [condition]}}}
+
+
 def compare(seed, count):
     rng, report = random.Random(seed), Report()
     for operator in OPERATORS:
-        condition = {
-            "key": "{{ request.object.spec.key }}",
-            "operator": operator,
-            "value": "{{ request.object.spec.value }}",
-        }
         specs = [pair(rng, operator) for _ in range(count // len(OPERATORS))]
-        for _, column, ours, theirs in verdicts([{"validate": {"deny": {"conditions": [condition]}}}], specs):
+        for _, column, ours, theirs in verdicts([denying(operator)], specs):
             key, value = specs[column].values()
             case = f"{json.dumps(key)} {operator} {json.dumps(value)}"
-            report.record(case, ours, theirs, lambda: known(key, operator, value))  # noqa: B023
+            report.record(case, ours, theirs, partial(known, key, operator, value, ours, theirs))
     return report
 
 
-def known(key, operator, value):
-    if (
-        operator.endswith("Equals")
-        and type(key) is type(value) is str
-        and parse_quantity(key)
-        and not parse_quantity(value)
-    ):
-        return "a quantity is neither equal nor unequal to other text, and matches no wildcard"
+def known(key, operator, value, ours, theirs):
+    return next((name for name, *both in predictions(key, operator, value) if both == [ours, theirs]), None)
+
+
+def predictions(key, operator, value):
+    """For each listed bug that the operands set off: its name, the right verdict, and Kyverno's."""
+    texts = type(key) is type(value) is str
+    if operator in ("Equals", "NotEquals") and texts and parse_quantity(key) and not parse_quantity(value):
+        matches = fnmatchcase(key, value.replace("[", "[[]"))
+        right = verdict(matches == (operator == "Equals"))
+        yield "a quantity is neither equal nor unequal to other text, and matches no wildcard", right, "pass"
     if operator in SET_OPERATORS and any(abs(number) >= 1e6 for number in numbers_in([key, value])):
-        return "a number from a million up is compared as text such as 1e+06"
+        specs = ({"key": spelt(key, spell), "value": spelt(value, spell)} for spell in (str, with_exponent))
+        both = [our_verdict(denying(operator), spec) for spec in specs]
+        yield "a number from a million up is compared as text such as 1e+06", *both
+    keys = key if type(key) is list else [key]
+    if operator.endswith("NotIn") and any(type(each) is str and {"*", "?"} & set(each) for each in keys):
+        as_pattern = verdict(set_operator(operator, Wildcards())(key, value, Scope(Engine().request(thing()), Host())))
+        as_text = our_verdict(denying(operator), {"key": without_wildcards(key), "value": value})
+        yield "a wildcard in the admitted object matches what is allowed", as_text, as_pattern
     if operator == "NotIn" and key == [value]:
-        return "a list of one key is NotIn that same text"
-    has_duration = any(type(side) is str and side != "0" and parse_duration(side) for side in (key, value))
-    seconds = [float(parse_number(side) or 0) if type(side) is str else side for side in (key, value)]
-    if (has_duration or operator.startswith("Duration")) and any(number % 1 for number in numbers_in(seconds)):
-        return "fractions of a second are cut off"
+        yield "a list of one key is NotIn that same text", "pass", "fail"
+    order, sides = _ORDERS.get(operator.removeprefix("Duration")), (seconds(key), seconds(value))
+    if order and None not in sides and (operator.startswith("Duration") or is_duration(key) or is_duration(value)):
+        yield "fractions of a second are cut off", verdict(order(*sides)), verdict(order(*map(cut_off, (key, value))))
     if operator == "AnyNotIn" and type(value) is str and is_range(value) and value.startswith("-"):
-        return "a range with a negative lower bound is misread"
-    return None
+        # Kyverno negates the range at its first hyphen, and so asks whether a key differs from the text.
+        differs = any(each != value for each in (key if type(key) is list else [key]))
+        yield "a range with a negative lower bound is misread", "pass", verdict(differs)
+
+
+def verdict(holds):
+    return "fail" if holds else "pass"
+
+
+def without_wildcards(key):
+    if type(key) is list:
+        return list(map(without_wildcards, key))
+    return key.replace("*", "%").replace("?", "%") if type(key) is str else key
+
+
+def is_duration(side):
+    return type(side) is str and side != "0" and parse_duration(side) is not None
+
+
+def seconds(side):
+    if is_duration(side):
+        return parse_duration(side) / 1e9
+    number = parse_number(side) if type(side) is str else side if type(side) in (int, float) else None
+    return None if number is None else float(number)
+
+
+def cut_off(side):
+    return seconds(side) if is_duration(side) else int(seconds(side))
+
+
+def with_exponent(number):
+    mantissa, exponent = f"{Decimal(number).normalize():e}".split("e")
+    return f"{mantissa}e{int(exponent):+03}"
+
+
+def spelt(value, spell):
+    if type(value) is list:
+        return [spelt(item, spell) for item in value]
+    return spell(value) if type(value) in (int, float) and abs(value) >= 1e6 else value
 
 
 def numbers_in(value):

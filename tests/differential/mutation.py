@@ -5,12 +5,14 @@ import random
 import re
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from proxy.lang.template import as_text
 from proxy.values.documents import parse_yaml
-from tests.differential.mutation_cases import JsonPatches, Merges, Objects
+from tests.differential.mutation_cases import ADDS_ONCE, NAMELESS, JsonPatches, Merges, Objects
+from tests.differential.mutation_invariants import broken_invariants
+from tests.differential.mutation_known import CAPS, CRASHES, Prediction
 from tests.differential.report import Report, same
 from tests.support import reviews
 from tests.support.rule_runs import NO_AUTOGEN, Run, load
@@ -26,14 +28,13 @@ CRASH = "crash"
 class Case(NamedTuple):
     name: str
     mutate: dict
-    bugs: set
     objects: list
 
 
 def compare(seed, count):
     source = random.Random(seed)
     cases = [make_case(f"c{number}", source) for number in range(-(-count // OBJECTS_A_PATCH))]
-    report = Report()
+    report = Report(CAPS)
     for start in range(0, len(cases), PATCHES_A_RUN):
         batch = cases[start : start + PATCHES_A_RUN]
         results = kyverno_results(batch)
@@ -44,7 +45,11 @@ def compare(seed, count):
                 ours = ERROR if run.status == ERROR else run.object
                 theirs = results[resource["metadata"]["name"]]
                 text = f"{json.dumps(case.mutate)}\n    on:      {resource}"
-                report.record(text, ours, theirs, lambda pair=(case, ours, theirs): known_bug(*pair))
+                report.record(text, ours, theirs, partial(known_bugs, case.mutate, resource, ours, theirs))
+                if ours != ERROR:
+                    report.violations += (
+                        f"{text}\n    {each}" for each in broken_invariants(case.mutate, resource, ours)
+                    )
     return report
 
 
@@ -52,7 +57,20 @@ def make_case(name, source):
     kind = source.choice(["Pod"] * 6 + ["Deployment"] * 3 + ["Widget"])
     generator = (Merges if source.random() < 0.65 else JsonPatches)(source)
     objects = [Objects(source).make(kind, f"{name}-{number}") for number in range(OBJECTS_A_PATCH)]
-    return Case(name, generator.make(kind), generator.bugs, objects)
+    mutate = generator.make(kind)
+    if generator.bugs - {ADDS_ONCE, NAMELESS}:
+        return make_case(name, source)  # What Kyverno makes of these cannot be told from what we make.
+    if ADDS_ONCE in generator.bugs:
+        objects = list(map(with_single_items, objects))
+    return Case(name, mutate, objects)
+
+
+def with_single_items(value):
+    """With one container and one volume, to decide `+()` once for a list is to decide it for each item."""
+    if not isinstance(value, dict):
+        return value
+    lists = ("containers", "initContainers", "volumes")
+    return {key: child[:1] if key in lists else with_single_items(child) for key, child in value.items()}
 
 
 def policy_for(cases):
@@ -98,44 +116,11 @@ def _split(cases):
     return {name: result for each in results for name, result in each.items()}
 
 
-def known_bug(case, ours, theirs):
-    """A name from "Differences from Kyverno" in docs/mutation.md."""
+def known_bugs(mutate, resource, ours, theirs):
+    """Names from "Differences from Kyverno" in docs/mutation.md, if they account for the whole difference."""
     if theirs == CRASH:
-        return "Kyverno crashes"
-    if "$patch" in json.dumps(theirs):
-        return "a directive is written to the object"
-    if "patchStrategicMerge" in json.dumps(case.mutate):
-        if same(unordered(ours), unordered(theirs)):
-            return "patched items move to the front"
-        if same(plain(ours), plain(theirs)):
-            return "an empty map in the patch is lost"
-    # A number that the author wrote in a JSON patch stays one on both sides.
-    if ERROR not in (ours, theirs) and same(plain(with_text_labels(ours)), plain(with_text_labels(theirs))):
-        return "a label or annotation becomes a number"
-    return min(case.bugs, default=None)
-
-
-def plain(resource):
-    return unordered(without_empty(resource))
-
-
-def with_text_labels(resource):
-    metadata = dict(resource["metadata"])
-    for field in metadata.keys() & {"labels", "annotations"}:
-        metadata[field] = {key: None if value is None else as_text(value) for key, value in metadata[field].items()}
-    return {**resource, "metadata": metadata}
-
-
-def unordered(value, key=""):
-    if isinstance(value, dict):
-        return {key: unordered(child, key) for key, child in value.items()}
-    if isinstance(value, list) and key not in ("args", "tolerations"):
-        return sorted(map(unordered, value), key=lambda item: json.dumps(item, sort_keys=True))
-    return value
-
-
-def without_empty(value):
-    if isinstance(value, dict):
-        children = {key: without_empty(child) for key, child in value.items()}
-        return {key: child for key, child in children.items() if child not in ({}, [])}
-    return list(map(without_empty, value)) if isinstance(value, list) else value
+        return CRASHES
+    if ours == ERROR:
+        return None
+    prediction = Prediction(mutate, resource, ours)
+    return prediction.bugs if same(prediction.value, theirs) else None

@@ -2,6 +2,9 @@
 
 import json
 
+ADDS_ONCE = "+() is decided once for all items"
+NAMELESS = "an anchored entry skips items that have no name"
+
 NAMES = ["a", "b", "c", "d"]
 IMAGES = ["nginx:latest", "nginx:1.25", "corp.example/app:2", "busybox"]
 KEYS = ["app", "tier", "x.example/y", "n1"]
@@ -182,7 +185,7 @@ class Merges(Generator):
         entry = {f"({key})": pattern, **self.container_fields(adds=self.chance(0.3))}
         entry.pop(key, None)
         if "+(" in json.dumps(entry):
-            self.bugs.add("+() is decided once for all items")
+            self.bugs.add(ADDS_ONCE)
         if roll < 0.92:
             return [entry]
         return self.buggy_entries(entry)
@@ -217,12 +220,12 @@ class Merges(Generator):
         ]
         if self.kind == "Widget" or self.chance(0.8):
             return self.one(plain)
-        self.bugs.add("+() is decided once for all items")
+        self.bugs.add(ADDS_ONCE)
         return [{"(emptyDir)": {"+(sizeLimit)": "5Mi"}}]
 
     def tolerations(self):
         if self.chance(0.1):
-            self.bugs.add("an anchored entry skips items that have no name")
+            self.bugs.add(NAMELESS)
             return [{"(key)": self.one(NAMES), "effect": "NoExecute"}]
         return self.one([[{"key": self.one(NAMES), "operator": "Exists"}], [{"<(key)": self.one(NAMES)}], [], None])
 

@@ -3,14 +3,17 @@
 import json
 import random
 import re
+from decimal import Decimal
+from functools import partial
 
 from tests.differential.conditions import SCALARS, numbers_in
 from tests.differential.report import Report
-from tests.differential.validation_runs import verdicts
+from tests.differential.validation_runs import our_verdict, verdicts
 
 COUNT = 12_000
 
 _OBJECTS = 30
+_ABSENT_ANCHOR = "a mismatch is reported as an error when an anchor's key is absent"
 _SIGNS = ["", "", "", "!", ">", "<", ">=", "<=", "> "]
 _ANCHORS = ["{}", "{}", "{}", "({})", "=({})", "=({})", "<({})", "X({})", "^({})"]
 
@@ -49,26 +52,64 @@ def subject(rng, depth):
     return found
 
 
+def rule_for(pattern):
+    return {"validate": {"pattern": {"spec": pattern}}}
+
+
 def compare(seed, count):
-    rng, report = random.Random(seed), Report()
+    rng, report = random.Random(seed), Report({_ABSENT_ANCHOR: 0.02})
     rows = count // 2 // _OBJECTS
     values = [{"v": value} for value in rng.sample(SCALARS, _OBJECTS - 5)]
     values += [{}, {"v": []}, {"v": {}}, {"v": [1, "2"]}, {"v": ["a", "ab"]}]
     leaves = [{"v": leaf(rng)} for _ in range(rows)]
     trees = [tree(rng, list("abclm")) for _ in range(rows)]
     for patterns, specs in ((leaves, values), (trees, [subject(rng, 2) for _ in range(_OBJECTS)])):
-        rules = [{"validate": {"pattern": {"spec": pattern}}} for pattern in patterns]
+        rules = list(map(rule_for, patterns))
         for row, column, ours, theirs in verdicts(rules, specs):
             case = f"{json.dumps(patterns[row])} on {json.dumps(specs[column])}"
-            report.record(case, ours, theirs, lambda: known(patterns[row], specs[column], ours, theirs))  # noqa: B023
+            report.record(case, ours, theirs, partial(known, patterns[row], specs[column], ours, theirs))
     return report
 
 
 def known(pattern, spec, ours, theirs):
-    if (ours, theirs) == ("fail", "error") and "(" in json.dumps(pattern):
-        return "a mismatch is reported as an error when an anchor's key is absent"
-    if spec.get("v") == 0 and type(pattern["v"]) is str and re.search(r"[0-9][smh]", pattern["v"]):
+    if (ours, theirs) == ("fail", "error") and lacks_an_anchored_key(pattern, spec):
+        return _ABSENT_ANCHOR
+    value, text = spec.get("v"), pattern.get("v")
+    if type(text) is not str or not numbers_in([value]):
+        return None
+
+    def predicted(spell):
+        return our_verdict(rule_for(pattern), {"v": spelt(value, spell)})
+
+    # A number must get the verdict that the text which spells it gets.
+    if predicted(str) != ours:
+        return None
+    if value == 0 and re.search(r"[0-9][smh]", text) and predicted("{:f}".format) == theirs:
         return "the CLI reads 0 as 0.000000, which is no duration"
-    if numbers_in([spec.get("v")]) and re.search(r"[*?]", json.dumps(pattern.get("v"))):
+    if re.search(r"[*?]", text) and predicted(with_exponent) == theirs:
         return "the CLI matches wildcards against numbers written as 1E+00"
     return None
+
+
+def lacks_an_anchored_key(pattern, value):
+    """Whether the key of some `()` or `^()` anchor is absent from a map that the anchor is matched against."""
+    if type(pattern) is type(value) is list:
+        return any(lacks_an_anchored_key(pattern[0], item) for item in value)
+    if not type(pattern) is type(value) is dict:
+        return False
+    for key, child in pattern.items():
+        field = key.strip("=<X^()")
+        if lacks_an_anchored_key(child, value[field]) if field in value else key.startswith(("(", "^(")):
+            return True
+    return False
+
+
+def with_exponent(number):
+    mantissa, exponent = f"{Decimal(str(number)).normalize():E}".split("E")
+    return f"{mantissa}E{int(exponent):+03}"
+
+
+def spelt(value, spell):
+    if type(value) is list:
+        return [spelt(item, spell) for item in value]
+    return spell(value) if type(value) in (int, float) else value

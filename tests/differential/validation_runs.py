@@ -22,6 +22,10 @@ def verdicts(rules, specs):
             yield row, column, ours and str(ours), theirs.get((f"p{row}", f"t{column}"))
 
 
+def our_verdict(rule, spec):
+    return str(Engine(policy(kinds=["Thing"], **rule)).status(thing(spec)))
+
+
 def _kyverno(policies, things):
     with tempfile.TemporaryDirectory() as folder:
         for name, documents in (("policies.yaml", policies), ("things.yaml", things)):

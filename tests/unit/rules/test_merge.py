@@ -4,7 +4,7 @@ import pytest
 
 from proxy.model.scope import Scope
 from proxy.rules import merge_anchors, merge_index
-from proxy.rules.json_patch import diff, same
+from tests.differential.report import same
 from tests.support import reviews
 from tests.support.rule_runs import NO_AUTOGEN, Run, data, load, problems
 
@@ -23,7 +23,7 @@ def merge(patch, fields, kind="Pod", version="v1", **options):
 
 def check(patch, spec, expected, *kind):
     run = merge({"spec": data(patch)}, {"spec": data(spec)}, *kind)
-    assert diff(data(spec if expected is None else expected), run.object["spec"]) == []
+    assert same(run.object["spec"], data(spec if expected is None else expected)), run.object["spec"]
     assert run.status == ("skip" if expected is None else "pass"), run.message
 
 

@@ -40,7 +40,7 @@ def test_a_merge_applied_twice_changes_nothing_more(source, kind):
         mutate = generator.make(kind)
     bundle = bundle_for(kind, mutate)
     once = Run(bundle, resource).object
-    assert diff(once, Run(bundle, once).object) == []
+    assert same(once, Run(bundle, once).object)
 
 
 @settings(max_examples=300)
