@@ -192,8 +192,7 @@ def _error(stop: BaseException, scope: Scope) -> Outcome:
     if isinstance(stop, LookupFailed):
         return Outcome(Status.ERROR, stop.kind + uid, cause=stop.cause)
     if isinstance(stop, EvaluationError):
-        if scope.taint & HIDDEN:
-            return Outcome(Status.ERROR, f"{stop.kind}: {REDACTED}{uid}" if stop.detail else stop.kind + uid)
-        return Outcome(Status.ERROR, f"{stop.kind}: {stop.detail[:_LONGEST_DETAIL]}" if stop.detail else stop.kind)
+        detail, suffix = (REDACTED, uid) if scope.taint & HIDDEN else (stop.detail[:_LONGEST_DETAIL], "")
+        return Outcome(Status.ERROR, (f"{stop.kind}: {detail}" if stop.detail else stop.kind) + suffix, misfit=True)
     why = ": the rule's values or variables are nested too deeply" if isinstance(stop, RecursionError) else ""
     return Outcome(Status.ERROR, f"internal error{why}{uid}", cause=origin_of(stop))

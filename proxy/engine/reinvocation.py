@@ -13,7 +13,7 @@ import orjson
 from proxy.engine.policy_set import Lane
 from proxy.engine.step import Step
 from proxy.model.request import Request
-from proxy.model.result import Result, Status
+from proxy.model.result import Result
 from proxy.model.rule import Rule
 from proxy.rules.footprint import Mending, digest, footprint_of
 from proxy.rules.json_patch import same
@@ -34,7 +34,7 @@ class FirstCall(NamedTuple):
     seed: str
     arrival_time: float
     applied: list[str]
-    """The rules that changed the object, among those of policies with `applyRules: One`."""
+    """The rules that changed the object."""
     outcome: str
     """For a dry run, the digest of the object that it left."""
     footprint: Json
@@ -61,7 +61,7 @@ async def mutate_once(
         mutated = without_note(mutated)  # No policy may write a note for a webhook that comes later.
         repeatable = all(step.rule.idempotent for step in steps)
         if not repeatable and (footprint := footprint_of(bare, mutated)) is not None:
-            applied = [_name(rule) for rule, outcome, _ in results if rule.policy.apply_one and outcome.patched]
+            applied = [_name(rule) for rule, outcome, _ in results if outcome.patched]
             outcome = digest(mutated) if request.dry_run else ""
             note[webhook] = [*FirstCall(own.uid, own.seed(), own.arrival_time(), applied, outcome, footprint)]
     return results, _with_note(mutated, NOTE_PREFIX + orjson.dumps(note).decode()) if note else mutated
@@ -78,7 +78,7 @@ async def _mutate_again(
         again = request.changed({"object": resource, "uid": first.uid})
         again.resume(first.seed, first.arrival_time)
         results, mutated = await mutate(steps, again)
-        return [result for result in results if not _is_misfit(result)], without_note(mutated)
+        return [result for result in results if not _is_misfit(result, first.applied)], without_note(mutated)
 
     results, wanted = await rerun(current)
     mending = Mending()
@@ -95,6 +95,8 @@ async def _mutate_again(
 
 def _chosen_before(step: Step, applied: list[str]) -> Step:
     """Under `applyRules: One`, a rule whose work is done must not give the next its turn."""
+    if not step.otherwise:
+        return step
     chosen = next((each for each in (step, *step.otherwise) if _name(each.rule) in applied), None)
     return step if chosen is None else Step(chosen.rule, chosen.run)
 
@@ -103,10 +105,10 @@ def _name(rule: Rule) -> str:
     return f"{rule.policy.key}/{rule.name}"
 
 
-def _is_misfit(result: Result) -> bool:
-    """A patch need not fit its own result, as when it moves a field. A failed lookup or a deadline still counts."""
-    outcome = result.outcome
-    return outcome.status is Status.ERROR and not (result.rule.idempotent or outcome.cause or outcome.timed_out)
+def _is_misfit(result: Result, applied: list[str]) -> bool:
+    """A patch need not fit its own result, as when it moves a field. Any other error still counts."""
+    rule, outcome, _ = result
+    return outcome.misfit and not rule.idempotent and _name(rule) in applied
 
 
 def without_note(resource: Json) -> Json:

@@ -41,6 +41,8 @@ class Outcome(NamedTuple):
     annotations: Mapping[str, str] = EMPTY
     """Audit annotations."""
     timed_out: bool = False
+    misfit: bool = False
+    """Whether an error is that of an expression or a patch, and not of a limit, a deadline or a lookup."""
     excused: bool = False
     """Set on the skip of an update that fails only as the stored object does."""
     fails_closed: bool = False

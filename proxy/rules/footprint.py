@@ -4,7 +4,9 @@ A footprint is JSON, and holds digests in place of values:
 
     a written or removed field    its digest
     a map                         {"fields": {key: footprint}}
-    a list                        {"left": [identity], "items": {identity: footprint}, "grew": bool, "shrank": bool}
+    a list                        {"left": [identity], "items": {identity: footprint}, "spliced": bool}
+
+A list is spliced if the run added or removed an item.
 """
 
 from collections import Counter, defaultdict
@@ -49,12 +51,12 @@ def _footprint(before: Json, after: Json, schema: Schema) -> Json:
     if type(after) is not list:
         return digest(after)
     pairing = _Pairing(before if type(before) is list else [], after, schema)
-    items = {}
+    items: dict[str, Json] = {}
     for place, identity in enumerate(pairing.new_identities):
         held = before[pairing.sources[place]] if place in pairing.sources else MISSING
         if identity.startswith(_KEYED) and held is not after[place]:
             items[identity] = _footprint(held, after[place], schema) or items.get(identity)
-    return {"left": pairing.new_identities, "items": items, "grew": bool(pairing.added), "shrank": bool(pairing.lost)}
+    return {"left": pairing.new_identities, "items": items, "spliced": bool(pairing.added or pairing.lost)}
 
 
 class _Pairing:
@@ -125,7 +127,8 @@ class Mending:
             return rerun if self._risks(place) else current
         kind = dict if "fields" in footprint else list
         # The API server drops a map or a list that a mutation has emptied.
-        held, wanted = (kind() if side is MISSING or side is None else side for side in (current, rerun))
+        held: Json = kind() if current is MISSING or current is None else current
+        wanted: Json = kind() if rerun is MISSING or rerun is None else rerun
         if type(held) is not kind or type(wanted) is not kind:
             return current
         mended = (self._map if kind is dict else self._list)(held, wanted, footprint, schema, place)
@@ -153,7 +156,7 @@ class Mending:
         for source in pairing.lost:
             identity = pairing.old_identities[source]
             # A patch that removes by index would now take an item that it left the first time.
-            if footprint["shrank"] and spare[identity] <= 0:
+            if footprint["spliced"] and spare[identity] <= 0:
                 spared_shapes.add(_shape(current[source]))
             else:
                 spare[identity] -= 1
@@ -168,7 +171,7 @@ class Mending:
                 source = pairing.sources[index]
                 own = footprint["items"].get(identity)
                 kept[source] = self._value(current[source], item, own, schema, (*place, identity))
-            elif not footprint["grew"]:
+            elif not footprint["spliced"]:
                 added_after[source].append(item)
             elif identity in left or staying[identity]:
                 if staying[identity] < left[identity] and (identity.startswith(_KEYED) or not altered.has(item)):
