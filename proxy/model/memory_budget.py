@@ -17,7 +17,7 @@ INTERPRETER: Final = 64 << 20
 
 _RESERVE_PARTS: Final = 8
 """In the reserve, a namespace holds at most this fraction of what remains free."""
-_FAIR_SHARES: Final = 16
+FAIR_SHARES: Final = 16
 
 
 class Tenure(Enum):
@@ -34,7 +34,7 @@ class MemoryBudget:
         self.total = total
         self.common = total * 3 // 4
         """The part outside the reserve."""
-        self.fair_share = total // _FAIR_SHARES
+        self.fair_share = total // FAIR_SHARES
         """A namespace whose other live work holds more than this cannot push caches out."""
         self.used = 0
         self._live: dict[str, int] = {}

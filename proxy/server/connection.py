@@ -162,6 +162,9 @@ class Connection(asyncio.Protocol):
             self.expires = monotonic() + self._limits.read_timeout
             self._transport.close()
 
+    def close_after_answer(self) -> None:
+        self._last_request = True
+
     def abort(self) -> None:
         self.state = _CLOSING
         if self._transport is not None:

@@ -11,9 +11,10 @@ from typing import Final
 
 import structlog
 
-from proxy.model.memory_budget import MemoryBudget
+from proxy.model.memory_budget import FAIR_SHARES, MemoryBudget
 from proxy.model.sample import Sample
 from proxy.server.connection import Connection, Pool, Site, State
+from proxy.server.review import LimitExceeded
 from proxy.server.settings import Limits
 from proxy.values.amounts import Address
 from proxy.values.documents import InputError
@@ -151,7 +152,21 @@ class Listener:
         for connection in displaced:
             connection.abort()
         self._pool.cut["displaced"] += len(displaced)
+        if not displaced:
+            self._deny_waiting(count, before)
         return bool(displaced)
+
+    def _deny_waiting(self, count: int, before: float) -> None:
+        """Free some connections of the namespace that has most reviews waiting, if that is over its share."""
+        pool = self._pool
+        namespace, waiting = max(pool.reviews.waiting.items(), key=lambda each: len(each[1]), default=("", {}))
+        count = min(count, len(waiting) - max(1, len(pool.connections) // FAIR_SHARES))
+        late = (each for each in pool.connections if each.call and each.call.claim in waiting and each.since < before)
+        for connection in heapq.nlargest(count, late, key=lambda each: each.since):
+            assert connection.call is not None
+            connection.close_after_answer()
+            refusal = LimitExceeded("max-connections", "too many of this namespace's reviews wait; try again", 429)
+            pool.reviews.end(namespace, connection.call.claim, refusal)
 
     async def _open(self, connection: Connection, accepted: socket.socket) -> None:
         try:

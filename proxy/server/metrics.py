@@ -15,7 +15,15 @@ if TYPE_CHECKING:
 PREFIX: Final = "admission_proxy_"
 ENDPOINTS: Final = ("validate", "mutate", "policies")
 DECISIONS: Final = ("allowed", "denied", "patched", "skipped", "refused", "malformed", "error")
-LIMITS: Final = ("max-review-size", "max-depth", "max-values", "max-buffered", "max-memory", "overload")
+LIMITS: Final = (
+    "max-review-size",
+    "max-depth",
+    "max-values",
+    "max-buffered",
+    "max-memory",
+    "max-connections",
+    "overload",
+)
 BUCKETS: Final = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 MOST_RULE_SERIES: Final = 1000
 

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import orjson
 
-from proxy.model.memory_budget import INTERPRETER, Holding, MemoryBudget, Tenure
+from proxy.model.memory_budget import FAIR_SHARES, INTERPRETER, Holding, MemoryBudget, Tenure
 from proxy.server.review import ENVELOPE, LimitExceeded, find_namespace
 from proxy.server.settings import Limits
 from proxy.values.amounts import format_size
@@ -22,7 +22,6 @@ _WAITING: Final = 16 << 10
 """The task and the frames of a review that waits."""
 _SCRATCH_A_VALUE: Final = 16
 """orjson builds a tree of its own, beside a copy of the text, before it makes Python's values."""
-_MODEST_PARTS: Final = 16
 
 
 class SharedBound:
@@ -36,7 +35,7 @@ class SharedBound:
     def take(self, namespace: str, more: int, own: int = 0) -> bool:
         """`own` is what the same review holds already. A review that is alone always fits."""
         crowded = self.used > own and self.used + more > self.bound
-        if crowded and self._held[namespace] + more > self.bound // _MODEST_PARTS:
+        if crowded and self._held[namespace] + more > self.bound // FAIR_SHARES:
             return False
         self.used += more
         self._held[namespace] += more
@@ -65,11 +64,14 @@ class ReviewMemory:
         # The task that is running would finish its review, and the cancellation would strike its next one.
         if len(waiting) < 2 or next(reversed(waiting.values())) is asyncio.current_task():
             return False
-        claim, task = waiting.popitem()
-        claim.refusal = _no_room()
-        claim.release()
-        task.cancel()
+        self.end(namespace, next(reversed(waiting)), _no_room())
         return True
+
+    def end(self, namespace: str, claim: "ReviewClaim", refusal: LimitExceeded) -> None:
+        """Have a review that waits answered with this denial."""
+        self.waiting[namespace][claim].cancel()
+        claim.refusal = refusal
+        claim.release()
 
 
 class ReviewClaim:

@@ -139,3 +139,15 @@ def test_the_heaviest_review_that_an_api_server_can_send_is_decided():
     with Proxy("--max-memory=768Mi", policies=[label_policy()]) as proxy:
         assert json.loads(proxy.request("POST", "/validate", heaviest).text)["response"]["allowed"]
         assert peak(proxy) < 768 << 20
+
+
+async def test_a_namespace_whose_reviews_wait_on_every_connection_makes_room(silent_url):
+    flags = ["--allow-egress", silent_url, "--max-connections=8", "--rule-timeout=1m"]
+    with limited(waiting_for(silent_url), flags=flags) as proxy:
+        floods = Floods(proxy)
+        running = asyncio.create_task(floods.repeat(body_of(config_map(namespace="greedy")), 8))
+        await soon(lambda: proxy.metric("connections", listener="webhook") == 8)
+        assert await asyncio.to_thread(proxy.allows, LARGE_POD)
+        assert floods.outcomes["refused by max-connections"] and not floods.outcomes["admitted"]
+        running.cancel()
+        floods.close()
