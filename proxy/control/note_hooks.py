@@ -1,13 +1,16 @@
-"""The two mutating webhooks that tend the note of `engine/reinvocation.py`. Only an object with a note reaches them."""
+"""The mutating webhooks that tend the note of `engine/reinvocation.py`. Only an object with a note reaches them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Final
 
+from proxy.control.coverage import Filter
+from proxy.control.hook_layout import Hook, write_rules
 from proxy.engine.reinvocation import BEGIN_PATH, DRY_RUN_PATH, NOTE_FIELD, NOTE_PREFIX
 from proxy.values.data import Json, list_at
 
 # The API server calls webhooks in their order, and we sort them by name, so these come first and last.
 _BEGIN: Final = "mutate.begin.admission-proxy"
+_BEGIN_BY_NAME: Final = "mutate.begin.by-name.admission-proxy"
 _DRY_RUN: Final = "mutate.tidy-dry-run.admission-proxy"
 
 _HAS_NOTE: Final = {
@@ -18,17 +21,21 @@ _HAS_NOTE: Final = {
 _IS_DRY_RUN: Final = {"name": "dry-run", "expression": "has(request.dryRun) && request.dryRun"}
 
 
-def note_hooks(mutating: list[Json], new_hook: Callable[[str, str], Json], *, shadow: bool) -> list[Json]:
+def note_hooks(mutating: Sequence[Hook], new_hook: Callable[[str, str], Json], *, shadow: bool) -> list[Json]:
     """`new_hook` takes a name and a path."""
     if not mutating:
         return []
-    rules = {str(rule): rule for hook in mutating for rule in hook["rules"]}
-    shared = {"reinvocationPolicy": "Never", "rules": list(rules.values())}
+    entries = {entry for hook in mutating for entry in hook.entries}
+    shared = {"reinvocationPolicy": "Never", "rules": write_rules(entries, "*")}
     begin = new_hook(_BEGIN, f"/mutate{BEGIN_PATH}") | shared | {"matchConditions": [_HAS_NOTE]}
     if shadow:
         return [begin]
+    begin["failurePolicy"] = "Fail"
     tidy = new_hook(_DRY_RUN, f"/mutate{DRY_RUN_PATH}") | shared | {"matchConditions": [_IS_DRY_RUN, _HAS_NOTE]}
-    return [begin | {"failurePolicy": "Fail"}, tidy]
+    # A custom resource called `namespaces` could pass the selector by its own labels, and so keep a forged note.
+    posing = [entry for entry in entries if entry.channel.filter is Filter.BY_NAME and entry.write.group]
+    by_name = {"name": _BEGIN_BY_NAME, "namespaceSelector": {}, "rules": write_rules(posing, "*")}
+    return [begin, tidy, begin | by_name] if posing else [begin, tidy]
 
 
 def clears_notes(configuration: Json) -> bool:

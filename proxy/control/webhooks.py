@@ -46,14 +46,15 @@ class Webhooks(NamedTuple):
     def render(self, phase: Phase, coverage: Coverage, ca_bundle: bytes, rules: Sequence[Rule] = ()) -> list[Json]:
         rules = [rule for rule in rules if rule.phase is phase]
         timeouts = {closed: self._timeout(closed, rules) for closed in (True, False)}
+        laid_out = list(lay_out(coverage, phase, left_out_namespaces(self.installation)))
         hooks = [
             self._for_resources(hook, ca_bundle) | {"timeoutSeconds": timeouts[hook.channel.path.fails_closed]}
-            for hook in lay_out(coverage, phase, left_out_namespaces(self.installation))
+            for hook in laid_out
         ]
         if phase is Phase.MUTATE:
             again = "Never" if self.beside_first_release and not all(rule.idempotent for rule in rules) else "IfNeeded"
             hooks = [hook | {"reinvocationPolicy": again} for hook in hooks]
-            hooks += note_hooks(hooks, partial(self._hook, ca_bundle=ca_bundle), shadow=self.shadow)
+            hooks += note_hooks(laid_out, partial(self._hook, ca_bundle=ca_bundle), shadow=self.shadow)
         elif watched_kinds(self.settings) and not self.shadow:
             hooks.append(self._for_policies(ca_bundle))
         return sorted(hooks, key=lambda hook: hook["name"])

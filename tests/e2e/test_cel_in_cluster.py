@@ -23,7 +23,8 @@ def test_every_kind_works_from_the_cluster(cluster, namespace):
         product.wait_for_denial("a team is needed")
         assert product.try_pod(labels={"team": "a"}).ok
         assert "a team is needed" in cluster.create(deployment(pod()), dry_run=True).message
-        assert product.resources() == {"pods", "daemonsets", "deployments", "statefulsets", "jobs", "cronjobs"}
+        controllers = {"daemonsets", "deployments", "statefulsets", "jobs", "cronjobs"}
+        assert product.resources() == {"pods", "pods/ephemeralcontainers", "pods/resize", *controllers}
 
         product.store(exception("object.metadata.name == 'legacy'"))
         eventually(lambda: product.try_pod(name="legacy").ok)

@@ -4,9 +4,10 @@ from functools import partial
 
 import pytest
 
+from proxy.engine.reinvocation import NOTE_PREFIX
 from proxy.model.request import NAME_LABEL
 from tests.support.cluster import Cluster
-from tests.support.installed import Installed, crd
+from tests.support.installed import MUTATING, Installed, crd
 from tests.support.reviews import deployment, label_policy, pod, policy
 from tests.support.waiting import eventually
 
@@ -220,6 +221,16 @@ def test_a_custom_resource_called_namespaces_cannot_escape_by_its_labels(product
     metadata = {"name": "hub", "namespace": namespace, "labels": {NAME_LABEL: "kube-system"}}
     hub = {"apiVersion": "bus.example/v1", "kind": "Hub", "metadata": metadata}
     eventually(lambda: BLOCKED in cluster.create(hub, dry_run=True).message, timeout=10)
+
+
+def test_a_custom_resource_called_namespaces_cannot_bring_the_note_of_a_first_call(product, cluster, namespace):
+    cluster.apply(crd("bus.example", "Hub", "namespaces"))
+    product.enforce(policy(kinds=["Hub"], mutate=STAMP))
+    note = f"{NOTE_PREFIX}a mutation that reads this fails"
+    metadata = {"name": "hub", "namespace": namespace, "labels": {NAME_LABEL: "kube-system"}, "selfLink": note}
+    hub = {"apiVersion": "bus.example/v1", "kind": "Hub", "metadata": metadata}
+    eventually(lambda: "namespaces" in product.resources("mutate.fail.by-name", MUTATING))
+    assert cluster.apply(hub)["metadata"]["labels"].get("stamped") == "yes"
 
 
 def test_a_tenants_policy_neither_ends_an_exclusion_nor_is_lost_to_it(product, cluster):

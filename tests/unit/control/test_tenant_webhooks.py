@@ -183,6 +183,14 @@ def test_tenants_that_all_differ_fit_in_etcd_and_spare_the_others(of_cluster):
         assert [call.path for call in calls_for(hooks, made)] == ["/validate/fail", "/validate/ignore"]
 
 
+def test_the_webhooks_that_tend_notes_list_each_resource_once():
+    kinds = [[f"Machine{n % 2}*", f"Machine{n}"] for n in range(8)]
+    documents = [policy(kinds=each, namespace=tenant(n), mutate=APPEND) for n, each in enumerate(kinds)]
+    documents.append(policy(match={"resources": {"kinds": ["*"], "operations": ["CREATE"]}}, mutate=APPEND))
+    begin = next(hook for hook in configured(*documents, resources=CUSTOM) if hook["name"].startswith("mutate.begin"))
+    assert sorted(name for rule in begin["rules"] for name in rule["resources"]) == sorted(r.plural for r in CUSTOM)
+
+
 def test_past_the_bound_a_policy_for_every_kind_still_widens_no_small_tenant():
     small = [denying([f"Machine{n}"], namespace=tenant(n)) for n in range(3 * MOST_EXACT_GROUPS)]
     hooks = configured(*small, denying(["*"], namespace="a"), resources=RESOURCES + CUSTOM)
