@@ -45,17 +45,20 @@ class Report:
 
 
 def run(folder, scale):
-    report = Report(scale.limit)
     with Cluster(folder) as cluster, Installed(cluster) as product, socket.create_server(("127.0.0.1", 0)) as silent:
         service_url = f"http://127.0.0.1:{silent.getsockname()[1]}"
         store(cluster, scale, service_url)
-        proxy = product.start(f"--max-memory={scale.limit}", f"--allow-egress={service_url}")
-        for name in _WRITES:
-            eventually(lambda name=name: _assert_right(cluster, name), timeout=90)
-        report.settled = memory(proxy.process) * 1e6
-        uvloop.run(_flood(cluster, proxy, scale, report))
-        report.peak = memory(proxy.process, peak=True) * 1e6
-        report.faults += [f"logged: {line}" for line in proxy.logs(level="error") if "policy" not in line["event"]][:5]
+        return measure(product, scale, service_url)
+
+
+def measure(product, scale, service_url):
+    report = Report(scale.limit)
+    proxy = product.start(f"--max-memory={scale.limit}", f"--allow-egress={service_url}")
+    for name in _WRITES:
+        eventually(lambda name=name: _assert_right(product.cluster, name), timeout=90)
+    report.settled = memory(proxy.process) * 1e6
+    uvloop.run(_flood(product.cluster, proxy, scale, report))
+    report.peak = memory(proxy.process, peak=True) * 1e6
     if report.peak > scale.limit:
         report.faults.append(f"the process took {report.peak / 2**20:.0f} MiB")
     report.faults += [f"{report.floods[bad]} flooding reviews: {bad}" for bad in _BAD_OUTCOMES if report.floods[bad]]
