@@ -119,9 +119,9 @@ class CacheSpace:
 
     def excess(self, tenant: str) -> int:
         """The same for the settings and the budget."""
-        budget = self.account.budget
-        return max(self.past_bounds(tenant), budget.used - budget.common)
+        return max(self.past_bounds(tenant), self.account.budget.overdraft)
 
     def takes(self, tenant: str, moved: int, added: int = 0) -> bool:
         """Whether there is room for memory that is `moved` from another account of the budget, and for new memory."""
-        return self.past_bounds(tenant) + moved + added <= 0 and self.excess(tenant) + added <= 0
+        budget = self.account.budget
+        return self.past_bounds(tenant) + moved + added <= 0 and budget.used + added <= budget.common

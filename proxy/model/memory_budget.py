@@ -24,7 +24,7 @@ class Tenure(Enum):
     LIVE = "live"
     """Held while a review is under way. It counts against a namespace's fair share, and caches give way to it."""
     CACHE = "cache"
-    """Can be fetched again. It never enters the reserve."""
+    """Can be fetched again. Nothing new is cached in the reserve."""
     STANDING = "standing"
     """Must be the same on every replica, as policies must, so only the account's own bounds refuse it."""
 
@@ -37,6 +37,7 @@ class MemoryBudget:
         self.fair_share = total // FAIR_SHARES
         """A namespace whose other live work holds more than this cannot push caches out."""
         self.used = 0
+        self._all_live = 0
         self._live: dict[str, int] = {}
         self._accounts: list[Account] = []
         self._preemptors: list[Callable[[str], bool]] = []
@@ -61,6 +62,11 @@ class MemoryBudget:
         if preempt is not None:
             self._preemptors.append(preempt)
         return account
+
+    @property
+    def overdraft(self) -> int:
+        """What caches must give up unasked. Live work ends soon, and a flood of it must not empty them."""
+        return max(self.used - self._all_live - self.common, self.used - self.total)
 
     def samples(self) -> Iterable[Sample]:
         yield Sample("memory_budget_bytes", "gauge", "Size of the memory budget.", self.total)
@@ -141,7 +147,7 @@ class Account:
         """Count memory that is taken already, whether or not it fits."""
         self._add(namespace, size)
         if self._tenure is Tenure.STANDING and size > 0:
-            self.budget._evict_down_to(self.budget.common)
+            self.budget._evict_down_to(self.budget.used - self.budget.overdraft)
 
     def release(self, namespace: str, size: int) -> None:
         self._add(namespace, -size)
@@ -151,6 +157,7 @@ class Account:
         self.budget.used += size
         _add_to(self._held, namespace, size)
         if self._tenure is Tenure.LIVE:
+            self.budget._all_live += size
             _add_to(self.budget._live, namespace, size)
 
 

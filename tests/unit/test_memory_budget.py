@@ -110,3 +110,16 @@ def test_json_is_weighed_at_about_what_it_takes(value):
     tracemalloc.stop()
     assert parsed == value
     assert 0.95 * taken <= weigh_json(text) <= min(1.7 * taken, HEAVIEST_BYTE * len(text))
+
+
+def test_a_new_connection_during_a_flood_does_not_empty_a_cache():
+    budget = MemoryBudget(512 * MIB)
+    cache = budget.account("cache", Tenure.CACHE, evict=lambda size: cache.release("", size))
+    standing, live = budget.account("standing", Tenure.STANDING), budget.account("live", Tenure.LIVE)
+    assert cache.claim("", 100 * MIB)
+    fill(live, "greedy")
+    standing.charge("", MIB)
+    assert cache.used == 100 * MIB
+    live.release("greedy", live.used)
+    standing.charge("", 299 * MIB)
+    assert cache.used == 84 * MIB
