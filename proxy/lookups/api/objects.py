@@ -16,6 +16,7 @@ from proxy.policy.confinement import holds_secrets
 from proxy.values.data import Json, text_at
 from proxy.values.json_weight import weigh_value
 
+_LARGEST_REPACKED: Final = 128 << 10
 _DENSEST_JSON: Final = 40
 """No JSON takes more bytes than this, once parsed, for each byte of its text."""
 
@@ -43,13 +44,11 @@ class Collection:
 
     def add(self, item: Json) -> Compacted:
         """`item` is used up."""
-        identity = self._identity(item)
-        kept = self._known.get(identity)
-        if kept is None:
-            kept = self.compactor.compact(item, self._account, self._payer)
-            if identity is not None:
-                self._known[identity] = kept
-        return kept
+        return self._known.get(self._identity(item)) or self._compact(item)
+
+    def repack(self, kept: Compacted) -> Compacted:
+        """A copy that shares its parts with recent objects, in place of those that it has kept alive so far."""
+        return kept if kept.size > _LARGEST_REPACKED else self._compact(orjson.loads(orjson.dumps(kept.value)))
 
     async def add_page(self, items: list[Json], lease: Lease) -> AsyncIterator[Compacted]:
         """Empties `items`. Known objects are dropped before the first pause, and the rest count in `lease` so long."""
@@ -58,6 +57,12 @@ class Collection:
         async for item in drained(items):
             yield self.add(item) if type(item) is dict else item
         lease.buffer(0)
+
+    def _compact(self, item: Json) -> Compacted:
+        kept = self.compactor.compact(item, self._account, self._payer)
+        if identity := self._identity(item):
+            self._known[identity] = kept
+        return kept
 
     def _weigh(self, items: list[Json]) -> int:
         """Weighing is a quarter of a first list's work, so the worst case stands in while memory is plentiful."""

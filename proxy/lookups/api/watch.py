@@ -3,7 +3,7 @@
 from bisect import bisect_left, insort
 from collections.abc import AsyncIterator, Callable
 from time import monotonic
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
@@ -18,6 +18,7 @@ from proxy.model.lookup import ApiCall, ApiPath, Failure, Reply
 from proxy.values.data import Json, map_at
 from proxy.values.selector import Selector
 
+_REPACKED_AN_EVENT: Final = 12
 _ABSENT = Reply(cached=True, failure=Failure.NOT_FOUND, cause="the watch has no such object")
 
 
@@ -63,6 +64,9 @@ class Watch(Mirror):
         self._meter = self._buffers.buffer
         self._on_weight = on_weight
         self._order: list[Key] = []
+        self._churn = 0
+        """The weight of the objects that have come and gone since the last repacking began."""
+        self._to_repack: list[Key] = []
         self._envelope: dict[str, Json] = {}
         self._items_lack_type = False
 
@@ -99,7 +103,7 @@ class Watch(Mirror):
 
     def clear(self) -> None:
         """Frees the objects now. The watch itself is in a cycle, which waits for the collector."""
-        self.items, self._order = {}, []
+        self.items, self._order, self._to_repack = {}, [], []
         self._buffers.end()
         self._collection.compactor.trim(0)
 
@@ -147,11 +151,27 @@ class Watch(Mirror):
         if key not in self.items:
             insort(self._order, key, key=_storage_order)
         self.items[key] = item
+        self._repack_some(item.size)
 
     def _remove(self, key: Key) -> None:
         if (kept := self.items.pop(key, None)) is not None:
             del self._order[bisect_left(self._order, _storage_order(key), key=_storage_order)]
             self.weight -= kept.size
+            self._repack_some(kept.size)
+
+    def _repack_some(self, churn: int) -> None:
+        """Changes undo the sharing among neighbours, and leave old versions alive for the parts that they lent.
+
+        Left alone, that triples the memory of a list of Pods. So all objects are compacted again, a few at each event.
+        """
+        self._churn += churn
+        if not self._to_repack and self._churn > self.weight // 2 and len(self._order) > _REPACKED_AN_EVENT:
+            self._churn, self._to_repack = 0, self._order[::-1]
+        for _ in range(min(_REPACKED_AN_EVENT, len(self._to_repack))):
+            key = self._to_repack.pop()
+            if old := self.items.get(key):
+                new = self.items[key] = self._collection.repack(old)
+                self.weight += new.size - old.size
 
     def _changed(self) -> None:
         self.revision += 1

@@ -1,6 +1,7 @@
 """Lookups within the memory budget, against a server that pages its lists as the API server does."""
 
 import asyncio
+import random
 import threading
 from contextlib import asynccontextmanager
 from urllib.parse import parse_qs, urlsplit
@@ -9,6 +10,9 @@ import orjson
 import pytest
 
 from proxy.lookups.api import backoff, live
+from proxy.lookups.api.memory import ApiMemory
+from proxy.lookups.api.watch import Extent, Watch
+from proxy.lookups.settings import LookupSettings
 from proxy.model.lookup import ApiCall, Failure, GlobalRead, ServiceCall
 from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
 from proxy.model.request import Request
@@ -191,6 +195,26 @@ async def test_a_watch_and_live_lists_hold_one_copy_that_counts_until_the_last_l
         assert budget.used >= 0.9 * once
         held.clear()
         await soon(lambda: budget.used == 0)
+
+
+async def test_a_watch_does_not_grow_as_its_objects_change():
+    budget, choices = MemoryBudget(), random.Random(1)
+    memory = ApiMemory(LookupSettings(), budget, lambda _: None)
+    watch = Watch(None, Extent("", parse_api_path("/api/v1/pods")), memory, lambda _: None, lambda *_: None)
+    stored = {}
+
+    def write(number, version):
+        item = stored[number] = stored_pod("default", number)
+        item["metadata"] |= {"name": f"pod-{number:04}", "uid": f"u{number}", "resourceVersion": str(version)}
+        watch._apply(orjson.loads(orjson.dumps({"type": "MODIFIED", "object": item})))
+
+    for number in range(500):
+        write(number, 1)
+    at_first = budget.used
+    for version in range(2, 1500):
+        write(choices.randrange(500), version)
+        assert budget.used < 1.6 * at_first
+    assert (await watch.select("", None)).value["items"] == list(stored.values())
 
 
 async def test_every_cache_gives_way_to_live_work(serving):
