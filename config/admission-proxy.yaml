@@ -71,7 +71,7 @@ max-lookups: 1000
 # Most open connections; at the limit a new one replaces the one that has been idle longest.
 max-connections: 2048
 
-# Most bytes of review bodies held at one time.
+# Most bytes of large review bodies held at one time.
 max-buffered: 128Mi
 
 # Time that a client has for its TLS handshake, to send a request, and to take the answer.

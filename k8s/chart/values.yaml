@@ -36,7 +36,7 @@ disruptionBudget:
   enabled: true
 resources:
   requests: {cpu: 250m, memory: 192Mi}
-  # Room for the lookup cache (256Mi) and review bodies (128Mi). A CPU limit would only add latency.
+  # The proxy takes its memory budget from this limit. A CPU limit would only add latency.
   limits: {memory: 768Mi}
 
 certificate:

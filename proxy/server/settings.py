@@ -88,7 +88,7 @@ class Limits:
         metavar="N",
     )
     max_buffered: int = setting(
-        128 << 20, "most bytes of review bodies held at one time", parse=parse_size, metavar="SIZE"
+        128 << 20, "most bytes of large review bodies held at one time", parse=parse_size, metavar="SIZE"
     )
     read_timeout: float = setting(
         10.0,
