@@ -85,13 +85,13 @@ class Chooser:
         self._problems: dict[bytes, Sequence[Problem]] = {}
         """By digest, for each version that has been compiled and may yet be wanted."""
         self._quota = check.quota
+        self._largest_pool = check.quota.pool
         self._allowance = 0.0
 
     async def choose(
         self, held: Mapping[PolicyKind, Held], records: Mapping[str, Record], before: Mapping[str, Stored] | None
     ) -> Choice | None:
         """`before` is None for the first load, which is done in one round. None if that must be tried again."""
-        quota = self._quota = PolicyQuota(self._quota.limit, self._quota.pool)
         self._allowance = float("inf") if before is None else _WEIGHT_A_ROUND
         trusted: list[Stored] = []
         tenants: list[Stored] = []
@@ -103,6 +103,11 @@ class Chooser:
                 else:
                     entry = Stored(kind, resource, item)
                     (tenants if entry.is_tenants else trusted).append(entry)
+
+        # Together they must leave the budget's reserve to reviews.
+        budget = self._store.account.budget
+        left = max(budget.common - sum(entry.item.version.weight for entry in trusted), budget.total // 8)
+        quota = self._quota = PolicyQuota(self._quota.limit, min(self._largest_pool, left))
 
         def asks(entry: Stored) -> int:
             item, record = entry.item, records.get(entry.item.uid)

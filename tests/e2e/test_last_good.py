@@ -88,7 +88,7 @@ def test_a_bad_edit_leaves_the_last_good_version_on_every_replica_whenever_it_st
     product.store(misspelt(good))
     product.store(entry | {"spec": {"kubernetesResource": {"version": "v1", "resuorce": "namespaces"}}})
     stored = records(cluster)
-    reading = (f"--kubeconfig={product.kubeconfig}", "--max-memory=100Mi")
+    reading = (f"--kubeconfig={product.kubeconfig}", "--max-memory=160Mi")
     with Proxy(*reading) as reader:
         for replica in (reader, product.start(LIMIT, UNCALLED)):
             assert wants(replica) == ["one"]

@@ -36,9 +36,9 @@ def stored(name, namespace, **options):
 
 
 class Replica:
-    def __init__(self, limit, pool):
-        store = PolicyStore(CompileOptions())
-        self.bodies = Bodies(store.account, limit)
+    def __init__(self, limit, pool, budget=None):
+        store = PolicyStore(CompileOptions(), budget)
+        self.bodies = Bodies(MemoryBudget().account("bodies", Tenure.STANDING), limit)
         self.check = PolicyCheck(store, Placement((), frozenset()), PolicyQuota(limit, pool))
         self.chooser = Chooser(None, store, self.check, self.bodies, writes=False)
         self.stored = None
@@ -69,6 +69,14 @@ async def test_many_namespaces_get_equal_shares_and_every_replica_chooses_alike(
 
     assert "equal share" in await early.check.review(Request(review(stored("more", "greedy-00"))["request"]))
     assert await early.check.review(Request(review(stored("first", "newcomer"))["request"])) == ""
+
+
+async def test_tenants_do_not_take_what_cluster_policies_have_left_for_reviews():
+    budget = MemoryBudget(100 * ONE)
+    replica = Replica(8 * ONE, 50 * ONE, budget)
+    chosen = await replica.running(GREEDY + [stored(f"p{n}", "") for n in range(45)])
+    assert all(f"/p{n}" in chosen for n in range(45))
+    assert 70 * ONE < sum(replica.stored[uid].running.version.weight for uid in chosen) <= budget.common
 
 
 async def test_a_bystander_does_not_wait_until_a_flood_is_compiled():
