@@ -117,11 +117,11 @@ class ResumingClient(KubeClient):
         self.received = b""
 
     @asynccontextmanager
-    async def watch(self, path, version, *, query, seconds):
+    async def watch(self, path, version, *, seconds, **options):
         if path.endswith("/clusterpolicies"):
             seconds, self.waiting = 2, not self.may_resume.is_set()
             await self.may_resume.wait()
-        async with super().watch(path, version, query=query, seconds=seconds) as lines:
+        async with super().watch(path, version, seconds=seconds, **options) as lines:
             yield self._noted(lines) if path.endswith("/clusterpolicies") else lines
 
     async def _noted(self, lines):
