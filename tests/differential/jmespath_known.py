@@ -1,5 +1,6 @@
 """Kyverno's bugs, each named as in "Differences from Kyverno" in docs/jmespath.md."""
 
+import re
 import struct
 
 from proxy.model.errors import EvaluationError
@@ -13,6 +14,7 @@ UNKNOWN_KEY = "an unknown key"
 CRASH = "a crash"
 
 ARITHMETIC = ("add", "subtract", "sum", "multiply", "divide")
+_STAND_IN = re.compile("[\U0010fe80-\U0010feff]")
 
 
 def known_difference(case, ours, theirs):
@@ -22,6 +24,8 @@ def known_difference(case, ours, theirs):
         return "Crashes" if name in ("avg", "contains", "label_match", "merge", "round", "to_number") else None
     if case.expression == WILDCARD_CALL:
         return "Nulls in a wildcard"
+    if name == "base64_decode" and isinstance(ours, list) and [_STAND_IN.sub("\ufffd", ours[0])] == theirs:
+        return "Bytes that are not UTF-8"
     if _rounded_to_a_double(ours) == theirs:
         return "Long integers"
     if name in ("time_diff", "time_since") and _clamped_span(ours) == theirs:

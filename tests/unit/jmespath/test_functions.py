@@ -74,7 +74,7 @@ RESULTS = {
     "[label_match({a: 'x'}, {a: 'x', b: 'y'}), label_match({a: `1`}, {a: `true`})]": [True, False],
     "[lookup({a: 'x'}, 'a'), lookup(['x'], `0`), lookup(['x'], `-1`)]": ["x", "x", None],
     "object_from_lists(['a', `1`, `true`], ['x'])": {"a": "x", "1": None, "true": None},
-    "[base64_encode('é'), base64_decode('w6\nk='), base64_decode('4oI=')]": ["w6k=", "é", "\ufffd\ufffd"],
+    "[base64_encode('é'), base64_decode('w6\nk='), base64_decode('4oI=')]": ["w6k=", "é", "\U0010fee2\U0010fe82"],
     "map(&truncate(@, `8`), [md5(''), sha1(''), sha256('')])": ["d41d8cd9", "da39a3ee", "e3b0c442"],
     "[parse_json('[1]'), parse_yaml('a: yes')]": [[1], {"a": True}],
     "image_normalize('nginx')": "docker.io/nginx:latest",
