@@ -13,6 +13,10 @@ ELEMENT: Final = re.compile(r"element(Index)?([0-9]{0,3})")
 
 _MEANT_AS_NULL: Final = ("null", "")
 _REQUEST_MEMBERS: Final = ("object", "oldObject", "userInfo", "operation")
+_OTHER_MEMBERS: Final = (
+    *("uid", "kind", "resource", "subResource", "requestKind", "requestResource", "requestSubResource"),
+    *("name", "namespace", "dryRun", "options", "roles", "clusterRoles"),
+)
 
 
 class NameCheck(NamedTuple):
@@ -48,6 +52,13 @@ class NameCheck(NamedTuple):
         elif name in ("true", "false", "null"):
             near = f"; write the literal as `{name}`"
         raise UnknownVariable(f'unknown variable "{name}"{near}')
+
+
+def refuse_misspelt_member(member: str) -> None:
+    """Before `||` it would read as absent, and the rule would pass everything. A values file may add other members."""
+    known = (*_REQUEST_MEMBERS, *_OTHER_MEMBERS)
+    if member not in known and (near := suggestion(member, known)):
+        raise UnknownVariable(f'the request has no "{member}"{near}')
 
 
 def _is_misspelt_request(path: tuple[str, ...]) -> bool:

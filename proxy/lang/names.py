@@ -7,7 +7,7 @@ from typing import Final
 
 from proxy.lang.images import images_of
 from proxy.lang.jmespath.emitter import Use
-from proxy.lang.known_names import ELEMENT, NameCheck
+from proxy.lang.known_names import ELEMENT, NameCheck, refuse_misspelt_member
 from proxy.model.lookup import RolesRead
 from proxy.model.scope import Reader, Scope
 from proxy.values.data import MISSING, Json, text_at
@@ -25,15 +25,27 @@ class Names:
     in_placeholder: bool = False
     """Inside `{{ }}`, the object of a DELETE is the old one."""
     others: NameCheck = field(default_factory=NameCheck)
+    requesters: frozenset[str | int] = frozenset()
+    """The entries, and the levels of the loops, whose text the requester wrote."""
 
     def __hash__(self) -> int:
         return hash((self.offline, tuple(self.entries.values()), self.loops, self.in_placeholder))
 
-    def with_entry(self, name: str, read: Reader) -> "Names":
-        return replace(self, entries={**self.entries, name: read})
+    def with_entry(self, name: str, read: Reader, *, is_requesters: bool = False) -> "Names":
+        requesters = self.requesters | {name} if is_requesters else self.requesters - {name}
+        return replace(self, entries={**self.entries, name: read}, requesters=requesters)
 
-    def with_element(self) -> "Names":
-        return replace(self, loops=self.loops + 1)
+    def with_element(self, *, is_requesters: bool = False) -> "Names":
+        requesters = self.requesters | {self.loops} if is_requesters else self.requesters
+        return replace(self, loops=self.loops + 1, requesters=requesters)
+
+    def is_requesters(self, name: str) -> bool | None:
+        """Whether the requester wrote this variable's text. None if no variable has the name."""
+        if name in self.entries:
+            return name in self.requesters
+        if element := ELEMENT.fullmatch(name):
+            return (int(element[2]) if element[2] else self.loops - 1) in self.requesters
+        return True if name == "request" or name in _BUILT_IN else None
 
     def for_placeholder(self) -> "Names":
         return replace(self, in_placeholder=True)
@@ -46,7 +58,9 @@ class Names:
 
     def check(self, path: tuple[str, ...], use: Use) -> None:
         name = path[0]
-        if not (name == "request" or name in self.entries or name in _BUILT_IN or self._element(name)):
+        if name == "request" and len(path) > 1:
+            refuse_misspelt_member(path[1])
+        elif not (name == "request" or name in self.entries or name in _BUILT_IN or self._element(name)):
             self.others.refuse_unknown(path, use, self._visible(), in_loop=self.loops > 0)
 
     def _visible(self) -> list[str]:

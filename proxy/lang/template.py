@@ -161,10 +161,17 @@ def compile_list(field: Field, names: Names) -> Reader:
 
 def compile_filter(field: Field, names: Names) -> Callable[[Json, Scope], Json]:
     """A JMESPath expression over the data of a context entry."""
+    return compile_filled(field, names, compile_query)
+
+
+def compile_filled(
+    field: Field, names: Names, compile_text: Callable[[str], Callable[..., Json]]
+) -> Callable[..., Json]:
+    """`compile_text` of an expression once its placeholders are filled. The result's last argument is the scope."""
     text, placeholders = _extract(field, names)
     if not placeholders:
-        return _compiled(field, text, compile_query)
-    return compile_spliced(text, [placeholder.read for placeholder in placeholders], compile_query)
+        return _compiled(field, text, compile_text)
+    return compile_spliced(text, [placeholder.read for placeholder in placeholders], compile_text)
 
 
 def _extract(field: Field, names: Names) -> tuple[str, list[Placeholder]]:

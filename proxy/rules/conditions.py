@@ -1,24 +1,34 @@
 """`preconditions` and `deny.conditions`: `any`, `all`, or the older bare list."""
 
-import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Final
 
+from proxy.lang.authorship import is_requesters_value, may_be_requesters, requesters_placeholders
 from proxy.lang.codegen import Source
 from proxy.lang.names import Names
 from proxy.lang.template import compile_message, compile_value, emit_value, has_variables, shown
 from proxy.model.errors import EvaluationError
 from proxy.model.fields import Field
 from proxy.model.scope import Reader, Scope, Test
-from proxy.rules.operators import COMPARISONS, equals, is_plain_word, not_equals
+from proxy.rules.operators import (
+    COMPARISONS,
+    Operator,
+    equals,
+    equals_verbatim,
+    is_plain_word,
+    not_equals,
+    not_equals_verbatim,
+)
+from proxy.rules.scalar import is_range
 from proxy.rules.set_operators import SET_OPERATORS, Members, Wildcards, set_operator
 from proxy.values.data import Json
 from proxy.values.spelling import suggestion
+from proxy.values.wildcard import has_wildcard
 
 _OPERATORS: Final = (*COMPARISONS, *SET_OPERATORS)
 _SPELLINGS: Final = {name.lower(): name for name in _OPERATORS}
-_READS_REQUEST: Final = re.compile(r"(?<![\w.])(request\.|images\.|element\d*\b)")
+_VERBATIM: Final[dict[Operator, Operator]] = {equals: equals_verbatim, not_equals: not_equals_verbatim}
 
 
 class Condition:
@@ -58,14 +68,14 @@ class Condition:
     def _emit_comparison(self, source: Source) -> None:
         fixed = self.value.value
         varies = has_variables(fixed) or "$(" in str(fixed)
-        operate = COMPARISONS.get(self.operator) or set_operator(self.operator, self.wildcards)
+        operate = self._compare_mixed if self._requesters_parts else self._operator(self._wildcards)
         with source.block("try"):
             key = emit_value(source, self.key, self._names)
             if varies:
                 value = emit_value(source, self.value, self._names)
             else:
                 value = source.const(
-                    Members(fixed, self.wildcards) if type(fixed) is list and self.operator in SET_OPERATORS else fixed
+                    Members(fixed, self._wildcards) if type(fixed) is list and self.operator in SET_OPERATORS else fixed
                 )
             if operate in (equals, not_equals) and not varies and is_plain_word(fixed):
                 source.line(f"verdict = {key} is not None and {key} {'==' if operate is equals else '!='} {value}")
@@ -75,15 +85,41 @@ class Condition:
             source.line(f"failure.within(str({source.const(self)}))")
             source.line("raise")
 
+    def wildcards(self, scope: Scope) -> Wildcards:
+        """Where the value mixes the author's patterns with the requester's text, a pattern in that text voids them."""
+        if any(_holds_pattern(read(scope), scope) for read in self._requesters_parts):
+            return self._wildcards._replace(in_value=False)
+        return self._wildcards
+
     @cached_property
-    def wildcards(self) -> Wildcards:
+    def _match_helps(self) -> bool:
+        """Whether it is in the requester's favour that the key matches the value."""
+        can_match = self.operator in SET_OPERATORS or COMPARISONS[self.operator] in _VERBATIM
+        return can_match and ("Not" in self.operator) is not self._excuses
+
+    @cached_property
+    def _wildcards(self) -> Wildcards:
         """A requester's `*` would be in every list of what is allowed, so it is text where a match would help them."""
-        if self.operator.endswith("NotIn") is self._excuses:
+        if not self._match_helps:
             return Wildcards()
+        in_value = not is_requesters_value(self.value, self._names)
         if not has_variables(self.key.value):
-            return Wildcards(in_value=not _reads_request(self.value.value))
+            return Wildcards(in_value=in_value)
         # A variable key is the requester's, unless it is what the requester's value is tested against.
-        return Wildcards(in_key=_reads_request(self.value.value) and not _reads_request(self.key.value))
+        return Wildcards(not in_value and not may_be_requesters(self.key, self._names), in_value)
+
+    @cached_property
+    def _requesters_parts(self) -> list[Reader]:
+        is_mixed = self._match_helps and self._wildcards.in_value
+        return requesters_placeholders(self.value, self._names) if is_mixed else []
+
+    def _operator(self, wildcards: Wildcards) -> Operator:
+        if self.operator in SET_OPERATORS:
+            return set_operator(self.operator, wildcards)
+        return COMPARISONS[self.operator] if wildcards.in_value else _VERBATIM[COMPARISONS[self.operator]]
+
+    def _compare_mixed(self, key: Json, value: Json, scope: Scope) -> bool:
+        return self._operator(self.wildcards(scope))(key, value, scope)
 
     def _trace(self, scope: Scope, verdict: bool) -> None:
         key, value = (shown(*scope.traced(read)) for read in self.sides)
@@ -132,8 +168,9 @@ def _compile(some: Sequence[Condition] | None, every: Sequence[Condition]) -> Te
     return source.build()
 
 
-def _reads_request(operand: Json) -> bool:
-    return has_variables(operand) and bool(_READS_REQUEST.search(str(operand)))
+def _holds_pattern(value: Json, scope: Scope) -> bool:
+    texts = scope.each(value) if type(value) is list else (value,)
+    return any(type(text) is str and (has_wildcard(text) or is_range(text)) for text in texts)
 
 
 def _written(value: Json) -> str:

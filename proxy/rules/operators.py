@@ -34,6 +34,15 @@ def not_equals(key: Json, value: Json, scope: Scope) -> bool:
     return key is not None and not equals(key, value, scope)
 
 
+def equals_verbatim(key: Json, value: Json, scope: Scope) -> bool:
+    """`equals`, where a wildcard in the value is text."""
+    return key == value if type(value) is str and has_wildcard(value) else equals(key, value, scope)
+
+
+def not_equals_verbatim(key: Json, value: Json, scope: Scope) -> bool:
+    return key is not None and not equals_verbatim(key, value, scope)
+
+
 def is_plain_word(value: Json) -> bool:
     """Whether `equals` with this value is just `==`."""
     return type(value) is str and value[:1].isalpha() and not has_wildcard(value)

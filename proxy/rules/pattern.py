@@ -7,14 +7,14 @@ from typing import ClassVar, Final, NamedTuple, TypeVar
 from proxy.lang.codegen import MAX_DEPTH, Source
 from proxy.lang.names import Names
 from proxy.lang.references import resolve_references
-from proxy.lang.template import compile_tree
 from proxy.model.fields import Field
 from proxy.model.scope import Reader, Scope
 from proxy.rules import pattern_walks as walks
 from proxy.rules.anchor import Anchor
 from proxy.rules.mismatch import Found, Mismatch, Skip, index_of, joined
 from proxy.rules.pattern_tree import Entry, Place, Variable, can_skip, check_pattern, entries_of, with_variables
-from proxy.rules.scalar import scalar_test
+from proxy.rules.scalar import is_anything, scalar_test
+from proxy.rules.verbatim import compile_pattern_variable
 from proxy.values.data import Json
 from proxy.values.wildcard import has_wildcard, matcher
 
@@ -49,7 +49,7 @@ def compile_pattern_rule(
     check_pattern(field)
     variables: list[Field] = []
     pattern = with_variables(field, variables)
-    readers = [compile_tree(variable, names) for variable in variables]
+    readers = [compile_pattern_variable(variable, names) for variable in variables]
     source = Source("scope")
     source.line(f"value = {source.const(subject)}(scope)" if subject else "value = scope.object")
     source.line(f"variables = {_tuple([f'{source.const(read)}(scope)' for read in readers])}")
@@ -210,11 +210,11 @@ class _Function:
                 self._plain(pattern, at, below)
 
     def _plain(self, pattern: Json, parent: _At, at: _At) -> None:
-        if pattern == "*":
+        if is_anything(pattern):
             with self._block(f"if {at.value} is None"):
                 self._mismatch(at if self._EXHAUSTIVE else parent, "None", "*")
         elif type(pattern) is Variable:
-            with self._block(f"if {at.value} is None or variables[{pattern.index}] != '*'"):
+            with self._block(f"if {at.value} is None or not {self._const(is_anything)}(variables[{pattern.index}])"):
                 self.node(pattern, at)
         else:
             self.node(pattern, at)

@@ -26,6 +26,22 @@ _COMPARISONS: Final[dict[str, Callable[[Any, Any], bool]]] = {
     "": operator.eq,
 }
 _LONGEST_REMEMBERED: Final = 512
+_OPERATOR: Final = re.compile(r"[*?|&]|^ *[!<>]")
+
+
+class Verbatim(str):
+    """A pattern that only its own text matches."""
+
+    __slots__ = ()
+
+
+def has_operators(text: str) -> bool:
+    """Whether a pattern reads any of the text as a wildcard, an operator or a range."""
+    return bool(_OPERATOR.search(text) or _RANGE.fullmatch(text.strip(" ")))
+
+
+def is_anything(pattern: Json) -> bool:
+    return type(pattern) is str and pattern == "*"
 
 
 def scalar_test(pattern: Json) -> ScalarTest:

@@ -19,7 +19,7 @@ _SHORT_LIST: Final = 32
 
 
 class Wildcards(NamedTuple):
-    """On which sides of a condition `*` and `?` are wildcards. On the others they are text."""
+    """On which sides of a condition `*` and `?` are wildcards. On the others they are text, and so is a range."""
 
     in_key: bool = True
     in_value: bool = True
@@ -72,7 +72,7 @@ def _contains(key: str, value: Json, scope: Scope, wildcards: Wildcards) -> bool
         return None
     if matches(value, key) if wildcards.in_value else value == key:
         return True
-    if is_range(value):
+    if wildcards.in_value and is_range(value):
         return scalar_test(value)(key)
     items = _listed(value, scope)
     return None if items is None else key in items
@@ -97,7 +97,7 @@ def _set_operator(wildcards: Wildcards, *, wanted: bool, every: bool) -> Operato
         if type(value) is not Members:
             if type(value) is str and [number_text(item) for item in key[:2]] == [value]:
                 return wanted
-            if type(value) is str and is_range(value):
+            if type(value) is str and wildcards.in_value and is_range(value):
                 return _in_range(map(number_text, scope.each(key)), value, wanted=wanted, every=every)
             is_single = not every and type(value) in (int, float, bool)
             items = _listed(value, scope) if type(value) is str else [value] if is_single else value
@@ -128,7 +128,9 @@ def _older_operator(wildcards: Wildcards, *, wanted: bool) -> Operator:
             if matches(value, keys[0]) if type(key) is not list and wildcards.in_value else keys == [value]:
                 return wanted
             items = _listed(value, scope)
-            return items is not None and items != [value] and set(keys).issubset(items) is wanted
+            # Kyverno takes plain text for no set, and neither operator holds. A requester must not escape `NotIn` so.
+            is_set = items != [value] or not wildcards.in_value
+            return items is not None and is_set and set(keys).issubset(items) is wanted
         if type(key) is not list:
             return _contains(keys[0], value, scope, wildcards) is wanted
         members = Members(value, wildcards) if type(value) is list else value

@@ -94,30 +94,36 @@ def predictions(key, operator, value):
         specs = ({"key": spelt(key, spell), "value": spelt(value, spell)} for spell in (str, with_exponent))
         both = [our_verdict(denying(operator), spec) for spec in specs]
         yield "a number from a million up is compared as text such as 1e+06", *both
-    keys = key if type(key) is list else [key]
-    if operator.endswith("NotIn") and any(type(each) is str and {"*", "?"} & set(each) for each in keys):
-        as_pattern = verdict(set_operator(operator, Wildcards())(key, value, Scope(Engine().request(thing()), Host())))
-        as_text = our_verdict(denying(operator), {"key": without_wildcards(key), "value": value})
-        yield "a wildcard in the admitted object matches what is allowed", as_text, as_pattern
+    if "Not" in operator and (has_pattern(key) or has_pattern(value)):
+        spec = {"key": as_text(key), "value": as_text(value)}
+        operate = COMPARISONS.get(operator) or set_operator(operator, Wildcards())
+        as_pattern = verdict(operate(key, value, Scope(Engine().request(thing()), Host())))
+        right = our_verdict(denying(operator), spec)
+        yield "a wildcard or range in the admitted object matches what is allowed", right, as_pattern
+    if operator == "NotIn" and type(value) is str and key not in (value, [value], [], None) and type(key) is not dict:
+        yield "nothing is NotIn a plain text in the admitted object", "fail", "pass"
     if operator == "NotIn" and key == [value]:
         yield "a list of one key is NotIn that same text", "pass", "fail"
     order, sides = _ORDERS.get(operator.removeprefix("Duration")), (seconds(key), seconds(value))
     if order and None not in sides and (operator.startswith("Duration") or is_duration(key) or is_duration(value)):
         yield "fractions of a second are cut off", verdict(order(*sides)), verdict(order(*map(cut_off, (key, value))))
-    if operator == "AnyNotIn" and type(value) is str and is_range(value) and value.startswith("-"):
-        # Kyverno negates the range at its first hyphen, and so asks whether a key differs from the text.
-        differs = any(each != value for each in (key if type(key) is list else [key]))
-        yield "a range with a negative lower bound is misread", "pass", verdict(differs)
 
 
 def verdict(holds):
     return "fail" if holds else "pass"
 
 
-def without_wildcards(key):
-    if type(key) is list:
-        return list(map(without_wildcards, key))
-    return key.replace("*", "%").replace("?", "%") if type(key) is str else key
+def has_pattern(side):
+    return as_text(side) != side
+
+
+def as_text(side):
+    """With no wildcard and no range, and still different from every other operand."""
+    if type(side) is list:
+        return list(map(as_text, side))
+    if type(side) is not str:
+        return side
+    return f"range {side}" if is_range(side) else side.replace("*", "%").replace("?", "#")
 
 
 def is_duration(side):

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from proxy.lang.authorship import gives_requesters_text, is_requesters_value
 from proxy.lang.template import compile_filter, compile_path, compile_value
 from proxy.model.errors import EvaluationError, LookupFailed
 from proxy.model.fields import Field
@@ -9,6 +10,7 @@ from proxy.model.scope import Reader, Scope
 from proxy.model.taint import revealed
 from proxy.policy.environment import Environment
 from proxy.values.data import Json
+from proxy.values.wildcard import has_wildcard
 
 _SOURCES: Final = ("variable", "configMap", "apiCall", "globalReference")
 
@@ -38,8 +40,17 @@ def compile_entries(field: Field, env: Environment) -> tuple[Environment, list[R
 
             compute = env.names.presettable(name, compile_lookup_entry(entry, name, env))
         keys.append(compute)
-        env = env.with_names(env.names.with_entry(name, _remembered(compute, env.access.reveals(name))))
+        read = _remembered(compute, env.access.reveals(name))
+        env = env.with_names(env.names.with_entry(name, read, is_requesters=_is_requesters(entry["variable"], env)))
     return env, keys
+
+
+def _is_requesters(variable: Field, env: Environment) -> bool:
+    if not variable or has_wildcard(str(variable["default"].value)):
+        return False
+    if variable["value"]:
+        return is_requesters_value(variable["value"], env.names.with_fallback())
+    return gives_requesters_text(variable["jmesPath"].text(), env.names)
 
 
 def _remembered(compute: Reader, reveal: bool) -> Reader:

@@ -60,7 +60,7 @@ class _Comparison:
         self._value_origin = origins.of_tree(condition.value.value)
         self.origin = origins.of_tree(condition.key.value) | self._value_origin
         self.holds = condition.holds
-        self._tallies = [tally for each in self.origin.expressions for tally in compile_tallies(each, names)]
+        self._tallies = [compile_tallies(each, names) for each in self.origin.expressions]
 
     def grounds(self, scope: Scope, places: Places) -> Iterator[Ground]:
         key, value = (read(scope) for read in self._condition.sides)
@@ -72,7 +72,7 @@ class _Comparison:
             yield Ground(digest(self.name, "inputs", *self.inputs(scope, places)), self.origin)
         if type(key) is bool or (type(key) is int and not self._value_origin.content):
             for index, tally in enumerate(self._tallies):
-                yield from (Ground(digest(self.name, index, item), self.origin) for item in tally.items(scope, places))
+                yield from (Ground(digest(self.name, index, item), self.origin) for item in tally(places, scope))
 
     def inputs(self, scope: Scope, places: Places) -> Iterator[bytes]:
         """The scalars that the condition reads by a plain path."""
@@ -82,7 +82,7 @@ class _Comparison:
 
     def _members(self, key: Json, value: Json, scope: Scope, places: Places) -> list[bytes]:
         """The members that a set operator objects to. The others may come and go."""
-        wildcards = self._condition.wildcards
+        wildcards = self._condition.wildcards(scope)
         operate = set_operator(self._condition.operator, wildcards)
         searched = Members(value, wildcards) if type(value) is list else value
         size = len(value) if type(value) in (list, str) else 0

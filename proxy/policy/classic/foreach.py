@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Final
 
+from proxy.lang.authorship import gives_requesters_text, is_requesters_value
 from proxy.lang.jmespath.errors import MissingKey, NullArgument
 from proxy.lang.template import compile_list, shown
 from proxy.model.errors import EvaluationError, Pending
@@ -27,7 +28,11 @@ class Loop:
         self._needs_maps = field["elementScope"].flag()
         self._sees_entries = bool(env.names.entries)
         self._explain = env.names.explain
-        self.env, self._entries = compile_entries(field["context"], env.with_names(env.names.with_element()))
+        is_requesters = gives_requesters_text(self._expression, env.names) or is_requesters_value(
+            field["list"], env.names
+        )
+        names = env.names.with_element(is_requesters=is_requesters)
+        self.env, self._entries = compile_entries(field["context"], env.with_names(names))
         self._wanted = compile_conditions(field["preconditions"], self.env.names) if field["preconditions"] else None
 
     def run(self, scope: Scope, visit: Body) -> Outcome | None:

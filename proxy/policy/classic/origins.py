@@ -1,11 +1,11 @@
 """Which parts of a request a piece of a rule reads, through its variables and loops. It is told from the text alone."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Final, NamedTuple
 
-from proxy.lang.splice import hole
+from proxy.lang.splice import HOLE, hole
 from proxy.values.data import Json, dig, text_at
 
 _PLACEHOLDER: Final = re.compile(r"(?<!\\)\{\{((?:\{[^{}]*+\}|[^{}])*+)\}\}")
@@ -70,12 +70,16 @@ class Origins:
 
     def of_tree(self, value: Json) -> Origin:
         """Of the placeholders in a value."""
-        return self._of_bare([expression for text in _texts(value) for expression in _unnested(text)[1:]])
+        return self._of_texts(_texts(value), first=1)
 
     def of_expression(self, text: str) -> Origin:
-        return self._of_bare(_unnested(text))
+        return self._of_texts([text], first=0)
 
-    def _of_bare(self, expressions: list[str]) -> Origin:
+    def _of_texts(self, texts: Iterable[str], first: int) -> Origin:
+        """`first` is 0 if a text is an expression itself, and 1 if only its placeholders are."""
+        parts = [_unnested(text) for text in texts]
+        expressions = [each for unnested in parts for each in unnested[first:]]
+        written = frozenset(_written(each, unnested) for unnested in parts for each in unnested[first:])
         words: set[str] = set()
         roots = {Origin(content=True)} if any(each.strip("- ") == "@" for each in expressions) else set()
         for expression in expressions:
@@ -89,7 +93,7 @@ class Origins:
             any(root.write for root in roots),
             frozenset().union(*(root.inputs for root in roots)),
             frozenset(words).union(*(root.words for root in roots)),
-            frozenset(each.strip("- \n") for each in expressions).union(*(root.expressions for root in roots)),
+            written.union(*(root.expressions for root in roots)),
         )
 
     def _of_path(self, path: tuple[str, ...]) -> Origin:
@@ -118,7 +122,17 @@ def _texts(value: Json) -> Iterator[str]:
 def _unnested(text: str) -> list[str]:
     """The text without its placeholders, and then the expression of each without those inside it."""
     expressions: list[str] = []
-    while found := _PLACEHOLDER.findall(text):
-        expressions += found
-        text = _PLACEHOLDER.sub(hole(0), text)
+
+    def take(placeholder: re.Match[str]) -> str:
+        expressions.append(placeholder[1])
+        return hole(len(expressions))
+
+    count = 1
+    while count:
+        text, count = _PLACEHOLDER.subn(take, text)
     return [text, *expressions]
+
+
+def _written(bare: str, unnested: list[str]) -> str:
+    """One of the expressions, with its placeholders back in it."""
+    return HOLE.sub(lambda inner: f"{{{{ {_written(unnested[int(inner[1])], unnested)} }}}}", bare).strip("- \n")

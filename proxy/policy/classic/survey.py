@@ -16,10 +16,20 @@ from proxy.policy.environment import Environment
 from proxy.rules.conditions import compile_conditions
 from proxy.rules.mismatch import Found, Mismatch, leaves
 from proxy.rules.pattern import compile_pattern_rule
-from proxy.rules.places import Places, digest
-from proxy.values.data import Json
+from proxy.rules.places import Location, Places, digest
+from proxy.rules.pod_security.pod import MalformedPod
+from proxy.values.data import Json, dig
+from proxy.values.workloads import CONTAINER_LISTS
 
 _CONTENT: Final = Origin(content=True)
+_INHERITED: Final = (
+    "runAsUser",
+    "runAsNonRoot",
+    "seccompProfile",
+    "appArmorProfile",
+    "seLinuxOptions",
+    "windowsOptions",
+)
 _FIELD_STEP: Final = re.compile(r"\[([0-9]+)\]|\[(.*)\]|([^.\[]+)", re.DOTALL)
 
 
@@ -153,7 +163,6 @@ class _Surveyor:
 
     def _pod_security(self, field: Field) -> Survey:
         from proxy.policy.classic.pod_security import PodSecurity
-        from proxy.rules.pod_security.pod import MalformedPod
 
         check = PodSecurity(field, explain=False)
 
@@ -167,6 +176,11 @@ class _Surveyor:
                     steps = [int(index) if index else key or name for index, key, name in parts]
                     location = places.below(template, steps)
                     words = frozenset(step for step in steps if isinstance(step, str))
+                    for heir in _heirs(template, steps, scope, places):
+                        identity = digest(
+                            control.reason, location.place, places.fingerprint(location.value), heir.place
+                        )
+                        census.failures.append(Failure(identity, True, words | {heir.group}))
                     # Each added capability is a failure, and the allowed ones beside it are none.
                     for value in scope.each(violation.value) if steps[-1] == "add" else (location.value,):
                         identity = digest(control.reason, location.place, places.fingerprint(value))
@@ -176,6 +190,24 @@ class _Surveyor:
 
     def _excusable(self, origin: Origin) -> bool:
         return origin.content and not origin.write and not self._loops_over_write
+
+
+class _Heir(NamedTuple):
+    group: str
+    place: bytes
+
+
+def _heirs(template: Location, steps: list[str | int], scope: Scope, places: Places) -> Iterator[_Heir]:
+    """The containers that take a field of the Pod's securityContext because they do not set it."""
+    if steps[:2] != ["spec", "securityContext"] or len(steps) < 3 or steps[2] not in _INHERITED:
+        return
+    # The kubelet merges `windowsOptions` field by field, and takes each of the others whole.
+    setting = [str(step) for step in steps[1 : 4 if steps[2] == "windowsOptions" else 3]]
+    for group in CONTAINER_LISTS:
+        containers = places.below(template, ("spec", group))
+        for index, container in enumerate(scope.each(containers.value or ())):
+            if dig(container, *setting) is None:
+                yield _Heir(group, places.below(containers, (index,)).place)
 
 
 def _element_places(scope: Scope, census: Census) -> list[bytes]:

@@ -1,16 +1,17 @@
 """What stands behind a count or a verdict in an expression, such as the volumes of `length(volumes[?hostPath])`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Final, NamedTuple
 
 from proxy.lang.codegen import Source
 from proxy.lang.jmespath.analysis import leading_fields
 from proxy.lang.jmespath.emitter import ROOT, Emitter
-from proxy.lang.jmespath.errors import ExpressionError
 from proxy.lang.jmespath.syntax import Node, parse
 from proxy.lang.names import Names
+from proxy.lang.template import compile_filled
 from proxy.model.errors import EvaluationError, LookupFailed
+from proxy.model.fields import Field, FieldError
 from proxy.model.scope import Scope
 from proxy.rules.places import Places, digest
 from proxy.values.data import Json, dig
@@ -53,12 +54,30 @@ class Tally:
             )
 
 
-def compile_tallies(expression: str, names: Names) -> list[Tally]:
+def compile_tallies(expression: str, names: Names) -> Callable[[Places, Scope], list[bytes]]:
+    """The items of all of an expression's tallies."""
+
+    def compile_text(text: str) -> Callable[[Places, Scope], list[bytes]]:
+        selections = islice(_selections(parse(text)), _MOST_TALLIES) if text else ()
+        tallies = [Tally(selection, names.opened()) for selection in selections]
+        return lambda places, scope: [
+            digest(index, item) for index, tally in enumerate(tallies) for item in tally.items(scope, places)
+        ]
+
     try:
-        tree = parse(expression)
-    except ExpressionError:
-        return []  # It has placeholders inside, so it is known only for a request.
-    return [Tally(selection, names) for selection in islice(_selections(tree), _MOST_TALLIES)]
+        find = compile_filled(Field(expression), names.opened(), compile_text)
+    except FieldError:
+        return lambda places, scope: []  # It is text that only looks like an expression.
+
+    def items(places: Places, scope: Scope) -> list[bytes]:
+        try:
+            return list(find(places, scope))
+        except LookupFailed:
+            raise
+        except EvaluationError:
+            return []  # It stands in a variable that the condition did not need.
+
+    return items
 
 
 def _selections(node: Node) -> Iterator[_Selection]:

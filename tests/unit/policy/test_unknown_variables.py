@@ -170,3 +170,11 @@ def test_an_exception_alone_cannot_misspell_the_request():
 def test_cel_refuses_unknown_names_too(document, near):
     (problem,) = problems_of(document)
     assert f'did you mean "{near}"?' in problem
+
+
+@pytest.mark.parametrize(
+    ("path", "meant"), [("objct.spec.a", "object"), ("userinfo.username || ''", "userInfo"), ("oldobject", "oldObject")]
+)
+def test_a_misspelt_member_of_the_request_is_refused(path, meant):
+    [problem] = problems(denies(f"{{{{ request.{path} }}}}"))
+    assert f'did you mean "{meant}"?' in problem

@@ -373,3 +373,41 @@ def test_the_work_is_linear_and_keeps_to_the_deadline(validate):
     assert 3 * small.count < large.count < 5 * small.count
     out_of_time = Turns(last=small.count - 1)
     assert of_spec(validate, items(500), items(500), out_of_time, spec={"failurePolicy": "Ignore"}) == DENIED
+
+
+@pytest.mark.parametrize(
+    ("inherited", "own"),
+    [
+        ({"runAsUser": 0}, {"runAsUser": 1000}),
+        ({"runAsNonRoot": False}, {"runAsNonRoot": True}),
+        ({"seccompProfile": {"type": "Unconfined"}}, {"seccompProfile": {"type": "RuntimeDefault"}}),
+        ({"seLinuxOptions": {"type": "spc_t"}}, {"seLinuxOptions": {"type": "container_t"}}),
+    ],
+)
+def test_a_container_that_newly_inherits_a_violation_is_new(inherited, own):
+    def running(*contexts):
+        resource = restricted_pod()
+        spec, first = resource["spec"], resource["spec"]["containers"][0]
+        spec["securityContext"] |= inherited
+        spec["containers"] = [
+            container(f"c{index}", securityContext=first["securityContext"] | context)
+            for index, context in enumerate(contexts)
+        ]
+        return deployment(resource)
+
+    assert verdict(RESTRICTED, running({}), running({})) == EXCUSED
+    assert verdict(RESTRICTED, running({}), running({}, own)) == EXCUSED
+    assert verdict(RESTRICTED, running({}), running(own)) == EXCUSED
+    assert verdict(RESTRICTED, running({}), running({}, {})) == DENIED
+    assert verdict(RESTRICTED, running(own), running({})) == DENIED
+
+
+def test_a_placeholder_in_a_filter_does_not_hide_what_was_counted():
+    test = condition(f"length({LIST}[?path && name != '{{{{ request.namespace }}}}'])", "GreaterThan", 0)
+
+    def updated(*items):
+        return of_spec(deny(test), {"list": [container("a", path="/var/log")]}, {"list": list(items)})
+
+    assert updated(container("default", path="/"), container("a", path="/var/log", image="web:2")) == EXCUSED
+    assert updated(container("a", path="/")) == DENIED
+    assert updated(container("b", path="/var/log")) == DENIED

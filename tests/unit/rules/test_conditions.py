@@ -6,11 +6,12 @@ from tests.differential.conditions import OPERATORS, SCALARS
 from tests.support.engine import Engine, problems_of, thing
 from tests.support.reviews import policy
 
-KEY, VALUE = "{{ request.object.spec.key }}", "{{ request.object.spec.value }}"
+KEY, VALUE = "{{ request.object.spec.key }}", "{{ authors.value }}"
 
 
 def outcome(conditions, spec=None, **validate):
-    rule = policy(kinds=["Thing"], validate={"deny": {"conditions": conditions}, **validate})
+    context = [{"name": "authors", "variable": {"value": {"value": (spec or {}).get("value")}}}]
+    rule = policy(kinds=["Thing"], context=context, validate={"deny": {"conditions": conditions}, **validate})
     return Engine(rule).outcome(thing(spec))
 
 

@@ -72,7 +72,7 @@ def test_leaves(pattern, passing, failing):
         ("{l: [[1], [2]]}", "{l: [[1]]}", "fail"),
         ("{a: '$(<./../b)', b: 5}", "{a: 4, b: 5}", "pass"),
         ("{a: '$(./../b)', =(b): x}", "{a: z}", "fail"),
-        ("{a: '{{ request.object.spec.b }}'}", "{a: 2, b: '>1'}", "pass"),
+        ("{a: '{{ request.object.spec.b }}'}", "{a: 2, b: '>1'}", "fail"),
         ("{a: '{{ request.object.spec.b }}'}", "{a: {k: [{j: 1}]}, b: {k: [{j: 1}]}}", "pass"),
         ("{a: '{{ request.object.spec.b }}'}", "{a: {k: [{j: 2}]}, b: {k: [{j: 1}]}}", "fail"),
         ("{a: '{{ request.object.spec.b }}'}", "{a: 1}", "error"),
@@ -147,7 +147,8 @@ def test_any_object_gets_a_verdict(pattern, spec):
 
 @given(PATTERNS, ANYTHING)
 def test_a_pattern_from_a_variable_decides_as_a_written_one(pattern, spec):
-    indirect = engine_for({"spec": {"v": "{{ request.object.spec.p }}"}})
-    assert indirect.status(thing({"v": spec, "p": pattern})) == engine_for({"spec": {"v": pattern}}).status(
-        thing({"v": spec})
+    context = [{"name": "authors", "variable": {"value": {"p": pattern}}}]
+    indirect = Engine(
+        policy(kinds=["Thing"], context=context, validate={"pattern": {"spec": {"v": "{{ authors.p }}"}}})
     )
+    assert indirect.status(thing({"v": spec})) == engine_for({"spec": {"v": pattern}}).status(thing({"v": spec}))
