@@ -5,7 +5,7 @@ from tests.memory.scenery import Scale
 
 SMALL = Scale(
     limit=256 << 20,
-    seconds=3,
+    seconds=1,
     unfinished_heads=40,
     small_reviews=80,
     idle_connections=100,

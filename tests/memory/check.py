@@ -15,7 +15,7 @@ from tests.support.cluster import Cluster
 from tests.support.installed import Installed
 from tests.support.kube_objects import secret
 from tests.support.reviews import config_map, pod
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, soon
 
 _WRITES = {
     "a good Pod": (pod(namespace=BYSTANDER, labels={"team": "a"}), ""),
@@ -105,6 +105,7 @@ async def _flood(cluster, proxy, scale, report):
     try:
         await floods.leave_idle(scale.idle_connections)
         flooding = asyncio.create_task(floods.run(scale))
+        await soon(lambda: floods.outcomes["refused by max-memory"] or flooding.done(), timeout=120)
         await asyncio.wait([flooding], timeout=scale.seconds)
         if flooding.done():
             flooding.result()
