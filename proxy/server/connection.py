@@ -208,10 +208,13 @@ class Connection(asyncio.Protocol):
             self._advance()
 
     def pause_writing(self) -> None:
-        if self.state is _IDLE or self.state is _RECEIVING:
-            self.state, self.expires = _SENDING, min(self.expires, monotonic() + self._limits.read_timeout)
+        # TLS answers some messages by itself, so reading on would let unsent bytes pile up.
+        if self._transport is not None and self.state is not _CLOSING:
+            self._transport.pause_reading()
 
     def resume_writing(self) -> None:
+        if self._transport is not None and self.state is not _CLOSING and self._pipelined is None:
+            self._transport.resume_reading()
         if self.state is _SENDING:
             self.state = _IDLE
             self._weight.resize(OPEN_WEIGHT)
@@ -252,7 +255,8 @@ class Connection(asyncio.Protocol):
                 self._pool.site.submit(self)
             else:
                 self._serve_page(cast(PageRequest | BadRequest, request))
-        if self._pipelined is not None and not reader.ready and self._transport is not None:
+        if self._pipelined is not None and not reader.ready and self.state not in (_SENDING, _CLOSING):
+            assert self._transport is not None
             self._pipelined = None
             self._transport.resume_reading()
         if reader.mid_request and self.state is _IDLE:
@@ -319,10 +323,10 @@ class Connection(asyncio.Protocol):
         # uvloop raises on a write to a socket that has failed, before it tells us that the connection is lost.
         if self._transport.is_closing():
             self.state = _CLOSING
-        elif self._tls is None:
-            self._transport.write(data)
-        else:
-            self._tls.write(data)
+            return
+        (self._tls or self._transport).write(data)
+        if self._transport.get_write_buffer_size():
+            self.state = _SENDING
 
 
 def _pipelined_weight(request: ReviewRequest | PageRequest | BadRequest) -> int:
