@@ -78,7 +78,9 @@ def _read_settings(draft: Draft) -> None:
     else:
         spec.only(*_SHARED_FIELDS, "validations", "validationActions", "auditAnnotations")
         switches, native = ["admission", "background"], "validatingAdmissionPolicy"
-    evaluation = spec["evaluation"].only("mode", *switches)
+    # These concern only changes to existing objects, but the CRDs of Kyverno 1.19 fill the first in by default.
+    inert = ("skipBackgroundRequests", "useServerSideApply") if draft.phase is Phase.MUTATE else ()
+    evaluation = spec["evaluation"].only("mode", *switches, *inert)
     if evaluation["mode"].value in _OTHER_MODES:
         raise evaluation["mode"].error(f"the mode {evaluation['mode'].value} is not supported", Fault.UNSUPPORTED)
     evaluation["mode"].choice("Kubernetes", "JSON", default="Kubernetes")

@@ -89,6 +89,11 @@ def test_a_custom_resources_lists_merge_by_name_or_not_at_all():
     assert "use a JSONPatch" in refusal(before, mutating(in_spec("plain: [2]"), match=match))
 
 
+def test_the_default_that_newer_crds_fill_in_is_accepted():
+    evaluation = {"admission": {"enabled": True}, "skipBackgroundRequests": True}
+    assert mutated(pod(), mutating(in_spec("hostname: 'h'"), evaluation=evaluation))["spec"]["hostname"] == "h"
+
+
 def test_patches_run_in_order():
     policy = mutating(
         adding("'/metadata/labels'", "{}"),
