@@ -121,7 +121,7 @@ class Prediction:
                 after[field] = []
                 self.bugs.add(EMPTY_LIST)
             return
-        if not self._has_keys:
+        if not self._has_keys and field != "finalizers":
             for entry, item in zip(entries, after[field], strict=False):
                 self._map(entry, {}, item)
             return

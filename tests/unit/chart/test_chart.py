@@ -58,7 +58,8 @@ def test_the_roles_read_every_policy_kind_and_write_little():
         for verb in rule["verbs"]
     }
     assert {(kind.group, kind.plural, "watch") for kind in POLICY_KINDS} <= grants
-    assert not [each for each in grants if "*" in each or each[1] in ("secrets", "customresourcedefinitions")]
+    assert not [each for each in grants if "*" in each or each[1] == "secrets"]
+    assert [each[2] for each in grants if each[1] == "customresourcedefinitions"] == ["get"]
     writes = {each for each in grants if each[2] not in ("get", "list", "watch") and each[3:] != (NAME,)}
     assert writes == {
         *((kind.group, f"{kind.plural}/status", "patch") for kind in POLICY_KINDS),
