@@ -58,13 +58,15 @@ class _Lines:
 
 
 class Document:
-    __slots__ = ("_lines", "_path", "line", "source", "value")
+    __slots__ = ("_lines", "_path", "line", "source", "value", "warnings")
 
     def __init__(self, value: Json, source: str, line: int = 0, lines: _Lines | None = None, path: Steps = ()) -> None:
         self.value = value
         self.source = source
         self.line = line
         """Where it starts, or 0 for an object that came from no file."""
+        self.warnings: Sequence[str] = ()
+        """Each names a repeated key, of which the last value was kept."""
         self._lines = lines
         self._path = path
 
@@ -136,7 +138,10 @@ def _documents(stream: io.BufferedReader, size: int, source: str, lines: _Lines,
             values = read_values(stream, size, *limits)
         for parsed in values:
             _refuse_repeated_keys(parsed)
-            yield from _without_lists(Document(parsed.value, source, parsed.line, lines, parsed.path))
+            warnings = [f"{source}:{each.line}: {each.error().cause}" for each in parsed.repeated]
+            for document in _without_lists(Document(parsed.value, source, parsed.line, lines, parsed.path)):
+                document.warnings, warnings = warnings, []
+                yield document
     except YamlError as error:
         raise InputError(f"{Document(None, source, error.line).where()}: {error.cause}") from None
 

@@ -99,4 +99,6 @@ def checked_resource(document: Document) -> Json:
             raise root["apiVersion"].error("the version is missing")
         root["metadata"]["name"].text()
         root["metadata"]["namespace"].text()
+    for warning in document.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
     return document.value

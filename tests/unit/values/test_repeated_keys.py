@@ -108,3 +108,11 @@ def test_a_values_file_cannot_repeat_a_field_in_another_letter_case(tmp_path):
     files = write(tmp_path / "policy.yaml", policy("p", needs_team())), write(tmp_path / "pod.yaml", pod("a", team="b"))
     done = command("apply", files[0], "-r", files[1], "-f", values)
     assert '"globalvalues" repeats "globalValues"' in done.err
+
+
+def test_apply_names_a_value_that_an_object_loses(tmp_path):
+    resource = tmp_path / "pod.yaml"
+    resource.write_text("apiVersion: v1\nkind: Pod\nmetadata:\n  name: a\n  labels: {x: y}\n  labels: {team: b}\n")
+    done = command("apply", write(tmp_path / "policy.yaml", policy("p", needs_team())), "-r", resource)
+    assert done.status == 0
+    assert f'Warning: {resource}:6: the key "labels" is repeated (lines 5 and 6)' in done.err
