@@ -1,12 +1,19 @@
-"""Keeps what a requester wrote from acting as a wildcard, a range or an operator in a pattern."""
+"""Keeps what a requester wrote from acting as a wildcard, a range, an operator or an anchor in a pattern."""
 
 from proxy.lang.authorship import requesters_placeholders
 from proxy.lang.names import Names
 from proxy.lang.template import compile_tree
 from proxy.model.fields import Field
 from proxy.model.scope import Reader, Scope
+from proxy.rules.anchor import parse_anchor
 from proxy.rules.scalar import Verbatim, has_operators
 from proxy.values.data import Json
+
+
+class VerbatimMap(dict[str, Json]):
+    """A pattern that only an equal map matches, since its keys would read as anchors."""
+
+    __slots__ = ()
 
 
 def compile_pattern_variable(field: Field, names: Names) -> Reader:
@@ -23,7 +30,13 @@ def compile_pattern_variable(field: Field, names: Names) -> Reader:
     return read_pattern
 
 
+def _has_anchors(value: Json, scope: Scope) -> bool:
+    return type(value) is dict and any(parse_anchor(key)[0] for key in scope.each(value))
+
+
 def _holds_operators(value: Json, scope: Scope) -> bool:
+    if _has_anchors(value, scope):
+        return True
     if type(value) in (dict, list):
         parts = value.values() if type(value) is dict else value
         return any(_holds_operators(part, scope) for part in scope.each(parts))
@@ -31,6 +44,8 @@ def _holds_operators(value: Json, scope: Scope) -> bool:
 
 
 def _verbatim(pattern: Json, scope: Scope) -> Json:
+    if _has_anchors(pattern, scope):
+        return VerbatimMap(pattern)
     if type(pattern) is dict:
         return {key: _verbatim(pattern[key], scope) for key in scope.each(pattern)}
     if type(pattern) is list:

@@ -19,6 +19,8 @@ from proxy.values.data import Json, dig
 _MOST_TALLIES: Final = 32
 """For one expression. Each repeats a part of it, so their total size is its square."""
 _CURRENT: Final = Node("current")
+_LENGTH: Final = parse("length(@)")
+_KEYS: Final = parse("keys(@)")
 _PROJECTIONS: Final = ("projection", "filter_projection", "value_projection")
 _OPERATORS: Final = ("function_expression", "comparator", "not_expression", "and_expression", "or_expression")
 
@@ -82,10 +84,13 @@ def compile_tallies(expression: str, names: Names) -> Callable[[Places, Scope], 
 
 def _selections(node: Node) -> Iterator[_Selection]:
     parts = node.children
-    if node.kind == "pipe":
+    if node.kind in ("pipe", "path"):
         for index, stage in enumerate(parts):
             for inner in _selections(stage):
-                yield inner._replace(node=Node("pipe", (*parts[:index], inner.node)))
+                yield inner._replace(node=Node(node.kind, (*parts[:index], inner.node)))
+            if index and stage == _LENGTH:
+                for inner in _holders(parts[index - 1]):
+                    yield inner._replace(node=Node(node.kind, (*parts[: index - 1], inner.node)))
     elif node.kind in _PROJECTIONS:
         left, right, *test = parts
         yield from _selections(left)
@@ -95,9 +100,10 @@ def _selections(node: Node) -> Iterator[_Selection]:
             yield inner._replace(node=Node(node.kind, (left, inner.node, *test)))
     elif node.kind == "comparator" and all(part.kind != "literal" for part in parts):
         return  # Of two counts that are compared, either may be of the items that are in order.
-    elif node.kind in (*_OPERATORS, "flatten"):
+    elif node.kind in (*_OPERATORS, "flatten", "multi_select_list"):
         if node.value == "length":
             yield _Selection(node)
+            yield from _holders(parts[0])
         elif node.value == "contains" and parts[1].kind == "literal":
             sought = Node("comparator", (_CURRENT, parts[1]), "eq")
             yield _Selection(Node("filter_projection", (parts[0], _CURRENT, sought)))
@@ -105,9 +111,23 @@ def _selections(node: Node) -> Iterator[_Selection]:
             yield from _selections(part)
 
 
+def _holders(counted: Node) -> Iterator[_Selection]:
+    """A projection drops nulls, so to count `volumes[].hostPath` is to count `volumes[?hostPath]`."""
+    if counted.kind == "or_expression":
+        yield from _holders(counted.children[0])
+    elif counted.kind == "path":
+        *start, last = counted.children
+        yield from (inner._replace(node=Node("path", (*start, inner.node))) for inner in _holders(last))
+    elif counted.kind == "projection" and (keys := leading_fields(counted.children[1])):
+        left, right = counted.children
+        yield _Selection(Node("filter_projection", (left, _CURRENT, right)), (keys,))
+
+
 def _paths(test: Node) -> Iterator[tuple[str, ...]]:
     if keys := leading_fields(test):
         yield keys
+    elif test.value == "contains" and test.children[:1] == (_KEYS,) and type(test.children[1].value) is str:
+        yield (test.children[1].value,)
     elif test.kind in _OPERATORS:
         for part in test.children:
             yield from _paths(part)

@@ -162,6 +162,12 @@ def test_places_and_values(validate, old, new, expected):
         condition(f"length({LIST}[?starts_with(path || '', '/')]) == `0`", "Equals", False),
         condition(f"[{LIST}][*][?path][] | length(@)", "NotEquals", 0),
         condition("count", "GreaterThan", 0),
+        condition(f"length([{LIST}[?path], {LIST}[?other]][])", "GreaterThan", 0),
+        condition("request.object.spec.[list[?path], list[?other]][] | length(@)", "GreaterThan", 0),
+        condition("request.object.spec.length(list[?path])", "GreaterThan", 0),
+        condition(f"length({LIST}[].path)", "GreaterThan", 0),
+        condition(f"{LIST}[*].path || `[]` | length(@)", "GreaterThan", 0),
+        condition(f"length({LIST}[?contains(keys(@), 'path')])", "GreaterThan", 0),
     ],
 )
 def test_a_count_does_not_hide_what_was_counted(test):

@@ -96,6 +96,11 @@ def test_in_a_pattern_the_requesters_operators_are_text(pattern, given):
     assert fits(pattern, {"a": [given]}, {"a": [given]})
 
 
+def test_in_a_pattern_the_requesters_anchors_are_text():
+    assert not fits(GIVEN, {"=(a)": "b"}, {"c": "d"})
+    assert fits(GIVEN, {"(a)": "b"}, {"(a)": "b"})
+
+
 def test_the_authors_operators_work_beside_the_requesters_text():
     assert fits(f"<={GIVEN}", "1Gi", "512Mi")
     assert fits(f"{GIVEN}-*", "trial", "trial-7")
