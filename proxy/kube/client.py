@@ -16,6 +16,7 @@ from proxy.kube.errors import ApiError, ApiUnreachable, BadReply, ConfigError, K
 from proxy.kube.retry import Retries, parse_retry_after
 from proxy.values.data import Json, text_at
 from proxy.values.json_weight import weigh_json
+from proxy.values.nesting import cut_text
 
 __all__ = ["ApiError", "ApiUnreachable", "ConfigError", "KubeClient", "KubeError", "Query", "in_cluster"]
 
@@ -195,8 +196,14 @@ class KubeClient:
 
 
 def parse_reply(data: bytes) -> Json:
+    """One object that a tenant has nested deeply must not spoil the list or the watch that brings it."""
     try:
-        return orjson.loads(data)
+        try:
+            return orjson.loads(data)
+        except orjson.JSONDecodeError as error:
+            if not error.msg.startswith("depth limit"):
+                raise
+            return orjson.loads(cut_text(data))
     except orjson.JSONDecodeError:
         raise BadReply("the reply is not JSON") from None
 

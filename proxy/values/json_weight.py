@@ -24,6 +24,7 @@ _LIST_ITEM: Final = 8
 _STRING: Final = 60
 _WIDE_STRING: Final = 32
 _NUMBER: Final = 32
+_ROUNDING: Final = 8
 
 _WINDOW: Final = 64 << 10
 _FOUR_BYTES_WIDE: Final = re.compile(rb"[\xf0-\xf4]|\\u[dD][89abAB]")
@@ -48,9 +49,13 @@ def weigh_value(value: Json) -> int:
     """The same for a parsed value, as if it shared no part with another."""
     try:
         return weigh_json(orjson.dumps(value))
-    except orjson.JSONEncodeError:
-        # It is nested deeper than orjson writes, so it weighs as the worst that etcd can hold.
-        return (_LIST + _LIST_ITEM) << 20
+    except orjson.JSONEncodeError:  # It is nested deeper than orjson writes.
+        level, weight = [value], 0
+        while level:
+            weight += sum(map(getsizeof, level)) + _ROUNDING * len(level)
+            keys = [key for each in level if type(each) is dict for key in each]
+            level = get_referents(*level) + keys
+        return weight
 
 
 def weigh_unshared(value: Json, enough: int) -> int:

@@ -48,7 +48,10 @@ class Collection:
 
     def repack(self, kept: Compacted) -> Compacted:
         """A copy that shares its parts with recent objects, in place of those that it has kept alive so far."""
-        return kept if kept.size > _LARGEST_REPACKED else self._compact(orjson.loads(orjson.dumps(kept.value)))
+        if kept.size <= _LARGEST_REPACKED:
+            with suppress(orjson.JSONEncodeError):  # It is nested deeper than orjson writes.
+                return self._compact(orjson.loads(orjson.dumps(kept.value)))
+        return kept
 
     async def add_page(self, items: list[Json], lease: Lease) -> AsyncIterator[Compacted]:
         """Empties `items`. Known objects are dropped before the first pause, and the rest count in `lease` so long."""

@@ -33,9 +33,15 @@ def test_sharing_changes_no_value_and_no_type(parts):
     assert [orjson.dumps(item) for item in kept] == texts
 
 
-def test_an_object_too_deep_to_write_is_kept_and_weighs_much():
-    kept = new_compactor().compact(orjson.loads(b'{"a":' * 400 + b"1" + b"}" * 400), new_account(), "")
-    assert "a" in kept.value and kept.size > 1 << 20
+def test_an_object_too_deep_to_write_is_kept_and_counted_at_its_size():
+    text = b"".join(b'{"%0100d":' % level for level in range(400)) + b"1" + b"}" * 400
+    tracemalloc.start()
+    try:
+        kept = new_compactor().compact(orjson.loads(text), new_account(), "")
+        real = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert "0" * 100 in kept.value and real <= kept.size < 2 * real
 
 
 def real_and_counted(values, every=1):
