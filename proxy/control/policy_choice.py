@@ -26,6 +26,7 @@ from proxy.kube.discovery import Resource
 from proxy.kube.errors import ApiError, KubeError
 from proxy.kube.pacing import Pacer
 from proxy.model.fields import Fault, Problem
+from proxy.policy.load import BadEdit
 from proxy.values.data import map_at
 from proxy.values.documents import Document
 
@@ -71,8 +72,8 @@ class _Postponed(Exception):
 
 
 class Chooser:
-    """A replica that `writes` also falls back on versions that it is about to store. Any other takes only what is
-    stored, since what it alone remembers would set it apart from one that starts later."""
+    """Every replica falls back on the last good version that it has seen or can read. Where none `writes` them, one
+    that starts later has neither, and runs a bad edit as a BadEdit."""
 
     def __init__(
         self, client: KubeClient, store: PolicyStore, check: PolicyCheck, bodies: Bodies, *, writes: bool
@@ -158,17 +159,22 @@ class Chooser:
                         return entry._replace(running=kept, problems=problems)
         if past_limit:
             return entry._replace(problems=problems)
-        return entry._replace(running=own or await self._load(entry, item.version, in_force, path), problems=problems)
+        own = own or await self._load(entry, item.version, in_force, path)
+        if self._is_bad_edit(item, problems) and not isinstance(own.document, BadEdit):
+            own = own._replace(document=BadEdit(own.document.value, own.document.source))
+        return entry._replace(running=own, problems=problems)
+
+    def _is_bad_edit(self, item: PolicyObject, problems: Sequence[Problem]) -> bool:
+        """What we merely do not support is no mistake, and leaves the policy's other rules running."""
+        return not self._writes and item.generation != 1 and any(each.fault is Fault.INVALID for each in problems)
 
     def _no_room(self, entry: Stored, version: Version) -> Problem | None:
         return self._quota.problem(entry.item.namespace, version.weight) if entry.is_tenants else None
 
     def _fallbacks(self, item: PolicyObject, record: Record | None, in_force: Running | None) -> list[Version]:
         """The newest first, down to the stored one."""
-        seen = []
-        if self._writes:
-            seen = [version for version in item.earlier if self._bodies.get(version)]
-            seen += [in_force.version] if in_force else []
+        seen = [version for version in item.earlier if self._bodies.get(version)]
+        seen += [in_force.version] if in_force else []
         newer = [version for version in seen if not record or version.revision > record.version.revision]
         newer.sort(key=lambda version: version.revision, reverse=True)
         return [each for each in (*newer, *([record.version] if record else ())) if each.digest != item.version.digest]

@@ -1,6 +1,7 @@
 """Policies from files and folders, kept up to date."""
 
 import asyncio
+import codecs
 import os
 import stat
 import time
@@ -24,6 +25,8 @@ POLL_SHARE = 0.02
 """Of one core. With thousands of files, polls come less often."""
 RETRY_INTERVAL = 5.0
 """A read can fail for a passing cause, such as a network volume's timeout, and nothing changes when that is over."""
+_BLANK = b" \t\r\n\0" + codecs.BOM_UTF8 + codecs.BOM_UTF16
+"""The bytes of white space and byte order marks, in UTF-8 and UTF-16."""
 
 
 class Stamp(NamedTuple):
@@ -115,12 +118,12 @@ class PolicyFiles:
             return known
         try:
             documents = list(read_documents(path, self._limits))
-        except InputError as error:
+            is_blank = not documents and stamp != Stamp() and not path.read_bytes().strip(_BLANK)
+        except (InputError, OSError) as error:
             return _File(stamp, [], str(error))
         # `command > file` leaves nothing while it runs, and if it fails, a line break or an error page for good.
         # A replica that starts cannot know what the file held, so it is a problem whatever came before.
-        is_debris = not any(map(_is_object, documents)) if documents else stamp.size <= 1 and stamp != Stamp()
-        if is_debris:
+        if is_blank or (documents and not any(map(_is_object, documents))):
             return _File(
                 stamp, [], f"{path}: the file holds no object; to drop its policies, delete it or leave a comment"
             )

@@ -9,10 +9,11 @@ import orjson
 
 from proxy.control.stand_in import Claim, claim_of
 from proxy.model.memory_budget import Account, Holding
-from proxy.policy.compiling import EXPIRES
+from proxy.policy.compiling import EXPIRES, TOO_DEEP
 from proxy.policy.weight import weigh
 from proxy.values.data import Json, dig, list_at, map_at, text_at
 from proxy.values.documents import Document
+from proxy.values.nesting import cut_value
 
 OBJECT_WEIGHT: Final = 1500
 """Bytes for a PolicyObject, its place in the watch and what became of it."""
@@ -21,6 +22,8 @@ LONGEST_MESSAGE: Final = 4096
 _READ_ANNOTATIONS: Final = ("admission-proxy/", "pod-policies.")
 _EARLIER_VERSIONS: Final = 4
 _BODY_OVERHEAD: Final = 200
+_DEPTH_OF_MATCHES: Final = 16
+"""Enough of a policy that is too deep to tell which requests it would have judged."""
 
 
 def meaning_of(item: Json) -> Json:
@@ -31,7 +34,12 @@ def meaning_of(item: Json) -> Json:
         key: text for key, text in map_at(metadata, "annotations").items() if key.startswith(_READ_ANNOTATIONS)
     }
     parts = {key: part for key, part in item.items() if key != "status"}
-    return parts | {"metadata": kept | ({"annotations": annotations} if annotations else {})}
+    meaning = parts | {"metadata": kept | ({"annotations": annotations} if annotations else {})}
+    try:
+        orjson.dumps({"data": meaning})  # As its record would hold it.
+    except orjson.JSONEncodeError:
+        return cut_value(meaning, _DEPTH_OF_MATCHES) | {TOO_DEEP: True}
+    return meaning
 
 
 def as_document(meaning: Json) -> Document:

@@ -32,14 +32,14 @@ class PolicyQuota:
     def problem(self, namespace: str, weight: int) -> Problem | None:
         """Why the namespace cannot have this much more."""
         if self.used(namespace) + weight > self.limit:
-            return self._past_limit(namespace)
+            return self._past_limit(namespace, weight)
         return self._past_share(namespace) if self._total + weight > self.pool else None
 
     def problem_of_growth(self, namespace: str, weight: int) -> Problem | None:
         """As `problem`, once all is shared out. Namespaces that hold more would give way."""
         wanted = self.used(namespace) + weight
         if wanted > self.limit:
-            return self._past_limit(namespace)
+            return self._past_limit(namespace, weight)
         shares = sum(min(used, wanted) for name, used in self._used.items() if name != namespace)
         return self._past_share(namespace) if shares + wanted > self.pool else None
 
@@ -61,8 +61,9 @@ class PolicyQuota:
             if queue:
                 heapq.heappush(heap, (self.used(namespace) + asks(queue[-1]), namespace))
 
-    def _past_limit(self, namespace: str) -> Problem:
+    def _past_limit(self, namespace: str, weight: int) -> Problem:
         message = f'the policies of "{namespace}" would take more than {format_size(self.limit)} of memory ({SETTING})'
+        message += ": this one alone does" if weight > self.limit else f": this one adds {-(-weight // 1024)}Ki"
         return Problem(Fault.NEEDS_SETTING, (), message, setting=SETTING)
 
     def _past_share(self, namespace: str) -> Problem:

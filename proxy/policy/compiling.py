@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection
 from typing import Final
 
-from proxy.model.errors import Abort
-from proxy.model.fields import Field, FieldError, Problem
+from proxy.model.errors import Abort, origin_of
+from proxy.model.fields import Fault, Field, FieldError, Problem
 from proxy.model.rule import Body, Exemption, Policy
 from proxy.model.scope import Scope
 from proxy.policy.options import CompileOptions
@@ -15,6 +15,9 @@ from proxy.values.spelling import suggestion
 _PREFIX: Final = "admission-proxy/"
 _POLICY_ANNOTATIONS: Final = tuple(_PREFIX + name for name in ("timeout", "rule-timeouts", "cache", "reveal"))
 EXPIRES: Final = _PREFIX + "expires"
+TOO_DEEP: Final = _PREFIX + "too-deep"
+"""A top-level key that marks what is left of a stored object whose deep parts had to be cut."""
+_TOO_DEEP_PROBLEM: Final = Problem(Fault.INVALID, (), "the document is nested too deeply to compile")
 
 
 def identity(document: Json, options: CompileOptions, *, namespaced: bool) -> tuple[str, str]:
@@ -31,7 +34,13 @@ def new_policy(document: Json, options: CompileOptions, *, namespaced: bool) -> 
     return Policy(document["kind"], name, namespace, document, offline=options.offline)
 
 
+def check_whole(document: Json) -> None:
+    if TOO_DEEP in document:
+        raise Field(document).error(_TOO_DEEP_PROBLEM.message)
+
+
 def check_envelope(document: Json, known_annotations: Collection[str] = _POLICY_ANNOTATIONS) -> None:
+    check_whole(document)
     root = Field(document).only("apiVersion", "kind", "metadata", "spec", "status")
     annotations = root["metadata"]["annotations"]
     for key in annotations.mapping():
@@ -59,6 +68,15 @@ def _seconds(field: Field, text: str) -> float:
     if nanoseconds is None or nanoseconds <= 0:
         raise field.error(f'"{text}" is not a duration above zero, such as "500ms"')
     return nanoseconds / 1e9
+
+
+def problem_of(error: Exception) -> Problem:
+    """A fault of ours counts as a mistake in the part that tripped it, so that it does not end enforcement."""
+    if isinstance(error, FieldError):
+        return error.problem
+    if isinstance(error, RecursionError):
+        return _TOO_DEEP_PROBLEM
+    return Problem(Fault.INVALID, (), f"internal error while compiling ({origin_of(error)})")
 
 
 def broken_body(problem: Problem) -> Body:

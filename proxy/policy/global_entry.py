@@ -13,6 +13,7 @@ from proxy.model.scope import Scope
 from proxy.model.taint import FROM_CLUSTER, FROM_SECRET, FROM_SERVICE
 from proxy.policy.api_path import PathRefused, check_parts, parse_api_path
 from proxy.policy.call_data import call_data, call_method, encode_body
+from proxy.policy.compiling import check_whole
 from proxy.policy.confinement import holds_secrets, refusal
 from proxy.policy.options import CompileOptions
 from proxy.values.data import MISSING, Json, text_at
@@ -67,6 +68,7 @@ def compile_global_entry(document: Json, options: CompileOptions) -> GlobalEntry
     try:
         root = Field(document)
         root["metadata"]["name"].required().text()
+        check_whole(document)
         spec = root["spec"].only("kubernetesResource", "apiCall", "projections")
         if bool(spec["kubernetesResource"]) == bool(spec["apiCall"]):
             raise spec.error("exactly one of kubernetesResource and apiCall is required")

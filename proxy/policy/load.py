@@ -2,18 +2,26 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import orjson
 
-from proxy.model.errors import origin_of
-from proxy.model.fields import Fault, FieldError, Problem
+from proxy.model.fields import Fault, Problem
 from proxy.model.rule import Exemption, Policy
+from proxy.policy.compiling import broken_body, problem_of
 from proxy.policy.global_entry import GlobalEntry
 from proxy.policy.kinds import Compiled, compile_document
 from proxy.policy.options import CompileOptions
-from proxy.values.data import Json, dig, text_at
+from proxy.values.data import dig, text_at
 from proxy.values.documents import Document
+
+
+class BadEdit(Document):
+    """A policy with a mistake, whose last good version other replicas may still run. What that version admits is not
+    known here, so every rule is an error for the requests that it matches, whatever the `failurePolicy`."""
+
+    __slots__ = ()
 
 
 class Finding(NamedTuple):
@@ -47,9 +55,9 @@ class Loader:
         known: dict[bytes, Compiled | Problem | None] = {}
         first: dict[tuple[str, ...], tuple[Document, Compiled]] = {}
         for document in documents:
-            key = _fingerprint(document.value)
+            key = _fingerprint(document)
             if key not in known:
-                known[key] = self._known[key] if key in self._known else self._compile(document.value)
+                known[key] = self._known[key] if key in self._known else self._compile(document)
             compiled = known[key]
             if isinstance(compiled, Problem):
                 bundle.findings.append(Finding(document, compiled))
@@ -66,23 +74,28 @@ class Loader:
 
     def prepare(self, document: Document) -> list[Problem]:
         """Its own problems. If it has none, the next load finds it compiled."""
-        key = _fingerprint(document.value)
-        compiled = self._known[key] if key in self._known else self._compile(document.value)
+        key = _fingerprint(document)
+        compiled = self._known[key] if key in self._known else self._compile(document)
         problems = [compiled] if isinstance(compiled, Problem) else list(compiled.problems if compiled else ())
         if not problems:
             self._known[key] = compiled
         return problems
 
-    def _compile(self, document: Json) -> Compiled | Problem | None:
+    def _compile(self, document: Document) -> Compiled | Problem | None:
         try:
-            return compile_document(document, self._options)
-        except FieldError as error:
-            return error.problem
-        except RecursionError:
-            return Problem(Fault.INVALID, (), "the document is nested too deeply to compile")
+            compiled = compile_document(document.value, self._options)
         except Exception as error:
             # One stored object that trips a fault of ours must not keep every other policy from loading.
-            return Problem(Fault.INVALID, (), f"internal error while compiling ({origin_of(error)})")
+            return problem_of(error)
+        if isinstance(document, BadEdit) and isinstance(compiled, Policy) and compiled.problems:
+            _stop_every_rule(compiled)
+        return compiled
+
+
+def _stop_every_rule(policy: Policy) -> None:
+    policy.fail_closed = True
+    for rule in policy.rules:
+        rule.build, rule.for_update = partial(broken_body, policy.problems[0]), None
 
 
 def _add(bundle: Bundle, document: Document, compiled: Compiled) -> None:
@@ -117,11 +130,13 @@ def _identity(compiled: Compiled) -> tuple[str, ...]:
     return group, document["kind"], compiled.name if isinstance(compiled, GlobalEntry) else compiled.key
 
 
-def _fingerprint(document: Json) -> bytes:
+def _fingerprint(source: Document) -> bytes:
     """Leaves out what the API server changes by itself, such as the status and the resource version."""
     from hashlib import blake2b
 
+    document = source.value
     if type(document) is dict:
         metadata = [dig(document, "metadata", key) for key in ("name", "namespace", "uid", "labels", "annotations")]
         document = {**document, "metadata": metadata, "status": None}
-    return blake2b(orjson.dumps(document, option=orjson.OPT_SORT_KEYS), digest_size=20).digest()
+    text = orjson.dumps(document, option=orjson.OPT_SORT_KEYS)
+    return blake2b(text, digest_size=20, person=b"bad edit" if isinstance(source, BadEdit) else b"").digest()

@@ -132,7 +132,7 @@ def test_a_new_policy_of_an_old_name_inherits_nothing_and_refuses_what_it_cannot
     assert wants(product.leader()) == []
 
 
-def test_sidecars_agree_and_take_no_version_from_their_own_namespace(product, cluster, namespace):
+def test_sidecars_keep_what_they_saw_and_take_no_version_from_their_own_namespace(product, cluster, namespace):
     good = label_policy("one", name="labels", namespace=namespace)
     product.enforce(good)
     flags = (f"--kubeconfig={cluster.kubeconfig}", f"--namespace={namespace}", f"--install-namespace={namespace}")
@@ -144,7 +144,8 @@ def test_sidecars_agree_and_take_no_version_from_their_own_namespace(product, cl
         assert wants(early, namespace) == ["one"]
         product.store(misspelt(good))
         with Proxy(*flags) as late:
-            eventually(lambda: wants(early, namespace) == wants(late, namespace) == [])
+            early.wait_for_log("policy object is not ready")
+            assert (wants(early, namespace), wants(late, namespace)) == (["one"], [])
     product.wait_for_status(good, "Invalid")
     assert wants(product.leader(), namespace) == ["one"]
 
@@ -170,6 +171,24 @@ def test_a_namespace_is_held_to_its_limit_at_load_and_at_apply(product, cluster,
     cluster.delete(oldest)
     product.wait_for_status(second, "InForce")
     assert wants(product.leader(), namespace) == ["one"]
+
+
+def test_a_new_image_with_no_right_to_store_versions_is_ready_and_enforces(installed, cluster):
+    path = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{NAME}/roles/{NAME}"
+    rules, good = cluster.get(path)["rules"], label_policy("one", name="labels")
+    installed.stop_all()
+    fewer = [rule for rule in rules if "controllerrevisions" not in rule["resources"]]
+    assert cluster.request("PATCH", path, {"rules": fewer}).ok
+    try:
+        replica = installed.start(LIMIT, UNCALLED)
+        installed.enforce(good)
+        installed.store(misspelt(good))
+        installed.wait_for_status(good, "Invalid")
+        assert wants(replica) == ["one"] and not records(cluster)
+    finally:
+        installed.stop_all()
+        installed.remove_policies()
+        assert cluster.request("PATCH", path, {"rules": rules}).ok
 
 
 def test_exceptions_count_without_cluster_policies(product, cluster):

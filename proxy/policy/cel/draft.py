@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Final
 
-from proxy.model.fields import Field, FieldError
+from proxy.model.fields import Field
 from proxy.model.result import Action
 from proxy.model.rule import Body, Matcher, Phase, Policy, Rule
 from proxy.policy.cel.match import ConstraintMatcher, Constraints, ResourceRule
-from proxy.policy.compiling import broken_body, new_policy, rule_timeouts
+from proxy.policy.compiling import broken_body, new_policy, problem_of, rule_timeouts
 from proxy.policy.environment import Environment
 from proxy.policy.options import CompileOptions
 from proxy.policy.resource_kinds import mentions_replicas
@@ -52,8 +52,8 @@ class Draft:
     def noting_problems(self) -> Iterator[None]:
         try:
             yield
-        except FieldError as error:
-            self.policy.problems.append(error.problem)
+        except Exception as error:
+            self.policy.problems.append(problem_of(error))
 
     def constraints(self) -> Constraints:
         """With a mistake in them, their widest reading, so that the mistake does not end enforcement."""

@@ -15,7 +15,7 @@ from proxy.policy.classic.existing_violations import allowing_existing
 from proxy.policy.classic.match import ClassicMatcher
 from proxy.policy.classic.rule import BodyBuilder
 from proxy.policy.classic.settings import Settings
-from proxy.policy.compiling import broken_body, new_policy
+from proxy.policy.compiling import broken_body, new_policy, problem_of
 from proxy.policy.environment import Environment
 from proxy.policy.options import CompileOptions
 from proxy.policy.salvage import EVERYTHING, kinds_meant, meant_to_enforce, rules_meant, spec_meant
@@ -112,8 +112,8 @@ class _RuleSource:
     def _attempt(self, compile_part: Callable[[], T]) -> T | None:
         try:
             return compile_part()
-        except FieldError as error:
-            self._report(error.problem)
+        except Exception as error:
+            self._report(problem_of(error))
             return None
 
     def _report(self, problem: Problem) -> None:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Final
 
-from proxy.model.fields import Field, FieldError, Problem
+from proxy.model.fields import Field, Problem
 from proxy.model.scope import Test
 from proxy.policy.classic.autogen import Variant, variants_of
-from proxy.policy.compiling import check_envelope, rule_timeouts
+from proxy.policy.compiling import check_envelope, problem_of, rule_timeouts
 from proxy.policy.environment import Environment
 
 _FIELDS: Final = (
@@ -42,8 +42,8 @@ class Settings:
         """The policy's `matchConditions`."""
         try:
             self._read(rules, env)
-        except FieldError as error:
-            env.policy.problems.append(error.problem)
+        except Exception as error:
+            env.policy.problems.append(problem_of(error))
         self.fault: Problem | None = next(iter(env.policy.problems), None)
         """A problem of the whole policy, which stops all of its rules."""
 

@@ -19,6 +19,7 @@ from proxy.kube.discovery import Resource
 from proxy.model.memory_budget import MemoryBudget, Tenure
 from proxy.model.request import Request
 from proxy.model.rule import Phase
+from proxy.policy.load import Loader
 from proxy.policy.options import CompileOptions
 from proxy.policy.weight import weigh
 from proxy.values.documents import InputError, Limits
@@ -41,6 +42,7 @@ class Replica:
         self.bodies = Bodies(MemoryBudget().account("bodies", Tenure.STANDING), limit)
         self.check = PolicyCheck(store, Placement((), frozenset()), PolicyQuota(limit, pool))
         self.chooser = Chooser(None, store, self.check, self.bodies, writes=False)
+        self.loader = Loader(store.options)
         self.stored = None
 
     async def running(self, items):
@@ -69,6 +71,13 @@ async def test_many_namespaces_get_equal_shares_and_every_replica_chooses_alike(
 
     assert "equal share" in await early.check.review(Request(review(stored("more", "greedy-00"))["request"]))
     assert await early.check.review(Request(review(stored("first", "newcomer"))["request"])) == ""
+
+
+def test_a_refusal_says_how_much_the_policy_counts():
+    quota = PolicyQuota(1 << 20, 1 << 30)
+    quota.take("a", 1000 << 10)
+    assert quota.problem("a", 50_000).message.endswith("this one adds 49Ki")
+    assert quota.problem_of_growth("b", 2 << 20).message.endswith("this one alone does")
 
 
 async def test_tenants_do_not_take_what_cluster_policies_have_left_for_reviews():
@@ -115,7 +124,7 @@ def test_a_tenants_rules_take_no_room_in_the_plans_of_others():
     assert held < 2 * account.used < 500_000
 
 
-@pytest.mark.parametrize("debris", ["", "\n", "404: Not Found", "<html>Bad Gateway</html>"])
+@pytest.mark.parametrize("debris", ["", "\n", "\r\n", "\ufeff", " \n\n", "404: Not Found", "<html>Bad Gateway</html>"])
 async def test_a_replica_does_not_start_on_what_a_failed_command_left_of_a_policy_file(tmp_path, debris):
     (tmp_path / "one.yaml").write_text(debris)
     with pytest.raises(InputError, match="holds no object"):
