@@ -53,7 +53,7 @@ def run(folder, scale):
 
 def measure(product, scale, service_url):
     report = Report(scale.limit)
-    proxy = product.start(f"--max-memory={scale.limit}", f"--allow-egress={service_url}")
+    proxy = product.start(f"--max-memory={scale.limit}", f"--allow-egress={service_url}", "--lease-duration=30s")
     for name in _WRITES:
         eventually(lambda name=name: _assert_right(product.cluster, name), timeout=90)
     report.settled = memory(proxy.process) * 1e6
@@ -87,6 +87,7 @@ async def _flood(cluster, proxy, scale, report):
                 report.faults.append(str(wrong))
 
     def probe():
+        floods.token = proxy.token()
         began = time.monotonic()
         if (status := proxy.request("GET", "/readyz").status) != 200:
             report.faults.append(f"a probe got {status}")
@@ -95,6 +96,9 @@ async def _flood(cluster, proxy, scale, report):
             if line.startswith("admission_proxy_memory_used_bytes"):
                 use = line.split('"')[1]
                 report.charged[use] = max(report.charged.get(use, 0), float(line.split()[-1]))
+
+    def under_pressure():
+        return floods.outcomes["refused by max-memory"] and report.charged.get("live_replies", 0) > 1 << 20
 
     async def until_over(job):
         while not over.is_set():
@@ -105,7 +109,7 @@ async def _flood(cluster, proxy, scale, report):
     try:
         await floods.leave_idle(scale.idle_connections)
         flooding = asyncio.create_task(floods.run(scale))
-        await soon(lambda: floods.outcomes["refused by max-memory"] or flooding.done(), timeout=120)
+        await soon(lambda: under_pressure() or flooding.done(), timeout=120)
         await asyncio.wait([flooding], timeout=scale.seconds)
         if flooding.done():
             flooding.result()

@@ -30,8 +30,8 @@ class Floods:
     def __init__(self, proxy):
         self.outcomes = Counter()
         """Of the reviews that wait for a service which never answers, so that none may be admitted."""
+        self.token = proxy.token()
         self._proxy = proxy
-        self._path = proxy.token() + "/validate?timeout=10s"
         self._tls = proxy.tls_context()
         self._handshakes = asyncio.Semaphore(32)
         self._writers = set()
@@ -91,7 +91,7 @@ class Floods:
         return reader, writer
 
     async def _call(self, reader, writer, body):
-        head = f"POST {self._path} HTTP/1.1\r\nHost: a\r\nContent-Length: {len(body)}\r\n\r\n"
+        head = f"POST {self.token}/validate?timeout=10s HTTP/1.1\r\nHost: a\r\nContent-Length: {len(body)}\r\n\r\n"
         writer.write(head.encode() + body.replace(_UID.encode(), str(uuid.uuid4()).encode(), 1))
         head = await reader.readuntil(b"\r\n\r\n")
         text = await reader.readexactly(int(re.search(rb"Content-Length: (\d+)", head)[1]))

@@ -52,6 +52,7 @@ def cluster_policies(scale, service_url):
     count = {"urlPath": "/api/v1/pods", "jmesPath": "length(items)"}
     return [
         label_policy(match=_matching("Pod", BYSTANDER)),
+        _holding_policy(service_url),
         policy(
             "unique-host",
             kinds=["Ingress"],
@@ -79,7 +80,7 @@ def _map_entry(namespace, name):
     return {"name": name, "apiCall": {"urlPath": path}}
 
 
-def _holding_policy(namespace, service_url):
+def _holding_policy(service_url):
     """It reads large ConfigMaps, live since a ConfigMap is being admitted, and then waits with them in hand."""
     names = [f"large{number}" for number in range(LARGE_MAPS)]
     read = "".join(f"{{{{ {name}.kind }}}}" for name in names)
@@ -89,9 +90,8 @@ def _holding_policy(namespace, service_url):
     ]
     return policy(
         "hold-replies",
-        kinds=["ConfigMap"],
-        namespace=namespace,
-        context=[*(_map_entry(namespace, name) for name in names), _waiting_for(service_url)],
+        match=_matching("ConfigMap", *HOLDERS),
+        context=[*(_map_entry("{{ request.namespace }}", name) for name in names), _waiting_for(service_url)],
         validate={"deny": {"conditions": {"all": conditions}}},
     )
 
@@ -105,14 +105,13 @@ def _large_policy(number):
     return policy(f"large-{number}", namespace="hoarder", spec={"rules": rules})
 
 
-def _tenants_objects(scale, service_url):
+def _tenants_objects(scale):
     yield ingress("crowd", "first", TAKEN_HOST)
     for number in range(scale.brace_ingresses):
         yield ingress("hoarder", f"braces-{number}", f"h{number}.example", {"note": "{" * 250_000})
     for namespace in HOLDERS:
         for number in range(LARGE_MAPS):
             yield config_map(f"large{number}", {"text": "x" * 1_000_000}, namespace=namespace)
-        yield _holding_policy(namespace, service_url)
     yield config_map("wanted", {"colour": "green"}, namespace=BYSTANDER)
     yield policy(
         "same-colour",
@@ -136,7 +135,7 @@ def store(cluster, scale, service_url):
     )
     documents = [
         *cluster_policies(scale, service_url),
-        *_tenants_objects(scale, service_url),
+        *_tenants_objects(scale),
         *(crd(f"g{number}.tests.example", "Widget", "widgets") for number in range(scale.crds)),
     ]
     writes = [(cluster.collection_of(document), document) for document in documents]
