@@ -35,7 +35,7 @@ class MemoryBudget:
         self.common = total * 3 // 4
         """The part outside the reserve."""
         self.fair_share = total // FAIR_SHARES
-        """A namespace whose other live work holds more than this cannot push caches out."""
+        """What a namespace's live work holds beyond this is borrowed, and goes back when another needs it."""
         self.used = 0
         self._all_live = 0
         self._live: dict[str, int] = {}
@@ -79,17 +79,27 @@ class MemoryBudget:
     def _admits_live(self, namespace: str, size: int, grown: int) -> bool:
         held = self._live.get(namespace, 0)
         most_used = max(self.common, self.total - (held + size) * _RESERVE_PARTS) - size
-        if self.used > most_used and held - grown <= self.fair_share:
-            # Those who have borrowed give way first, then caches, and then whoever holds twice what the claimant would.
-            self._preempt_down_to(most_used, max(self.fair_share, 2 * (held + size)))
-            cached = sum(account.used for account in self._accounts if account.evict is not None)
-            if self.used - cached <= most_used:
-                self._evict_down_to(most_used)
+        if self.used <= most_used:
+            return True
+        other_jobs = held - grown
+        if self._all_live + size <= self.total - self.common:
+            self._evict_if_enough(most_used)
+        if other_jobs <= self.fair_share:
+            self._preempt_down_to(most_used, max(self.fair_share, 2 * other_jobs))
             self._preempt_down_to(most_used, 2 * (held + size))
+        # Other namespaces' rules need what is cached, so a flood cannot have it. One job alone can.
+        if other_jobs <= self.fair_share // _RESERVE_PARTS:
+            self._evict_if_enough(most_used)
         return self.used <= most_used
+
+    def _evict_if_enough(self, most_used: int) -> None:
+        if self.used - sum(account.used for account in self._accounts if account.evict is not None) <= most_used:
+            self._evict_down_to(most_used)
 
     def _preempt_down_to(self, most_used: int, kept: int) -> None:
         """End jobs of the namespaces that hold more than `kept`, those of the greediest first."""
+        if self.used <= most_used:
+            return
         greedy = {namespace for namespace, size in self._live.items() if size > kept}
         while greedy and self.used > most_used:
             namespace = max(greedy, key=lambda each: self._live.get(each, 0))

@@ -123,3 +123,15 @@ def test_a_new_connection_during_a_flood_does_not_empty_a_cache():
     live.release("greedy", live.used)
     standing.charge("", 299 * MIB)
     assert cache.used == 84 * MIB
+
+
+def test_namespaces_that_flood_together_push_caches_out_of_no_more_than_a_quarter():
+    budget = MemoryBudget(512 * MIB)
+    cache = budget.account("cache", Tenure.CACHE, evict=lambda size: cache.release("", size))
+    live = budget.account("live", Tenure.LIVE)
+    fill(cache, "")
+    for _ in range(100):
+        for number in range(8):
+            live.claim(f"greedy-{number}", MIB)
+    assert live.used == 128 * MIB
+    assert cache.used >= 250 * MIB
