@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from proxy.control.last_good import LABEL
 from proxy.control.webhooks import POLICY_HOOK
 from tests.support.cluster import Cluster
-from tests.support.installed import NAME, VALIDATING, Installed, crd, ready_condition
+from tests.support.installed import LEASE, NAME, VALIDATING, Installed, crd, ready_condition
 from tests.support.ports import free_port
 from tests.support.proxy import COMMAND, Proxy
 from tests.support.reviews import config_map, label_policy, message_of, pod, policy
@@ -89,10 +90,12 @@ def test_a_bad_edit_leaves_the_last_good_version_on_every_replica_whenever_it_st
     product.store(entry | {"spec": {"kubernetesResource": {"version": "v1", "resuorce": "namespaces"}}})
     stored = records(cluster)
     reading = (f"--kubeconfig={product.kubeconfig}", "--max-memory=160Mi")
-    with Proxy(*reading) as reader:
-        for replica in (reader, product.start(LIMIT, UNCALLED)):
-            assert wants(replica) == ["one"]
-            assert replica.allows(config_map())
+    with ThreadPoolExecutor() as threads:
+        starting = threads.submit(product.start, LIMIT, UNCALLED)
+        with Proxy(*reading) as reader:
+            for replica in (reader, starting.result()):
+                assert wants(replica) == ["one"]
+                assert replica.allows(config_map())
     assert "last good version" in product.wait_for_status(good, "Invalid")["message"]
 
     # What changes no verdict causes no write, and nothing of ours is put on the policy.
@@ -118,7 +121,7 @@ def test_replicas_that_saw_two_quick_edits_differently_agree(product, cluster):
     finally:
         follower.process.send_signal(signal.SIGCONT)
     eventually(lambda: wants(follower) == wants(late) == ["two"])
-    product.leave_lease_to_the_dead(1)
+    assert cluster.request("PATCH", LEASE, {"spec": {"holderIdentity": ""}}).ok
     eventually(lambda: len(records(cluster)) == 1)
     follower.stop()
 
