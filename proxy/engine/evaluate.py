@@ -174,12 +174,14 @@ def _wait(pending: Pending, scope: Scope) -> None:
     lookups = list(dict.fromkeys(pending.lookups))
     scope.check_lookup_count(len(lookups))
     replies = scope.replies if scope.replies is not None else {}
-    arrived = scope.host.wait(lookups, scope) or [_TIMED_OUT] * len(lookups)
-    replies.update(zip(lookups, arrived, strict=True))
+    # The rule runs again from its start, so it need not hold what it has built while it waits.
+    pending.__traceback__ = None
     confirmable = scope.confirmable
     scope.restart(replies)
     scope.confirmable = confirmable
     _restore(scope, scope.base)
+    arrived = scope.host.wait(lookups, scope) or [_TIMED_OUT] * len(lookups)
+    replies.update(zip(lookups, arrived, strict=True))
 
 
 def _error(stop: BaseException, scope: Scope) -> Outcome:

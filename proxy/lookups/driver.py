@@ -163,12 +163,19 @@ class Driver:
                 seconds = self._clock() - began
                 if not takes_turn:
                     turns.count(seconds)
-                meter.stop(seconds)
                 if worker.dead:
                     results: list[Result] = asked
+                    meter.drop_built()
+                    if results:
+                        memory.take(_weigh(results))
                     return results
                 wanted = asked if type(asked) is int else 0
-                answer = None if asked is None or wanted else await self._load(asked, scope)
+                if asked is None or wanted:
+                    meter.computed(seconds)
+                    answer = None
+                else:
+                    meter.waits(asked, scope)
+                    answer = await self._load(asked, scope)
         finally:
             if worker:
                 worker.throw()

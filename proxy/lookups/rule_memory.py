@@ -1,14 +1,23 @@
 """The memory of a rule that runs on a greenlet, and so holds what it has built while other rules run."""
 
 import os
+from collections.abc import Sequence
 from functools import cache
 from typing import Final, Protocol
+
+from proxy.model.lookup import ApiCall, Lookup, ServiceCall
+from proxy.model.scope import Scope
+from proxy.values.json_weight import weigh_unshared
 
 GREENLET_WEIGHT: Final = 40 << 10
 """Its frames and saved stack, its scope, its task, and the call that it waits for."""
 
 _MOST_BUILT_A_SECOND: Final = 20 << 30
 """The speed of a copy in memory."""
+_MOST_UNEXPLAINED: Final = 16 << 20
+_LARGEST_OBJECT: Final = 256 << 20
+_LOOKUP_WEIGHT: Final = 512
+_SENT_COPIES: Final = 3
 _PAGE: Final = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -39,29 +48,54 @@ class Unbounded:
 
 
 class RuleMeter:
-    """Charges a rule with what the process grew by while the rule ran, which covers every way to build a value."""
+    """Charges a rule with what it holds each time that it stops."""
 
     def __init__(self, allowance: Allowance) -> None:
         self._allowance = allowance
-        self._held = 0
+        self._built = 0
         self._resident = 0
+        self._mutated = 0
 
     def start(self) -> None:
         self._resident = resident_bytes()
 
-    def stop(self, seconds: float) -> None:
+    def computed(self, seconds: float) -> None:
+        """In the middle of its work it holds what the process grew by, which covers every way to build a value."""
         resident = resident_bytes()
-        # A rule that fills pages which were freed before it ran shows no growth. So memory that nobody is charged with
-        # goes to it as well, as far as it could have built that much in its time.
+        built = max(self._built + resident - self._resident, 0)
+        # A rule that fills pages which were freed before it ran shows no growth. So some memory that nobody is charged
+        # with goes to it as well, as far as it could have built that much in its time.
         unexplained = min(resident - self._allowance.accounted(), seconds * _MOST_BUILT_A_SECOND)
-        grown = max(resident - self._resident, -self._held)
-        if unexplained > max(grown, 0):
-            grown = int(unexplained)
-        if grown > 0:
-            self._allowance.take(grown)
-        elif grown:
-            self._allowance.give_back(-grown)
-        self._held += grown
+        if unexplained > 0:
+            built = max(built, min(self._built + int(unexplained), _MOST_UNEXPLAINED))
+        self._built = self._change(self._built, built)
+
+    def waits(self, lookups: Sequence[Lookup], scope: Scope) -> None:
+        """While it waits it holds only its calls, and the work of the mutations before it."""
+        self.drop_built()
+        self._allowance.take(sum(map(_weigh_lookup, lookups)))
+        if scope.object is not scope.request.object:
+            self._mutated = self._change(self._mutated, weigh_unshared(scope.object, _LARGEST_OBJECT))
+
+    def drop_built(self) -> None:
+        self._built = self._change(self._built, 0)
+
+    def _change(self, old: int, new: int) -> int:
+        if new > old:
+            self._allowance.take(new - old)
+        elif new < old:
+            self._allowance.give_back(old - new)
+        return new
+
+
+def _weigh_lookup(lookup: Lookup) -> int:
+    if isinstance(lookup, ServiceCall):
+        sent = len(lookup.url) + len(lookup.body or b"") + sum(len(value) for _, value in lookup.headers)
+    elif isinstance(lookup, ApiCall):
+        sent = len(lookup.body or b"") + sum(len(value) for _, value in lookup.path.query)
+    else:
+        sent = 0
+    return _LOOKUP_WEIGHT + sent * _SENT_COPIES
 
 
 def resident_bytes() -> int:

@@ -86,7 +86,7 @@ class MemoryBudget:
             self._evict_if_enough(most_used)
         if other_jobs <= self.fair_share:
             self._preempt_down_to(most_used, max(self.fair_share, 2 * other_jobs))
-            self._preempt_down_to(most_used, 2 * (held + size))
+            self._preempt_down_to(most_used, held + size)
         # Other namespaces' rules need what is cached, so a flood cannot have it. One job alone can.
         if other_jobs <= self.fair_share // _RESERVE_PARTS:
             self._evict_if_enough(most_used)

@@ -122,14 +122,30 @@ def test_what_a_rule_builds_is_refused_before_it_passes_the_limit(rule):
         assert peak(proxy) < LIMIT
 
 
-async def test_rules_that_hold_what_they_built_share_the_budget(silent_url):
+BUILT = {"name": "built", "variable": {"jmesPath": TIMES_A_THOUSAND}}
+AFTER_BUILDING = {"all": [{"key": "{{ length(built) }}", "operator": "GreaterThan", "value": 0}]}
+BUILDS_6_MB = config_map(data={"seed": "x" * 1000, "text": "x" * 1500 + "😀"})
+
+
+async def test_a_rule_does_not_hold_what_it_built_while_it_waits(silent_url):
     document = waiting_for(silent_url)
-    rule = document["spec"]["rules"][0]
-    rule["context"].append({"name": "built", "variable": {"jmesPath": TIMES_A_THOUSAND}})
-    rule["preconditions"] = {"all": [{"key": "{{ length(built) }}", "operator": "GreaterThan", "value": 0}]}
-    body = body_of(config_map(data={"seed": "x" * 1000, "text": "x" * 1500 + "😀"}))
-    with limited(document, flags=["--allow-egress", silent_url]) as proxy:
-        async with flooding(proxy, [body], 40):
+    document["spec"]["rules"][0]["context"].append(BUILT)
+    document["spec"]["rules"][0]["preconditions"] = AFTER_BUILDING
+    with limited(document, flags=["--allow-egress", silent_url, "--rule-timeout=1s"]) as proxy:
+        floods = Floods(proxy)
+        running = asyncio.create_task(floods.repeat(body_of(BUILDS_6_MB), 40))
+        await soon(lambda: floods.outcomes.total() >= 40)
+        running.cancel()
+        floods.close()
+        assert peak(proxy) < LIMIT
+
+
+async def test_rules_that_compute_in_turns_share_the_budget():
+    slow = {"list": "request.object.items", **deny_when("{{ length(request.object.items[?@ > `0`]) }}", "Equals", 1)}
+    del slow["message"]
+    rule = {"context": [BUILT], "preconditions": AFTER_BUILDING, "validate": {"foreach": [slow]}}
+    with limited(policy(kinds=["ConfigMap"], **rule)) as proxy:
+        async with flooding(proxy, [body_of({**BUILDS_6_MB, "items": [0] * 2000})], 40):
             assert peak(proxy) < LIMIT
 
 
