@@ -1,7 +1,7 @@
 """From rules to coverage. A set of needs is kept as the bits of one integer, which rules of one outline share."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from threading import Lock
 from typing import Final, NamedTuple
 
@@ -56,7 +56,8 @@ class Coverer:
             if not (target.implied or has_wildcard(target.kind) or self._catalog.matching(*target[:3]))
         }
 
-    def of_rules(self, rules: Iterable[Rule]) -> Coverage:
+    def of_rules(self, rules: Iterable[Rule], unlisted: Container[Path] = ()) -> Coverage:
+        """On a path in `unlisted`, what some namespaces need is sent from all."""
         by_path: dict[Path, list[Rule]] = defaultdict(list)
         for rule in rules:
             by_path[Path(rule.phase, rule.fails_closed)].append(rule)
@@ -64,26 +65,26 @@ class Coverer:
         limits: dict[Channel, Limits] = {}
         listed: dict[Path, Groups] = {}
         for path, own in by_path.items():
-            shared = self._shared_needs(own)
+            shared = self._shared_needs(own, unlisted=path in unlisted)
             calls = _Calls(path, self._catalog, shared)
             everywhere.update(entry for need in shared for entry in calls.for_need(need))
             path_limits = _limits_by_channel(calls, shared)
             limits |= path_limits
             # A group's entries may be written once for each label term of the shared webhook.
             copies = 1 + max((len(label_terms(each)) for each in path_limits.values()), default=0)
-            if groups := self._groups(own, calls, _MOST_NEEDS // copies):
+            if path not in unlisted and (groups := self._groups(own, calls, _MOST_NEEDS // copies)):
                 listed[path] = groups
         live = {rule for own in by_path.values() for rule in own}
         self._limits = {rule: each for rule, each in self._limits.items() if rule in live}
         self._masks = {key: self._masks[key] for key in (rule.match.outline for rule in live)}
         return Coverage(frozenset(everywhere), limits, listed)
 
-    def _shared_needs(self, rules: Sequence[Rule]) -> dict[Need, _RuleLimits]:
+    def _shared_needs(self, rules: Sequence[Rule], *, unlisted: bool) -> dict[Need, _RuleLimits]:
         """What is needed from every namespace, each with what all the rules that need it require of a namespace."""
         by_mask: dict[int, _RuleLimits] = {}
         for rule in rules:
             for namespaces, mask in self._reaches(rule):
-                if namespaces is None and mask:
+                if (namespaces is None or unlisted) and mask:
                     if rule not in self._limits:
                         self._limits[rule] = _RuleLimits(limits_of(rule), limits_of(rule, names_only=True))
                     by_mask[mask] = _common(self._limits[rule], by_mask.get(mask))

@@ -15,6 +15,7 @@ from proxy.control.policy_kinds import POLICY_RESOURCES
 from proxy.control.policy_store import PolicyStore
 from proxy.control.rule_needs import Write, is_named
 from proxy.control.served import Served
+from proxy.control.storable_coverage import storable_coverage
 from proxy.control.stored import Watched
 from proxy.control.switch import is_thrown
 from proxy.control.webhooks import left_out_namespaces
@@ -131,7 +132,7 @@ class Registration:
             if coverer.resources is not self._served.resources:
                 coverer = Coverer(self._served.resources, left_out_namespaces(self._installation))
             rules = _admission_rules(policies)
-            self.wanted = await asyncio.to_thread(coverer.of_rules, rules)
+            self.wanted = await asyncio.to_thread(storable_coverage, coverer, rules)
             self.policies, self.rules, self.coverer = policies, rules, coverer
         self.registered = read_coverage(self.hooks())
         self._blind = not all(each.synced for each in self.configurations.values())
