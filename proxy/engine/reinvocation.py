@@ -23,6 +23,8 @@ NOTE_FIELD: Final = "selfLink"
 NOTE_PREFIX: Final = "admission-proxy:"
 BEGIN_PATH: Final = "/begin"
 DRY_RUN_PATH: Final = "/dry-run"
+_SECOND_ROUND: Final = " "
+"""Ends the note of a dry run once every webhook has had its first call."""
 
 Mutate = Callable[[Sequence[Step], Request], Awaitable[tuple[list[Result], Json]]]
 
@@ -38,6 +40,8 @@ class FirstCall(NamedTuple):
     outcome: str
     """For a dry run, the digest of the object that it left."""
     footprint: Json
+    calls_due: int = 1
+    """For a dry run, the calls that the second round will bring. Two webhooks of one lane may match a status."""
 
 
 async def mutate_once(
@@ -45,6 +49,7 @@ async def mutate_once(
 ) -> tuple[list[Result], Json]:
     """Like `mutate`, but a second call for the same write repeats nothing that the first did."""
     note = _read_note(request.object)
+    ending = _SECOND_ROUND if _note_text(request.object).endswith(_SECOND_ROUND) else ""
     # One write can come through a webhook for each lane and each version.
     webhook = f"{lane.name if lane else ''}/{request.shape.version}"
     bare = without_note(request.object)
@@ -52,7 +57,10 @@ async def mutate_once(
         first = FirstCall(*note[webhook])
         results, mutated = await _mutate_again(mutate, steps, request, bare, first)
         if request.dry_run:
-            del note[webhook]
+            due = first.calls_due + (-1 if ending else 1)
+            note[webhook] = [*first._replace(calls_due=due)]
+            if not due:
+                del note[webhook]
     else:
         own = request if bare is request.object else request.changed({"object": bare})
         results, mutated = await mutate(steps, own)
@@ -64,7 +72,7 @@ async def mutate_once(
             applied = [_name(rule) for rule, outcome, _ in results if outcome.patched]
             outcome = digest(mutated) if request.dry_run else ""
             note[webhook] = [*FirstCall(own.uid, own.seed(), own.arrival_time(), applied, outcome, footprint)]
-    return results, _with_note(mutated, NOTE_PREFIX + orjson.dumps(note).decode()) if note else mutated
+    return results, _with_note(mutated, NOTE_PREFIX + orjson.dumps(note).decode() + ending) if note else mutated
 
 
 async def _mutate_again(
@@ -126,7 +134,7 @@ def hide_note(request: Request) -> None:
 def with_note_touched(resource: Json) -> Json:
     """A dry run is not stored, so its note would show. This change has us called again, and we then remove it."""
     text = _note_text(resource)
-    return _with_note(resource, text + " ") if text else resource
+    return _with_note(resource, text + _SECOND_ROUND) if text else resource
 
 
 def _note_text(resource: Json) -> str:
