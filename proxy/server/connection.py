@@ -116,13 +116,19 @@ class Connection(asyncio.Protocol):
         self.call: Call | None = None
         """The review that is being decided or whose answer is being sent."""
         self.proven = False
-        """Whether it has ever sent a request that we serve."""
+        """Whether it has ever sent a review. Anyone may ask for a page, so that proves nothing."""
+        self._first_page = _NEVER
         self.task: asyncio.Task[None] | None = None
         """The task that opens it or decides its review, which ends when the client leaves."""
         self.since = monotonic()
         """When it was opened, its request began to arrive or had arrived, or it was last answered."""
         self.expires = self.since + self._limits.read_timeout
         pool.connections.add(self)
+
+    @property
+    def unused_since(self) -> float:
+        """Like `since`, but a caller who gets no review cannot renew it by asking again."""
+        return self.since if self.proven else min(self.since, self._first_page)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -275,7 +281,7 @@ class Connection(asyncio.Protocol):
         else:
             page = self._pool.site.page(request.method, request.target)
             self._last_request = request.last
-            self.proven |= page.status == 200
+            self._first_page = min(self._first_page, monotonic())
             self._write_page(page, request.method != "HEAD")
         self._answered()
 

@@ -144,10 +144,11 @@ class Listener:
 
     def _make_room(self) -> bool:
         before = monotonic() - GRACE
-        idle = (each for each in self._pool.connections if each.state is not State.DECIDING and each.since < before)
-        count = 1 + len(self._pool.connections) // 64
+        connections = self._pool.connections
+        idle = (each for each in connections if each.state is not State.DECIDING and each.unused_since < before)
+        count = 1 + len(connections) // 64
         displaced = heapq.nsmallest(
-            count, idle, key=lambda each: (each.proven and each.state is State.IDLE, each.since)
+            count, idle, key=lambda each: (each.proven and each.state is State.IDLE, each.unused_since)
         )
         for connection in displaced:
             connection.abort()
