@@ -18,8 +18,13 @@ spec:
       admission-proxy/sidecar: admission-sidecar
   policyTypes: [Ingress, Egress]
   ingress:
-    # The address that the API server's calls come from differs from one cluster to the next.
-    - ports:
+    # Whoever reaches this port can send a review under any name, so only the API server may. Its calls come from
+    # the control plane's addresses, or from the agents of a tunnel in kube-system, such as Konnectivity.
+    - from:
+        - ipBlock: {cidr: 192.0.2.0/24}
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: kube-system}
+      ports:
         - {port: 8443, protocol: TCP}
   egress:
     - to:
