@@ -1,5 +1,6 @@
 """Rolling upgrades from the real code of release 0.1.0, and a rollback to it, under constant writes."""
 
+import json
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -21,12 +22,17 @@ NEW_FLAGS = (*FLAGS, "--token-rotation=3s")
 ROLL_CALL = 4
 """Seconds: the Lease's duration and the shutdown delay."""
 
+MINE = {"key": "mine", "operator": "Exists"}
+
 # The second admits when its call fails. The third is what lets good Pods pass the fourth.
 POLICIES = [
     label_policy(),
     label_policy("owner", kinds=["ConfigMap"], spec={"failurePolicy": "Ignore"}),
     policy("stamp", mutate={"patchStrategicMerge": {"metadata": {"labels": {"stamp": "yes"}}}}),
     label_policy("stamp"),
+    policy(
+        "append", mutate={"patchesJson6902": json.dumps([{"op": "add", "path": "/spec/tolerations/-", "value": MINE}])}
+    ),
 ]
 
 
@@ -73,6 +79,10 @@ def prefixes(product):
     return {prefix_of(hook) for path in (VALIDATING, MUTATING) for hook in product.cluster.get(path)["webhooks"]}
 
 
+def times_appended(cluster):
+    return {each["spec"]["tolerations"].count(MINE) for each in cluster.get("/api/v1/pods")["items"]}
+
+
 def answers_plain(replica):
     return replica.request("POST", "/validate/fail", review(pod())).status == 200
 
@@ -112,6 +122,7 @@ def test_behind_a_service_with_an_old_leader_all_that_was_stored_opens_and_a_rol
         after = stored()
         assert all(after[0][key] == value for key, value in before[0].items()) and after[1:] == before[1:]
         assert not any(replica.logs(level="error") for replica in product.running)
+        assert times_appended(cluster) == {1}
 
         # The rollback of docs/install.md.
         for replica in product.running:
@@ -149,6 +160,7 @@ def test_behind_a_url_a_new_leader_waits_for_old_replicas_that_show_in_only_one_
 
         assert hidden.stop() == 0
         becomes_closed(product)
+    assert times_appended(cluster) == {1}
     eventually(lambda: cluster.get(LEASE)["spec"]["holderIdentity"] == new.logs("leading")[-1]["identity"])
 
     # A rollback with no preparation fails calls, and mends itself once an old replica leads.
