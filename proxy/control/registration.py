@@ -19,9 +19,9 @@ from proxy.control.storable_coverage import storable_coverage
 from proxy.control.stored import Watched
 from proxy.control.switch import is_thrown
 from proxy.control.webhooks import left_out_namespaces
+from proxy.engine.conversion import steps_of_call
 from proxy.engine.policy_set import Lane, PolicySet
 from proxy.engine.step import Step
-from proxy.engine.subresource_steps import follows_into
 from proxy.kube.client import KubeClient
 from proxy.model.request import Request, Shape
 from proxy.model.rule import Phase, Rule
@@ -146,16 +146,6 @@ class Registration:
         self._missing = missing
         self._on_change()
         return _CALLS_IN_FLIGHT if self._just_added else None
-
-
-def steps_of_call(steps: Sequence[Step], shape: Shape, asked: str, calls: Iterable[str]) -> list[Step]:
-    """One request may bring a call in each of several versions. A rule runs in one: as it was made, or the first."""
-    before = [shape._replace(version=each) for each in calls if each == asked or each < shape.version]
-    return [step for step in steps if not any(_takes(step.rule, each) for each in before)]
-
-
-def _takes(rule: Rule, shape: Shape) -> bool:
-    return rule.match.covers(shape) or follows_into(rule, shape)
 
 
 def _write_of(request: Request) -> Write:

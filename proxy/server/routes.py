@@ -15,6 +15,7 @@ _LANES = {"": None, "/fail": Lane.FAIL, "/ignore": Lane.IGNORE}
 _PHASES = {"validate": Phase.VALIDATE, "mutate": Phase.MUTATE}
 
 _WITHOUT_UPSTREAM = "own"
+_CONVERTED = "/converted"
 # The API server allows no more for a webhook.
 _LONGEST_TIMEOUT = 30.0
 
@@ -32,6 +33,8 @@ class Route(NamedTuple):
     """Whether the upstream gets the review after our policies."""
     edit_note: Callable[[Json], Json] | None = None
     """Set for a webhook that runs no policy, and only tends the note that mutations leave."""
+    converted: bool = False
+    """Whether another webhook brings the same write in the version in which it was made."""
 
 
 class CallerCheck(Protocol):
@@ -66,8 +69,8 @@ class Router:
         rest = slash + rest
         if path == "/policies" and self._reviews_policies:
             return Route(name, None, None, "", self._budget(query))
-        if name == _WITHOUT_UPSTREAM and rest[1:] in _PHASES:
-            return Route(rest[1:], _PHASES[rest[1:]], None, "", self._budget(query))
+        if name == _WITHOUT_UPSTREAM and (phase := rest[1:].removesuffix(_CONVERTED)) in _PHASES:
+            return Route(phase, _PHASES[phase], None, "", self._budget(query), converted=rest.endswith(_CONVERTED))
         if name == "mutate" and rest in NOTE_EDITS and self.callers is not None:
             return Route(name, Phase.MUTATE, None, rest, self._budget(query), edit_note=NOTE_EDITS[rest])
         if name in _PHASES and self._has_upstream:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 import structlog
 
+from proxy.engine.conversion import steps_of_call
 from proxy.engine.decision import decide
 from proxy.engine.policy_set import Lane
 from proxy.engine.reinvocation import hide_note, mutate_once
@@ -24,7 +25,7 @@ from proxy.server.journal import Journal
 from proxy.server.review import LimitExceeded, UnreadableObject, find_uid, read_request
 from proxy.server.review_memory import SMALL_BODY, UNCOUNTED
 from proxy.server.routes import Route
-from proxy.values.data import Json
+from proxy.values.data import Json, text_at
 
 if TYPE_CHECKING:
     from proxy.server.upstream import Upstream
@@ -118,6 +119,9 @@ class Webhook:
             steps = self.plan(phase, request, route.lane)
         else:
             steps = () if left_out(request, self.own_namespace) else self.plan(phase, request, route.lane)
+        if route.converted:
+            asked = text_at(request.raw, "requestResource", "version")
+            steps = steps_of_call(steps, request.shape, asked, [asked])
 
         results: Sequence[Result] = ()
         mutated = request.object

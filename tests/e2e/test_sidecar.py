@@ -263,6 +263,28 @@ class TestWithTheSidecarUp:
         assert site.create(secret("good")).ok
         assert [request for request in neighbour.requests if b'"secrets"' in request.body] == []
 
+    def test_a_rule_for_one_version_of_an_autoscaler_holds_in_the_other(self, site, neighbour):
+        def scaler(version, name):
+            target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
+            metadata, spec = {"name": name, "namespace": NAMESPACE}, {"scaleTargetRef": target, "maxReplicas": 3}
+            kind = {"apiVersion": f"autoscaling/{version}", "kind": "HorizontalPodAutoscaler"}
+            return kind | {"metadata": metadata, "spec": spec}
+
+        def store(name, kind, **rule):
+            site.cluster.apply(reviews.policy(name, namespace=NAMESPACE, kinds=[kind], **rule))
+
+        count = {"metadata": {"labels": {"runs": "{{ request.object.metadata.labels.runs || '' }}x"}}}
+        store("count", "HorizontalPodAutoscaler", mutate={"patchStrategicMerge": count})
+        for version in ("v1", "v2"):
+            pattern = {"metadata": {"name": f"!refused-by-{version}"}}
+            store(version, f"autoscaling/{version}/HorizontalPodAutoscaler", validate={"pattern": pattern})
+        eventually(lambda: not site.create(scaler("v2", "refused-by-v2")).ok)
+        for sent, other in (("v1", "v2"), ("v2", "v1")):
+            assert "was blocked" in site.create(scaler(sent, f"refused-by-{other}")).message
+            assert site.create(scaler(sent, "good")).body["metadata"]["labels"]["runs"] == "x"
+        asked = [json.loads(request.body)["request"] for request in neighbour.requests]
+        assert all(each["kind"] == each["requestKind"] for each in asked)
+
     def test_the_neighbour_gets_the_secrets_that_a_rule_names(self, site, neighbour):
         def seen():
             assert site.create(secret("named"), dry_run=False).ok

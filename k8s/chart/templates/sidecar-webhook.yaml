@@ -31,6 +31,17 @@ from making such an object, so that nobody else can use the gap.
 {{- range $named }}
 {{- $withheld = without $withheld . }}
 {{- end }}
+{{- /* The API server converts nothing under `apiVersions: ["*"]`, and an autoscaler has two versions. So that a policy
+for one holds in the other, two more webhooks ask for it converted. */}}
+{{- $converted := list }}
+{{- range $sidecar.rules }}
+{{- if and (or (has "autoscaling" .apiGroups) (has "*" .apiGroups)) (or (has "*" .apiVersions) (and (has "v1" .apiVersions) (has "v2" .apiVersions))) }}
+{{- if or (has "horizontalpodautoscalers" .resources) (has "*" .resources) (has "*/*" .resources) }}
+{{- $converted = concat $converted (has "*" .operations | ternary (list "CREATE" "UPDATE" "DELETE") .operations) | uniq }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- $parts := concat (list "") (empty $withheld | ternary list (list "secrets")) (empty $converted | ternary list (list "v1" "v2")) }}
 {{- range $kind, $path := dict "Validating" $sidecar.validatePath "Mutating" $sidecar.mutatePath }}
 {{- if $path }}
 ---
@@ -39,8 +50,11 @@ kind: {{ $kind }}WebhookConfiguration
 metadata:
   name: {{ $id }}
 webhooks:
-  {{- range $forSecrets := empty $withheld | ternary (list false) (list false true) }}
-  - name: {{ if $forSecrets }}secrets.{{ end }}{{ lower $kind }}.{{ $id }}
+  {{- $own := eq $kind "Mutating" | ternary "/own/mutate" "/own/validate" }}
+  {{- range $part := $parts }}
+  {{- $forSecrets := eq $part "secrets" }}
+  {{- $converts := hasPrefix "v" $part }}
+  - name: {{ with $part }}{{ . }}.{{ end }}{{ lower $kind }}.{{ $id }}
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: {{ $sidecar.failurePolicy }}
@@ -51,18 +65,27 @@ webhooks:
         namespace: {{ quote $.Release.Namespace }}
         name: {{ $name }}
         port: {{ $sidecar.port }}
-        path: {{ $forSecrets | ternary (eq $kind "Mutating" | ternary "/own/mutate" "/own/validate") $path | quote }}
+        path: {{ $forSecrets | ternary $own ($converts | ternary (printf "%s/converted" $own) $path) | quote }}
     namespaceSelector: {{ $namespaceSelector }}
     rules:
       {{- if $forSecrets }}
       - {apiGroups: [""], apiVersions: [v1], resources: [secrets], scope: Namespaced, operations: {{ toJson $withheld }}}
+      {{- else if $converts }}
+      - apiGroups: [autoscaling]
+        apiVersions: [{{ $part }}]
+        resources: [horizontalpodautoscalers]
+        scope: Namespaced
+        operations: {{ toJson $converted }}
       {{- else }}
       {{- range $sidecar.rules }}
       - {{ toJson (merge (dict "scope" "Namespaced") .) }}
       {{- end }}
       {{- end }}
     matchConditions:
-      {{- if and $withheld (not $forSecrets) }}
+      {{- if $converts }}
+      - name: converted
+        expression: request.requestResource.version != "{{ $part }}"
+      {{- else if and $withheld (not $forSecrets) }}
       - name: not-an-unnamed-secret
         expression: >-
           !(request.resource.group == "" && request.resource.resource == "secrets" &&

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from proxy.control.coverage import Path, beyond, widened
 from proxy.control.coverer import MOST_EXACT_GROUPS, Coverer
 from proxy.control.hook_layout import read_coverage
-from proxy.control.registration import steps_of_call
 from proxy.control.rule_needs import Write
 from proxy.control.settings import ClusterSettings
 from proxy.control.webhooks import Webhooks
+from proxy.engine.conversion import steps_of_call
 from proxy.engine.policy_set import Lane, PolicySet
 from proxy.kube.discovery import Resource
 from proxy.model.request import Request
