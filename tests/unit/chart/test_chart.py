@@ -114,4 +114,4 @@ def test_doctor_passes_the_sidecars_webhooks(tmp_path, capsys):
     )
     write_documents(tmp_path / "webhooks.yaml", objects)
     main(["doctor", str(tmp_path / "webhooks.yaml"), str(sidecar)])
-    assert capsys.readouterr().out == "4 webhooks audited: 0 faults, 0 warnings, 0 checks not made\n"
+    assert capsys.readouterr().out == "8 webhooks audited: 0 faults, 0 warnings, 0 checks not made\n"
