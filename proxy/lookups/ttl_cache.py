@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Coroutine, Hashable
 from time import monotonic
 from typing import Any, Final, Generic, NamedTuple, TypeVar
+from weakref import ref
 
 from aiocache import SimpleMemoryCache
 
@@ -11,16 +12,25 @@ from proxy.lookups.charges import CacheSpace, Charge
 
 V = TypeVar("V")
 
-_ENTRY: Final = 1024
+_ENTRY: Final = 1152
 """The bytes of an entry apart from its key and value: tuples, table slots and a timer."""
 
 
+class _Stored:
+    __slots__ = ("__weakref__", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
 class _Entry(NamedTuple):
-    """All but the value, which only the store holds."""
+    """All but the value, which only the store keeps alive."""
 
     began: float
     expires: float
     key_charge: Charge
+    stored: "ref[_Stored]"
+    """Asking the store would add two fifths to the time of a review that finds its data here."""
 
 
 class TtlCache(Generic[V]):
@@ -37,7 +47,8 @@ class TtlCache(Generic[V]):
         if not entries or entry is None or entry.expires <= monotonic():  # On a busy loop, the timer fires late.
             return None
         entries.move_to_end(key)
-        value: V | None = _at_once(self._store.get(entry.key_charge))
+        stored = entry.stored()
+        value: V | None = None if stored is None else stored.value
         return value
 
     def put(
@@ -62,10 +73,11 @@ class TtlCache(Generic[V]):
                 return
             self._drop(next(iter(self._entries[tenant])), tenant)
         charge.move_to(space.account, tenant)
-        entry = _Entry(began, began + seconds, Charge(space.account, tenant, overhead))
+        stored = _Stored(value)
+        entry = _Entry(began, began + seconds, Charge(space.account, tenant, overhead), ref(stored))
         self._entries.setdefault(tenant, OrderedDict())[key] = entry
         # The store's key is an object of the entry, which is much quicker to hash than a call.
-        _at_once(self._store.set(entry.key_charge, value, ttl=remaining))
+        _at_once(self._store.set(entry.key_charge, stored, ttl=remaining))
 
     def evict(self, size: int, tenant: str | None = None) -> None:
         """Lets go of about that much: of one tenant's entries, or of anybody's."""
