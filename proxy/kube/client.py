@@ -1,5 +1,6 @@
 """Raw JSON calls to the API server, with kubernetes-asyncio's credentials and connection pool."""
 
+import asyncio
 import math
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -118,36 +119,49 @@ class KubeClient:
         timeout: float = 10,
         limit: int = MAX_REPLY,
         meter: Meter = unmetered,
+        read_ahead: Meter | None = None,
     ) -> AsyncGenerator[Json, None]:
-        """The pages of one consistent list, each with `items`. `timeout` and `limit` are for a page."""
+        """The pages of one consistent list, each with `items`. `timeout` and `limit` are for a page.
+
+        With `read_ahead`, the next page is fetched while the caller works on this one, and is counted there.
+        """
         count, resume = _FIRST_PAGE, ""
-        while True:
-            paging = [("limit", str(count)), *([("continue", resume)] if resume else [])]
+        early: asyncio.Task[bytes] | None = None
+
+        async def fetch(counted_in: Meter) -> bytes:
+            pairs = [*_pairs(query), ("limit", str(count)), *([("continue", resume)] if resume else [])]
             most = limit if count == 1 else min(limit, _LARGEST_PAGE)
-            try:
-                data = await self.read(
-                    "GET", path, [*_pairs(query), *paging], accept=accept, timeout=timeout, limit=most, meter=meter
-                )
-                if len(data) > 2 * _PAGE_BYTES:  # A usual page is parsed and handed on with no pause between.
-                    meter(len(data) + weigh_json(data))
-            except ReplyTooLarge:
-                if count == 1:
-                    raise
-                count = max(count // 10, 1)
-                continue
-            page = parse_reply(data)
-            if type(page) is not dict or "items" not in page:
-                raise BadReply("the reply is not a list")
-            items = page["items"] = page["items"] or []
-            if type(items) is not list or not all(type(item) is dict for item in items):
-                raise BadReply("the reply is not a list")
-            if items:
-                count = min(max(_PAGE_BYTES * len(items) // len(data), 1), 2000)
-            resume = text_at(page, "metadata", "continue")
-            del data
-            yield page
-            if not resume:
-                return
+            return await self.read("GET", path, pairs, accept=accept, timeout=timeout, limit=most, meter=counted_in)
+
+        try:
+            while True:
+                try:
+                    data = await (early or fetch(meter))
+                    if len(data) > 2 * _PAGE_BYTES:  # A usual page is parsed and handed on with no pause between.
+                        meter(len(data) + weigh_json(data))
+                except ReplyTooLarge:
+                    if count == 1:
+                        raise
+                    count = max(count // 10, 1)
+                    continue
+                finally:
+                    early = None
+                    if read_ahead:
+                        read_ahead(0)
+                page = _parse_page(data)
+                if items := len(page["items"]):
+                    count = min(max(_PAGE_BYTES * items // len(data), 1), 2000)
+                resume = text_at(page, "metadata", "continue")
+                del data
+                if resume and read_ahead:
+                    early = asyncio.create_task(fetch(read_ahead))
+                yield page
+                if not resume:
+                    return
+        finally:
+            if early:
+                early.cancel()
+                await asyncio.gather(early, return_exceptions=True)
 
     @asynccontextmanager
     async def watch(
@@ -206,6 +220,16 @@ def parse_reply(data: bytes) -> Json:
             return orjson.loads(cut_text(data))
     except orjson.JSONDecodeError:
         raise BadReply("the reply is not JSON") from None
+
+
+def _parse_page(data: bytes) -> Json:
+    page = parse_reply(data)
+    if type(page) is not dict or "items" not in page:
+        raise BadReply("the reply is not a list")
+    items = page["items"] = page["items"] or []
+    if type(items) is not list or not all(type(item) is dict for item in items):
+        raise BadReply("the reply is not a list")
+    return page
 
 
 def _pairs(query: Query) -> list[tuple[str, str]]:

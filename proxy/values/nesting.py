@@ -16,7 +16,8 @@ _STEPS: Final = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for by
 
 def cut_text(text: bytes) -> bytes:
     """Each part that is too deep to read becomes a string with its digest, so that different parts stay different."""
-    depths, pieces, done = _depths(text), [], 0
+    depths, done = _depths(text), 0
+    pieces: list[bytes] = []
     with suppress(ValueError):  # No such part is left.
         while True:
             deep = depths.index(_TOO_DEEP, done)

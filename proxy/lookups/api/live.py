@@ -148,8 +148,13 @@ class LiveReads:
         objects: list[Compacted] = []
         lease.parts = objects
         weight = oversized = count = 0
+        ahead = Lease(account, self._memory.buffers, lease.namespace)
         pages = self._client.list_pages(
-            encode_path(path), query=path.query, limit=min(limit, MAX_REPLY), meter=lease.buffer
+            encode_path(path),
+            query=path.query,
+            limit=min(limit, MAX_REPLY),
+            meter=lease.buffer,
+            read_ahead=ahead.buffer,
         )
         try:
             async with aclosing(pages):
@@ -184,6 +189,7 @@ class LiveReads:
             objects.clear()  # At once, since a traceback may refer to them.
             raise
         finally:
+            ahead.end()
             collection.compactor.trim(0)
         if cacheable:
             pin = Charge(cache.account, tenant, 8 * len(objects), objects)

@@ -232,3 +232,18 @@ async def test_every_cache_gives_way_to_live_work(serving):
         assert Holding(budget.account("other", Tenure.LIVE), "busy").grow(budget.common)
         assert budget.used == 0
         assert len((await read(rig, GlobalRead("all"), live=False)).value) == 150
+
+
+async def test_the_next_page_is_fetched_while_this_one_is_compacted(serving, monkeypatch):
+    asked, add_page = threading.Event(), live.Collection.add_page
+
+    async def after_the_next_is_asked_for(*arguments):
+        async with asyncio.timeout(10):
+            await soon(asked.is_set)
+        async for kept in add_page(*arguments):
+            yield kept
+
+    monkeypatch.setattr(live.Collection, "add_page", after_the_next_is_asked_for)
+    async with serving([ingress(number) for number in range(150)]) as rig:
+        rig.listing.before_page = lambda start: start and asked.set()
+        assert len((await read(rig, call(INGRESSES))).value["items"]) == 150
