@@ -10,7 +10,16 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from proxy.model.fields import Fault
-from proxy.model.lookup import ApiCall, GlobalRead, Lookup, NamespaceRead, ResourceOfKind, RolesRead, ServiceCall
+from proxy.model.lookup import (
+    ApiCall,
+    CustomSchemaRead,
+    GlobalRead,
+    Lookup,
+    NamespaceRead,
+    ResourceOfKind,
+    RolesRead,
+    ServiceCall,
+)
 from proxy.model.request import Request
 from tests.support import reviews
 from tests.support.lookup_rig import deny_when, kubeconfig_of, load, reading, recording_server, rig_for
@@ -246,7 +255,15 @@ async def resource_of_kind_case(rig, mock):
     assert targets(mock) == ["/api", "/apis"]
 
 
+async def custom_schema_read_case(rig, mock):
+    """Only one definition is read, whatever the resource is called."""
+    request = Request(reviews.review(pod())["request"])
+    await rig.lookups.load(CustomSchemaRead("x", "v1", "../namespaces/other"), request, False)
+    assert targets(mock) == ["/apis/apiextensions.k8s.io/v1/customresourcedefinitions/..%2Fnamespaces%2Fother.x"]
+
+
 CROSS_NAMESPACE_CASES = {
+    CustomSchemaRead: custom_schema_read_case,
     ApiCall: api_call_case,
     ServiceCall: service_call_case,
     GlobalRead: global_read_case,
