@@ -63,6 +63,8 @@ class PolicyFiles:
         self._seen: dict[Path, Stamp] | str = {}
         self._files: dict[Path, _File] = {}
         self._in_force: list[Document] = []
+        self._sources: set[str] = set()
+        """The files from which an object is in force."""
         self._problems: list[str] = []
 
     async def load(self) -> None:
@@ -122,8 +124,9 @@ class PolicyFiles:
         except (InputError, OSError) as error:
             return _File(stamp, [], str(error))
         # `command > file` leaves nothing while it runs, and if it fails, a line break or an error page for good.
-        # A replica that starts cannot know what the file held, so it is a problem whatever came before.
-        if is_blank or (documents and not any(map(_is_object, documents))):
+        # A replica that starts cannot know what the file held, so only what looks like a values file is passed over.
+        is_other_data = all(map(_is_settings, documents)) and path not in self._paths and str(path) not in self._sources
+        if is_blank or (documents and not is_other_data and not any(map(_is_object, documents))):
             return _File(
                 stamp, [], f"{path}: the file holds no object; to drop its policies, delete it or leave a comment"
             )
@@ -150,6 +153,7 @@ class PolicyFiles:
             findings = await self._store.replace("files", documents, only_if_clean=True)
             if not findings:
                 self._in_force = documents
+                self._sources = {document.source for document in documents if _is_object(document)}
                 break
             problems += map(str, findings)
             faulty = {id(finding.document) for finding in findings}
@@ -162,6 +166,11 @@ class PolicyFiles:
 
 def _errors(files: dict[Path, _File]) -> list[str]:
     return [file.error for file in files.values() if file.error]
+
+
+def _is_settings(document: Document) -> bool:
+    """An error page such as `404: Not Found` is a map too, whose key is the status."""
+    return type(document.value) is dict and not any(map(str.isdigit, document.value))
 
 
 def _is_object(document: Document) -> bool:

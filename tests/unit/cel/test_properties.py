@@ -127,9 +127,9 @@ NAMES = st.lists(st.sampled_from("abcdef"), unique=True)
 def test_a_configuration_loses_nothing_and_applies_once(present, wanted):
     before = pod(containers=[{"name": name, "image": "kept"} for name in present])
     configuration = {"spec": {"containers": [{"name": name, "tty": True} for name in wanted]}}
-    after = apply_configuration(lone_scope(), before, configuration, ())
+    after = apply_configuration(lone_scope(), before, configuration, (), replaces_atomic=False)
     containers = after["spec"]["containers"]
     assert sorted(each["name"] for each in containers if "image" in each) == sorted(present)
     assert [each["name"] for each in containers if "tty" in each] == wanted
     assert [each["name"] for each in containers if "tty" not in each] == [n for n in present if n not in wanted]
-    assert apply_configuration(lone_scope(), after, configuration, ()) is after
+    assert apply_configuration(lone_scope(), after, configuration, (), replaces_atomic=False) is after
