@@ -1,1 +1,1 @@
-"""Commands, settings and all wiring."""
+"""The command line: arguments in, text and exit codes out."""

@@ -7,9 +7,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from proxy.values.documents import InputError
-from proxy.values.printable import printable
-from proxy.values.spelling import suggestion
+from proxy.cli.output.printable import printable
+from proxy.documents.files import InputError
+from proxy.values.suggest import suggestion
 
 # Each module has `configure(parser)` and `run(arguments) -> int`. Only the one that is asked for is imported.
 COMMANDS = {
@@ -46,7 +46,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         if name and not name.startswith("-"):
             parser.error(f'unknown command "{name}"{suggestion(name, COMMANDS)}')
         return parser.parse_args(argv)
-    module = importlib.import_module(f"proxy.cli.{name.replace('-', '_')}")
+    module = importlib.import_module(f"proxy.cli.commands.{name.replace('-', '_')}")
     parser = argparse.ArgumentParser(prog=f"admission-proxy {name}", description=COMMANDS[name])
     parser.set_defaults(run=module.run)
     module.configure(parser)

@@ -1,1 +1,1 @@
-"""Policy sources and everything that the proxy keeps up to date in a cluster."""
+"""What `--register` writes to the cluster: webhooks, certificates, status and Events."""

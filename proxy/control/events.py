@@ -9,15 +9,15 @@ from urllib.parse import quote
 
 import structlog
 
-from proxy.control.chore import describe
+from proxy.control.own_objects import timestamp
 from proxy.control.settings import DEFAULT_NAME
-from proxy.control.stored import timestamp
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import KubeError
+from proxy.kube.reconciler import describe
 from proxy.model.request import Request
 from proxy.model.result import Result, Status
 from proxy.model.sample import Sample
-from proxy.values.data import Json, dig, text_at
+from proxy.values.json import Json, dig, text_at
 
 log = structlog.get_logger()
 

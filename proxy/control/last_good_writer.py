@@ -4,17 +4,17 @@ import asyncio
 from time import monotonic
 from typing import Final, NamedTuple
 
-from proxy.control.chore import Chore
-from proxy.control.cluster_policies import ClusterPolicies
-from proxy.control.last_good import LABEL, LastGoodVersions, Record, record_place
-from proxy.control.policy_choice import Running, Stored
-from proxy.control.policy_kinds import POLICY_KINDS
-from proxy.control.stored import ownership, remove
+from proxy.control.own_objects import ownership, remove
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError, KubeError
 from proxy.kube.paths import encode_path
+from proxy.kube.reconciler import Chore
 from proxy.model.lookup import ApiPath
-from proxy.values.data import Json, text_at
+from proxy.policy.kind_registry import POLICY_KINDS
+from proxy.sources.cluster.choice import Running, Stored
+from proxy.sources.cluster.last_good import LABEL, LastGoodVersions, Record, record_place
+from proxy.sources.cluster.source import ClusterPolicies
+from proxy.values.json import Json, text_at
 
 _WRITES_A_STEP: Final = 50
 """After these the policies are looked at anew, so that one namespace's many do not keep another's waiting."""

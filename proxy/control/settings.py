@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Final
 from urllib.parse import urlsplit
 
-from proxy.model.setting import setting
-from proxy.values.amounts import parse_count, parse_size
-from proxy.values.duration import parse_seconds
+from proxy.settings.definition import setting
+from proxy.settings.types import parse_count, parse_size
+from proxy.values.go.duration import parse_seconds
 
 DEFAULT_NAME: Final = "admission-proxy"
 LONGEST_WEBHOOK_TIMEOUT: Final = 30

@@ -10,7 +10,7 @@ import orjson
 
 from proxy.model.request import Request
 from proxy.model.result import Action, Result, Status
-from proxy.values.data import EMPTY
+from proxy.values.json import EMPTY
 
 _PLAIN: Final = re.compile(r"(?!(?:true|false|null|yes|no|on|off|y|n)$)[a-z](?:[^:#]|:(?=[^ ])|(?<! )#)*(?<! )", re.I)
 _ORDER: Final = attrgetter("rule.policy.name", "rule.policy.namespace", "rule.name")

@@ -19,7 +19,7 @@ from proxy.model.lookup import Failure, Reply
 from proxy.model.result import PASS, Action, Outcome, Result, Status
 from proxy.model.scope import Scope
 from proxy.model.taint import HIDDEN, REDACTED
-from proxy.values.data import Json
+from proxy.values.json import Json
 
 T = TypeVar("T")
 

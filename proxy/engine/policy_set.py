@@ -6,7 +6,7 @@ from functools import partial
 from itertools import groupby
 from typing import Final
 
-from proxy.engine.scope_rules import only_removes_finalizers
+from proxy.engine.bypass import only_removes_finalizers
 from proxy.engine.step import Step, make_step
 from proxy.engine.subresource_steps import with_parent_rules
 from proxy.model.memory_budget import Account, Holding, MemoryBudget, Tenure

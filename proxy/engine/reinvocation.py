@@ -15,9 +15,9 @@ from proxy.engine.step import Step
 from proxy.model.request import Request
 from proxy.model.result import Result
 from proxy.model.rule import Rule
-from proxy.rules.footprint import Mending, digest, footprint_of
-from proxy.rules.json_patch import same
-from proxy.values.data import Json, map_at, text_at
+from proxy.rules.patch.footprint import Mending, digest, footprint_of
+from proxy.rules.patch.json_patch import same
+from proxy.values.json import Json, map_at, text_at
 
 NOTE_FIELD: Final = "selfLink"
 NOTE_PREFIX: Final = "admission-proxy:"

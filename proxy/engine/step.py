@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from time import perf_counter
 
+from proxy.documents.fields import FieldError
 from proxy.model.errors import EvaluationError
-from proxy.model.fields import FieldError
 from proxy.model.request import Shape
 from proxy.model.result import Outcome, Status
 from proxy.model.rule import Body, Exemption, Rule
 from proxy.model.scope import Scope, Test
-from proxy.policy.compiling import broken_body
+from proxy.policy.metadata import broken_body
 
 
 class Step:

@@ -15,8 +15,8 @@ from proxy.model.result import Outcome
 from proxy.model.rule import Phase, Rule
 from proxy.model.scope import Scope
 from proxy.model.subresources import CONTROL_PLANE_ACCOUNTS, CONTROL_PLANE_USERS, edits_pod, parent_of
-from proxy.policy.api_path import PathRefused, check_parts
-from proxy.values.data import Json, dig, list_at, map_at, text_at
+from proxy.policy.lookups.api_path import PathRefused, check_parts
+from proxy.values.json import Json, dig, list_at, map_at, text_at
 from proxy.values.wildcard import matches
 
 _RESIZABLE: Final = ("containers", "initContainers")

@@ -15,7 +15,7 @@ from yarl import URL
 from proxy.kube.credentials import Credentials, in_cluster
 from proxy.kube.errors import ApiError, ApiUnreachable, BadReply, ConfigError, KubeError, ReplyTooLarge
 from proxy.kube.retry import Retries, parse_retry_after
-from proxy.values.data import Json, text_at
+from proxy.values.json import Json, text_at
 from proxy.values.json_weight import weigh_json
 from proxy.values.nesting import cut_text
 

@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import BadReply
-from proxy.values.data import Json, list_at, text_at
+from proxy.values.json import Json, list_at, text_at
 
 _AGGREGATED: Final = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 

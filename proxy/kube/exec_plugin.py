@@ -9,7 +9,7 @@ from pathlib import Path
 import orjson
 
 from proxy.kube.errors import ConfigError
-from proxy.values.data import Json, text_at
+from proxy.values.json import Json, text_at
 
 
 async def run_exec_plugin(plugin: dict[str, Json], cluster: dict[str, Json]) -> dict[str, Json]:

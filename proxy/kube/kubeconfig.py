@@ -14,7 +14,7 @@ from urllib.parse import quote
 import yaml
 
 from proxy.kube.errors import ConfigError
-from proxy.values.data import Json, text_at
+from proxy.values.json import Json, text_at
 
 _CLUSTER_FIELDS: Final[Mapping[str, type]] = {
     "server": str,

@@ -1,1 +1,1 @@
-"""The async driver and the data that it fetches for rules."""
+"""The answers to what rules fetch, and their caches."""

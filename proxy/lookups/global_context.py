@@ -8,8 +8,8 @@ from proxy.lookups.charges import Charge
 from proxy.model.lookup import ApiCall, Failure, GlobalRead, Lookup, Reply, ServiceCall
 from proxy.model.memory_budget import Account
 from proxy.model.request import Request
-from proxy.policy.global_entry import GlobalEntry, Projection
-from proxy.values.data import Json, text_at
+from proxy.policy.lookups.global_entry import GlobalEntry, Projection
+from proxy.values.json import Json, text_at
 
 _RETRY_DELAY: Final = 0.05
 _ITEM_BYTES: Final = 300

@@ -22,12 +22,12 @@ from proxy.model.lookup import (
 from proxy.model.memory_budget import Account, MemoryBudget, Tenure
 from proxy.model.request import Request
 from proxy.model.sample import Sample
-from proxy.policy.api_path import PathRefused, check_parts
-from proxy.policy.global_entry import GlobalEntry
+from proxy.policy.lookups.api_path import PathRefused, check_parts
+from proxy.policy.lookups.global_entry import GlobalEntry
 
 if TYPE_CHECKING:
     from proxy.kube.client import KubeClient
-    from proxy.lookups.egress.services import ServiceClient
+    from proxy.lookups.services.client import ServiceClient
 
 __all__ = ["LookupSettings", "Lookups"]
 
@@ -41,10 +41,10 @@ class _Cluster:
     """The parts that need a client."""
 
     def __init__(self, settings: LookupSettings, client: "KubeClient", confine_to: str, views: Account) -> None:
-        from proxy.lookups.api.reads import ApiReads
-        from proxy.lookups.custom_schemas import CustomSchemas
-        from proxy.lookups.kinds import Kinds
-        from proxy.lookups.roles import Roles
+        from proxy.lookups.api.custom_schemas import CustomSchemas
+        from proxy.lookups.api.freshness import ApiReads
+        from proxy.lookups.api.kind_resolver import Kinds
+        from proxy.lookups.api.roles import Roles
 
         self.api = ApiReads(settings, client, confine_to, views.budget)
         self.roles = Roles(self.api, views)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from proxy.model.setting import setting
-from proxy.values.amounts import parse_count, parse_size
-from proxy.values.duration import parse_seconds
+from proxy.settings.definition import setting
+from proxy.settings.types import parse_count, parse_size
+from proxy.values.go.duration import parse_seconds
 
 
 @dataclass(frozen=True)

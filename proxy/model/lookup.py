@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from proxy.values.data import Json
+from proxy.values.json import Json
 
 
 class ApiPath(NamedTuple):

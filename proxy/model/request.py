@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from time import monotonic, time
 from typing import Final, NamedTuple
 
-from proxy.values.data import Json, map_at, text_at
+from proxy.values.json import Json, map_at, text_at
 
 OPERATIONS: Final = ("CREATE", "UPDATE", "DELETE", "CONNECT")
 NAME_LABEL: Final = "kubernetes.io/metadata.name"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import Flag, StrEnum, auto
 from typing import TYPE_CHECKING, Final, NamedTuple
 
-from proxy.values.data import EMPTY, Json
+from proxy.values.json import EMPTY, Json
 
 if TYPE_CHECKING:
     from proxy.model.rule import Rule

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
-from proxy.model.fields import FieldPath, Problem
+from proxy.documents.fields import FieldPath, Problem
 from proxy.model.lookup import ApiPath
 from proxy.model.request import Shape
 from proxy.model.result import Action, Outcome, Status
 from proxy.model.scope import Scope, Test
-from proxy.values.data import Json
+from proxy.values.json import Json
 
 Body = Callable[[Scope], Outcome | None]
 """None means that the rule has no result for this request."""

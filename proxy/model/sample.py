@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from proxy.values.data import EMPTY
+from proxy.values.json import EMPTY
 
 
 class Sample(NamedTuple):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 from proxy.model.errors import Abort, DataTooLarge, DeadlineExceeded, LookupFailed, Pending
 from proxy.model.lookup import Failure, Lookup, Reply
 from proxy.model.request import Request
-from proxy.values.data import EMPTY, Json
+from proxy.values.json import EMPTY, Json
 
 if TYPE_CHECKING:
     from random import Random

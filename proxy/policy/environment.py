@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from proxy.lang.known_names import NameCheck, declared_names
-from proxy.lang.names import Names
+from proxy.lang.template.known_names import NameCheck, declared_names
+from proxy.lang.template.variables import Names
 from proxy.model.rule import Policy
-from proxy.policy.access import Access
+from proxy.policy.lookups.access import Access
 from proxy.policy.options import CompileOptions
 
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import orjson
 
-from proxy.model.fields import Fault, Problem
+from proxy.documents.fields import Fault, Problem
+from proxy.documents.files import Document
 from proxy.model.rule import Exemption, Policy
-from proxy.policy.compiling import broken_body, problem_of
-from proxy.policy.global_entry import GlobalEntry
-from proxy.policy.kinds import Compiled, compile_document
+from proxy.policy.dispatch import Compiled, compile_document
+from proxy.policy.lookups.global_entry import GlobalEntry
+from proxy.policy.metadata import broken_body, problem_of
 from proxy.policy.options import CompileOptions
-from proxy.values.data import dig, text_at
-from proxy.values.documents import Document
+from proxy.values.json import dig, text_at
 
 
 class BadEdit(Document):

@@ -12,7 +12,7 @@ from typing import Final
 import orjson
 
 from proxy.policy.classic.autogen import ANNOTATION
-from proxy.values.data import Json, dig, list_at, text_at
+from proxy.values.json import Json, dig, list_at, text_at
 
 _POLICY: Final = 5000
 _RULE: Final = 2500

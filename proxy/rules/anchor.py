@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from proxy.lang.references import ANCHORED
+from proxy.lang.template.references import ANCHORED
 
 
 class Anchor(StrEnum):

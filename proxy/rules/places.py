@@ -6,8 +6,8 @@ from hashlib import blake2b
 from typing import Final, NamedTuple
 
 from proxy.model.scope import Scope
-from proxy.rules.merge_schema import UNKNOWN, Schema, schema_of
-from proxy.values.data import Json
+from proxy.rules.patch.schema import UNKNOWN, Schema, schema_of
+from proxy.values.json import Json
 
 _DIGEST_BYTES: Final = 20
 _encode: Final = json.JSONEncoder(sort_keys=True, default=repr, check_circular=False).encode

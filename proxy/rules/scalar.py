@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Final
 
-from proxy.values.data import Json
-from proxy.values.duration import exact_duration
 from proxy.values.exact import exact_number
-from proxy.values.numbers import number_text, parse_number
-from proxy.values.quantity import exact_quantity
+from proxy.values.go.duration import exact_duration
+from proxy.values.go.numbers import number_text, parse_number
+from proxy.values.json import Json
+from proxy.values.kubernetes.quantity import exact_quantity
 from proxy.values.wildcard import matcher
 
 ScalarTest = Callable[[Json], bool]

@@ -1,1 +1,1 @@
-"""HTTPS, AdmissionReview in and out, probes, metrics and the sidecar's two hops."""
+"""The webhook's endpoints, and the queue, limits and logs around each review."""

@@ -8,8 +8,8 @@ from urllib.parse import parse_qsl
 from proxy.engine.policy_set import Lane
 from proxy.engine.reinvocation import NOTE_EDITS
 from proxy.model.rule import Phase
-from proxy.values.data import Json
-from proxy.values.duration import parse_duration
+from proxy.values.go.duration import parse_duration
+from proxy.values.json import Json
 
 _LANES = {"": None, "/fail": Lane.FAIL, "/ignore": Lane.IGNORE}
 _PHASES = {"validate": Phase.VALIDATE, "mutate": Phase.MUTATE}

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from proxy.model.setting import setting
-from proxy.values.amounts import Address, parse_address, parse_count, parse_size
-from proxy.values.duration import parse_seconds
+from proxy.settings.definition import setting
+from proxy.settings.types import Address, parse_address, parse_count, parse_size
+from proxy.values.go.duration import parse_seconds
 
 LOG_LEVELS = ("debug", "info", "warning", "error")
 

@@ -8,27 +8,27 @@ from typing import TYPE_CHECKING, Final
 
 import structlog
 
+from proxy.engine.bypass import left_out
 from proxy.engine.conversion import steps_of_call
 from proxy.engine.decision import decide
 from proxy.engine.policy_set import Lane
 from proxy.engine.reinvocation import hide_note, mutate_once
-from proxy.engine.scope_rules import left_out
 from proxy.engine.step import Step
-from proxy.lookups.driver import Driver
 from proxy.model.request import MalformedRequest, Request
 from proxy.model.result import Result
 from proxy.model.rule import Phase
-from proxy.rules.json_patch import diff
-from proxy.server.answers import answer, plain_admission
-from proxy.server.connection import Call, Page
-from proxy.server.journal import Journal
-from proxy.server.review import LimitExceeded, UnreadableObject, find_uid, read_request
-from proxy.server.review_memory import SMALL_BODY, UNCOUNTED
+from proxy.review.decode import LimitExceeded, UnreadableObject, find_uid, read_request
+from proxy.review.driver import Driver
+from proxy.review.encode import answer, plain_admission
+from proxy.review.review_memory import SMALL_BODY, UNCOUNTED
+from proxy.rules.patch.json_patch import diff
+from proxy.server.decision_log import Journal
+from proxy.server.http.connection import Call, Page
 from proxy.server.routes import Route
-from proxy.values.data import Json, text_at
+from proxy.values.json import Json, text_at
 
 if TYPE_CHECKING:
-    from proxy.server.upstream import Upstream
+    from proxy.sidecar.upstream import Upstream
 
 log = structlog.get_logger()
 

@@ -6,7 +6,7 @@ from typing import Final
 
 import orjson
 
-from proxy.values.data import Json
+from proxy.values.json import Json
 
 _DIGITS_AS_ZEROS: Final = bytes.maketrans(b"123456789", b"000000000")
 _LONG_RUN: Final = b"0" * 19

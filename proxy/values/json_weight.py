@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 
 import orjson
 
-from proxy.values.data import Json
+from proxy.values.json import Json
 
 HEAVIEST_BYTE: Final = 48
 """No JSON weighs more for each byte of its text."""

@@ -6,7 +6,7 @@ from hashlib import blake2b
 from itertools import accumulate
 from typing import Final
 
-from proxy.values.data import Json
+from proxy.values.json import Json
 
 _TOO_DEEP: Final = 1000
 _KEPT_DEPTH: Final = 500

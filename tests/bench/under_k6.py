@@ -8,7 +8,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 
-from proxy.server.listener import fit_open_files
+from proxy.server.http.listener import fit_open_files
 from tests.bench.__main__ import hardware, table
 from tests.bench.harness import Bench, memory
 from tests.bench.load import BenchError

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from proxy.cli.offline.inputs import Inputs
-from proxy.cli.offline.suites import SuiteRunner
+from proxy.documents.files import DEFAULT_LIMITS
+from proxy.offline.input_files import Inputs
+from proxy.offline.suites.runner import SuiteRunner
 from proxy.policy.options import CompileOptions
-from proxy.values.documents import DEFAULT_LIMITS
 
 FIELD = Path(__file__).with_name("field")
 FOLDERS = ["validate", "mutate", "pod-security", "cel-rule", "validating-policy", "mutating-policy", "field"]

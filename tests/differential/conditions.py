@@ -8,12 +8,12 @@ from functools import partial
 from operator import eq, ge, gt, le, lt, ne
 
 from proxy.model.scope import Host, Scope
-from proxy.rules.operators import COMPARISONS
+from proxy.rules.conditions.comparisons import COMPARISONS
+from proxy.rules.conditions.sets import SET_OPERATORS, Wildcards, set_operator
 from proxy.rules.scalar import is_range
-from proxy.rules.set_operators import SET_OPERATORS, Wildcards, set_operator
-from proxy.values.duration import parse_duration
-from proxy.values.numbers import parse_number
-from proxy.values.quantity import parse_quantity
+from proxy.values.go.duration import parse_duration
+from proxy.values.go.numbers import parse_number
+from proxy.values.kubernetes.quantity import parse_quantity
 from tests.differential.report import Report
 from tests.differential.validation_runs import our_verdict, verdicts
 from tests.support.engine import Engine, thing

@@ -4,8 +4,8 @@ import re
 import struct
 
 from proxy.model.errors import EvaluationError
-from proxy.values.duration import LONGEST, SECOND, exact_duration, format_duration, parse_duration
-from proxy.values.quantity import parse_quantity
+from proxy.values.go.duration import LONGEST, SECOND, exact_duration, format_duration, parse_duration
+from proxy.values.kubernetes.quantity import parse_quantity
 from tests.differential.jmespath_cases import DOCUMENT, WILDCARD_CALL
 from tests.support.expressions import query
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from proxy.values.documents import parse_yaml
+from proxy.documents.files import parse_yaml
 from tests.differential.mutation_cases import ADDS_ONCE, NAMELESS, JsonPatches, Merges, Objects
 from tests.differential.mutation_invariants import broken_invariants
 from tests.differential.mutation_known import CAPS, CRASHES, Prediction

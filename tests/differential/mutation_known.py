@@ -5,7 +5,7 @@ import json
 import re
 from fnmatch import fnmatchcase
 
-from proxy.values.documents import parse_yaml
+from proxy.documents.files import parse_yaml
 from tests.differential.mutation_cases import NAMELESS
 
 MOVED = "patched items move to the front"

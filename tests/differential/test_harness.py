@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from proxy.rules import conditions as compiled_conditions
-from proxy.rules import merge, merge_anchors
-from proxy.values.data import MISSING
+from proxy.rules.conditions import compiler as compiled_conditions
+from proxy.rules.patch.merge import anchors as merge_anchors
+from proxy.rules.patch.merge import values as merge
+from proxy.values.json import MISSING
 from tests.differential import conditions, mutation, patterns, validation_runs
 from tests.differential.report import Report
 from tests.support.engine import Engine

@@ -10,7 +10,7 @@ from proxy.kube import credentials
 from proxy.kube.client import KubeClient
 from proxy.kube.discovery import Discovery
 from proxy.kube.errors import ApiError, ApiUnreachable, ConfigError
-from proxy.kube.mirror import Mirror
+from proxy.kube.informer import Mirror
 from tests.support.kube_objects import config_map, custom_resource_definition
 from tests.support.relay import Relay
 from tests.support.waiting import soon

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from proxy.control.status import KYVERNO_WEBHOOKS
+from proxy.control.policy_status import KYVERNO_WEBHOOKS
 from proxy.engine.policy_set import Lane
 from proxy.kube.client import KubeClient
 from proxy.model.request import Request

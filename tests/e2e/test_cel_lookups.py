@@ -7,11 +7,11 @@ import time
 
 import pytest
 
-from proxy.lookups.driver import Driver
-from proxy.lookups.egress.services import ServiceClient
 from proxy.lookups.resolver import Lookups
+from proxy.lookups.services.client import ServiceClient
 from proxy.lookups.settings import LookupSettings
 from proxy.model.rule import Phase
+from proxy.review.driver import Driver
 from tests.support import forbidden
 from tests.support.cel import exception, mutating, named, saying, validating
 from tests.support.engine import Engine, problems_of

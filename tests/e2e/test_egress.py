@@ -8,11 +8,11 @@ import time
 
 import pytest
 
+from proxy.app.api_server_addresses import forbid_advertised_addresses
+from proxy.egress.guard import EgressRefused
+from proxy.egress.rules.origins import Trust
+from proxy.egress.rules.url import parse_origin
 from proxy.kube.client import KubeClient
-from proxy.lookups.egress.api_address import forbid_advertised_addresses
-from proxy.lookups.egress.guard import EgressRefused
-from proxy.values.egress_rules import Trust
-from proxy.values.origin import parse_origin
 from tests.support.neighbour import answering
 from tests.support.pki import Authority
 from tests.support.ports import free_port

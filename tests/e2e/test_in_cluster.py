@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from proxy.control.virtual_resources import VIRTUAL_RESOURCES
-from proxy.control.webhooks import POLICY_HOOK
+from proxy.control.webhooks.render import POLICY_HOOK
+from proxy.values.kubernetes.virtual_resources import VIRTUAL_RESOURCES
 from tests.support.cluster import Cluster
 from tests.support.installed import LEASE, MUTATING, NAME, VALIDATING, Installed, crd, ready_condition
 from tests.support.proxy import COMMAND

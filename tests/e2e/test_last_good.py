@@ -7,8 +7,8 @@ from copy import deepcopy
 
 import pytest
 
-from proxy.control.last_good import LABEL
-from proxy.control.webhooks import POLICY_HOOK
+from proxy.control.webhooks.render import POLICY_HOOK
+from proxy.sources.cluster.last_good import LABEL
 from tests.support.cluster import Cluster
 from tests.support.installed import LEASE, NAME, VALIDATING, Installed, crd, ready_condition
 from tests.support.ports import free_port

@@ -5,17 +5,17 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from proxy.egress.guard import EgressGuard
+from proxy.egress.settings import EgressSettings
 from proxy.kube.client import KubeClient
-from proxy.lookups.egress.guard import EgressGuard
-from proxy.lookups.egress.services import ServiceClient
-from proxy.lookups.egress.settings import EgressSettings
 from proxy.lookups.resolver import Lookups
+from proxy.lookups.services.client import ServiceClient
 from proxy.lookups.settings import LookupSettings
 from proxy.model.lookup import ApiCall, Failure, GlobalRead, NamespaceRead, ResourceOfKind, RolesRead
 from proxy.model.request import Request
 from proxy.model.taint import FROM_SECRET
-from proxy.policy.api_path import parse_api_path
-from proxy.policy.global_entry import compile_global_entry
+from proxy.policy.lookups.api_path import parse_api_path
+from proxy.policy.lookups.global_entry import compile_global_entry
 from proxy.policy.options import CompileOptions
 from tests.support.kube_objects import config_map, custom_resource_definition, grant, secret
 from tests.support.relay import Relay

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from proxy.values.documents import dump_yaml, parse_yaml
+from proxy.documents.files import dump_yaml, parse_yaml
 from tests.support.offline import needs_team, pod, policy, sets_label, write
 
 PROGRAM = [sys.executable, "-m", "proxy"]

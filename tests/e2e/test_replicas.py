@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from proxy.control.authority import CLOCK_SKEW
+from proxy.control.certificates.issue import CLOCK_SKEW
 from proxy.kube.client import KubeClient
 from tests.support.cluster import Cluster
 from tests.support.in_process import in_process

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from proxy.rules.json_patch import apply_patch
+from proxy.rules.patch.json_patch import apply_patch
 from tests.support.ports import free_port
 from tests.support.proxy import Proxy
 from tests.support.reviews import config_map, label_policy, message_of, patch_of, pod, policy, review

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from proxy.control.policy_files import bundled_policies
-from proxy.values.documents import read_documents
+from proxy.documents.files import read_documents
+from proxy.sources.files import bundled_policies
 from tests.support.proxy import Proxy
 from tests.support.reviews import config_map, deployment, label_policy, policy, restricted_pod
 from tests.support.tools import ROOT

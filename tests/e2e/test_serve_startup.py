@@ -12,7 +12,7 @@ from tests.support.reviews import label_policy, pod, review
 
 FAILING_RELOAD = """
 import runpy
-from proxy.control.policy_files import PolicyFiles
+from proxy.sources.files import PolicyFiles
 
 async def fail(self):
     raise RuntimeError("a fault in the reload")

@@ -7,22 +7,22 @@ from functools import cache
 import orjson
 import structlog
 
-from proxy.control.policy_files import bundled_policies
-from proxy.lookups.driver import Driver
+from proxy.documents.files import find_files, read_documents
+from proxy.egress.rules.origins import Trust
 from proxy.model.memory_budget import MemoryBudget
-from proxy.server.connection import Connection, Pool, State
-from proxy.server.egress_listener import EgressListener
-from proxy.server.journal import Journal
-from proxy.server.metrics import ReviewCounts
-from proxy.server.relay import BUFFER, Peer
+from proxy.review.driver import Driver
+from proxy.server.decision_log import Journal
+from proxy.server.endpoints import Health, WebhookSite
+from proxy.server.http.connection import Connection, Pool, State
+from proxy.server.review_metrics import ReviewCounts
+from proxy.server.review_queue import Turns
 from proxy.server.routes import Router
 from proxy.server.settings import Limits
-from proxy.server.sidecar_settings import EgressListenerSettings
-from proxy.server.site import Health, WebhookSite
-from proxy.server.turns import Turns
 from proxy.server.webhook import Webhook
-from proxy.values.documents import find_files, read_documents
-from proxy.values.egress_rules import Trust
+from proxy.sidecar.forward_proxy.listener import EgressListener
+from proxy.sidecar.forward_proxy.relay import BUFFER, Peer
+from proxy.sidecar.settings import EgressListenerSettings
+from proxy.sources.files import bundled_policies
 from tests.support import reviews
 from tests.support.engine import Engine
 from tests.support.services import PaperNetwork

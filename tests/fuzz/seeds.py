@@ -7,7 +7,7 @@ from functools import cache
 
 import orjson
 
-from proxy.values.documents import InputError, parse_documents
+from proxy.documents.files import InputError, parse_documents
 from tests.support.reviews import restricted_pod
 from tests.support.tools import ROOT
 

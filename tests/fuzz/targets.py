@@ -7,6 +7,10 @@ from typing import NamedTuple
 
 import orjson
 
+from proxy.documents.fields import FieldError
+from proxy.documents.files import InputError, dump_yaml, parse_documents
+from proxy.egress.rules import url as origin
+from proxy.egress.rules.origins import EgressRules, Trust
 from proxy.engine.decision import decide
 from proxy.engine.evaluate import mutate, validate
 from proxy.engine.policy_set import PolicySet
@@ -14,26 +18,24 @@ from proxy.lang.cel.errors import CompileError
 from proxy.lang.cel.export import to_json
 from proxy.lang.jmespath.errors import ExpressionError
 from proxy.model.errors import Abort, EvaluationError
-from proxy.model.fields import FieldError
 from proxy.model.lookup import Reply, RolesRead
 from proxy.model.request import MalformedRequest, Request
 from proxy.model.rule import Phase, Policy
 from proxy.model.scope import Host, Scope
-from proxy.policy.api_path import HOLE, NamesNothing, PathRefused, PathTemplate, fill_path
-from proxy.policy.kinds import compile_document
+from proxy.policy.dispatch import compile_document
 from proxy.policy.lone_scope import lone_scope
+from proxy.policy.lookups.api_path import HOLE, NamesNothing, PathRefused, PathTemplate, fill_path
+from proxy.policy.lookups.service_url import UrlTemplate
 from proxy.policy.options import CompileOptions
-from proxy.policy.service_url import UrlTemplate
-from proxy.rules.json_patch import diff
-from proxy.values import duration, origin, semver, wildcard
-from proxy.values.data import text_at
-from proxy.values.documents import InputError, dump_yaml, parse_documents
-from proxy.values.egress_rules import EgressRules, Trust
-from proxy.values.gotext import go_json
-from proxy.values.gotime import parse_time
-from proxy.values.image import parse_image
-from proxy.values.quantity import parse_quantity
-from proxy.values.selector import parse_selector
+from proxy.rules.patch.json_patch import diff
+from proxy.values import semver, wildcard
+from proxy.values.go import duration
+from proxy.values.go.format import go_json
+from proxy.values.go.time import parse_time
+from proxy.values.json import text_at
+from proxy.values.kubernetes.image import parse_image
+from proxy.values.kubernetes.quantity import parse_quantity
+from proxy.values.kubernetes.selector import parse_selector
 from tests.fuzz import connections, seeds
 from tests.support import cel, expressions, reviews
 

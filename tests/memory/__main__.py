@@ -5,7 +5,7 @@ import dataclasses
 import sys
 import tempfile
 
-from proxy.server.listener import fit_open_files
+from proxy.server.http.listener import fit_open_files
 from tests.memory.check import run
 from tests.memory.scenery import Scale
 

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from statistics import median
 
-from proxy.control.policy_files import bundled_policies
+from proxy.sources.files import bundled_policies
 from tests.bench.__main__ import hardware, table
 from tests.bench.harness import Row
 from tests.soak import policies

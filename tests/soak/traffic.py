@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
-from proxy.rules.json_patch import apply_patch
+from proxy.rules.patch.json_patch import apply_patch
 from tests.bench.reviews import pod
 from tests.support import reviews
 

@@ -1,5 +1,6 @@
 """Policies through the loader and the engine, with no server in between."""
 
+from proxy.documents.files import Document
 from proxy.engine.decision import decide
 from proxy.engine.evaluate import mutate, validate
 from proxy.engine.policy_set import PolicySet
@@ -8,7 +9,6 @@ from proxy.model.rule import Phase
 from proxy.model.scope import Host, Scope
 from proxy.policy.load import Loader
 from proxy.policy.options import CompileOptions
-from proxy.values.documents import Document
 from tests.support.reviews import review
 
 

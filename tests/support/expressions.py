@@ -1,6 +1,6 @@
 """Runs a JMESPath expression on plain data."""
 
-from proxy.cli.expressions import lone_scope
+from proxy.cli.expression_io import lone_scope
 from proxy.lang.jmespath.compiler import compile_query
 
 

@@ -1,4 +1,4 @@
-"""Writes proxy/rules/merge_schema.json from the OpenAPI document of a running API server.
+"""Writes proxy/rules/patch/schema.json from the OpenAPI document of a running API server.
 
     kubectl get --raw /openapi/v2 | python -m tests.support.generate_merge_schema
 
@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-TARGET = Path(__file__).parents[2] / "proxy" / "rules" / "merge_schema.json"
+TARGET = Path(__file__).parents[2] / "proxy" / "rules" / "patch" / "schema.json"
 
 Definition = dict[str, Any]
 

@@ -3,10 +3,10 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-from proxy.control.cluster import Cluster
-from proxy.control.policy_store import PolicyStore
+from proxy.control.replica import Cluster
 from proxy.control.settings import ClusterSettings
 from proxy.policy.options import CompileOptions
+from proxy.sources.store import PolicyStore
 
 
 class InProcess:

@@ -7,20 +7,20 @@ import time
 from contextlib import asynccontextmanager, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from proxy.documents.files import Document
+from proxy.egress.guard import EgressGuard
+from proxy.egress.settings import EgressSettings
 from proxy.engine.decision import decide
 from proxy.engine.policy_set import PolicySet
 from proxy.kube.client import KubeClient
-from proxy.lookups.driver import Driver
-from proxy.lookups.egress.guard import EgressGuard
-from proxy.lookups.egress.services import ServiceClient
-from proxy.lookups.egress.settings import EgressSettings
 from proxy.lookups.resolver import Lookups
+from proxy.lookups.services.client import ServiceClient
 from proxy.lookups.settings import LookupSettings
 from proxy.model.request import Request
 from proxy.model.rule import Phase
 from proxy.policy.load import Loader
 from proxy.policy.options import CompileOptions
-from proxy.values.documents import Document
+from proxy.review.driver import Driver
 from tests.support import reviews
 
 

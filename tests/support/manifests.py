@@ -5,7 +5,7 @@ import subprocess
 
 import yaml
 
-from proxy.control.policy_kinds import RUN_KINDS
+from proxy.policy.kind_registry import RUN_KINDS
 from tests.support.tools import ROOT, tool
 
 NAME = "admission-proxy"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from proxy.cli.main import main
-from proxy.values.documents import dump_yaml, parse_documents
+from proxy.documents.files import dump_yaml, parse_documents
 
 
 class Done(NamedTuple):

@@ -1,5 +1,6 @@
 """Loads one classic rule and runs it on objects, with no server."""
 
+from proxy.documents.files import Document, parse_yaml
 from proxy.engine import evaluate
 from proxy.engine.policy_set import PolicySet
 from proxy.model.request import Request
@@ -7,7 +8,6 @@ from proxy.model.rule import Phase
 from proxy.model.scope import Host, Scope
 from proxy.policy.load import Loader
 from proxy.policy.options import CompileOptions
-from proxy.values.documents import Document, parse_yaml
 from tests.support import reviews
 
 NO_AUTOGEN = {"pod-policies.kyverno.io/autogen-controllers": "none"}

@@ -121,7 +121,7 @@ class PaperNetwork:
         return connection
 
     def guard(self, *allow, **settings):
-        from proxy.lookups.egress.guard import EgressGuard
-        from proxy.lookups.egress.settings import EgressSettings
+        from proxy.egress.guard import EgressGuard
+        from proxy.egress.settings import EgressSettings
 
         return EgressGuard(EgressSettings(allow_egress=allow, **settings), self.resolve, self.dial)

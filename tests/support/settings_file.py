@@ -3,8 +3,8 @@
 import dataclasses
 import textwrap
 
-from proxy.cli.serve_settings import GROUPS
-from proxy.cli.settings import default_text, name_of, title_of
+from proxy.app.settings import GROUPS
+from proxy.settings.parser import default_text, name_of, title_of
 from tests.support.tools import ROOT
 
 PATH = ROOT / "config" / "admission-proxy.yaml"

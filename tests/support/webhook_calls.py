@@ -4,7 +4,7 @@ import json
 import re
 from typing import NamedTuple
 
-from proxy.values.selector import from_label_selector
+from proxy.values.kubernetes.selector import from_label_selector
 
 
 class Attempt(NamedTuple):

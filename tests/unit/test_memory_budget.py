@@ -3,7 +3,7 @@ import tracemalloc
 import orjson
 import pytest
 
-from proxy.cli.memory_limit import budget_within, container_limit, memory_limit
+from proxy.app.memory_limit import budget_within, container_limit, memory_limit
 from proxy.lookups.settings import LookupSettings
 from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
 from proxy.server.settings import Limits

@@ -8,7 +8,7 @@ from typing import Final
 from proxy.control.callers.tokens import TOKEN, Keyring, key_id, prefix_of, sign
 from proxy.control.installation import NAMESPACE_ANNOTATION
 from proxy.model.sample import Sample
-from proxy.values.data import Json, list_at, map_at
+from proxy.values.json import Json, list_at, map_at
 
 _MOST_TOKENS: Final = 64
 

@@ -13,15 +13,15 @@ import structlog
 
 from proxy.control.callers.gate import Gate
 from proxy.control.callers.tokens import sign
-from proxy.control.chore import LONGEST_RETRY, Chore
-from proxy.control.doctor.audit import target_of
-from proxy.control.doctor.hooks import read_hooks
-from proxy.control.doctor.probe import TIMEOUT, Target, trusting
-from proxy.control.doctor.surroundings import Surroundings
-from proxy.control.leader import Leader
-from proxy.control.registration import Registration
+from proxy.control.leader_election import Leader
+from proxy.control.webhooks.state import Registration
+from proxy.doctor.audit import target_of
+from proxy.doctor.checks.tls_probe import TIMEOUT, Target, trusting
+from proxy.doctor.dependencies import Surroundings
+from proxy.doctor.webhook_config import read_hooks
+from proxy.documents.fields import Field
 from proxy.kube.client import KubeClient
-from proxy.model.fields import Field
+from proxy.kube.reconciler import LONGEST_RETRY, Chore
 
 log = structlog.get_logger()
 

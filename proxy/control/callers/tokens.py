@@ -12,7 +12,7 @@ from typing import Final, NamedTuple
 
 import orjson
 
-from proxy.values.data import Json, text_at
+from proxy.values.json import Json, text_at
 
 KEYRING_ANNOTATION: Final = "admission-proxy/callers"
 

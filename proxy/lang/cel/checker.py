@@ -16,9 +16,9 @@ from proxy.lang.cel.syntax import Form, Syntax
 from proxy.lang.cel.tree import Node, Op, constant
 from proxy.lang.cel.values import Optional, Value, describe_call, name_of
 from proxy.model.errors import EvaluationError
-from proxy.values.data import EMPTY
-from proxy.values.regex import compile_regex
-from proxy.values.spelling import suggestion
+from proxy.values.go.regex import compile_regex
+from proxy.values.json import EMPTY
+from proxy.values.suggest import suggestion
 
 Binder = Callable[[list[Node]], Sequence[Overload]]
 """Gives the overloads for one call, whose arguments it may inspect and replace."""

@@ -9,7 +9,7 @@ from proxy.lang.cel.values import NUMBERS, BoolKey, Optional, UInt, Value, name_
 from proxy.lang.jmespath.errors import quoted
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
-from proxy.values.data import MISSING
+from proxy.values.json import MISSING
 
 NONE: Final = Optional(MISSING)
 

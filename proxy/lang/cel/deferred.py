@@ -5,7 +5,7 @@ from collections.abc import Callable
 from proxy.lang.cel.values import Value
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
-from proxy.values.data import MISSING
+from proxy.values.json import MISSING
 
 
 class Deferred:

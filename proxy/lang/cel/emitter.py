@@ -12,7 +12,7 @@ from proxy.lang.cel.tree import Local, Node, Op
 from proxy.lang.cel.values import Optional, name_of
 from proxy.lang.codegen import MAX_DEPTH, Source
 from proxy.model.errors import EvaluationError
-from proxy.values.data import MISSING
+from proxy.values.json import MISSING
 
 _INLINE_OVERLOADS: Final = 3
 """So many overloads are tried in the generated code. The rarer ones go through `dispatch`."""

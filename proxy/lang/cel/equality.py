@@ -7,7 +7,7 @@ from proxy.lang.cel.budget import scan
 from proxy.lang.cel.values import INT_MAX, NUMBERS, Duration, Optional, Timestamp, UInt, Value, no_overload
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
-from proxy.values.data import MISSING
+from proxy.values.json import MISSING
 
 ORDERED: Final = (int, str, float, UInt, bool, bytes, Timestamp, Duration)
 _LEVEL_BY_SPECIFICATION: Final = {INT_MAX, 2.0**63}

@@ -11,7 +11,7 @@ from proxy.lang.cel.library.times import duration_text, timestamp_text
 from proxy.lang.cel.values import INT_MAX, Duration, Optional, Timestamp, Type, UInt, Value, name_of
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
-from proxy.values.data import MISSING, Json
+from proxy.values.json import MISSING, Json
 
 MAX_DEPTH: Final = 200
 

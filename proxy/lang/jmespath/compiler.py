@@ -11,7 +11,7 @@ from proxy.lang.codegen import Source
 from proxy.lang.jmespath.emitter import ROOT, Emitter, Roots
 from proxy.lang.jmespath.syntax import LONGEST_CACHED, parse
 from proxy.model.scope import Reader, Scope
-from proxy.values.data import Json
+from proxy.values.json import Json
 
 __all__ = ["Query", "Roots", "compile_expression", "compile_query", "emit_expression"]
 

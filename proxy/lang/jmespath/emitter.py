@@ -19,7 +19,7 @@ from proxy.lang.jmespath.runtime import NUMBERS, equal, unknown_key, without_nul
 from proxy.lang.jmespath.syntax import Node
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Reader, Scope
-from proxy.values.data import MISSING, Json
+from proxy.values.json import MISSING, Json
 
 ROOT: Final = "None"
 """Stands for the current value while that is the scope's variables, which are read one by one."""

@@ -4,7 +4,7 @@ from typing import Final
 
 from proxy.model.errors import Abort
 from proxy.model.scope import LARGE_STEP, WIDEST_CHARACTER, Scope
-from proxy.values.data import Json
+from proxy.values.json import Json
 from proxy.values.json_weight import HEAVIEST_BYTE, weigh_json
 
 MAX_VALUES: Final = 2_000_000

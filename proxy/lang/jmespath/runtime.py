@@ -4,7 +4,7 @@ from typing import Final, NoReturn
 
 from proxy.lang.jmespath.errors import MissingKey
 from proxy.model.scope import Scope
-from proxy.values.data import Json
+from proxy.values.json import Json
 
 NUMBERS: Final = frozenset({int, float})
 _EXACT_FLOATS: Final = 2**53

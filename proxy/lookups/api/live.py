@@ -11,15 +11,15 @@ from proxy.kube.errors import ApiError, BadReply, KubeError, ReplyTooLarge
 from proxy.kube.paths import encode_path
 from proxy.kube.retry import CallDeadline, call_deadline
 from proxy.lookups.api.backoff import ListBackoff
-from proxy.lookups.api.compact import Compacted
+from proxy.lookups.api.interning import Compacted
 from proxy.lookups.api.memory import ApiMemory, size_of_call
 from proxy.lookups.api.objects import Collection
 from proxy.lookups.charges import Charge, Lease, NoRoom, lacked_anothers_room
-from proxy.lookups.flights import Flights
+from proxy.lookups.single_flight import Flights
 from proxy.lookups.ttl_cache import TtlCache
 from proxy.model.lookup import ApiCall, ApiPath, Failure, Reply
-from proxy.policy.confinement import holds_secrets
-from proxy.values.data import Json, text_at
+from proxy.policy.lookups.confinement import holds_secrets
+from proxy.values.json import Json, text_at
 from proxy.values.json_weight import weigh_json, weigh_value
 
 _CLUSTER_CALLS: Final = 64

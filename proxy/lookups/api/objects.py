@@ -8,12 +8,12 @@ from weakref import WeakValueDictionary
 import orjson
 
 from proxy.kube.pacing import drained
-from proxy.lookups.api.compact import Compacted, Compactor
+from proxy.lookups.api.interning import Compacted, Compactor
 from proxy.lookups.charges import Lease
 from proxy.model.lookup import ApiPath
 from proxy.model.memory_budget import Account, Holding
-from proxy.policy.confinement import holds_secrets
-from proxy.values.data import Json, text_at
+from proxy.policy.lookups.confinement import holds_secrets
+from proxy.values.json import Json, text_at
 from proxy.values.json_weight import weigh_value
 
 _LARGEST_REPACKED: Final = 128 << 10

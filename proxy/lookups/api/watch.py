@@ -7,16 +7,16 @@ from typing import Final, NamedTuple
 
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
-from proxy.kube.mirror import Key, Mirror, key_of
+from proxy.kube.informer import Key, Mirror, key_of
 from proxy.kube.pacing import Pacer
 from proxy.kube.paths import encode_path, name_selector
-from proxy.lookups.api.compact import Compacted
+from proxy.lookups.api.interning import Compacted
 from proxy.lookups.api.memory import ApiMemory
 from proxy.lookups.api.objects import Collection
 from proxy.lookups.charges import Charge, Lease
 from proxy.model.lookup import ApiCall, ApiPath, Failure, Reply
-from proxy.values.data import Json, map_at
-from proxy.values.selector import Selector
+from proxy.values.json import Json, map_at
+from proxy.values.kubernetes.selector import Selector
 
 _REPACKED_AN_EVENT: Final = 12
 _ABSENT = Reply(cached=True, failure=Failure.NOT_FOUND, cause="the watch has no such object")

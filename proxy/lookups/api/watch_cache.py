@@ -15,8 +15,8 @@ from proxy.lookups.api.watch import Extent, Watch
 from proxy.lookups.charges import NoRoom
 from proxy.lookups.settings import LookupSettings
 from proxy.model.lookup import ApiCall, Reply
-from proxy.policy.confinement import holds_secrets
-from proxy.values.selector import parse_selector
+from proxy.policy.lookups.confinement import holds_secrets
+from proxy.values.kubernetes.selector import parse_selector
 
 _SIBLINGS: Final = 8
 """This many watches of objects give way to one of their namespace, and of namespaces to one of the cluster."""

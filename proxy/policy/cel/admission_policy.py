@@ -2,22 +2,22 @@
 
 from typing import Final
 
-from proxy.model.fields import Fault, Field
+from proxy.documents.fields import Fault, Field
 from proxy.model.result import Action
 from proxy.model.rule import Body, Phase, Policy
-from proxy.policy.cel.authorizer import AUTHORIZER_NAMES
 from proxy.policy.cel.autogen import Template
 from proxy.policy.cel.bindings import JOINED
+from proxy.policy.cel.builder import Draft, Recipe, read_actions
 from proxy.policy.cel.conditions import Conditions
-from proxy.policy.cel.draft import Draft, Recipe, read_actions
 from proxy.policy.cel.expressions import Expressions
-from proxy.policy.cel.match import Constraints
+from proxy.policy.cel.library.authorizer import AUTHORIZER_NAMES
 from proxy.policy.cel.mutations import Mutations
 from proxy.policy.cel.parameters import PARAMS, Parameters, check_reference
 from proxy.policy.cel.validations import Validations, failing_on_errors, require_some
-from proxy.policy.compiling import check_envelope
+from proxy.policy.match.constraints import Constraints
+from proxy.policy.metadata import check_envelope
 from proxy.policy.options import CompileOptions
-from proxy.values.data import Json
+from proxy.values.json import Json
 
 _SHARED_FIELDS: Final = ("matchConstraints", "matchConditions", "variables", "failurePolicy", "paramKind")
 

@@ -3,11 +3,11 @@
 import re
 from typing import Final, NamedTuple
 
-from proxy.model.fields import Field
+from proxy.documents.fields import Field
 from proxy.model.rule import Target
 from proxy.policy.cel.expressions import Rewrite
-from proxy.policy.cel.match import Constraints, ResourceRule
-from proxy.values.workloads import TEMPLATE_PATHS
+from proxy.policy.match.constraints import Constraints, ResourceRule
+from proxy.values.kubernetes.workloads import TEMPLATE_PATHS
 
 _CONTROLLERS: Final = {
     "daemonsets": ("apps", "DaemonSet"),

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Final
 
-from proxy.values.data import Json, text_at
-from proxy.values.documents import Document
+from proxy.documents.files import Document
+from proxy.values.json import Json, text_at
 
 GROUP: Final = "admissionregistration.k8s.io"
 JOINED: Final = "admission-proxy/joined"

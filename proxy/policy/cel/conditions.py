@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from proxy.documents.fields import Field
 from proxy.model.errors import EvaluationError, LookupFailed
-from proxy.model.fields import Field
 from proxy.model.result import Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope, Test

@@ -2,15 +2,15 @@
 
 from typing import Final
 
-from proxy.model.fields import Field
+from proxy.documents.fields import Field
 from proxy.model.result import Status
 from proxy.model.rule import Exemption, Policy, Rule
 from proxy.policy.cel.conditions import Conditions
 from proxy.policy.cel.expressions import Expressions
-from proxy.policy.compiling import expiry, new_exemption
 from proxy.policy.environment import Environment
+from proxy.policy.metadata import expiry, new_exemption
 from proxy.policy.options import CompileOptions
-from proxy.values.data import Json
+from proxy.values.json import Json
 
 _KINDS: Final = tuple(
     f"{scope}{job}Policy"

@@ -5,6 +5,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Final, NamedTuple
 
+from proxy.documents.fields import Fault, Field, dotted
 from proxy.lang.cel.checker import Declarations
 from proxy.lang.cel.compiler import Variable, check_expression
 from proxy.lang.cel.emitter import generate
@@ -12,16 +13,15 @@ from proxy.lang.cel.errors import CompileError, Unsupported
 from proxy.lang.cel.export import to_json, with_doubles
 from proxy.lang.cel.tree import Node, Op
 from proxy.lang.cel.values import Value, name_of
-from proxy.lang.template import shown
+from proxy.lang.template.placeholders import shown
 from proxy.model.errors import EvaluationError
-from proxy.model.fields import Fault, Field, dotted
 from proxy.model.lookup import NamespaceRead
 from proxy.model.scope import Reader, Scope
 from proxy.model.taint import revealed
-from proxy.policy.cel.lookups import CLIENTS, lookup_functions
+from proxy.policy.cel.library.registry import CLIENTS, lookup_functions
 from proxy.policy.cel.patches import PATCH_FUNCTIONS
 from proxy.policy.environment import Environment
-from proxy.values.data import EMPTY, Json, list_at
+from proxy.values.json import EMPTY, Json, list_at
 
 Rewrite = Callable[[str], str]
 """What autogen does to the text of an expression."""

@@ -4,7 +4,7 @@ from proxy.model.rule import Exemption, Policy
 from proxy.policy.cel.exception import compile_exception
 from proxy.policy.cel.kyverno_policy import compile_policy
 from proxy.policy.options import CompileOptions
-from proxy.values.data import Json
+from proxy.values.json import Json
 
 
 def compile_document(document: Json, options: CompileOptions) -> Policy | Exemption | None:

@@ -4,18 +4,18 @@ import re
 from functools import partial
 from typing import Final
 
-from proxy.model.fields import Fault, Field
+from proxy.documents.fields import Fault, Field
 from proxy.model.result import Action
 from proxy.model.rule import Body, Phase, Policy
 from proxy.policy.cel.autogen import SPEC, SPEC_AND_LABELS, SPEC_AND_METADATA, Template, controller_rules
+from proxy.policy.cel.builder import Draft, Recipe, read_actions
 from proxy.policy.cel.conditions import Conditions
-from proxy.policy.cel.draft import Draft, Recipe, read_actions
 from proxy.policy.cel.expressions import PAYLOAD_NAMES, Expressions
-from proxy.policy.cel.match import Constraints, PayloadMatcher
 from proxy.policy.cel.validations import Validations
-from proxy.policy.compiling import check_envelope
+from proxy.policy.match.constraints import Constraints, PayloadMatcher
+from proxy.policy.metadata import check_envelope
 from proxy.policy.options import CompileOptions
-from proxy.values.data import EMPTY, Json, dig
+from proxy.values.json import EMPTY, Json, dig
 
 _SHARED_FIELDS: Final = (
     "matchConstraints",

@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from typing import Final
 
+from proxy.documents.fields import Field
 from proxy.lang.cel.compiler import forget_variables
 from proxy.lang.cel.export import to_json
 from proxy.model.errors import EvaluationError
-from proxy.model.fields import Field
 from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
-from proxy.policy.cel.apply_configuration import apply_configuration
 from proxy.policy.cel.autogen import SPEC, SPEC_AND_LABELS, Template
 from proxy.policy.cel.expressions import Expression, Expressions
 from proxy.policy.cel.patches import apply_operations
-from proxy.rules.patch_taint import read_for_patch
-from proxy.values.data import Json
+from proxy.rules.patch.apply_configuration import apply_configuration
+from proxy.rules.patch.taint import read_for_patch
+from proxy.values.json import Json
 
 _MEMBERS: Final = {"ApplyConfiguration": "applyConfiguration", "JSONPatch": "jsonPatch"}
 

@@ -2,18 +2,18 @@
 
 from typing import Final
 
+from proxy.documents.fields import Field
 from proxy.lang.cel.tree import Node, Op
 from proxy.model.errors import Abort, LookupFailed
-from proxy.model.fields import Field
 from proxy.model.lookup import Failure, ResourceOfKind
 from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
-from proxy.policy.api_path import HOLE
-from proxy.policy.cel.resources import api_path
-from proxy.policy.classic.resource_filter import label_selector
+from proxy.policy.cel.library.resource import api_path
 from proxy.policy.environment import Environment
-from proxy.values.data import Json, list_at, map_at
+from proxy.policy.lookups.api_path import HOLE
+from proxy.policy.match.classic_filter import label_selector
+from proxy.values.json import Json, list_at, map_at
 
 _ENTRY: Final = "params"
 

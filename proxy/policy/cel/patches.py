@@ -6,8 +6,8 @@ from proxy.lang.cel.budget import build
 from proxy.lang.cel.overloads import Library
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
-from proxy.rules.json_patch import FailedTest, apply_patch, escape
-from proxy.values.data import Json, text_at, type_name
+from proxy.rules.patch.json_patch import FailedTest, apply_patch, escape
+from proxy.values.json import Json, text_at, type_name
 
 PATCH_FUNCTIONS: Final = Library()
 

@@ -1,11 +1,11 @@
 """CEL within a classic policy."""
 
-from proxy.model.fields import Field
+from proxy.documents.fields import Field
 from proxy.model.rule import Body
 from proxy.model.scope import Test
-from proxy.policy.cel.authorizer import AUTHORIZER_NAMES
 from proxy.policy.cel.conditions import Conditions
 from proxy.policy.cel.expressions import Expressions
+from proxy.policy.cel.library.authorizer import AUTHORIZER_NAMES
 from proxy.policy.cel.parameters import PARAMS, Parameters
 from proxy.policy.cel.validations import Validations, failing_on_errors, require_some
 from proxy.policy.environment import Environment

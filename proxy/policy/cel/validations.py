@@ -6,8 +6,8 @@ from contextlib import nullcontext, suppress
 from functools import cached_property
 from typing import Final
 
+from proxy.documents.fields import Field
 from proxy.model.errors import EvaluationError, LookupFailed
-from proxy.model.fields import Field
 from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope

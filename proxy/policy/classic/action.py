@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from proxy.model.fields import Field
+from proxy.documents.fields import Field
 from proxy.model.result import Action
 from proxy.model.scope import Scope, Test
-from proxy.policy.classic.resource_filter import label_selector, namespace_labels
+from proxy.policy.match.classic_filter import label_selector, namespace_labels
 from proxy.values.wildcard import matches
 
 

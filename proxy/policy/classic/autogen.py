@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
-from proxy.model.fields import Field
-from proxy.policy.classic.outline import descriptions, kinds_in
-from proxy.policy.resource_kinds import KindPattern, parse_kind
-from proxy.values.data import Json, dig, list_at
-from proxy.values.spelling import suggestion
-from proxy.values.workloads import TEMPLATE_PATHS
+from proxy.documents.fields import Field
+from proxy.policy.classic.raw_rule import descriptions, kinds_in
+from proxy.policy.match.kind_pattern import KindPattern, parse_kind
+from proxy.values.json import Json, dig, list_at
+from proxy.values.kubernetes.workloads import TEMPLATE_PATHS
+from proxy.values.suggest import suggestion
 
 ANNOTATION: Final = "pod-policies.kyverno.io/autogen-controllers"
 _CONTROLLERS: Final = tuple(kind for kind in TEMPLATE_PATHS if kind != "Pod")

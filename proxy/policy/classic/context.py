@@ -2,14 +2,14 @@
 
 from typing import Final
 
-from proxy.lang.authorship import gives_requesters_text, is_requesters_value
-from proxy.lang.template import compile_filter, compile_path, compile_value
+from proxy.documents.fields import Field
+from proxy.lang.template.authorship import gives_requesters_text, is_requesters_value
+from proxy.lang.template.placeholders import compile_filter, compile_path, compile_value
 from proxy.model.errors import EvaluationError, LookupFailed
-from proxy.model.fields import Field
 from proxy.model.scope import Reader, Scope
 from proxy.model.taint import revealed
 from proxy.policy.environment import Environment
-from proxy.values.data import Json
+from proxy.values.json import Json
 from proxy.values.wildcard import has_wildcard
 
 _SOURCES: Final = ("variable", "configMap", "apiCall", "globalReference")

@@ -4,21 +4,21 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 
-from proxy.lang.known_names import NameCheck, declared_names
-from proxy.lang.names import Names
-from proxy.lang.template import has_variables
+from proxy.documents.fields import Field, FieldError, Problem
+from proxy.lang.template.known_names import NameCheck, declared_names
+from proxy.lang.template.placeholders import has_variables
+from proxy.lang.template.variables import Names
 from proxy.model.errors import EvaluationError
-from proxy.model.fields import Field, FieldError, Problem
 from proxy.model.request import Shape
 from proxy.model.rule import Exemption, Policy, Rule
 from proxy.model.scope import Reader, Scope, Test
 from proxy.model.taint import HIDDEN
-from proxy.policy.classic.match import FilterGroup, selection, settled
 from proxy.policy.classic.rule import BodyBuilder
-from proxy.policy.compiling import expiry, new_exemption
+from proxy.policy.match.classic import FilterGroup, selection, settled
+from proxy.policy.metadata import expiry, new_exemption
 from proxy.policy.options import CompileOptions
-from proxy.rules.conditions import compile_conditions
-from proxy.values.data import Json
+from proxy.rules.conditions.compiler import compile_conditions
+from proxy.values.json import Json
 from proxy.values.wildcard import matches
 
 

@@ -3,19 +3,19 @@
 from collections.abc import Iterable
 from typing import Final
 
-from proxy.lang.authorship import gives_requesters_text, is_requesters_value
+from proxy.documents.fields import Field
 from proxy.lang.jmespath.errors import MissingKey, NullArgument
-from proxy.lang.template import compile_list, shown
+from proxy.lang.template.authorship import gives_requesters_text, is_requesters_value
+from proxy.lang.template.placeholders import compile_list, shown
 from proxy.model.errors import EvaluationError, Pending
-from proxy.model.fields import Field
 from proxy.model.lookup import Lookup
 from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
 from proxy.policy.classic.context import NullVariable, compile_entries
 from proxy.policy.environment import Environment
-from proxy.rules.conditions import compile_conditions
-from proxy.values.data import Json, type_name
+from proxy.rules.conditions.compiler import compile_conditions
+from proxy.values.json import Json, type_name
 
 LOOP_FIELDS: Final = ("list", "context", "preconditions", "elementScope", "order")
 

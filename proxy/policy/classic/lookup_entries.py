@@ -5,17 +5,17 @@ from functools import lru_cache
 from typing import Any
 from weakref import ref
 
-from proxy.lang.splice import filled_text
-from proxy.lang.template import compile_filter, compile_value, split_template
+from proxy.documents.fields import Fault, Field
+from proxy.lang.template.nested import filled_text
+from proxy.lang.template.placeholders import compile_filter, compile_value, split_template
 from proxy.model.errors import LookupFailed
-from proxy.model.fields import Fault, Field
 from proxy.model.lookup import ApiPath, Failure
 from proxy.model.scope import Reader, Scope
-from proxy.policy.access import Access, refused
-from proxy.policy.api_path import HOLE, NamesNothing, PathRefused, PathTemplate, check_parts, fill_path
-from proxy.policy.call_data import call_data, call_method, encode_body
 from proxy.policy.environment import Environment
-from proxy.values.data import Json
+from proxy.policy.lookups.access import Access, refused
+from proxy.policy.lookups.api_path import HOLE, NamesNothing, PathRefused, PathTemplate, check_parts, fill_path
+from proxy.policy.lookups.call_body import call_data, call_method, encode_body
+from proxy.values.json import Json
 
 _Steps = tuple[Reader, Callable[[Scope, Any], Json]]
 """Reading the variables of a call, and making it. `default` stands in only for a failure of the second."""
@@ -92,7 +92,7 @@ def _api_call(field: Field, entry: str, env: Environment) -> Reader:
 
 
 def _service(field: Field, entry: str, env: Environment) -> _Steps:
-    from proxy.policy.service_call import compile_service_call  # Few policies need it.
+    from proxy.policy.lookups.service_call import compile_service_call  # Few policies need it.
 
     access = env.access
     access.check_service(field["service"])

@@ -2,17 +2,17 @@
 
 from typing import Final
 
-from proxy.lang.template import shown
-from proxy.model.fields import Field
+from proxy.documents.fields import Field
+from proxy.lang.template.placeholders import shown
 from proxy.model.result import Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
 from proxy.policy.classic.foreach import Loop
 from proxy.policy.environment import Environment
-from proxy.rules.json_patch import diff, same
-from proxy.rules.json_patch_template import compile_json_patch
-from proxy.rules.merge_compiler import Patcher, compile_merge
-from proxy.values.data import Json
+from proxy.rules.patch.json6902 import compile_json_patch
+from proxy.rules.patch.json_patch import diff, same
+from proxy.rules.patch.merge.compiler import Patcher, compile_merge
+from proxy.values.json import Json
 
 _METHODS: Final = ("patchStrategicMerge", "patchesJson6902", "foreach")
 _LOOP_FIELDS: Final = ("list", "order", "context", "preconditions")

@@ -4,8 +4,8 @@ import re
 from itertools import groupby
 from typing import Final, NamedTuple
 
+from proxy.documents.fields import Field
 from proxy.model.errors import EvaluationError
-from proxy.model.fields import Field
 from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
@@ -13,8 +13,8 @@ from proxy.policy.environment import Environment
 from proxy.rules.pod_security.controls import LATEST, LEVELS, Finding, Standard
 from proxy.rules.pod_security.exclusions import compile_exclusions, unexcused
 from proxy.rules.pod_security.pod import TEMPLATES, MalformedPod, Pod, Violation
-from proxy.values.data import MISSING, dig
-from proxy.values.gotext import go_sprint
+from proxy.values.go.format import go_sprint
+from proxy.values.json import MISSING, dig
 
 
 class PodFindings(NamedTuple):

@@ -5,21 +5,21 @@ from contextlib import suppress
 from functools import partial
 from typing import Final, TypeVar
 
-from proxy.model.fields import Field, FieldError, Problem
+from proxy.documents.fields import Field, FieldError, Problem
 from proxy.model.result import Action
 from proxy.model.rule import Body, Phase, Policy, Rule
-from proxy.policy.classic import outline
+from proxy.policy.classic import raw_rule as outline
 from proxy.policy.classic.action import Actions, compile_actions
 from proxy.policy.classic.autogen import Variant, is_for_pods
-from proxy.policy.classic.existing_violations import allowing_existing
-from proxy.policy.classic.match import ClassicMatcher
 from proxy.policy.classic.rule import BodyBuilder
-from proxy.policy.classic.settings import Settings
-from proxy.policy.compiling import broken_body, new_policy, problem_of
+from proxy.policy.classic.spec_fields import Settings
+from proxy.policy.classic.updates.existing_violations import allowing_existing
 from proxy.policy.environment import Environment
+from proxy.policy.match.classic import ClassicMatcher
+from proxy.policy.match.salvage import EVERYTHING, kinds_meant, meant_to_enforce, rules_meant, spec_meant
+from proxy.policy.metadata import broken_body, new_policy, problem_of
 from proxy.policy.options import CompileOptions
-from proxy.policy.salvage import EVERYTHING, kinds_meant, meant_to_enforce, rules_meant, spec_meant
-from proxy.values.data import Json, dig, list_at, text_at
+from proxy.values.json import Json, dig, list_at, text_at
 
 T = TypeVar("T")
 

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Final
 
-from proxy.model.fields import Field
+from proxy.documents.fields import Field
 from proxy.model.result import Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
 from proxy.policy.classic.context import compile_context
 from proxy.policy.classic.validate import compile_validation
 from proxy.policy.environment import Environment
-from proxy.rules.conditions import Conditions
+from proxy.rules.conditions.compiler import Conditions
 
 if TYPE_CHECKING:
-    from proxy.policy.classic.survey import Survey
+    from proxy.policy.classic.updates.survey import Survey
 
 _FIELDS: Final = ("name", "match", "exclude", "context", "preconditions", "celPreconditions", "validate", "mutate")
 # These steer background scans, reports and image verification, and change no verdict at admission.
@@ -40,7 +40,7 @@ class BodyBuilder:
     @cached_property
     def survey(self) -> "Survey":
         """Lists all failures of a validate rule that has been built. It compiles when an update first fails."""
-        from proxy.policy.classic.survey import compile_survey
+        from proxy.policy.classic.updates.survey import compile_survey
 
         return compile_survey(self._rule(), self._env.with_names(self.names))
 

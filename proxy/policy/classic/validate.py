@@ -3,19 +3,19 @@
 from collections.abc import Callable, Sequence
 from typing import Final, TypeVar
 
-from proxy.lang.template import compile_message, shown
+from proxy.documents.fields import Field
+from proxy.lang.template.placeholders import compile_message, shown
 from proxy.model.errors import EvaluationError
-from proxy.model.fields import Field
 from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
 from proxy.model.taint import HIDDEN
 from proxy.policy.classic.foreach import LOOP_FIELDS, Loop
 from proxy.policy.environment import Environment
-from proxy.rules.conditions import Conditions
-from proxy.rules.mismatch import Mismatch
-from proxy.rules.pattern import compile_pattern_rule
-from proxy.values.data import Json
+from proxy.rules.conditions.compiler import Conditions
+from proxy.rules.pattern.compiler import compile_pattern_rule
+from proxy.rules.pattern.mismatch import Mismatch
+from proxy.values.json import Json
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from proxy.rules.pod_security.pod import Pod, Violation, list_in, map_in
-from proxy.values.data import Json
+from proxy.values.json import Json
 
 _CONFINED: Final = ("RuntimeDefault", "Localhost")
 """The allowed types of a seccomp or AppArmor profile."""

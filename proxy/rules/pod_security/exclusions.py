@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Final
 
-from proxy.model.fields import Field
+from proxy.documents.fields import Field
 from proxy.rules.pod_security.controls import CHECKS, Finding
 from proxy.rules.pod_security.pod import Pod, Violation
-from proxy.values.data import MISSING, text_at
-from proxy.values.gotext import go_sprint
+from proxy.values.go.format import go_sprint
+from proxy.values.json import MISSING, text_at
 from proxy.values.wildcard import matcher
 
 _CONTROLS: Final = tuple(sorted({check.control for check in CHECKS}))

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 
 from proxy.model.scope import Scope
-from proxy.values.data import EMPTY, MISSING, Json, type_name
-from proxy.values.workloads import CONTAINER_LISTS, TEMPLATE_PATHS
+from proxy.values.json import EMPTY, MISSING, Json, type_name
+from proxy.values.kubernetes.workloads import CONTAINER_LISTS, TEMPLATE_PATHS
 
 Map = Mapping[str, Json]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from proxy.rules.pod_security.pod import Pod, Violation, list_in, map_in
-from proxy.values.data import MISSING
+from proxy.values.json import MISSING
 
 _VOLUME_TYPES: Final = frozenset(
     (

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from proxy.rules.json_patch import apply_patch
+from proxy.rules.patch.json_patch import apply_patch
 from tests.bench import load
 from tests.support.reviews import patch_of
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from proxy.values.documents import dump_yaml, read_documents
+from proxy.documents.files import dump_yaml, read_documents
 from tests.bench import reviews
 from tests.bench.harness import memory
 from tests.bench.load import BenchError

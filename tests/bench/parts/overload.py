@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from proxy.server.listener import fit_open_files
+from proxy.server.http.listener import fit_open_files
 from tests.bench import load
 from tests.bench.harness import memory
 from tests.support.reviews import policy

@@ -2,8 +2,8 @@ import copy
 
 import pytest
 
+from proxy.documents.files import Document
 from proxy.policy.cel.bindings import join_bindings
-from proxy.values.documents import Document
 from tests.support.cel import exception, mutating, named, rule_for
 from tests.support.engine import Engine, problems_of, thing
 from tests.support.reviews import deployment, pod

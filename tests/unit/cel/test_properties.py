@@ -10,8 +10,8 @@ from proxy.lang.cel.library.standard import FUNCTIONS
 from proxy.lang.cel.overloads import dispatch
 from proxy.lang.cel.values import INT_MAX, INT_MIN
 from proxy.model.errors import Abort, EvaluationError
-from proxy.policy.cel.apply_configuration import apply_configuration
 from proxy.policy.lone_scope import lone_scope
+from proxy.rules.patch.apply_configuration import apply_configuration
 from tests.support.cel import evaluate
 from tests.support.reviews import pod
 

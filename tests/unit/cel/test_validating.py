@@ -3,11 +3,11 @@ import sys
 
 import pytest
 
-from proxy.lookups.fixtures import Fixtures, bare_namespace
-from proxy.lookups.known_kinds import KnownKinds
 from proxy.model.lookup import Reply
 from proxy.model.result import Status
 from proxy.model.scope import Host
+from proxy.offline.file_lookups import Fixtures, bare_namespace
+from proxy.offline.static_discovery import KnownKinds
 from tests.support.cel import exception, named, rule_for, saying, validating
 from tests.support.engine import Engine, problems_of
 from tests.support.offline import write
@@ -267,7 +267,7 @@ def test_parameters(reference, status):
 @pytest.mark.parametrize(("document", "loaded"), [(label_policy(), False), (validating("true"), True)])
 def test_cel_is_imported_only_for_a_cel_policy(tmp_path, document, loaded):
     program = (
-        "import sys, proxy.cli.serve, proxy.cli.wiring; from proxy.cli.main import main; main(sys.argv[1:]);"
+        "import sys, proxy.cli.commands.serve, proxy.app.assembly; from proxy.cli.main import main; main(sys.argv[1:]);"
         "print(any('cel' in name.split('.') for name in sys.modules))"
     )
     files = write(tmp_path / "policy.yaml", document), write(tmp_path / "pod.yaml", pod())

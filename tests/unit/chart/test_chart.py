@@ -4,9 +4,9 @@ import tomllib
 import pytest
 import yaml
 
-from proxy.cli import serve, unregister
+from proxy.cli.commands import serve, unregister
 from proxy.cli.main import main
-from proxy.control.policy_kinds import POLICY_KINDS
+from proxy.policy.kind_registry import POLICY_KINDS
 from tests.support.manifests import CHART, NAME, generated, helm, render
 from tests.support.pki import Authority
 from tests.support.proxy import write_documents

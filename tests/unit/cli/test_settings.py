@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from proxy.cli.serve_settings import GROUPS, PolicySettings
-from proxy.cli.settings import Settings, add_flags
+from proxy.app.settings import GROUPS, PolicySettings
+from proxy.documents.files import InputError
 from proxy.server.settings import Limits, ListenSettings
-from proxy.values.amounts import Address, parse_address, parse_size
-from proxy.values.documents import InputError
+from proxy.settings.parser import Settings, add_flags
+from proxy.settings.types import Address, parse_address, parse_size
 from tests.support import settings_file
 
 

@@ -5,8 +5,9 @@ from copy import deepcopy
 import pytest
 
 from proxy.engine.policy_set import PolicySet
-from proxy.policy.cel import draft
-from proxy.policy.classic import rule, settings
+from proxy.policy.cel import builder as draft
+from proxy.policy.classic import rule
+from proxy.policy.classic import spec_fields as settings
 from tests.support.engine import Engine
 from tests.support.reviews import config_map, label_policy, pod
 from tests.unit.control.test_policy_quota import Replica, stored

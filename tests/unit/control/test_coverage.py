@@ -2,13 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.control.coverage import beyond
-from proxy.control.coverer import Coverer
-from proxy.control.hook_layout import read_coverage
 from proxy.control.installation import Installation
 from proxy.control.settings import ClusterSettings
-from proxy.control.virtual_resources import VIRTUAL_RESOURCES
-from proxy.control.webhooks import Webhooks, left_out_namespaces
+from proxy.control.webhooks.coverage import beyond
+from proxy.control.webhooks.coverer import Coverer
+from proxy.control.webhooks.layout import read_coverage
+from proxy.control.webhooks.render import Webhooks, left_out_namespaces
 from proxy.engine.policy_set import PolicySet
 from proxy.kube.discovery import Resource
 from proxy.model.lookup import Reply
@@ -16,6 +15,7 @@ from proxy.model.request import Request
 from proxy.model.rule import Phase
 from proxy.model.scope import Host
 from proxy.policy.options import CompileOptions
+from proxy.values.kubernetes.virtual_resources import VIRTUAL_RESOURCES
 from tests.support.engine import Engine, load
 from tests.support.reviews import deployment, pod, policy, review
 from tests.support.webhook_calls import Attempt, calls_for

@@ -4,11 +4,11 @@ import pytest
 
 from proxy.control import events as module
 from proxy.control.events import PER_NAMESPACE, PER_WINDOW, Events
+from proxy.documents.files import Document
 from proxy.model.request import Request
 from proxy.model.result import Action, Outcome, Result, Status
 from proxy.policy.load import Loader
 from proxy.policy.options import CompileOptions
-from proxy.values.documents import Document
 from tests.support.reviews import label_policy, pod, review
 from tests.support.waiting import soon
 

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from proxy.control.installation import Installation
-from proxy.control.leader import Leader
+from proxy.control.leader_election import Leader
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiUnreachable
 from tests.support.waiting import soon

@@ -3,12 +3,12 @@ import threading
 
 import pytest
 
-from proxy.control import policy_files
-from proxy.control.policy_files import PolicyFiles
-from proxy.control.policy_store import PolicyStore
+from proxy.documents.files import Document, InputError, Limits, read_documents
 from proxy.policy import load
 from proxy.policy.options import CompileOptions
-from proxy.values.documents import Document, InputError, Limits, read_documents
+from proxy.sources import files as policy_files
+from proxy.sources.files import PolicyFiles
+from proxy.sources.store import PolicyStore
 from tests.support.proxy import write_documents
 from tests.support.reviews import label_policy
 from tests.support.waiting import soon

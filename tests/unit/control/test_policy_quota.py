@@ -6,23 +6,23 @@ import tracemalloc
 import orjson
 import pytest
 
-from proxy.control.policy_check import Placement, PolicyCheck
-from proxy.control.policy_choice import Chooser
-from proxy.control.policy_files import PolicyFiles
-from proxy.control.policy_kinds import POLICY_KINDS
-from proxy.control.policy_object import OBJECT_WEIGHT, Bodies, summarize
-from proxy.control.policy_quota import PolicyQuota
-from proxy.control.policy_store import PolicyStore
-from proxy.control.policy_watch import Held
+from proxy.documents.files import InputError, Limits
 from proxy.engine.policy_set import PolicySet
 from proxy.kube.discovery import Resource
 from proxy.model.memory_budget import MemoryBudget, Tenure
 from proxy.model.request import Request
 from proxy.model.rule import Phase
+from proxy.policy.kind_registry import POLICY_KINDS
 from proxy.policy.load import Loader
 from proxy.policy.options import CompileOptions
 from proxy.policy.weight import weigh
-from proxy.values.documents import InputError, Limits
+from proxy.sources.cluster.admission import Placement, PolicyCheck
+from proxy.sources.cluster.choice import Chooser
+from proxy.sources.cluster.policy_object import OBJECT_WEIGHT, Bodies, summarize
+from proxy.sources.cluster.quota import PolicyQuota
+from proxy.sources.cluster.watch import Held
+from proxy.sources.files import PolicyFiles
+from proxy.sources.store import PolicyStore
 from tests.support.engine import load, thing
 from tests.support.reviews import label_policy, review
 

@@ -2,9 +2,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from proxy.control import certificates
-from proxy.control.authority import Pair, read_bundle
-from proxy.control.certificates import Keys, Renewal
+from proxy.control.certificates import controller as certificates
+from proxy.control.certificates.controller import Keys, Renewal
+from proxy.control.certificates.issue import Pair, read_bundle
 
 DAY = 86400
 RENEWAL = Renewal(["proxy.example", "127.0.0.1"], lifetime=90 * DAY, overlap=600)

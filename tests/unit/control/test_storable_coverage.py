@@ -3,11 +3,11 @@
 import orjson
 import pytest
 
-from proxy.control.coverage import beyond, widened
-from proxy.control.coverer import Coverer
-from proxy.control.hook_layout import read_coverage
-from proxy.control.storable_coverage import storable_coverage
-from proxy.control.webhooks import left_out_namespaces
+from proxy.control.webhooks.coverage import beyond, widened
+from proxy.control.webhooks.coverer import Coverer
+from proxy.control.webhooks.layout import read_coverage
+from proxy.control.webhooks.render import left_out_namespaces
+from proxy.control.webhooks.storable_coverage import storable_coverage
 from tests.support.reviews import policy
 from tests.support.webhook_calls import Attempt, calls_for
 from tests.unit.control.test_coverage import INSTALLATION, RESOURCES, coverage, denying, rules_of

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.control.coverage import Path, beyond, widened
-from proxy.control.coverer import MOST_EXACT_GROUPS, Coverer
-from proxy.control.hook_layout import read_coverage
-from proxy.control.rule_needs import Write
 from proxy.control.settings import ClusterSettings
-from proxy.control.webhooks import Webhooks
+from proxy.control.webhooks.coverage import Path, beyond, widened
+from proxy.control.webhooks.coverer import MOST_EXACT_GROUPS, Coverer
+from proxy.control.webhooks.layout import read_coverage
+from proxy.control.webhooks.render import Webhooks
+from proxy.control.webhooks.rule_needs import Write
 from proxy.engine.conversion import steps_of_call
 from proxy.engine.policy_set import Lane, PolicySet
 from proxy.kube.discovery import Resource

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from proxy.cli.main import main
-from proxy.control.virtual_resources import VIRTUAL_RESOURCES
+from proxy.values.kubernetes.virtual_resources import VIRTUAL_RESOURCES
 from tests.support.pki import Authority
 from tests.support.proxy import write_documents
 from tests.support.webhook_objects import configuration, hook, rule, service

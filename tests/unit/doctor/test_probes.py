@@ -8,13 +8,13 @@ from ipaddress import ip_address
 
 import pytest
 
-from proxy.control.doctor.audit import audit
-from proxy.control.doctor.hooks import read_hooks
-from proxy.control.doctor.probe import Prober
-from proxy.control.doctor.surroundings import Surroundings
-from proxy.lookups.egress.guard import EgressGuard
-from proxy.lookups.egress.settings import EgressSettings
-from proxy.model.fields import Field
+from proxy.doctor.audit import audit
+from proxy.doctor.checks.tls_probe import Prober
+from proxy.doctor.dependencies import Surroundings
+from proxy.doctor.webhook_config import read_hooks
+from proxy.documents.fields import Field
+from proxy.egress.guard import EgressGuard
+from proxy.egress.settings import EgressSettings
 from tests.support.pki import Authority
 from tests.support.webhook_objects import configuration, hook, service
 

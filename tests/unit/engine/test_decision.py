@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.engine.scope_rules import left_out
-from proxy.values.documents import parse_yaml
+from proxy.documents.files import parse_yaml
+from proxy.engine.bypass import left_out
 from tests.support.engine import Engine, thing
 from tests.support.reviews import label_policy, pod, policy
 

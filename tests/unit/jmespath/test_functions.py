@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.cli.expressions import lone_scope
+from proxy.cli.expression_io import lone_scope
 from proxy.lang.jmespath.compiler import compile_query
 from proxy.lang.jmespath.errors import ExpressionError, FunctionError, NullArgument
 from proxy.lang.jmespath.functions.catalog import FUNCTIONS
-from proxy.values.gotext import go_json
+from proxy.values.go.format import go_json
 from tests.differential import jmespath_cases
 from tests.differential.report import same
 from tests.support.certificates import sample_pems

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.cli.expressions import lone_scope
+from proxy.cli.expression_io import lone_scope
 from proxy.lang import codegen
 from proxy.lang.jmespath.compiler import compile_expression, compile_query
 from proxy.lang.jmespath.errors import ExpressionError, FunctionError, MissingKey
 from proxy.model.errors import EvaluationError, LookupFailed
-from proxy.values.data import MISSING
+from proxy.values.json import MISSING
 from tests.differential import jmespath_cases
 from tests.differential.report import same
 from tests.support.expressions import query

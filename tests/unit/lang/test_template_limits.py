@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from proxy.lang.names import Names
-from proxy.lang.template import split_template
-from proxy.model.fields import Field
+from proxy.documents.fields import Field
+from proxy.lang.template.placeholders import split_template
+from proxy.lang.template.variables import Names
 from tests.support.engine import Engine, problems_of, thing
 from tests.support.reviews import policy
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.lookups.api.compact import Compactor
+from proxy.lookups.api.interning import Compactor
 from proxy.lookups.charges import CacheSpace
 from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
 from tests.support.kube_objects import stored_pod

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from proxy.model.fields import Fault
+from proxy.documents.fields import Fault
 from proxy.model.lookup import (
     ApiCall,
     CustomSchemaRead,

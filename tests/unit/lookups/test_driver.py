@@ -5,11 +5,11 @@ import greenlet
 import pytest
 
 from proxy.engine.decision import decide
-from proxy.lookups.driver import Driver
-from proxy.lookups.turns import Turns
 from proxy.model.lookup import Failure, Reply
 from proxy.model.rule import Phase
 from proxy.model.scope import Scope
+from proxy.review.cpu_scheduler import Turns
+from proxy.review.driver import Driver
 from tests.support.engine import Engine, thing
 from tests.support.reviews import policy
 

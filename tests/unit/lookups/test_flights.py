@@ -3,7 +3,7 @@ from time import monotonic
 
 import pytest
 
-from proxy.lookups.flights import Flights
+from proxy.lookups.single_flight import Flights
 from tests.support.waiting import soon
 
 

@@ -16,7 +16,7 @@ from proxy.lookups.settings import LookupSettings
 from proxy.model.lookup import ApiCall, Failure, GlobalRead, ServiceCall
 from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
 from proxy.model.request import Request
-from proxy.policy.api_path import parse_api_path
+from proxy.policy.lookups.api_path import parse_api_path
 from tests.support.kube_objects import stored_pod
 from tests.support.lookup_rig import deny_when, kubeconfig_of, load, recording_server, rig_for
 from tests.support.reviews import pod, policy, review

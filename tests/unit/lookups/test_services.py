@@ -6,11 +6,12 @@ import tracemalloc
 
 import pytest
 
-from proxy.lookups.egress import pool, services
-from proxy.lookups.egress.cache_control import lifetime
-from proxy.lookups.egress.guard import EgressGuard
-from proxy.lookups.egress.services import ServiceClient
-from proxy.lookups.egress.settings import EgressSettings
+from proxy.egress import pool
+from proxy.egress.guard import EgressGuard
+from proxy.egress.settings import EgressSettings
+from proxy.lookups.services import client as services
+from proxy.lookups.services.cache_control import lifetime
+from proxy.lookups.services.client import ServiceClient
 from proxy.model.lookup import Failure, ServiceCall
 from proxy.model.request import Request
 from tests.support import forbidden, reviews

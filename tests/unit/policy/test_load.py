@@ -2,9 +2,9 @@ import copy
 
 import pytest
 
+from proxy.documents.files import Document
 from proxy.policy.load import Loader
 from proxy.policy.options import CompileOptions
-from proxy.values.documents import Document
 from tests.support.engine import Engine, load, problems_of
 from tests.support.reviews import deployment, label_policy, pod, policy
 

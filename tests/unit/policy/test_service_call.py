@@ -9,16 +9,16 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from proxy.lookups.driver import Driver
-from proxy.lookups.egress.services import ServiceClient
+from proxy.documents.fields import Fault
+from proxy.egress.rules.url import UrlRefused
 from proxy.lookups.resolver import Lookups, LookupSettings
-from proxy.model.fields import Fault
+from proxy.lookups.services.client import ServiceClient
 from proxy.model.lookup import Reply, ServiceCall
 from proxy.model.result import Status
 from proxy.model.rule import Phase
 from proxy.model.scope import Host
-from proxy.policy.service_url import UrlTemplate
-from proxy.values.origin import UrlRefused
+from proxy.policy.lookups.service_url import UrlTemplate
+from proxy.review.driver import Driver
 from tests.support import forbidden
 from tests.support.engine import Engine, load
 from tests.support.reviews import config_map, policy

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.lang.names import Names
-from proxy.model.fields import Field
+from proxy.documents.fields import Field
+from proxy.lang.template.variables import Names
 from proxy.model.scope import Host, Scope
-from proxy.rules.mismatch import leaves
-from proxy.rules.pattern import compile_pattern_rule
+from proxy.rules.pattern.compiler import compile_pattern_rule
+from proxy.rules.pattern.mismatch import leaves
 from tests.support.engine import Engine, thing
 from tests.support.reviews import deployment, pod, policy
 

@@ -8,11 +8,11 @@ from weakref import WeakSet
 import orjson
 import pytest
 
-from proxy.control.cluster import TENANTS_PART
-from proxy.lang.splice import compile_spliced, hole
+from proxy.control.replica import TENANTS_PART
+from proxy.lang.template.nested import compile_spliced, hole
 from proxy.model.memory_budget import MemoryBudget
 from proxy.policy.weight import weigh
-from proxy.values import regex
+from proxy.values.go import regex
 from tests.support.engine import load
 from tests.support.reviews import label_policy, policy
 

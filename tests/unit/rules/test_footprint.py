@@ -12,7 +12,7 @@ from proxy.engine.policy_set import Lane
 from proxy.engine.reinvocation import mutate_once, without_note
 from proxy.model.rule import Phase
 from proxy.model.scope import Scope
-from proxy.rules.json_patch import apply_patch
+from proxy.rules.patch.json_patch import apply_patch
 from tests.differential.mutation_cases import JsonPatches, Objects
 from tests.support import reviews
 from tests.support.engine import Engine

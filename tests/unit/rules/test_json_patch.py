@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.model.errors import EvaluationError
-from proxy.rules.json_patch import FailedTest, apply_patch, diff, same
+from proxy.rules.patch.json_patch import FailedTest, apply_patch, diff, same
 
 KEYS = st.sampled_from(["name", "a", "b", "0", "-", "", "x/y", "~", "~1"])
 VALUES = st.recursive(

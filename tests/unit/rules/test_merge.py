@@ -3,7 +3,8 @@ import copy
 import pytest
 
 from proxy.model.scope import Scope
-from proxy.rules import merge_anchors, merge_index
+from proxy.rules.patch.merge import anchors as merge_anchors
+from proxy.rules.patch.merge import list_index as merge_index
 from tests.differential.report import same
 from tests.support import reviews
 from tests.support.rule_runs import NO_AUTOGEN, Run, data, load, problems

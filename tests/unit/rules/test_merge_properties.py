@@ -4,7 +4,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.rules.json_patch import apply_patch, diff, same
+from proxy.rules.patch.json_patch import apply_patch, diff, same
 from tests.differential.mutation_cases import JsonPatches, Merges, Objects
 from tests.support import reviews
 from tests.support.rule_runs import Run, load

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.values.documents import parse_yaml
+from proxy.documents.files import parse_yaml
 from tests.support.engine import Engine, problems_of, thing
 from tests.support.reviews import policy
 

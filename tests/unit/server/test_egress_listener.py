@@ -6,9 +6,9 @@ import pytest
 from structlog.testing import capture_logs
 
 from proxy.model.memory_budget import MemoryBudget
-from proxy.server.egress_listener import EgressListener
-from proxy.server.sidecar_settings import EgressListenerSettings
-from proxy.values.amounts import Address
+from proxy.settings.types import Address
+from proxy.sidecar.forward_proxy.listener import EgressListener
+from proxy.sidecar.settings import EgressListenerSettings
 from tests.support import forbidden
 from tests.support.ports import free_port
 from tests.support.services import PaperNetwork, Service

@@ -8,8 +8,8 @@ import pytest
 import uvloop
 from structlog.testing import capture_logs
 
-from proxy.server.housekeeping import keep_memory_level
-from proxy.server.logs import _LibraryLogs
+from proxy.app.memory import keep_memory_level
+from proxy.telemetry.logs import _LibraryLogs
 from tests.support.waiting import soon
 
 

@@ -8,13 +8,13 @@ import time
 import pytest
 
 from proxy.model.memory_budget import MemoryBudget, Tenure
-from proxy.server.connection import OPEN_WEIGHT
-from proxy.server.listener import GRACE, Listener, bind
+from proxy.server.endpoints import Health, WebhookSite
+from proxy.server.http.connection import OPEN_WEIGHT
+from proxy.server.http.listener import GRACE, Listener, bind
+from proxy.server.review_queue import Turns
 from proxy.server.routes import Router
 from proxy.server.settings import Limits
-from proxy.server.site import Health, WebhookSite
-from proxy.server.turns import Turns
-from proxy.values.amounts import Address
+from proxy.settings.types import Address
 from tests.support.waiting import soon
 
 PROBE = b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.model.request import MalformedRequest
-from proxy.server.answers import answer, deliverable_warnings, plain_admission
-from proxy.server.review import LimitExceeded, find_namespace, find_uid, read_request
+from proxy.review.decode import LimitExceeded, find_namespace, find_uid, read_request
+from proxy.review.encode import answer, deliverable_warnings, plain_admission
 from proxy.server.routes import Router
 from proxy.values import json_weight
 from tests.support.reviews import pod, review

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from proxy.server.listener import GRACE
+from proxy.server.http.listener import GRACE
 from tests.unit.server.test_listener import PROBE, post, serve  # noqa: F401
 
 

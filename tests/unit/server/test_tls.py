@@ -1,8 +1,8 @@
 import pytest
 from cryptography import x509
 
-from proxy.server.tls import ServerTls, validity
-from proxy.values.documents import InputError
+from proxy.documents.files import InputError
+from proxy.server.http.tls import ServerTls, validity
 from tests.support.pki import Authority
 
 

@@ -8,19 +8,19 @@ import pytest
 from structlog.testing import capture_logs
 
 from proxy.cli.main import main
-from proxy.lookups.egress import pool
+from proxy.documents.files import InputError
+from proxy.egress import pool
+from proxy.egress.rules.url import parse_url
 from proxy.model.memory_budget import MemoryBudget
 from proxy.model.request import Request
 from proxy.model.rule import Phase
-from proxy.rules.json_patch import apply_patch
-from proxy.server import upstream as upstream_module
-from proxy.server.review import LimitExceeded
-from proxy.server.review_memory import ReviewClaim, ReviewMemory
+from proxy.review.decode import LimitExceeded
+from proxy.review.review_memory import ReviewClaim, ReviewMemory
+from proxy.rules.patch.json_patch import apply_patch
 from proxy.server.settings import Limits
-from proxy.server.sidecar_settings import UpstreamSettings
-from proxy.server.upstream import Upstream
-from proxy.values.documents import InputError
-from proxy.values.origin import parse_url
+from proxy.sidecar import upstream as upstream_module
+from proxy.sidecar.settings import UpstreamSettings
+from proxy.sidecar.upstream import Upstream
 from tests.support import forbidden, reviews
 from tests.support.neighbour import answering, patch_fields, review_of
 from tests.support.pki import Authority

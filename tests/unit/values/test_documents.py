@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.values.documents import (
+from proxy.documents.files import (
     Document,
     InputError,
     Limits,

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from proxy.model.errors import EvaluationError
 from proxy.policy.lone_scope import lone_scope
-from proxy.rules.operators import COMPARISONS
+from proxy.review.encode import answer
+from proxy.rules.conditions.comparisons import COMPARISONS
+from proxy.rules.conditions.sets import Wildcards, set_operator
 from proxy.rules.scalar import scalar_test
-from proxy.rules.set_operators import Wildcards, set_operator
-from proxy.server.answers import answer
 from tests.support import reviews
 from tests.support.cel import evaluate
 from tests.support.expressions import query

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.values.gotext import format_float, go_json, go_sprint
-from proxy.values.gotime import parse_time
-from proxy.values.image import parse_image
-from proxy.values.regex import compile_regex, regex_test
+from proxy.values.go.format import format_float, go_json, go_sprint
+from proxy.values.go.regex import compile_regex, regex_test
+from proxy.values.go.time import parse_time
+from proxy.values.kubernetes.image import parse_image
 from proxy.values.semver import parse_range, parse_version
 
 DIGEST = "sha256:" + "0" * 64

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from yarl import URL
 
-from proxy.values.egress_rules import EgressRules, Trust
-from proxy.values.forbidden import forbidden_address
-from proxy.values.origin import Origin, UrlRefused, parse_origin, parse_origin_pattern, parse_url
+from proxy.egress.rules.forbidden_addresses import forbidden_address
+from proxy.egress.rules.origins import EgressRules, Trust
+from proxy.egress.rules.url import Origin, UrlRefused, parse_origin, parse_origin_pattern, parse_url
 from tests.support import forbidden
 
 

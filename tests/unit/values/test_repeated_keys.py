@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from proxy.control.policy_files import PolicyFiles
-from proxy.values.documents import DEFAULT_LIMITS, InputError, parse_documents
+from proxy.documents.files import DEFAULT_LIMITS, InputError, parse_documents
+from proxy.sources.files import PolicyFiles
 from tests.support.engine import problems_of
 from tests.support.expressions import query
 from tests.support.offline import command, needs_team, pod, policy, rule, write

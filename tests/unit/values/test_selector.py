@@ -1,6 +1,6 @@
 import pytest
 
-from proxy.values.selector import from_label_selector, parse_selector
+from proxy.values.kubernetes.selector import from_label_selector, parse_selector
 
 LABELS = {"app": "web", "example.com/tier": "3", "empty": "", "odd": ["web"]}
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.values.duration import format_duration, parse_duration, parse_seconds
-from proxy.values.quantity import Notation, Quantity, parse_quantity
+from proxy.values.go.duration import format_duration, parse_duration, parse_seconds
+from proxy.values.kubernetes.quantity import Notation, Quantity, parse_quantity
 
 
 @pytest.mark.parametrize(

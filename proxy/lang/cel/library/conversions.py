@@ -11,7 +11,7 @@ from proxy.lang.cel.values import NUMBERS, Type, UInt, checked_int, checked_uint
 from proxy.lang.jmespath.errors import quoted
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
-from proxy.values.gotext import format_float
+from proxy.values.go.format import format_float
 
 LIBRARY: Final = Library()
 

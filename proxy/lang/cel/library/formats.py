@@ -13,7 +13,7 @@ from proxy.lang.cel.library.urls import request_url
 from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import Optional
 from proxy.model.scope import Scope
-from proxy.values.data import MISSING
+from proxy.values.json import MISSING
 
 LIBRARY: Final = Library()
 

@@ -11,7 +11,7 @@ from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import NUMBERS, Duration, Timestamp, Type, UInt, Value, name_of
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
-from proxy.values.gotext import format_float
+from proxy.values.go.format import format_float
 
 LIBRARY: Final = Library()
 

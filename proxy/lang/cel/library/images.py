@@ -6,7 +6,7 @@ from typing import ClassVar, Final
 from proxy.lang.cel.library.conversions import cannot_convert
 from proxy.lang.cel.library.network import succeeds
 from proxy.lang.cel.overloads import Library
-from proxy.values.image import DEFAULT_REGISTRY, parse_image
+from proxy.values.kubernetes.image import DEFAULT_REGISTRY, parse_image
 
 LIBRARY: Final = Library()
 

@@ -13,8 +13,8 @@ from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import Duration, Timestamp, Value, no_overload
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
-from proxy.values.data import Json
-from proxy.values.duration import SECOND
+from proxy.values.go.duration import SECOND
+from proxy.values.json import Json
 
 LIBRARY: Final = Library()
 

@@ -9,7 +9,7 @@ from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import Duration, Optional, Timestamp, Value
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
-from proxy.values.data import MISSING
+from proxy.values.json import MISSING
 
 LIBRARY: Final = Library()
 

@@ -10,7 +10,7 @@ from proxy.lang.cel.values import INT_MAX, INT_MIN
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.values.exact import Exact
-from proxy.values.quantity import NANO, Quantity, exact_quantity, parse_quantity
+from proxy.values.kubernetes.quantity import NANO, Quantity, exact_quantity, parse_quantity
 
 LIBRARY: Final = Library()
 

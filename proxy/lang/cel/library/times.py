@@ -10,10 +10,10 @@ from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import INT_MAX, INT_MIN, Duration, Timestamp
 from proxy.lang.jmespath.errors import quoted
 from proxy.model.errors import EvaluationError
-from proxy.values.duration import SECOND, exact_duration
 from proxy.values.exact import exact_sum
-from proxy.values.gotext import format_float
-from proxy.values.gotime import Time, parse_time
+from proxy.values.go.duration import SECOND, exact_duration
+from proxy.values.go.format import format_float
+from proxy.values.go.time import Time, parse_time
 
 LIBRARY: Final = Library()
 

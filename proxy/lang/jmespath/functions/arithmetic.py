@@ -7,10 +7,10 @@ from typing import NamedTuple
 from proxy.lang.jmespath.errors import FunctionError, quoted
 from proxy.lang.jmespath.runtime import NUMBERS, tidy_number
 from proxy.model.scope import Scope
-from proxy.values.data import Json, type_name
-from proxy.values.duration import LONGEST, SECOND, exact_duration, format_duration
-from proxy.values.gotext import go_sprint
-from proxy.values.quantity import NANO, Quantity, parse_quantity
+from proxy.values.go.duration import LONGEST, SECOND, exact_duration, format_duration
+from proxy.values.go.format import go_sprint
+from proxy.values.json import Json, type_name
+from proxy.values.kubernetes.quantity import NANO, Quantity, parse_quantity
 
 
 class Duration(NamedTuple):

@@ -5,8 +5,8 @@ from importlib import import_module
 from typing import Final, NamedTuple
 
 from proxy.lang.jmespath.errors import ExpressionError, FunctionError, NullArgument
-from proxy.values.data import Json, type_name
-from proxy.values.spelling import suggestion
+from proxy.values.json import Json, type_name
+from proxy.values.suggest import suggestion
 
 EXPRESSION: Final = "expression"
 

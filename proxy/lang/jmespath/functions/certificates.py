@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from proxy.lang.jmespath.errors import FunctionError
-from proxy.values.data import Json
+from proxy.values.json import Json
 
 _BLOCK: Final = re.compile(r"^-----BEGIN ([A-Z0-9 ]++)-----", re.MULTILINE)
 _MALFORMED: Final = (

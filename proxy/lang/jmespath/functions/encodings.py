@@ -5,12 +5,12 @@ import hashlib
 import re
 from typing import Final
 
+from proxy.documents import files as documents
 from proxy.lang.jmespath.errors import FunctionError
 from proxy.lang.jmespath.limits import reserve_parsed
 from proxy.model.errors import Abort
 from proxy.model.scope import Scope
-from proxy.values import documents
-from proxy.values.data import Json
+from proxy.values.json import Json
 from proxy.values.json_text import load_json
 
 MAX_YAML: Final = 1 << 20

@@ -5,8 +5,8 @@ from proxy.lang.jmespath.functions.strings import as_text
 from proxy.lang.jmespath.limits import check_values
 from proxy.lang.jmespath.runtime import equal
 from proxy.model.scope import Scope
-from proxy.values.data import Json, type_name
-from proxy.values.gotext import go_sprint
+from proxy.values.go.format import go_sprint
+from proxy.values.json import Json, type_name
 
 
 def items(scope: Scope, collection: Json, key_name: str, value_name: str) -> list[Json]:

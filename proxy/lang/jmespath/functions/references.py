@@ -6,7 +6,7 @@ from typing import Final
 from urllib.parse import urlsplit
 
 from proxy.lang.jmespath.errors import FunctionError, quoted
-from proxy.values.image import parse_image
+from proxy.values.kubernetes.image import parse_image
 from proxy.values.semver import Version, parse_range, parse_version
 
 _INTERNAL_NETWORKS: Final = tuple(

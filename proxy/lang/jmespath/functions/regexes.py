@@ -9,7 +9,7 @@ from proxy.lang.jmespath.functions.strings import as_text
 from proxy.lang.jmespath.limits import check_characters
 from proxy.model.errors import Abort
 from proxy.model.scope import Scope
-from proxy.values.regex import compile_regex
+from proxy.values.go.regex import compile_regex
 
 MAX_STEPS: Final = 500_000_000
 """A match cannot be interrupted, and at worst it runs each instruction of the pattern on each byte."""

@@ -9,8 +9,8 @@ from proxy.lang.jmespath.errors import FunctionError, quoted
 from proxy.lang.jmespath.limits import Budget, reserve_characters
 from proxy.lang.jmespath.runtime import NUMBERS, equal, tidy_number
 from proxy.model.scope import Scope
-from proxy.values.data import Json
-from proxy.values.gotext import go_json
+from proxy.values.go.format import go_json
+from proxy.values.json import Json
 
 Key = Callable[[Json], Json]
 

@@ -6,7 +6,7 @@ from proxy.lang.jmespath.errors import FunctionError, quoted
 from proxy.lang.jmespath.limits import reserve_characters, reserve_values
 from proxy.model.scope import Scope
 from proxy.values import wildcard
-from proxy.values.gotext import format_float
+from proxy.values.go.format import format_float
 
 trim_prefix = str.removeprefix
 

@@ -6,8 +6,8 @@ from typing import Final
 
 from proxy.lang.jmespath.errors import FunctionError, quoted
 from proxy.model.scope import Scope
-from proxy.values.duration import SECOND, format_duration, parse_duration
-from proxy.values.gotime import RFC3339, Time, parse_time
+from proxy.values.go.duration import SECOND, format_duration, parse_duration
+from proxy.values.go.time import RFC3339, Time, parse_time
 
 _INTEGER: Final = re.compile(r"[+-]?[0-9]{1,18}")
 _YEAR_ONE: Final = -62135596800 * SECOND

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from proxy.cli.offline import terminal
-from proxy.values.documents import dump_yaml, read_documents
+from proxy.cli.output import terminal
+from proxy.documents.files import dump_yaml, read_documents
 from tests.support.offline import (
     FakeTerminal,
     command,

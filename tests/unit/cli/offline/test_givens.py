@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from proxy.cli.offline.givens import nested
-from proxy.lookups.known_kinds import KnownKinds
+from proxy.offline.mock_inputs import nested
+from proxy.offline.static_discovery import KnownKinds
 from tests.support.offline import command, needs_team, pod, policy, rule, says, write
 
 SETTINGS = [{"name": "cm", "configMap": {"name": "settings", "namespace": "default"}}]

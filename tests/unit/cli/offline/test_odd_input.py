@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.values.documents import dump_yaml
+from proxy.documents.files import dump_yaml
 from tests.support.offline import command, needs_team, pod, policy, says, sets_label, write
 
 ODD = [None, "", "\x00/", 1.5, [[]], {"a": {}}]

@@ -1,0 +1,1 @@
+"""The `serve` process: its settings, its parts joined together, and its life cycle."""

@@ -1,0 +1,50 @@
+"""Every setting of `serve`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from proxy.control.settings import ClusterSettings, parse_name
+from proxy.egress.settings import EgressSettings
+from proxy.lookups.settings import LookupSettings
+from proxy.server.settings import Limits, ListenSettings
+from proxy.settings.definition import setting
+from proxy.settings.types import parse_count
+from proxy.sidecar.settings import EgressListenerSettings, UpstreamSettings
+from proxy.values.go.duration import parse_seconds
+
+
+@dataclass(frozen=True)
+class PolicySettings:
+    """Policies"""
+
+    policies: tuple[Path, ...] = setting(
+        (),
+        "a file or folder, reloaded when it changes; with none, and no cluster or sidecar use, the bundled set",
+        parse=Path,
+        metavar="PATH",
+    )
+    kubeconfig: Path | None = setting(
+        None, "the cluster for lookups and policies; in a Pod, its ServiceAccount", parse=Path, metavar="FILE"
+    )
+    namespace: str = setting(
+        "", "serve this namespace alone, and confine every policy to it", parse=parse_name, metavar="NS"
+    )
+    shadow: bool = setting(False, "decide, log and count, but never deny, patch or warn")
+    rule_timeout: float = setting(
+        5.0, "deadline of each rule, unless its policy sets one", parse=parse_seconds, metavar="DURATION"
+    )
+    max_alias_growth: int = setting(
+        100, "how many times its size a policy file may grow through YAML aliases", parse=parse_count, metavar="N"
+    )
+
+
+GROUPS = (
+    PolicySettings,
+    ListenSettings,
+    Limits,
+    ClusterSettings,
+    LookupSettings,
+    EgressSettings,
+    UpstreamSettings,
+    EgressListenerSettings,
+)

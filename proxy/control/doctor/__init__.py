@@ -1,1 +1,0 @@
-"""The audit of webhook configurations, ours or anyone else's."""

@@ -1,0 +1,157 @@
+"""Choosing the one replica that writes."""
+
+import asyncio
+import math
+import os
+import secrets
+from collections.abc import Sequence
+from time import monotonic
+from typing import Final
+
+import structlog
+
+from proxy.control.installation import Place
+from proxy.control.own_objects import blank, fetch, timestamp, with_metadata
+from proxy.kube.client import KubeClient
+from proxy.kube.errors import ApiError, KubeError
+from proxy.kube.reconciler import Chore, Task
+from proxy.values.json import Json, dig, map_at, text_at
+
+log = structlog.get_logger()
+
+_OFFERED_BY: Final = "admission-proxy/offered-by"
+"""Names the leader while the Lease shows no holder. It holds `leaseTransitions` too, so a takeover voids it."""
+
+
+class Leader:
+    """Runs `tasks` while it holds the Lease. Expiry is timed on our own clock, so clocks need not agree."""
+
+    def __init__(self, client: KubeClient, place: Place, duration: float, tasks: Sequence[Task]) -> None:
+        self.identity = f"{os.uname().nodename}_{secrets.token_hex(4)}"
+        self.chore = Chore("lease", self._contend)
+        self._client = client
+        self._place = place
+        self.duration = duration
+        self._tasks = tasks
+        self._seen: Json = None
+        self._seen_at = 0.0
+        self._renewed = asyncio.Event()
+        self._held_until = 0.0
+        self._term: asyncio.Timeout | None = None
+        self._resigned = False
+        self._turn = asyncio.Lock()
+        self._offering = False
+        self._offered_since: float | None = None
+        self.offered_for = 0.0
+        """Seconds for which the Lease has been on offer and has not been taken."""
+
+    @property
+    def leading(self) -> bool:
+        return self._term is not None
+
+    def offer(self, offering: bool) -> None:
+        """Goes on leading, with a Lease that looks free to a replica of release 0.1.0 and held to any later one."""
+        if offering != self._offering:
+            self._offering, self._offered_since, self.offered_for = offering, None, 0.0
+            self.chore.wake()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self.chore.run())
+            while True:
+                await self._renewed.wait()
+                await self._lead()
+                self._renewed.clear()
+
+    async def resign(self) -> None:
+        """For good. The Lease is handed back, so that the next leader need not wait for it to run out."""
+        self._resigned = True
+        try:
+            async with asyncio.timeout(2), self._turn:
+                self._hold(0)
+                lease = await fetch(self._client, self._place)
+                if _holder(lease) == self.identity:
+                    await self._write(lease, offered=False, holderIdentity="")
+        except (KubeError, TimeoutError):
+            log.warning("the Lease was not handed back, and will run out")
+
+    async def _lead(self) -> None:
+        log.info("leading", identity=self.identity)
+        try:
+            async with asyncio.timeout(self._held_until - monotonic()) as self._term, asyncio.TaskGroup() as group:
+                for task in self._tasks:
+                    group.create_task(task())
+                await asyncio.Future()
+        except TimeoutError:
+            log.info("no longer leading", identity=self.identity)
+        finally:
+            self._term = None
+            self.offer(False)
+
+    def _hold(self, until: float) -> None:
+        self._held_until = until
+        left = until - monotonic()
+        if self._term is not None and not self._term.expired():
+            self._term.reschedule(asyncio.get_running_loop().time() + left)
+        if left > 0:
+            self._renewed.set()
+
+    async def _contend(self) -> float | None:
+        async with self._turn:
+            if self._resigned:
+                return None
+            async with asyncio.timeout(self.duration / 2):
+                await self._renew_or_take()
+        return self.duration / (5 if self.leading else 10)
+
+    async def _renew_or_take(self) -> None:
+        began = monotonic()
+        lease = await fetch(self._client, self._place) or blank(self._place)
+        spec = map_at(lease, "spec")
+        if spec != self._seen:
+            self._seen, self._seen_at = spec, monotonic()
+        holder = _holder(lease)
+        now = timestamp("microseconds")
+        claim: dict[str, Json] = {"renewTime": now, "leaseDurationSeconds": math.ceil(self.duration)}
+        if holder != self.identity:
+            self._hold(0)
+            self.offer(False)
+            if holder and began - self._seen_at < spec.get("leaseDurationSeconds", self.duration):
+                return
+            transitions = spec.get("leaseTransitions", -1) + 1
+            claim |= {"acquireTime": now, "leaseTransitions": transitions}
+        offered = self._offering
+        try:
+            await self._write(lease, offered=offered, holderIdentity="" if offered else self.identity, **claim)
+        except ApiError as error:
+            if error.status == 404 and not dig(lease, "metadata", "uid"):
+                # Run from outside the cluster, nothing has made our namespace yet.
+                namespace = Place("v1", "Namespace", "", self._place.namespace)
+                await self._client.request("POST", namespace.collection, body=blank(namespace))
+                self.chore.wake()
+            elif error.status != 422 or dig(lease, "metadata", "uid"):  # Else another replica created it first.
+                raise
+            return
+        # We stop a third of the duration before another may start.
+        self._hold(began + self.duration * 2 / 3)
+        if offered and self._offering:
+            self._offered_since = self._offered_since or monotonic()
+            self.offered_for = began - self._offered_since
+
+    async def _write(self, lease: Json, *, offered: bool, **changes: Json) -> None:
+        """A PUT creates a Lease that is missing, and never overwrites one that we have not read."""
+        spec = {**map_at(lease, "spec"), **changes}
+        annotations = {
+            key: value for key, value in map_at(lease, "metadata", "annotations").items() if key != _OFFERED_BY
+        }
+        if offered:
+            annotations[_OFFERED_BY] = f"{self.identity}/{spec.get('leaseTransitions')}"
+        await self._client.request(
+            "PUT", self._place.path, body=with_metadata(lease, annotations=annotations) | {"spec": spec}
+        )
+
+
+def _holder(lease: Json) -> str:
+    identity, _, transitions = text_at(lease, "metadata", "annotations", _OFFERED_BY).rpartition("/")
+    still_offered = transitions == str(dig(lease, "spec", "leaseTransitions"))
+    return text_at(lease, "spec", "holderIdentity") or (identity if still_offered else "")

@@ -1,0 +1,177 @@
+"""Everything that a replica does in a cluster apart from lookups, behind one object."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Final
+
+from proxy.control.installation import Installation
+from proxy.control.last_good_writer import LastGoodWriter
+from proxy.control.settings import ClusterSettings
+from proxy.control.webhooks.note_hooks import clears_notes
+from proxy.control.webhooks.render import left_out_namespaces
+from proxy.engine.policy_set import Lane
+from proxy.engine.step import Step
+from proxy.kube.client import KubeClient
+from proxy.kube.discovery_poller import Served
+from proxy.kube.reconciler import Task
+from proxy.model.request import Request
+from proxy.model.result import Result
+from proxy.model.rule import Phase
+from proxy.model.sample import Sample
+from proxy.policy.kind_registry import watched_kinds
+from proxy.sources.cluster.admission import Placement, PolicyCheck
+from proxy.sources.cluster.choice import Chooser
+from proxy.sources.cluster.last_good import LastGoodVersions
+from proxy.sources.cluster.policy_object import Bodies, PolicyObject, summarize
+from proxy.sources.cluster.quota import PolicyQuota
+from proxy.sources.cluster.source import ClusterPolicies
+from proxy.sources.cluster.watch import PolicyWatch
+from proxy.sources.store import PolicyStore
+from proxy.values.json import Json, text_at
+
+if TYPE_CHECKING:
+    from proxy.control.controllers import Writer
+
+TENANTS_PART: Final = 1 / 2
+"""Of the memory budget, for the policies of all namespaces together."""
+
+
+class Cluster:
+    """`install_certificate` is None when the certificate comes from files."""
+
+    def __init__(
+        self,
+        settings: ClusterSettings,
+        client: KubeClient,
+        store: PolicyStore,
+        *,
+        shadow: bool,
+        sidecar_namespace: str,
+        has_files: bool,
+        install_certificate: Callable[[bytes, bytes], object] | None,
+    ) -> None:
+        self.installation = Installation.of(settings)
+        self._store = store
+        self._records_events = settings.events and not shadow
+        self._ready = asyncio.Event()
+        self._served = Served(client, self._resources_changed)
+        left_out = frozenset() if sidecar_namespace else left_out_namespaces(self.installation)
+        pool = int(store.account.budget.total * TENANTS_PART)
+        quota = PolicyQuota(settings.max_namespace_policy_size, pool)
+        self._check = PolicyCheck(store, Placement(settings.exception_namespace, left_out), quota)
+        self._policies: ClusterPolicies | None = None
+        self._last_good: LastGoodWriter | None = None
+        if watched_kinds(settings):
+            # Where the cluster may be there for lookups alone, a missing right does not keep us unready.
+            optional = not settings.register and (has_files or bool(sidecar_namespace))
+            writes = settings.register and not shadow
+            self._follow_policies(settings, client, sidecar_namespace, optional=optional, writes=writes)
+        self.writer: Writer | None = None
+        if settings.register:
+            from proxy.control import controllers as writer  # It loads the cryptography package.
+
+            self.writer = writer.Writer(
+                settings,
+                client,
+                store,
+                self._served,
+                self._policies,
+                self._update_readiness,
+                shadow=shadow,
+                install_certificate=install_certificate,
+            )
+            if self._last_good:
+                self.writer.leader_tasks.append(self._last_good.lead)
+        store.subscribe(self._changed)
+
+    def _follow_policies(
+        self, settings: ClusterSettings, client: KubeClient, sidecar_namespace: str, *, optional: bool, writes: bool
+    ) -> None:
+        bodies, placement = Bodies(self._store.account, self._check.quota.limit), self._check.placement
+
+        def summary(item: Json, before: PolicyObject | None) -> PolicyObject:
+            misplaced = placement.problem(item["kind"], text_at(item, "metadata", "namespace"))
+            return summarize(item, before, bodies, counts=not misplaced)
+
+        def wake() -> None:
+            policies.chore.wake()
+
+        watch = PolicyWatch(
+            client, self._served, watched_kinds(settings), summary, wake, namespace=sidecar_namespace, optional=optional
+        )
+        # A sidecar's own namespace is a tenant's, so nothing that is stored there could be trusted.
+        has_records = settings.cluster_policies and not sidecar_namespace
+        records = LastGoodVersions(client, self.installation, bodies, wake) if has_records else None
+        chooser = Chooser(client, self._store, self._check, bodies, writes=writes)
+        self._policies = policies = ClusterPolicies(watch, records, chooser, self._store, self._changed)
+        if records and writes:
+            self._last_good = LastGoodWriter(client, policies, records)
+            policies.about_to_store = self._last_good.about_to_store
+
+    @property
+    def ready(self) -> bool:
+        """Whether the policies that were there at the start are in force. It never turns false again."""
+        return self._ready.is_set()
+
+    async def run(self) -> None:
+        tasks: list[Task] = []
+        if self._policies or self.writer:
+            tasks.append(self._served.chore.run)
+        if self._policies:
+            tasks += self._policies.watch.run, self._policies.chore.run
+            tasks += [self._policies.records.run] if self._policies.records else []
+        if self._last_good:
+            tasks.append(self._last_good.chore.run)
+        async with asyncio.TaskGroup() as group:
+            for task in (*tasks, *(self.writer.tasks if self.writer else ())):
+                group.create_task(task())
+            self._changed()
+            await self._ready.wait()
+            # A replica that has not read the policies must not write webhooks for them.
+            await (self.writer.leader.run() if self.writer else asyncio.Future())
+
+    async def stop(self) -> None:
+        """Stops writing. Policies and the certificate are still followed, for the reviews that are yet to come."""
+        if self.writer:
+            await self.writer.leader.resign()
+
+    def plan(self, phase: Phase, request: Request, lane: Lane | None) -> Sequence[Step]:
+        return (self.writer.registration if self.writer else self._store.current).plan(phase, request, lane)
+
+    def trusts_notes(self) -> bool:
+        return self.writer is not None and clears_notes(self.writer.registration.configurations[Phase.MUTATE].value)
+
+    def on_results(self, request: Request, results: Iterable[Result]) -> None:
+        if self.writer and self._records_events:
+            self.writer.events.record_violations(request, results)
+
+    async def review_policy(self, request: Request) -> str:
+        return await self._check.review(request)
+
+    def samples(self) -> Iterable[Sample]:
+        yield self._served.chore.sample()
+        if self._policies:
+            yield from (self._policies.watch.chore.sample(), self._policies.chore.sample())
+            yield from self._policies.samples()
+        if self._last_good:
+            yield self._last_good.chore.sample()
+        if self.writer:
+            yield from self.writer.samples()
+
+    def _resources_changed(self) -> None:
+        if self._policies:
+            self._policies.watch.chore.wake()
+        self._changed()
+
+    def _changed(self) -> None:
+        if self._last_good:
+            self._last_good.chore.wake()
+        if self.writer:
+            self.writer.changed()
+        self._update_readiness()
+
+    def _update_readiness(self) -> None:
+        loaded = self._policies is None or self._policies.loaded
+        registration = self.writer.registration if self.writer else None
+        if loaded and (registration is None or (self._served.current and registration.current and registration.known)):
+            self._ready.set()

@@ -1,0 +1,1 @@
+"""Our webhook configurations, from the rules' needs to the stored objects."""

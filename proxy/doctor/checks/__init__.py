@@ -1,0 +1,1 @@
+"""The checks that the audit runs on each webhook."""

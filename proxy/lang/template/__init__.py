@@ -1,0 +1,1 @@
+"""`{{ }}` and `$( )` in classic policies."""

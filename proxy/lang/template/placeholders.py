@@ -1,0 +1,258 @@
+"""`{{ }}` in policies. Only the braces that the author wrote are expanded: a value is never scanned again."""
+
+import re
+from collections.abc import Callable
+from time import monotonic
+from typing import Final, NamedTuple, TypeVar
+
+import orjson
+
+from proxy.documents.fields import Field, FieldPath
+from proxy.lang.codegen import Source
+from proxy.lang.jmespath.compiler import compile_expression, compile_query, emit_expression
+from proxy.lang.jmespath.errors import ExpressionError, UnknownVariable
+from proxy.lang.jmespath.limits import MAX_CHARACTERS, Budget
+from proxy.lang.template.nested import HOLE, STAND_IN, compile_spliced, filled_text, hole, with_stand_ins
+from proxy.lang.template.nested import as_text as as_text
+from proxy.lang.template.references import resolve_references, without_anchor
+from proxy.lang.template.variables import Names
+from proxy.model.errors import Abort, EvaluationError
+from proxy.model.scope import Reader, Scope
+from proxy.model.taint import HIDDEN, REDACTED
+from proxy.values.json import Json
+
+T = TypeVar("T")
+
+_BRACES: Final = r"\{\{((?:\{[^{}]*+\}|[^{}])*+)\}\}"
+_INNERMOST: Final = re.compile(r"(?<!\\)" + _BRACES)
+_ESCAPED: Final = re.compile(r"\\(?=" + _BRACES + ")")
+_LONGEST_SHOWN: Final = 4096
+
+
+class Placeholder(NamedTuple):
+    expression: str
+    read: Reader
+
+
+def has_variables(value: Json) -> bool:
+    """Whether a tree has to pass through `compile_value`. Escaped braces count."""
+    if type(value) is str:
+        return "{{" in value
+    if type(value) is dict:
+        return any("{{" in key or has_variables(child) for key, child in value.items())
+    return type(value) is list and any(map(has_variables, value))
+
+
+def split_template(field: Field, names: Names) -> list[str | Placeholder]:
+    text = field.text()
+    if "{{" not in text:
+        return [text] if text else []
+    text, placeholders = _extract(field, names)
+    parts = HOLE.split(_ESCAPED.sub("", text))
+    return [placeholders[int(part)] if index % 2 else part for index, part in enumerate(parts) if part]
+
+
+def compile_value(field: Field, names: Names) -> Reader:
+    """A string that is one placeholder keeps the type of its value. Inside text, other types become JSON."""
+    return compile_tree(Field(resolve_references(field), field.path), names)
+
+
+def compile_tree(field: Field, names: Names) -> Reader:
+    """`compile_value` for a tree whose references are already resolved."""
+    read = _tree(field, names)
+    return bounded(read) if type(field.value) is not str and _count_variables(field.value) > 1 else read
+
+
+def bounded(read: Reader) -> Reader:
+    """For a tree with several placeholders. Each may share one large value, which a reader then meets many times."""
+
+    def read_within_limits(scope: Scope) -> Json:
+        value = read(scope)
+        Budget().charge(value, scope)
+        return value
+
+    return read_within_limits
+
+
+def _count_variables(value: Json) -> int:
+    """Of the strings that hold any."""
+    if type(value) in (dict, list):
+        return sum(map(_count_variables, value.values() if type(value) is dict else value))
+    return int(has_variables(value))
+
+
+def _tree(field: Field, names: Names) -> Reader:
+    value = field.value
+    if not has_variables(value):
+        return lambda _: value
+    if type(value) is list:
+        items = [_tree(item, names) for item in field]
+        return lambda scope: [read(scope) for read in items]
+    if type(value) is dict:
+        members = [(_tree(Field(key, field[key].path), names), _tree(field[key], names)) for key in value]
+        return lambda scope: {filled_text(key(scope), scope): read(scope) for key, read in members}
+    parts = [part if isinstance(part, str) else _naming_errors(part) for part in split_template(field, names)]
+    if len(parts) == 1 and not isinstance(parts[0], str):
+        return parts[0]
+    return lambda scope: "".join([part if isinstance(part, str) else filled_text(part(scope), scope) for part in parts])
+
+
+def emit_value(source: Source, field: Field, names: Names) -> str:
+    """`compile_value`, written into a function that has `scope`. Gives the name of the value."""
+    text = field.value
+    whole = _INNERMOST.fullmatch(text) if type(text) is str and "$(" not in text else None
+    if whole is not None:
+        expression = _expression_of(whole, field)
+        return _compiled(field, expression, lambda each: emit_expression(source, each, names.for_placeholder()))
+    if not has_variables(text):
+        return source.const(resolve_references(field))
+    name = source.variable()
+    source.line(f"{name} = {source.const(compile_value(field, names))}(scope)")
+    return name
+
+
+def compile_message(field: Field, names: Names) -> Callable[[Scope], str]:
+    """A message never changes a verdict, so a placeholder that fails stays as it was written."""
+    parts = split_template(Field(resolve_references(Field(field.text())), field.path), names.with_fallback())
+    if all(isinstance(part, str) for part in parts):
+        text = "".join(map(str, parts))
+        return lambda _: text
+
+    written = [part if isinstance(part, str) else f"{{{{ {part.expression} }}}}" for part in parts]
+    readers = [(index, part.read) for index, part in enumerate(parts) if not isinstance(part, str)]
+
+    def fill(scope: Scope) -> str:
+        texts = written.copy()
+        for index, read in readers:
+            try:
+                value, taint = scope.traced(read)
+                texts[index] = shown(filled_text(value, scope), taint)
+            except EvaluationError:
+                continue
+            except Abort:
+                # Past the deadline or the limit on text, each further placeholder would only add to the excess.
+                if monotonic() > scope.deadline or scope.bindings.get(filled_text, 0) > MAX_CHARACTERS:
+                    break
+        return "".join(texts)
+
+    return fill
+
+
+def shown(value: Json, taint: int) -> str:
+    """A value as a person may see it."""
+    if taint & HIDDEN:
+        return REDACTED
+    text = as_text(value)
+    return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "..."
+
+
+def compile_path(field: Field, names: Names) -> Reader:
+    """A JMESPath expression over the rule's variables, written without braces."""
+    text, placeholders = _extract(field, names)
+    return _reader(field, text, placeholders, names)
+
+
+def compile_list(field: Field, names: Names) -> Reader:
+    """`compile_path`, where braces round the whole expression change nothing."""
+    text, placeholders = _extract(field, names)
+    whole = HOLE.fullmatch(text.strip())
+    return placeholders[int(whole[1])].read if whole else _reader(field, text, placeholders, names)
+
+
+def compile_filter(field: Field, names: Names) -> Callable[[Json, Scope], Json]:
+    """A JMESPath expression over the data of a context entry."""
+    return compile_filled(field, names, compile_query)
+
+
+def compile_filled(
+    field: Field, names: Names, compile_text: Callable[[str], Callable[..., Json]]
+) -> Callable[..., Json]:
+    """`compile_text` of an expression once its placeholders are filled. The result's last argument is the scope."""
+    text, placeholders = _extract(field, names)
+    if not placeholders:
+        return _compiled(field, text, compile_text)
+    return compile_spliced(text, [placeholder.read for placeholder in placeholders], compile_text)
+
+
+def _extract(field: Field, names: Names) -> tuple[str, list[Placeholder]]:
+    """The text with a hole for each outermost placeholder, and what the holes are numbered by."""
+    placeholders: list[Placeholder] = []
+    known: dict[str, Placeholder] = {}
+
+    def extract(match: re.Match[str]) -> str:
+        # `{{ @ }}` is as long as its place's path, so each of many must not be compiled anew.
+        key = match[1].removeprefix("-").strip()
+        if key not in known:
+            known[key] = compile_one(_expression_of(match, field))
+        placeholders.append(known[key])
+        return hole(len(placeholders) - 1)
+
+    def compile_one(text: str) -> Placeholder:
+        written = HOLE.sub(lambda inner: f"{{{{ {placeholders[int(inner[1])].expression} }}}}", text)
+        return Placeholder(written, _reader(field, text, placeholders, names.for_placeholder()))
+
+    text, count = field.text(), 1
+    while count:
+        text, count = _INNERMOST.subn(extract, text)
+    return text, placeholders
+
+
+def _expression_of(placeholder: re.Match[str], field: Field) -> str:
+    # Kyverno's `{{- x }}` asks for no second scan, which is all that we ever do.
+    text = placeholder[1].removeprefix("-").strip()
+    return _own_place(field.path) if text == "@" else text
+
+
+def _reader(field: Field, text: str, placeholders: list[Placeholder], names: Names) -> Reader:
+    if not HOLE.search(text):
+        return _compiled(field, text, lambda expression: compile_expression(expression, names))
+    _check_written_names(field, text, names)
+    # A value may name a variable, and one that does not exist is then a missing key like any other.
+    opened = names.opened()
+    readers = [placeholder.read for placeholder in placeholders]
+    return compile_spliced(text, readers, lambda expression: compile_expression(expression, opened))
+
+
+def _check_written_names(field: Field, text: str, names: Names) -> None:
+    """An expression with holes compiles only when it runs, but the names that its author wrote out are known now."""
+    try:
+        compile_expression(with_stand_ins(text), names)
+    except UnknownVariable as error:
+        if STAND_IN not in str(error):
+            raise field.error(str(error)) from None
+    except (ExpressionError, EvaluationError):
+        pass  # The real values may make it valid.
+
+
+def _compiled(field: Field, text: str, compile_text: Callable[[str], T]) -> T:
+    try:
+        return compile_text(text)
+    except UnknownVariable as error:
+        raise field.error(f"in `{text}`: {error}") from None
+    except ExpressionError as error:
+        raise field.error(f"invalid expression `{text}`: {error}") from None
+
+
+def _own_place(path: FieldPath) -> str:
+    """What `{{ @ }}` means: the field of the object that the placeholder is written over."""
+    for start, part in enumerate(path):
+        if part in ("pattern", "patchStrategicMerge", "anyPattern"):
+            steps = path[start + (2 if part == "anyPattern" else 1) :]
+            return "request.object" + "".join(
+                f".{orjson.dumps(without_anchor(step)).decode()}" if isinstance(step, str) else f"[{step}]"
+                for step in steps
+            )
+    return "request.object"
+
+
+def _naming_errors(placeholder: Placeholder) -> Reader:
+    expression, read = placeholder
+
+    def named(scope: Scope) -> Json:
+        try:
+            return read(scope)
+        except EvaluationError as error:
+            error.within(f"failed to resolve {expression}")
+            raise
+
+    return named

@@ -1,0 +1,160 @@
+"""The variables that are visible at one place in a classic rule, resolved when it compiles."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+from typing import Final
+
+from proxy.lang.jmespath.emitter import Use
+from proxy.lang.template.images import images_of
+from proxy.lang.template.known_names import ELEMENT, NameCheck, refuse_misspelt_member
+from proxy.model.lookup import RolesRead
+from proxy.model.scope import Reader, Scope
+from proxy.values.json import MISSING, Json, text_at
+
+_ROLE_FIELDS: Final = ("roles", "clusterRoles")
+
+
+@dataclass(frozen=True, slots=True)
+class Names:
+    explain: bool = False
+    offline: bool = False
+    entries: Mapping[str, Reader] = field(default_factory=dict)
+    loops: int = 0
+    """How many `foreach` loops enclose this place."""
+    in_placeholder: bool = False
+    """Inside `{{ }}`, the object of a DELETE is the old one."""
+    others: NameCheck = field(default_factory=NameCheck)
+    requesters: frozenset[str | int] = frozenset()
+    """The entries, and the levels of the loops, whose text the requester wrote."""
+
+    def __hash__(self) -> int:
+        return hash((self.offline, tuple(self.entries.values()), self.loops, self.in_placeholder))
+
+    def with_entry(self, name: str, read: Reader, *, is_requesters: bool = False) -> "Names":
+        requesters = self.requesters | {name} if is_requesters else self.requesters - {name}
+        return replace(self, entries={**self.entries, name: read}, requesters=requesters)
+
+    def with_element(self, *, is_requesters: bool = False) -> "Names":
+        requesters = self.requesters | {self.loops} if is_requesters else self.requesters
+        return replace(self, loops=self.loops + 1, requesters=requesters)
+
+    def is_requesters(self, name: str) -> bool | None:
+        """Whether the requester wrote this variable's text. None if no variable has the name."""
+        if name in self.entries:
+            return name in self.requesters
+        if element := ELEMENT.fullmatch(name):
+            return (int(element[2]) if element[2] else self.loops - 1) in self.requesters
+        return True if name == "request" or name in _BUILT_IN else None
+
+    def for_placeholder(self) -> "Names":
+        return replace(self, in_placeholder=True)
+
+    def with_fallback(self) -> "Names":
+        return replace(self, others=self.others._replace(has_fallback=True))
+
+    def opened(self) -> "Names":
+        return replace(self, others=self.others._replace(is_open=True))
+
+    def check(self, path: tuple[str, ...], use: Use) -> None:
+        name = path[0]
+        if name == "request" and len(path) > 1:
+            refuse_misspelt_member(path[1])
+        elif not (name == "request" or name in self.entries or name in _BUILT_IN or self._element(name)):
+            self.others.refuse_unknown(path, use, self._visible(), in_loop=self.loops > 0)
+
+    def _visible(self) -> list[str]:
+        return ["request", *_BUILT_IN, *self.entries, *(("element", "elementIndex") if self.loops else ())]
+
+    def reader(self, path: tuple[str, ...]) -> tuple[Reader, int]:
+        if not path:
+            return self._everything(), 0
+        name = path[0]
+        if name == "request" and name not in self.entries:
+            return self._request(path[1] if len(path) > 1 else "")
+        if read := self.entries.get(name) or self._element(name):
+            return read, 1
+        return self.presettable(name, _BUILT_IN.get(name, _nothing)), 1
+
+    def presettable(self, name: str, read: Reader) -> Reader:
+        """A reader that a values file can stand in for."""
+        if not self.offline:
+            return read
+        return lambda scope: scope.presets[name] if name in scope.presets else read(scope)
+
+    def _request(self, member: str) -> tuple[Reader, int]:
+        if member == "object" and self.in_placeholder:
+            return _object_in_braces, 2
+        if member in _ROLE_FIELDS:
+            return (lambda scope: requester_roles(scope, member)), 2
+        return attrgetter("request_value"), 1
+
+    def _element(self, name: str) -> Reader | None:
+        match = ELEMENT.fullmatch(name)
+        if match is None:
+            return None
+        level = int(match[2]) if match[2] else self.loops - 1
+        if not 0 <= level < self.loops:
+            return None
+        part = 1 if match[1] else 0
+
+        def read(scope: Scope) -> Json:
+            element = scope.elements[level]
+            if element[2]:
+                scope.taint |= element[2]
+            return element[part]
+
+        return read
+
+    def _everything(self) -> Reader:
+        readers = {name: self.reader((name,))[0] for name in self._visible()}
+
+        def read(scope: Scope) -> Json:
+            values = {name: value for name, read in readers.items() if (value := read(scope)) is not MISSING}
+            return {**scope.presets, **values}
+
+        return read
+
+
+def requester_roles(scope: Scope, member: str) -> Json:
+    """`request.roles` or `request.clusterRoles`. Only a values file puts them in the request itself."""
+    if scope.rule.policy.offline and member in scope.request_value:
+        return scope.request_value[member]
+    request = scope.request
+    read = RolesRead(request.username, request.groups, request.namespace, bool(scope.rule.policy.namespace))
+    return scope.fetch(read, f"request.{member}")[member]
+
+
+def subject_of(scope: Scope) -> Json:
+    """The object after the mutations so far, or the old one for a DELETE."""
+    return scope.request.old_object if scope.object is None else scope.object
+
+
+def _object_in_braces(scope: Scope) -> Json:
+    request = scope.request_value
+    return request.get("oldObject" if request["operation"] == "DELETE" else "object")
+
+
+def _service_account(part: int) -> Reader:
+    def read(scope: Scope) -> Json:
+        parts = text_at(scope.request_value, "userInfo", "username").split(":")
+        return parts[part] if len(parts) == 4 and parts[:2] == ["system", "serviceaccount"] else ""
+
+    return read
+
+
+def _images(scope: Scope) -> Json:
+    if _images not in scope.bindings:
+        scope.bindings[_images] = images_of(subject_of(scope), scope)
+    return scope.bindings[_images]
+
+
+def _nothing(_: Scope) -> Json:
+    return MISSING
+
+
+_BUILT_IN: Final[Mapping[str, Reader]] = {
+    "serviceAccountNamespace": _service_account(2),
+    "serviceAccountName": _service_account(3),
+    "images": _images,
+}

@@ -1,0 +1,58 @@
+"""How a custom resource's lists and maps merge, from its CustomResourceDefinition."""
+
+from functools import partial
+from time import monotonic
+from typing import Final, NamedTuple
+from urllib.parse import quote
+
+import orjson
+
+from proxy.kube.client import KubeClient
+from proxy.kube.errors import KubeError
+from proxy.lookups.api.live import failure_of
+from proxy.lookups.single_flight import Flights
+from proxy.model.lookup import CustomSchemaRead, Failure, Reply
+from proxy.rules.patch.custom_schema import merge_entry
+
+_DEFINITIONS: Final = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_LIFETIME: Final = 10.0
+_MOST_TEXT: Final = 1 << 20
+"""Of all entries together, as JSON."""
+_KEY_SIZE: Final = 512
+
+
+class _Cached(NamedTuple):
+    reply: Reply
+    expires: float
+    size: int
+
+
+class CustomSchemas:
+    """A TTL cache, from which the oldest entries leave first."""
+
+    def __init__(self, client: KubeClient) -> None:
+        self._client = client
+        self._flights: Flights[Reply] = Flights()
+        self._cache: dict[CustomSchemaRead, _Cached] = {}
+
+    def peek(self, read: CustomSchemaRead) -> Reply | None:
+        cached = self._cache.get(read)
+        return cached.reply if cached and monotonic() < cached.expires else None
+
+    async def load(self, read: CustomSchemaRead) -> Reply:
+        reply, _ = await self._flights.share(read, partial(self._fetch, read), monotonic() - _LIFETIME)
+        return reply
+
+    async def _fetch(self, read: CustomSchemaRead) -> Reply:
+        name = quote(f"{read.resource}.{read.group}", safe="")
+        try:
+            reply = Reply(merge_entry(await self._client.request("GET", f"{_DEFINITIONS}/{name}"), read.version))
+        except KubeError as error:
+            reply = failure_of(error)
+            if reply.failure not in (Failure.NOT_FOUND, Failure.FORBIDDEN):
+                return self._cache[read].reply if read in self._cache else reply
+        self._cache.pop(read, None)
+        self._cache[read] = _Cached(reply, monotonic() + _LIFETIME, _KEY_SIZE + len(orjson.dumps(reply.value)))
+        while len(self._cache) > 1 and sum(each.size for each in self._cache.values()) > _MOST_TEXT:
+            del self._cache[next(iter(self._cache))]
+        return reply

@@ -1,0 +1,45 @@
+"""The resource that serves a kind."""
+
+from time import monotonic
+from typing import Final
+
+from proxy.kube.client import KubeClient
+from proxy.kube.discovery import Discovery
+from proxy.kube.errors import KubeError
+from proxy.lookups.api.live import failure_of
+from proxy.lookups.single_flight import Flights
+from proxy.model.lookup import Failure, Reply, ResourceOfKind
+from proxy.model.request import Request
+
+_LIFETIME: Final = 300.0
+_UNKNOWN: Final = Reply(failure=Failure.NOT_FOUND, cause="the cluster has no such kind")
+
+
+class Kinds:
+    def __init__(self, client: KubeClient) -> None:
+        self._discovery = Discovery(client)
+        self._flights: Flights[Reply | None] = Flights()
+        self._asked_at = float("-inf")
+
+    def peek(self, read: ResourceOfKind, request: Request) -> Reply | None:
+        """Discovery is large, so a request has it read at most once, however many unknown kinds it asks for."""
+        if self._asked_at >= request.received:
+            return self._find(read) or _UNKNOWN
+        return self._find(read) if monotonic() < self._asked_at + _LIFETIME else None
+
+    async def load(self, read: ResourceOfKind, request: Request) -> Reply:
+        failure, _ = await self._flights.share(None, self._refresh, request.received)
+        return self._find(read) or failure or _UNKNOWN
+
+    def _find(self, read: ResourceOfKind) -> Reply | None:
+        resource = self._discovery.find(read.api_version, read.kind)
+        return Reply({"resource": resource.plural, "namespaced": resource.namespaced}) if resource else None
+
+    async def _refresh(self) -> Reply | None:
+        began = monotonic()
+        try:
+            await self._discovery.refresh()
+        except KubeError as error:
+            return failure_of(error)
+        self._asked_at = max(self._asked_at, began)
+        return None

@@ -1,0 +1,1 @@
+"""Lookups that call a service."""

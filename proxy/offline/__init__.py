@@ -1,0 +1,1 @@
+"""Reviews of objects from files or from a cluster's storage, with no webhook."""

@@ -1,0 +1,109 @@
+"""A cluster for `apply` and `check`, behind calls that block."""
+
+import asyncio
+import os
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from time import monotonic
+from typing import Any, Final, TypeVar
+from urllib.parse import urlsplit
+
+from proxy.documents.files import Document, InputError
+from proxy.egress.guard import EgressGuard
+from proxy.egress.settings import EgressSettings
+from proxy.kube.client import KubeClient
+from proxy.kube.discovery import Discovery, Resource
+from proxy.kube.errors import KubeError
+from proxy.kube.paths import encode_path
+from proxy.lookups.resolver import Lookups
+from proxy.lookups.services.client import ServiceClient
+from proxy.lookups.settings import LookupSettings
+from proxy.model.lookup import ApiPath, Lookup, Reply
+from proxy.model.scope import Scope
+from proxy.policy.options import CompileOptions
+from proxy.values.json import Json, text_at
+
+T = TypeVar("T")
+
+_POLICY_GROUPS: Final = ("kyverno.io", "policies.kyverno.io")
+_POLICY_KINDS: Final = ("Policy", "PolicyException", "GlobalContextEntry")
+_LIST_TIMEOUT: Final = 60.0
+
+
+class Cluster:
+    def __init__(self, runner: asyncio.Runner, client: KubeClient, lookups: Lookups, discovery: Discovery) -> None:
+        self._runner = runner
+        self._client = client
+        self.lookups = lookups
+        self.resources = discovery.resources
+
+    def objects(self, resource: Resource, namespace: str = "") -> Iterator[Json]:
+        """A page is in memory at a time. Raises InputError."""
+        path = ApiPath(resource.group, resource.version, resource.plural, namespace if resource.namespaced else "")
+        pages = self._client.list_pages(encode_path(path), timeout=_LIST_TIMEOUT)
+
+        async def next_page() -> Json:
+            return await anext(pages, None)
+
+        while page := _finish(self._runner, next_page(), f"list {resource.plural}"):
+            for item in page["items"]:
+                yield {"apiVersion": resource.api_version, "kind": resource.kind, **item}
+
+    def policy_documents(self, *, only_exceptions: bool = False) -> list[Document]:
+        endings = "PolicyException" if only_exceptions else _POLICY_KINDS
+        kinds = [each for each in self.resources if each.group in _POLICY_GROUPS and each.kind.endswith(endings)]
+        return [_document(item) for resource in first_versions(kinds) for item in self.objects(resource)]
+
+    def fetch(self, lookups: Sequence[Lookup], scope: Scope) -> Sequence[Reply] | None:
+        async def load() -> Sequence[Reply]:
+            async with asyncio.timeout(scope.deadline - monotonic()):
+                replies = await asyncio.gather(*(self.lookups.load(each, scope.request, False) for each in lookups))
+            # The objects are a snapshot too, so a failure is not confirmed by a second read.
+            return [reply._replace(cached=False) for reply in replies]
+
+        try:
+            return self._runner.run(load())
+        except TimeoutError:
+            return None
+
+
+def first_versions(resources: Sequence[Resource]) -> list[Resource]:
+    """Each resource once, since every version serves the same objects."""
+    first: dict[tuple[str, str], Resource] = {}
+    for resource in resources:
+        first.setdefault((resource.group, resource.plural), resource)
+    return list(first.values())
+
+
+def _document(item: Json) -> Document:
+    parts = item["kind"], text_at(item, "metadata", "namespace"), text_at(item, "metadata", "name")
+    return Document(item, "/".join(filter(None, parts)))
+
+
+def _finish(runner: asyncio.Runner, work: Coroutine[Any, Any, T], purpose: str) -> T:
+    try:
+        return runner.run(work)
+    except KubeError as error:
+        raise InputError(f"cannot {purpose}: {error}") from None
+
+
+@contextmanager
+def open_cluster(kubeconfig: Path | None, context: str | None, options: CompileOptions) -> Iterator[Cluster]:
+    """Without a kubeconfig, the first one that kubectl would use."""
+    listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
+    kubeconfig = kubeconfig or next(iter(listed), Path.home() / ".kube" / "config")
+    with asyncio.Runner() as runner:
+        client = _finish(runner, KubeClient.connect(kubeconfig, context), "use the cluster")
+        guard = EgressGuard(EgressSettings(allow_egress=options.allow_egress, egress_strict=options.egress_strict))
+        server = urlsplit(client.server)
+        guard.forbid(server.hostname or "", server.port or 443)
+        services = ServiceClient(guard)
+        lookups = Lookups(LookupSettings(), client, services)
+        try:
+            discovery = Discovery(client)
+            _finish(runner, discovery.refresh(), f"read {client.server}")
+            yield Cluster(runner, client, lookups, discovery)
+        finally:
+            for part in (lookups, services, client):
+                runner.run(part.close())

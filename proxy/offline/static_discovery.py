@@ -1,0 +1,88 @@
+"""What discovery would say about a kind, for when there is no cluster to ask."""
+
+from collections.abc import Collection
+from typing import Final
+
+from proxy.model.lookup import CustomSchemaRead
+from proxy.rules.patch.custom_schema import merge_entry
+from proxy.values.json import Json, list_at, text_at
+
+_CLUSTER_SCOPED: Final = {
+    "": ("ComponentStatus", "Namespace", "Node", "PersistentVolume"),
+    "admissionregistration.k8s.io": (
+        "MutatingAdmissionPolicy",
+        "MutatingAdmissionPolicyBinding",
+        "MutatingWebhookConfiguration",
+        "ValidatingAdmissionPolicy",
+        "ValidatingAdmissionPolicyBinding",
+        "ValidatingWebhookConfiguration",
+    ),
+    "apiextensions.k8s.io": ("CustomResourceDefinition",),
+    "apiregistration.k8s.io": ("APIService",),
+    "certificates.k8s.io": ("CertificateSigningRequest", "ClusterTrustBundle"),
+    "flowcontrol.apiserver.k8s.io": ("FlowSchema", "PriorityLevelConfiguration"),
+    "networking.k8s.io": ("IPAddress", "IngressClass", "ServiceCIDR"),
+    "node.k8s.io": ("RuntimeClass",),
+    "rbac.authorization.k8s.io": ("ClusterRole", "ClusterRoleBinding"),
+    "resource.k8s.io": ("DeviceClass", "ResourceSlice"),
+    "scheduling.k8s.io": ("PriorityClass",),
+    "storage.k8s.io": ("CSIDriver", "CSINode", "StorageClass", "VolumeAttachment", "VolumeAttributesClass"),
+}
+
+
+def split_api_version(api_version: str) -> tuple[str, str]:
+    group, _, version = api_version.rpartition("/")
+    return group, version
+
+
+class KnownKinds:
+    def __init__(self, named_resources: Collection[str] = ()) -> None:
+        """`named_resources` are the names that policies match by. They settle a plural that is not regular."""
+        self._named = named_resources
+        self._merge_entries: dict[CustomSchemaRead, Json] = {}
+        self._plurals: dict[tuple[str, str], str] = {("", "Endpoints"): "endpoints"}
+        self._cluster_scoped = {(group, kind) for group, kinds in _CLUSTER_SCOPED.items() for kind in kinds}
+
+    def learn(self, resource: Json) -> None:
+        """Takes in a CustomResourceDefinition, and passes over anything else."""
+        if resource["kind"] == "CustomResourceDefinition" and (plural := text_at(resource, "spec", "names", "plural")):
+            key = text_at(resource, "spec", "group"), text_at(resource, "spec", "names", "kind")
+            self.define(*key, plural, namespaced=text_at(resource, "spec", "scope") != "Cluster")
+            for version in (text_at(each, "name") for each in list_at(resource, "spec", "versions")):
+                self._merge_entries[CustomSchemaRead(key[0], version, plural)] = merge_entry(resource, version)
+
+    def merge_entry(self, read: CustomSchemaRead) -> Json:
+        return self._merge_entries.get(read)
+
+    def define(self, group: str, kind: str, plural: str, *, namespaced: bool) -> None:
+        self._plurals[group, kind] = plural
+        if not namespaced:
+            self._cluster_scoped.add((group, kind))
+
+    def misspelling_of(self, kind: str) -> str:
+        """The kind that policies name, if this is that one in other letter case or with stray marks."""
+        import unicodedata
+
+        if kind in self._named:
+            return ""
+        letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", kind))).lower()
+        return min((name for name in self._named if name.lower() == letters and not name.islower()), default="")
+
+    def is_namespaced(self, group: str, kind: str) -> bool:
+        return (group, kind) not in self._cluster_scoped
+
+    def plural(self, group: str, kind: str) -> str:
+        if (group, kind) not in self._plurals:
+            word = kind.lower()
+            if word.endswith(("s", "x", "z", "ch", "sh")):
+                regular = f"{word}es"
+            elif word.endswith("y") and word[-2:-1] not in "aeiou":
+                regular = f"{word[:-1]}ies"
+            else:
+                regular = f"{word}s"
+            forms = [regular]
+            # Built-in plurals are regular, and a rule for `pod` matches nothing in a cluster.
+            if "." in group and not group.endswith(".k8s.io"):
+                forms += (f"{word}s", f"{word}es", *([word] if word.endswith("s") else []))
+            self._plurals[group, kind] = next((form for form in forms if form in self._named), regular)
+        return self._plurals[group, kind]

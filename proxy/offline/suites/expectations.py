@@ -1,0 +1,188 @@
+"""Whether what happened is what a row of a test file expects."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Final, NamedTuple
+
+from proxy.documents.fields import Fault
+from proxy.documents.files import dump_yaml
+from proxy.model.result import Result
+from proxy.model.rule import Phase, Policy
+from proxy.offline.evaluator import Evaluation, result_word
+from proxy.offline.input_files import Inputs
+from proxy.offline.requests import Identity, Subject
+from proxy.offline.suites.file import Expectation
+from proxy.policy.load import Bundle
+from proxy.values.json import Json, list_at, text_at
+from proxy.values.suggest import suggestion
+
+if TYPE_CHECKING:
+    from proxy.policy.load import Finding
+
+OK: Final = "Ok"
+_SELECTORS: Final = ("podSelector", "namespaceSelector", "labelSelector")
+"""An empty one selects everything."""
+_OTHER_ORDER: Final = "differs only in the order of list items: Kyverno moves the items that it patches, and we do not"
+
+
+class Judgement(NamedTuple):
+    passed: bool
+    reason: str
+    message: str = ""
+    """The rule's own."""
+    diff: str = ""
+
+
+class _Mismatch(Exception):
+    def __init__(self, reason: str, message: str = "", diff: str = "") -> None:
+        self.judgement = Judgement(False, reason, message, diff)
+
+
+def written_name(rule: str) -> str:
+    """The name of the rule that an autogen rule is made from."""
+    return rule.removeprefix("autogen-cronjob-").removeprefix("autogen-")
+
+
+class Judge:
+    def __init__(self, bundle: Bundle, evaluations: Sequence[Evaluation], inputs: Inputs) -> None:
+        self._bundle = bundle
+        self._evaluations = evaluations
+        self._inputs = inputs
+        self._patched_files: dict[Path, dict[Identity, list[Json]]] = {}
+        self._by_name: dict[str, list[Evaluation]] = {}
+        for evaluation in evaluations:
+            self._by_name.setdefault(evaluation.subject.identity.name.rpartition("/")[2], []).append(evaluation)
+
+    def judge(self, expected: Expectation) -> Judgement:
+        try:
+            policies = self._policies(expected)
+            evaluations = self._subjects(expected.resource)
+            found = [
+                (evaluation, result)
+                for evaluation in evaluations
+                for result in evaluation.results
+                if result.rule.policy in policies and _is_of_rule(result, expected.rule)
+            ]
+            if not found:
+                if expected.result != "skip":
+                    raise _Mismatch(f"Want {expected.result}, got no result", "the rule did not match, or was excluded")
+                return Judgement(True, "Excluded")
+            for evaluation, result in found:
+                self._compare(expected, evaluation, result)
+            return Judgement(True, OK, found[0][1].outcome.message)
+        except _Mismatch as mismatch:
+            return mismatch.judgement
+
+    def _policies(self, expected: Expectation) -> list[Policy]:
+        """Those that the row names, once its rule is known to exist and to have loaded."""
+        known = self._bundle.policies
+        policies = [each for each in known if expected.policy in (each.key, each.name, f"default/{each.key}")]
+        policies = [each for each in policies if each.kind.endswith(expected.policy_kind)] or policies
+        if expected.result != "error" or not policies:
+            for finding in self._bundle.findings:
+                if _stops(finding, expected):
+                    reason = "Not supported" if finding.problem.fault is Fault.UNSUPPORTED else "Invalid policy"
+                    raise _Mismatch(reason, str(finding))
+        if not policies:
+            raise _not_found("policy", expected.policy, (each.key for each in known))
+        written = [text_at(rule, "name") for each in policies for rule in list_at(each.document, "spec", "rules")]
+        names = {*written, *(rule.name for each in policies for rule in each.rules)}
+        if written and expected.rule and "" not in names and not {expected.rule, written_name(expected.rule)} & names:
+            raise _not_found("rule", expected.rule, names)
+        return policies
+
+    def _subjects(self, wanted: Identity) -> list[Evaluation]:
+        candidates = self._by_name.get(wanted.name, []) if wanted.name else self._evaluations
+        found = [each for each in candidates if _fits(each.subject.identity, wanted)]
+        if found:
+            return found
+        if candidates:
+            others = ", ".join(str(each.subject.identity) for each in candidates[:3])
+            raise _Mismatch("Not found", f'there is no resource "{wanted}", but there is {others}')
+        raise _not_found("resource", wanted.name or wanted.kind, self._by_name)
+
+    def _compare(self, expected: Expectation, evaluation: Evaluation, result: Result) -> None:
+        got, message = result_word(result), result.outcome.message
+        path = expected.patched_file
+        if path is None:
+            if got != expected.result:
+                raise _Mismatch(f"Want {expected.result}, got {got}", message)
+            return
+        output = evaluation.subject._replace(value=evaluation.outputs[result.rule.policy])
+        if output.identity.kind:
+            output = Subject.from_file(output.value)
+            versions = self._patched(path).get(output.identity, [])
+        else:
+            versions = [self._inputs.single(path).value]
+        same = _canonical(output.value) in map(_canonical, versions)
+        if expected.result == "fail" and result.rule.phase is Phase.MUTATE:
+            if same:
+                raise _Mismatch("Want fail, got the patched resource", f"the output is as in {path}")
+            return
+        diff = _diff(versions[0], output.value, path) if versions and not same else ""
+        if got != expected.result:
+            raise _Mismatch(f"Want {expected.result}, got {got}", message, diff)
+        if not versions:
+            raise _Mismatch("Not found", f"{path} does not hold {output.identity}")
+        if not same:
+            moved = _canonical(_sorted_lists(versions[0])) == _canonical(_sorted_lists(output.value))
+            fault = _OTHER_ORDER if moved else "is not as expected"
+            raise _Mismatch("Resource diff", f"the output for {output.identity} {fault}", diff)
+
+    def _patched(self, path: Path) -> dict[Identity, list[Json]]:
+        if path not in self._patched_files:
+            found: dict[Identity, list[Json]] = {}
+            for subject in map(Subject.from_file, self._inputs.resources([path])):
+                found.setdefault(subject.identity, []).append(subject.value)
+            self._patched_files[path] = found
+        return self._patched_files[path]
+
+
+def _stops(finding: "Finding", expected: Expectation) -> bool:
+    if text_at(finding.document.value, "metadata", "name") != expected.policy.rpartition("/")[2]:
+        return False
+    rule = finding.problem.rule
+    return not (rule and expected.rule) or rule in (expected.rule, written_name(expected.rule))
+
+
+def _not_found(noun: str, name: str, known: Iterable[str]) -> _Mismatch:
+    return _Mismatch("Not found", f'there is no {noun} "{name}"{suggestion(name, known)}')
+
+
+def _is_of_rule(result: Result, name: str) -> bool:
+    return not (name and result.rule.name) or name in (result.rule.name, result.rule.generated_from)
+
+
+def _fits(identity: Identity, wanted: Identity) -> bool:
+    """Whether the parts before the name agree. A JSON payload has none."""
+    return not identity.kind or all(part in ("", own) for own, part in zip(identity[:3], wanted[:3], strict=True))
+
+
+def _tidy(value: Json, key: str = "") -> Json:
+    """Without the nulls, empty maps and empty lists that mean the same as no field. Kyverno's files rely on it."""
+    if type(value) is dict:
+        fields = {name: kept for name, item in value.items() if (kept := _tidy(item, name)) is not None}
+        return fields if fields or key in _SELECTORS else None
+    if type(value) is list:
+        return [{} if (kept := _tidy(item)) is None else kept for item in value] or None
+    return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**63 else value
+
+
+def _canonical(value: Json) -> str:
+    """Text, since in Python `True == 1`."""
+    import json
+
+    return json.dumps(_tidy(value), sort_keys=True)
+
+
+def _sorted_lists(value: Json) -> Json:
+    if type(value) is dict:
+        return {key: _sorted_lists(item) for key, item in value.items()}
+    return sorted(map(_sorted_lists, value), key=_canonical) if type(value) is list else value
+
+
+def _diff(wanted: Json, output: Json, path: Path) -> str:
+    from difflib import unified_diff
+
+    before, after = (dump_yaml(_tidy(each), sort_keys=True).splitlines() for each in (wanted, output))
+    return "\n".join(unified_diff(before, after, f"expected ({path})", "actual", lineterm=""))

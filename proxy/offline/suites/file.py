@@ -1,0 +1,128 @@
+"""A `kyverno-test.yaml`, in its current form or an older one."""
+
+import os
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from proxy.documents.fields import Field, FieldPath
+from proxy.documents.files import Document, unreadable
+from proxy.offline.input_files import Inputs, any_case, fields_of
+from proxy.offline.mock_inputs import Givens
+from proxy.offline.requests import Identity, Subject
+
+_FILE_FIELDS: Final = (
+    *("apiVersion", "kind", "metadata", "name", "policies", "resources", "exceptions", "results", "checks"),
+    *("variables", "values", "userinfo", "context", "clusterResources", "paramResources", "targetResources"),
+    *("jsonPayload", "jsonPayloads"),
+)
+_KIND_FLAGS: Final = {
+    f"is{kind}": kind
+    for kind in (
+        *("ValidatingPolicy", "MutatingPolicy", "ValidatingAdmissionPolicy", "MutatingAdmissionPolicy"),
+        *("GeneratingPolicy", "DeletingPolicy", "ImageValidatingPolicy"),
+    )
+}
+_ROW_FIELDS: Final = (
+    *("policy", "rule", "kind", "result", "resources", "resourceSpecs", "patchedResources"),
+    *("generatedResource", "cloneSourceResource", *_KIND_FLAGS),
+    *("status", "resource", "namespace", "patchedResource"),
+)
+
+
+class Expectation(NamedTuple):
+    """What one row says of one resource."""
+
+    path: FieldPath
+    policy: str
+    policy_kind: str
+    """Set if the row says of which kind its policy is."""
+    rule: str
+    resource: Identity
+    """An empty part stands for any."""
+    result: str
+    patched_file: Path | None
+
+
+class Suite(NamedTuple):
+    policies: list[Document]
+    """With the exceptions."""
+    subjects: list[Subject]
+    givens: Givens
+    expectations: list[Expectation]
+    checks: list[Field]
+    notes: list[str]
+
+
+def read_suite(document: Document, inputs: Inputs) -> Suite:
+    folder = Path(document.source).parent
+
+    def paths(field: Field) -> list[Path]:
+        named = [field] if type(field.value) is str else list(field)
+        return [_existing(folder, each) for each in named if each.text()]
+
+    with fields_of(document) as root:
+        root = any_case(root, *_FILE_FIELDS)
+        root["kind"].choice("Test", default="Test")
+        expectations = [each for row in root["results"] for each in _expectations(any_case(row, *_ROW_FIELDS), folder)]
+        checks = list(root["checks"])
+        if not (expectations or checks):
+            raise root["results"].error("a test needs results or checks")
+        givens = Givens(inputs)
+        if root["values"]:
+            givens.add_values(document.part(next(key for key in document.value if key.lower() == "values")))
+        else:
+            for path in paths(root["variables"]):
+                givens.add_values(inputs.single(path))
+        for path in paths(root["userinfo"]):
+            givens.add_user(path)
+        for name in ("context", "clusterResources", "paramResources", "targetResources"):
+            givens.add_cluster_objects(paths(root[name]))
+        policies = inputs.documents(paths(root["policies"].required()) + paths(root["exceptions"]))
+        subjects = [Subject.from_file(each) for each in inputs.resources(paths(root["resources"]))]
+        notes = []
+        if root["values"] and root["variables"].text():
+            notes.append(
+                f"{document.where(('variables',))}: this file is not read, since the test has values of its own"
+            )
+        for path in paths(root["jsonPayload"]) + paths(root["jsonPayloads"]):
+            name = str(path).removeprefix(f"{folder}/")
+            subjects.append(Subject.payload(inputs.single(path).value, name))
+    return Suite(policies, subjects, givens, expectations, checks, notes)
+
+
+def _existing(folder: Path, field: Field) -> Path:
+    path = folder / field.text()
+    try:
+        path.stat()
+    except OSError as error:
+        raise field.error(str(unreadable(path, error))) from None
+    except ValueError:
+        raise field.error("this is not a file name") from None
+    return path
+
+
+def _expectations(row: Field, folder: Path) -> list[Expectation]:
+    result = row["status"] if row["status"] and not row["result"] else row["result"]
+    patched = row["patchedResources"] if row["patchedResources"].text() else row["patchedResource"]
+    # A rule that is skipped or gives an error patches nothing, so such a row may name a file that was never written.
+    needs_file = result.value not in ("skip", "error") or os.path.lexists(folder / patched.text())
+    api_version, _, kind = row["kind"].text().rpartition("/")
+    common = Expectation(
+        row.path,
+        row["policy"].required().text(),
+        next((kind for flag, kind in _KIND_FLAGS.items() if row[flag].flag()), ""),
+        row["rule"].text(),
+        Identity(api_version, kind, row["namespace"].text(), ""),
+        result.required().choice("pass", "fail", "warn", "error", "skip"),
+        _existing(folder, patched) if patched.text() and needs_file else None,
+    )
+    named: list[tuple[Field, Identity]] = []
+    for field in (*row["resources"], *([row["resource"]] if row["resource"].text() else ())):
+        namespace, _, name = field.required().text().rpartition("/")
+        named.append((field, common.resource._replace(namespace=namespace or common.resource.namespace, name=name)))
+    for spec in row["resourceSpecs"]:
+        spec.only("group", "version", "kind", "namespace", "subresource", "name")
+        api_version = "/".join(filter(None, (spec["group"].text(), spec["version"].text())))
+        kind = spec["kind"].text(common.resource.kind)
+        named.append((spec, Identity(api_version, kind, spec["namespace"].text(), spec["name"].required().text())))
+    return [common._replace(path=field.path, resource=identity) for field, identity in named] or [common]

@@ -1,0 +1,97 @@
+"""Handing the given values to each rule just before it runs."""
+
+from collections.abc import Iterator, Mapping
+from typing import Final
+
+from proxy.model.rule import Policy, Rule
+from proxy.model.scope import Scope
+from proxy.offline.mock_inputs import Givens, Variables, nested, overlay
+from proxy.values.json import MISSING, Json, map_at
+
+_LOOKUP_KEYS: Final = ("configMap", "apiCall", "globalReference")
+
+
+class _PerElement(Mapping[str, Json]):
+    """Variables of which some differ for each element of the innermost `foreach`."""
+
+    def __init__(self, fixed: Variables, lists: dict[str, list[Json]], scope: Scope) -> None:
+        self._fixed = fixed
+        self._lists = lists
+        self._scope = scope
+
+    def _current(self) -> Variables:
+        elements = self._scope.elements
+        index = elements[-1][1] if elements else 0
+        values = {key: values[index] for key, values in self._lists.items() if index < len(values)}
+        current: Variables = overlay(self._fixed, nested(values))
+        return current
+
+    def __getitem__(self, name: str) -> Json:
+        return self._current()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._current())
+
+    def __len__(self) -> int:
+        return len(self._current())
+
+
+class Presets:
+    def __init__(self, givens: Givens, *, can_look_up: bool) -> None:
+        self._givens = givens
+        self._can_look_up = can_look_up
+        self._absent: dict[Policy, Variables] = {}
+        self.variables: Variables = {}
+        """Those of the resource and the policy that are being evaluated."""
+
+    def apply(self, scope: Scope) -> None:
+        rule, givens = scope.rule, self._givens
+        variables = self.variables
+        if own := _for_rule(givens.by_rule, rule):
+            variables = overlay(variables, own)
+        if absent := self._absent_lookups(rule.policy):
+            variables = {**absent, **variables}
+        if "request" in variables or givens.by_rule:
+            scope.request_value = _request_value(scope, self.variables, own or {})
+            variables = {name: value for name, value in variables.items() if name != "request"}
+        lists = _for_rule(givens.by_element, rule)
+        scope.presets = _PerElement(variables, lists, scope) if lists else variables
+
+    def _absent_lookups(self, policy: Policy) -> Variables:
+        """With nothing to read from, a lookup is a variable that does not exist, and `||` can stand in for it."""
+        if policy not in self._absent:
+            names = () if self._can_look_up else _lookup_names(policy.document.get("spec"))
+            self._absent[policy] = dict.fromkeys(names, MISSING)
+        return self._absent[policy]
+
+
+def _for_rule(table: Mapping[tuple[str, str], Variables], rule: Rule) -> Variables | None:
+    if table:
+        for policy in (rule.policy.key, rule.policy.name):
+            for name in (rule.name, rule.generated_from):
+                if name is not None and (policy, name) in table:
+                    return table[policy, name]
+    return None
+
+
+def _request_value(scope: Scope, shared: Variables, own: Variables) -> Json:
+    raw = scope.request.raw
+    # The request was built with the shared values for its objects, and a mutation may have changed them since.
+    given = {
+        key: value
+        for key, value in map_at(shared, "request").items()
+        if key not in ("object", "oldObject") or raw.get(key) is None
+    }
+    return overlay(overlay({**raw, "object": scope.object}, given), dict(map_at(own, "request")))
+
+
+def _lookup_names(value: Json, key: str = "") -> Iterator[str]:
+    if type(value) is list:
+        for item in value:
+            yield from _lookup_names(item, key)
+    elif type(value) is dict and key == "context":
+        if type(value.get("name")) is str and any(each in value for each in _LOOKUP_KEYS):
+            yield value["name"].partition(".")[0]
+    elif type(value) is dict:
+        for inner in ("rules", "validate", "mutate", "foreach", "context"):
+            yield from _lookup_names(value.get(inner), inner)

@@ -1,0 +1,1 @@
+"""The CEL functions that fetch."""

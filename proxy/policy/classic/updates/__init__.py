@@ -1,0 +1,1 @@
+"""Which failures of an update the stored object already had."""

@@ -1,0 +1,1 @@
+"""What a policy may fetch, and how its text becomes a lookup."""

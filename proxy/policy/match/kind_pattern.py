@@ -1,0 +1,74 @@
+"""The spellings of a kind in `match`, and the requests that each one means."""
+
+import re
+from functools import lru_cache
+from typing import Final, NamedTuple
+
+from proxy.model.request import Shape
+from proxy.model.subresources import edits_pod
+from proxy.values.json import Json
+from proxy.values.wildcard import has_wildcard, matches
+
+UNWATCHED_KINDS: Final = frozenset(
+    {("", "Event"), ("events.k8s.io", "Event"), ("", "Node"), ("apps", "ReplicaSet")},
+)
+"""Group and kind. Wildcards and autogen leave these out; a policy that names one gets it."""
+
+_REPLICAS: Final = re.compile(r"replicas\b")
+_VERSION: Final = re.compile(r"v[0-9][0-9a-z]*|v[0-9a-z]*[*?][0-9a-z*?]*|\*")
+
+
+class KindPattern(NamedTuple):
+    group: str
+    version: str
+    kind: str
+    subresource: str
+    implied: bool = False
+
+    def covers(self, shape: Shape) -> bool:
+        if not self._names(shape) or not (matches(self.group, shape.group) and matches(self.version, shape.version)):
+            return False
+        if (self.implied or has_wildcard(self.kind)) and (shape.group, shape.kind) in UNWATCHED_KINDS:
+            return False
+        return matches(self.subresource, shape.subresource) or (not self.subresource and edits_pod(shape))
+
+    def _names(self, shape: Shape) -> bool:
+        if self.kind == shape.resource:
+            return True
+        if not shape.subresource:
+            return matches(self.kind, shape.kind) or (has_wildcard(self.kind) and matches(self.kind, shape.resource))
+        # The object of a subresource may be of another kind than its parent, which only the plural names.
+        lower = self.kind.lower()
+        return matches(self.kind, shape.kind) or any(
+            matches(plural, shape.resource) for plural in (lower, lower + "s", lower + "es", lower[:-1] + "ies")
+        )
+
+
+@lru_cache(maxsize=1024)
+def parse_kind(text: str) -> KindPattern:
+    """`[[group/]version/]Kind[/subresource]`, where `Kind.subresource` works too. Raises ValueError."""
+    *parts, last = text.strip().split("/")
+    parts += last.split(".")
+    # The core group has no name, so `/v1/Pod` is whole.
+    if not all(parts[1:] if len(parts) > 2 else parts) or len(parts) > 4:
+        raise ValueError(f'"{text}" is not of the form group/version/Kind/subresource')
+    if len(parts) == 1:
+        return KindPattern("*", "*", parts[0], "")
+    if len(parts) == 2:
+        is_version = _VERSION.fullmatch(parts[0]) and not (parts[0] == "*" and parts[1] == parts[1].lower())
+        return KindPattern("*", parts[0], parts[1], "") if is_version else KindPattern("*", "*", parts[0], parts[1])
+    if len(parts) == 4:
+        return KindPattern(parts[0], parts[1], parts[2], parts[3])
+    starts_with_version = _VERSION.fullmatch(parts[0]) and not (parts[0] == "*" and _VERSION.fullmatch(parts[1]))
+    if starts_with_version:
+        return KindPattern("*", parts[0], parts[1], parts[2])
+    return KindPattern(parts[0], parts[1], parts[2], "")
+
+
+def mentions_replicas(written: Json) -> bool:
+    """Whether a rule, as it is written, may read or set the field that `scale` changes."""
+    if type(written) is dict:
+        return any(mentions_replicas(key) or mentions_replicas(value) for key, value in written.items())
+    if type(written) is list:
+        return any(map(mentions_replicas, written))
+    return type(written) is str and _REPLICAS.search(written) is not None

@@ -1,0 +1,178 @@
+"""`preconditions` and `deny.conditions`: `any`, `all`, or the older bare list."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Final
+
+from proxy.documents.fields import Field
+from proxy.lang.codegen import Source
+from proxy.lang.template.authorship import is_requesters_value, may_be_requesters, requesters_placeholders
+from proxy.lang.template.placeholders import compile_message, compile_value, emit_value, has_variables, shown
+from proxy.lang.template.variables import Names
+from proxy.model.errors import EvaluationError
+from proxy.model.scope import Reader, Scope, Test
+from proxy.rules.conditions.comparisons import (
+    COMPARISONS,
+    Operator,
+    equals,
+    equals_verbatim,
+    is_plain_word,
+    not_equals,
+    not_equals_verbatim,
+)
+from proxy.rules.conditions.sets import SET_OPERATORS, Members, Wildcards, set_operator
+from proxy.rules.scalar import is_range
+from proxy.values.json import Json
+from proxy.values.suggest import suggestion
+from proxy.values.wildcard import has_wildcard
+
+_OPERATORS: Final = (*COMPARISONS, *SET_OPERATORS)
+_SPELLINGS: Final = {name.lower(): name for name in _OPERATORS}
+_VERBATIM: Final[dict[Operator, Operator]] = {equals: equals_verbatim, not_equals: not_equals_verbatim}
+
+
+class Condition:
+    """`excuses` says that to hold is in the requester's favour, as it is in an exception."""
+
+    def __init__(self, field: Field, names: Names, *, excuses: bool = False) -> None:
+        self._excuses = excuses
+        field.only("key", "operator", "value", "message")
+        written = field["operator"].required().text()
+        if written.lower() not in _SPELLINGS:
+            raise field["operator"].error(f'unknown operator "{written}"{suggestion(written, _OPERATORS)}')
+        self.operator = _SPELLINGS[written.lower()]
+        self.key, self.value, self._names = field["key"], field["value"], names
+        self.message = compile_message(field["message"], names) if field["message"].text() else None
+
+    def __str__(self) -> str:
+        return f"condition {_written(self.key.value)} {self.operator} {_written(self.value.value)}"
+
+    @cached_property
+    def holds(self) -> Test:
+        source = Source("scope")
+        self._emit_comparison(source)
+        source.line("return verdict")
+        return source.build()
+
+    @cached_property
+    def sides(self) -> list[Reader]:
+        """The readers of the key and the value."""
+        return [compile_value(side, self._names) for side in (self.key, self.value)]
+
+    def emit(self, source: Source) -> None:
+        """Writes code that sets `verdict`."""
+        self._emit_comparison(source)
+        if self._names.explain:
+            source.line(f"{source.const(self._trace)}(scope, verdict)")
+
+    def _emit_comparison(self, source: Source) -> None:
+        fixed = self.value.value
+        varies = has_variables(fixed) or "$(" in str(fixed)
+        operate = self._compare_mixed if self._requesters_parts else self._operator(self._wildcards)
+        with source.block("try"):
+            key = emit_value(source, self.key, self._names)
+            if varies:
+                value = emit_value(source, self.value, self._names)
+            else:
+                value = source.const(
+                    Members(fixed, self._wildcards) if type(fixed) is list and self.operator in SET_OPERATORS else fixed
+                )
+            if operate in (equals, not_equals) and not varies and is_plain_word(fixed):
+                source.line(f"verdict = {key} is not None and {key} {'==' if operate is equals else '!='} {value}")
+            else:
+                source.line(f"verdict = {source.const(operate)}({key}, {value}, scope)")
+        with source.block(f"except {source.const(EvaluationError)} as failure"):
+            source.line(f"failure.within(str({source.const(self)}))")
+            source.line("raise")
+
+    def wildcards(self, scope: Scope) -> Wildcards:
+        """Where the value mixes the author's patterns with the requester's text, a pattern in that text voids them."""
+        if any(_holds_pattern(read(scope), scope) for read in self._requesters_parts):
+            return self._wildcards._replace(in_value=False)
+        return self._wildcards
+
+    @cached_property
+    def _match_helps(self) -> bool:
+        """Whether it is in the requester's favour that the key matches the value."""
+        can_match = self.operator in SET_OPERATORS or COMPARISONS[self.operator] in _VERBATIM
+        return can_match and ("Not" in self.operator) is not self._excuses
+
+    @cached_property
+    def _wildcards(self) -> Wildcards:
+        """A requester's `*` would be in every list of what is allowed, so it is text where a match would help them."""
+        if not self._match_helps:
+            return Wildcards()
+        in_value = not is_requesters_value(self.value, self._names)
+        if not has_variables(self.key.value):
+            return Wildcards(in_value=in_value)
+        # A variable key is the requester's, unless it is what the requester's value is tested against.
+        return Wildcards(not in_value and not may_be_requesters(self.key, self._names), in_value)
+
+    @cached_property
+    def _requesters_parts(self) -> list[Reader]:
+        is_mixed = self._match_helps and self._wildcards.in_value
+        return requesters_placeholders(self.value, self._names) if is_mixed else []
+
+    def _operator(self, wildcards: Wildcards) -> Operator:
+        if self.operator in SET_OPERATORS:
+            return set_operator(self.operator, wildcards)
+        return COMPARISONS[self.operator] if wildcards.in_value else _VERBATIM[COMPARISONS[self.operator]]
+
+    def _compare_mixed(self, key: Json, value: Json, scope: Scope) -> bool:
+        return self._operator(self.wildcards(scope))(key, value, scope)
+
+    def _trace(self, scope: Scope, verdict: bool) -> None:
+        key, value = (shown(*scope.traced(read)) for read in self.sides)
+        scope.trace.append(f"{self} is {str(verdict).lower()}: compared {key} {self.operator} {value}")
+
+
+class Conditions:
+    def __init__(self, field: Field, names: Names, *, excuses: bool = False) -> None:
+        bare = type(field.value) is list
+        some, every = (Field(None), field) if bare else (field.only("any", "all")["any"], field["all"])
+        self.some = [Condition(item, names, excuses=excuses) for item in some]
+        self.every = [Condition(item, names, excuses=excuses) for item in every]
+        self._has_messages = any(condition.message for condition in (*self.some, *self.every))
+        self.hold = _compile(self.some if some else None, self.every)
+
+    def reasons(self, scope: Scope, verdict: bool) -> list[str]:
+        """The messages of the conditions that led to this verdict."""
+        if not self._has_messages:
+            return []
+        first_true = next(([condition] for condition in self.some if condition.holds(scope)), [])
+        if verdict:
+            deciding = [*first_true, *self.every]
+        elif self.some and not first_true:
+            deciding = self.some
+        else:
+            deciding = next(([condition] for condition in self.every if not condition.holds(scope)), [])
+        return [condition.message(scope) for condition in deciding if condition.message]
+
+
+def compile_conditions(field: Field, names: Names, *, excuses: bool = False) -> Test:
+    return Conditions(field, names, excuses=excuses).hold
+
+
+def _compile(some: Sequence[Condition] | None, every: Sequence[Condition]) -> Test:
+    source = Source("scope")
+    if some is not None:
+        source.line("verdict = False")
+        for condition in some:
+            with source.block("if not verdict"):
+                condition.emit(source)
+        source.line("if not verdict: return False")
+    for condition in every:
+        condition.emit(source)
+        source.line("if not verdict: return False")
+    source.line("return True")
+    return source.build()
+
+
+def _holds_pattern(value: Json, scope: Scope) -> bool:
+    texts = scope.each(value) if type(value) is list else (value,)
+    return any(type(text) is str and (has_wildcard(text) or is_range(text)) for text in texts)
+
+
+def _written(value: Json) -> str:
+    text = shown(value, 0)
+    return text if len(text) <= 160 else text[:160] + "..."

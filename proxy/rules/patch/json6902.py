@@ -1,0 +1,200 @@
+"""Compiles `patchesJson6902`.
+
+Kyverno pastes values into the text and then parses it, so a value with a line break can add operations. We parse the
+text once, with a marker for each placeholder, and put each value into the scalar that its marker stands in.
+"""
+
+import re
+from contextlib import suppress
+from itertools import takewhile
+from typing import Final
+
+from proxy.documents.fields import Field
+from proxy.documents.files import parse_yaml
+from proxy.documents.yaml_scalars import plain_value
+from proxy.lang.template.nested import filled_text
+from proxy.lang.template.placeholders import Placeholder, bounded, compile_tree, split_template
+from proxy.lang.template.references import resolve_references
+from proxy.lang.template.variables import Names
+from proxy.model.errors import EvaluationError
+from proxy.model.scope import Reader, Scope
+from proxy.rules.patch.json_patch import OPERATIONS, apply_patch
+from proxy.rules.patch.merge.compiler import Patcher
+from proxy.rules.patch.taint import read_for_patch
+from proxy.values.json import Json, type_name
+from proxy.values.json_weight import HEAVIEST_BYTE
+from proxy.values.suggest import suggestion
+
+_MEMBERS: Final = ("op", "path", "from", "value")
+_STRING_MAP: Final = re.compile(r"/metadata/(?:labels|annotations)/")
+_SECOND_DOCUMENT: Final = re.compile(r"^[^#\n].*\n---\s+\S", re.MULTILINE)
+_STEPS_PER_OPERATION: Final = 8
+
+
+def compile_json_patch(field: Field, names: Names) -> Patcher:
+    read = _Template(Field(resolve_references(field), field.path), names).operations()
+
+    def patch(resource: Json, scope: Scope) -> Json:
+        operations = read_for_patch(read, scope)
+        if operations is None:
+            return resource
+        if type(operations) is not list:
+            raise EvaluationError(f"patchesJson6902 must be a list of operations, not {type_name(operations)}")
+        scope.spend(_STEPS_PER_OPERATION * len(operations))
+        patched = apply_patch(resource, scope.each(operations), lenient=True)
+        if type(patched) is not dict:
+            raise EvaluationError(f"patchesJson6902 replaced the whole object with {type_name(patched)}")
+        return patched
+
+    return patch
+
+
+class _Template:
+    def __init__(self, field: Field, names: Names) -> None:
+        self._field = field
+        self._names = names
+        self._stem = "placeholder"
+        while self._stem in field.text():
+            self._stem += "x"
+        self._marker = re.compile(f"{self._stem}([0-9]+)x")
+        self._placeholders: list[Placeholder] = []
+        text = "".join(map(self._marked, split_template(field, names)))
+        if _SECOND_DOCUMENT.search(text.strip()):
+            raise field.error("expected one YAML document, found more")
+        try:
+            self._tree = parse_yaml(text, unique_keys=True)
+        except ValueError as error:
+            raise field.error(f"not valid YAML with a value in the place of each placeholder: {error}") from None
+        self._unquoted = self._unquoted_scalars(text) if self._placeholders else set()
+
+    def operations(self) -> Reader:
+        tree = self._tree
+        if type(tree) is str and self._marker.fullmatch(tree):
+            read = self._text(tree)
+            return lambda scope: _parsed_operations(read(scope), scope)
+        if type(tree) is not list:
+            raise self._field.error(f"expected a list of operations, found {type_name(tree)}")
+        readers = [self._operation(operation, number) for number, operation in enumerate(tree, 1)]
+        if not self._placeholders:
+            return lambda _: tree
+
+        def read_all(scope: Scope) -> Json:
+            return [read(scope) for read in readers]
+
+        return bounded(read_all) if len(self._placeholders) > 1 else read_all
+
+    def _marked(self, part: str | Placeholder) -> str:
+        if isinstance(part, str):
+            return part
+        self._placeholders.append(part)
+        return f"{self._stem}{len(self._placeholders) - 1}x"
+
+    def _unquoted_scalars(self, text: str) -> set[str]:
+        import yaml
+
+        events = takewhile(lambda event: type(event) is not yaml.DocumentEndEvent, yaml.parse(text, yaml.CSafeLoader))
+        return {event.value for event in events if isinstance(event, yaml.ScalarEvent) and event.implicit[0]}
+
+    def _is_dynamic(self, value: Json) -> bool:
+        if type(value) is dict:
+            return any(map(self._is_dynamic, (*value, *value.values())))
+        if type(value) is list:
+            return any(map(self._is_dynamic, value))
+        return type(value) is str and self._marker.search(value) is not None
+
+    def _operation(self, operation: Json, number: int) -> Reader:
+        if problem := self._problem(operation):
+            raise self._field.error(f"operation {number} {problem}")
+        if type(operation) is not dict:
+            return self._value(operation)
+        is_label = _STRING_MAP.search(operation["path"]) and type(operation.get("value")) is str
+        members = [
+            (key, self._value(value) if key == "value" and not is_label else self._text(value, pointer=key != "value"))
+            for key, value in operation.items()
+        ]
+        return lambda scope: {key: read(scope) for key, read in members}
+
+    def _problem(self, operation: Json) -> str:
+        if type(operation) is not dict:
+            return "" if self._is_dynamic(operation) else f"must be a map, not {type_name(operation)}"
+        for key, value in operation.items():
+            if key not in _MEMBERS:
+                return f'has an unknown field "{key}"{suggestion(key, _MEMBERS)}'
+            if key != "value" and type(value) is not str:
+                return f"needs a string for {key}, not {type_name(value)}"
+            if key in ("path", "from") and value[:1] not in ("", "/") and not self._marker.match(value):
+                return f'needs a {key} that starts with "/"'
+        name = operation.get("op", "")
+        if name not in OPERATIONS and not self._is_dynamic(name):
+            return f"needs an op that is one of {', '.join(OPERATIONS)}"
+        operand = {"add": "value", "replace": "value", "test": "value", "move": "from", "copy": "from"}.get(name)
+        return next((f"needs a {key}" for key in ("path", operand) if key and key not in operation), "")
+
+    def _value(self, value: Json) -> Reader:
+        if not self._is_dynamic(value):
+            return lambda _: value
+        if type(value) is list:
+            items = [self._value(item) for item in value]
+            return lambda scope: [read(scope) for read in items]
+        if type(value) is dict:
+            members = [(self._text(key), self._value(child)) for key, child in value.items()]
+            return lambda scope: {key(scope): read(scope) for key, read in members}
+        text = self._text(value)
+        if value not in self._unquoted:
+            return text
+        if whole := self._marker.fullmatch(value):
+            read_whole = self._reader(int(whole[1]))
+            return lambda scope: _retyped(read_whole(scope), scope)
+        return lambda scope: _scalar(text(scope))
+
+    def _text(self, text: str, *, pointer: bool = False) -> Reader:
+        pieces = self._marker.split(text)
+        parts: list[tuple[Reader, bool, str]] = []
+        for index in range(1, len(pieces), 2):
+            # Nothing lies below a label or an annotation, so a slash there can only be a part of its name.
+            in_name = pointer and _STRING_MAP.search("".join(pieces[:index])) is not None
+            parts.append((self._reader(int(pieces[index])), in_name, pieces[index + 1]))
+
+        def fill(scope: Scope) -> str:
+            filled = pieces[0]
+            for read, in_name, following in parts:
+                value = filled_text(read(scope), scope)
+                filled += (value.replace("/", "~1") if in_name else value) + following
+            return filled
+
+        return fill
+
+    def _reader(self, number: int) -> Reader:
+        alone = Field(f"{{{{ {self._placeholders[number].expression} }}}}", self._field.path)
+        return compile_tree(alone, self._names)
+
+
+def _parsed_operations(text: str, scope: Scope) -> Json:
+    """The author left the whole list to one expression."""
+    scope.spend(len(text) // 8)
+    scope.reserve(len(text) * HEAVIEST_BYTE)
+    try:
+        return parse_yaml(text)
+    except ValueError as error:
+        raise EvaluationError("the operations of patchesJson6902 are not valid YAML", str(error)) from None
+
+
+def _retyped(value: Json, scope: Scope) -> Json:
+    """A string without quotes round it reads as it would in the text, as far as it is one value."""
+    if type(value) is not str:
+        return value
+    if value.startswith(("[", "{", '"', "'")):
+        scope.spend(len(value) // 8)
+        scope.reserve(len(value) * HEAVIEST_BYTE)
+        with suppress(ValueError):
+            (only,) = parse_yaml(f"[{value}]")
+            return only
+        return value
+    return _scalar(value)
+
+
+def _scalar(text: str) -> Json:
+    try:
+        return plain_value(text)
+    except ValueError:
+        return text

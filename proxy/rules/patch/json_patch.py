@@ -1,0 +1,301 @@
+"""JSON Patch (RFC 6902): applying one without touching the input, and making one from two documents."""
+
+from collections.abc import Iterable
+from typing import Final
+
+from proxy.model.errors import EvaluationError
+from proxy.values.json import MISSING, Json, type_name
+
+OPERATIONS: Final = ("add", "remove", "replace", "move", "copy", "test")
+MAX_PATH_DEPTH: Final = 200
+MAX_MADE_VALUES: Final = 1_000_000
+"""How many values one patch may make by `copy`, which can double a document at each step, or by padding a list."""
+CHARACTERS_PER_VALUE: Final = 8
+"""Copied text counts too: it is shared in memory, but written out once for each copy."""
+
+
+class FailedTest(EvaluationError):
+    """A `test` operation found another value."""
+
+
+def apply_patch(document: Json, operations: Iterable[Json], *, lenient: bool = False, api_server: bool = False) -> Json:
+    """The patched document. It shares all that did not change with the input.
+
+    `lenient` gives Kyverno's dialect: `add` creates missing parents, `remove` ignores what is absent, and a negative
+    index counts from the end. `api_server` gives the dialect in which a webhook's patch is read: negative indexes
+    again, and `replace` may name a new key.
+    """
+    editor = _Editor(document, lenient, api_server)
+    for number, operation in enumerate(operations, 1):
+        try:
+            editor.perform(operation)
+        except _Refused as refusal:
+            raise EvaluationError(f"JSON patch operation {number} failed", str(refusal)) from None
+    return editor.root
+
+
+def diff(before: Json, after: Json) -> list[Json]:
+    """The operations that turn one document into the other."""
+    operations: list[Json] = []
+    if before is not after:
+        _diff(before, after, "", operations)
+    return operations
+
+
+def same(left: Json, right: Json) -> bool:
+    """Equality of JSON values, where true is not 1."""
+    if left is right:
+        return True
+    kind = type(left)
+    if kind is dict:
+        if type(right) is not dict or len(left) != len(right):
+            return False
+        for key, value in left.items():
+            other = right.get(key, MISSING)
+            if value is not other and not same(value, other):
+                return False
+        return True
+    if kind is list:
+        return type(right) is list and len(left) == len(right) and all(map(same, left, right))
+    return kind is not bool and type(right) is not bool and bool(left == right)
+
+
+def escape(key: str) -> str:
+    """A key as one segment of a JSON pointer."""
+    return key.replace("~", "~0").replace("/", "~1")
+
+
+def _diff(before: Json, after: Json, path: str, operations: list[Json]) -> None:
+    kind = type(after)
+    if kind is dict and type(before) is dict:
+        added = 0
+        for key, value in after.items():
+            old = before.get(key, MISSING)
+            if old is value:
+                continue
+            place = f"{path}/{escape(key) if '/' in key or '~' in key else key}"
+            if old is MISSING:
+                added += 1
+                operations.append({"op": "add", "path": place, "value": value})
+            elif type(value) is not str:
+                _diff(old, value, place, operations)
+            elif value != old:
+                operations.append({"op": "replace", "path": place, "value": value})
+        if len(before) + added > len(after):
+            operations.extend({"op": "remove", "path": f"{path}/{escape(key)}"} for key in before if key not in after)
+    elif kind is list and type(before) is list:
+        _diff_lists(before, after, path, operations)
+    elif not same(before, after):
+        operations.append({"op": "replace", "path": path, "value": after})
+
+
+def _diff_lists(before: list[Json], after: list[Json], path: str, operations: list[Json]) -> None:
+    """Walks both lists once, and spends their difference in length where the items stop being alike."""
+    growth = len(after) - len(before)
+    source = 0
+    for index, item in enumerate(after):
+        while growth < 0 and not _alike(before[source], item):
+            operations.append({"op": "remove", "path": f"{path}/{index}"})
+            source += 1
+            growth += 1
+        if growth > 0 and (source == len(before) or not _alike(before[source], item)):
+            operations.append({"op": "add", "path": f"{path}/{index}", "value": item})
+            growth -= 1
+        else:
+            if before[source] is not item:
+                _diff(before[source], item, f"{path}/{index}", operations)
+            source += 1
+    if growth:
+        left_over = reversed(range(len(after), len(after) - growth))
+        operations.extend({"op": "remove", "path": f"{path}/{index}"} for index in left_over)
+
+
+def _alike(left: Json, right: Json) -> bool:
+    """A cheap guess that two items are versions of one. A wrong guess only makes the patch longer."""
+    if left is right:
+        return True
+    if type(left) is dict and type(right) is dict and "name" in left:
+        return bool(left["name"] == right.get("name"))
+    return bool(left == right)
+
+
+class _Refused(Exception):
+    """Why an operation cannot be performed."""
+
+
+class _Absent(_Refused):
+    """The path names nothing."""
+
+
+class _Editor:
+    """Copies each map or list the first time that an operation changes it, and edits that copy from then on."""
+
+    def __init__(self, document: Json, lenient: bool, api_server: bool) -> None:
+        self.root = document
+        self._lenient = lenient
+        self._api_server = api_server
+        self._copies: dict[int, Json] = {}
+        self._made = 0
+
+    def perform(self, operation: Json) -> None:
+        if type(operation) is not dict:
+            raise _Refused(f"expected a map, found {type_name(operation)}")
+        name = operation.get("op")
+        if name not in OPERATIONS:
+            raise _Refused(f"op must be one of {', '.join(OPERATIONS)}")
+        path = _segments(operation, "path")
+        value = operation.get("value", MISSING)
+        if value is MISSING and name in ("add", "replace", "test"):
+            raise _Refused(f"{name} needs a value")
+        try:
+            if name == "add":
+                self._add(path, value, create=self._lenient)
+            elif name == "remove":
+                self._remove(path)
+            elif name == "replace":
+                self._replace(path, value)
+            elif name == "test":
+                self._test(path, value, operation["path"])
+            else:
+                self._transfer(_segments(operation, "from"), path, move=name == "move")
+        except _Refused as refusal:
+            if not (self._lenient and name == "remove" and type(refusal) is _Absent):
+                raise _Refused(f"{name} {operation['path']}: {refusal}") from None
+
+    def _add(self, path: list[str], value: Json, *, create: bool = False) -> None:
+        if not path:
+            self.root = value
+            return
+        parent, key = self._parent(path, create=create), path[-1]
+        if type(parent) is dict:
+            parent[key] = value
+        elif key == "-":
+            parent.append(value)
+        else:
+            parent.insert(self._index(key, len(parent) + 1), value)
+
+    def _remove(self, path: list[str]) -> None:
+        if not path:
+            raise _Refused("the whole document cannot be removed")
+        self._get(path)  # Nothing is copied for a path that is absent.
+        parent = self._parent(path)
+        del parent[self._place(parent, path[-1])]
+
+    def _replace(self, path: list[str], value: Json) -> None:
+        if path:
+            parent = self._parent(path)
+            new_key_allowed = self._api_server and type(parent) is dict
+            parent[path[-1] if new_key_allowed else self._place(parent, path[-1])] = value
+        else:
+            self.root = value
+
+    def _test(self, path: list[str], expected: Json, pointer: str) -> None:
+        parent = self._get(path[:-1])
+        # As in Kubernetes, a key that is absent passes a test for null.
+        found = parent.get(path[-1]) if path and type(parent) is dict else self._get(path)
+        if not same(found, expected):
+            raise FailedTest("a JSON patch test failed", f"{pointer} holds another value")
+
+    def _transfer(self, source: list[str], path: list[str], *, move: bool) -> None:
+        value = self._get(source)
+        if not move:
+            self._share(value)
+        elif len(path) > len(source) and path[: len(source)] == source:
+            raise _Refused("a value cannot move into itself")
+        else:
+            self._remove(source)
+        self._add(path, value)
+
+    def _share(self, value: Json) -> None:
+        """The value is about to stand in two places, so none of it may be edited in place any more."""
+        pending = [value]
+        while pending:
+            value = pending.pop()
+            if type(value) in (dict, list):
+                self._copies.pop(id(value), None)
+                self._count(len(value))
+                pending.extend((*value, *value.values()) if type(value) is dict else value)
+            elif type(value) is str:
+                self._count(len(value) // CHARACTERS_PER_VALUE)
+
+    def _count(self, values: int) -> None:
+        self._made += values
+        if self._made > MAX_MADE_VALUES:
+            raise _Refused(f"the patch makes more than {MAX_MADE_VALUES} values")
+
+    def _get(self, path: list[str]) -> Json:
+        value = self.root
+        for segment in path:
+            value = value[self._place(value, segment)]
+        return value
+
+    def _parent(self, path: list[str], *, create: bool = False) -> Json:
+        """Our own copy of the map or list that holds the path's last segment."""
+        node = self.root = self._own(self.root)
+        for depth in range(len(path) - 1):
+            place = self._make_place(node, path[depth], path[depth + 1]) if create else self._place(node, path[depth])
+            child = node[place] = self._own(node[place])
+            node = child
+        return node
+
+    def _make_place(self, node: Json, segment: str, following: str) -> str | int:
+        """Like `_place`, but an absent or null child becomes the container that the following segment implies."""
+        if type(node) is dict:
+            place: str | int = segment
+            node.setdefault(segment, None)
+        else:
+            wanted = len(node) if segment == "-" or (segment == "-1" and not node) else _number(segment)
+            if wanted is not None and wanted >= len(node):
+                node.extend(self._nulls(wanted + 1 - len(node)))
+            place = len(node) - 1 if segment == "-" else self._index(segment, len(node))
+        if node[place] is None:
+            index = 0 if following == "-" else _number(following)
+            node[place] = {} if index is None else self._nulls(max(index, 0))
+        return place
+
+    def _nulls(self, count: int) -> list[Json]:
+        self._count(count)
+        return [None] * count
+
+    def _own(self, node: Json) -> Json:
+        if id(node) not in self._copies:
+            if type(node) not in (dict, list):
+                raise _Absent(f"the path leads through {type_name(node)}")
+            node = node.copy()
+            self._copies[id(node)] = node
+        return node
+
+    def _place(self, node: Json, segment: str) -> str | int:
+        """The key or index of an existing child."""
+        if type(node) is list:
+            return self._index(segment, len(node))
+        if type(node) is not dict:
+            raise _Absent(f"the path leads through {type_name(node)}")
+        if segment not in node:
+            raise _Absent(f'there is no key "{segment}"')
+        return segment
+
+    def _index(self, segment: str, places: int) -> int:
+        index = _number(segment)
+        if index is None or (index < 0 and not (self._lenient or self._api_server)):
+            raise _Refused(f'"{segment}" is not an index of a list')
+        if not -places <= index < places:
+            raise _Absent(f"index {index} is out of range")
+        return index % places
+
+
+def _number(segment: str) -> int | None:
+    digits = segment.removeprefix("-")
+    return int(segment) if digits.isascii() and digits.isdigit() and len(digits) < 19 else None
+
+
+def _segments(operation: dict[str, Json], member: str) -> list[str]:
+    pointer = operation.get(member)
+    if type(pointer) is not str or pointer[:1] not in ("", "/"):
+        raise _Refused(f'{member} must be a string that starts with "/"')
+    segments = pointer.split("/")[1:]
+    if len(segments) > MAX_PATH_DEPTH:
+        raise _Refused(f"{member} is more than {MAX_PATH_DEPTH} levels deep")
+    if "~" in pointer:
+        return [segment.replace("~1", "/").replace("~0", "~") for segment in segments]
+    return segments

@@ -1,0 +1,66 @@
+"""What is logged and counted of each decision."""
+
+from collections.abc import Callable, Sequence
+from typing import Final
+
+import structlog
+
+from proxy.model.request import Request
+from proxy.model.result import Action, Result, Status
+from proxy.review.decode import LimitExceeded
+from proxy.server.review_metrics import ReviewCounts
+
+LONGEST_TEXT: Final = 1000
+"""Of a message or a name in a log line. A requester can make either very long."""
+
+
+class Journal:
+    def __init__(self, counts: ReviewCounts, *, logs_all: bool, shadow: bool) -> None:
+        self.endpoints = counts.endpoints
+        self.logs_all = logs_all
+        self.on_violation: Callable[[Request, Sequence[Result]], None] | None = None
+        self._counts = counts
+        self._shadow = shadow
+        self._log = structlog.get_logger().bind(**({"shadow": True} if shadow else {}))
+
+    def decided(self, request: Request, decision: str, results: Sequence[Result], message: str = "") -> None:
+        rules, erred, recorded = [], False, []
+        for result in results:
+            if result.outcome.excused:
+                result = Result(result.rule, result.outcome._replace(status=Status.FAIL), Action.AUDIT)
+            outcome = result.outcome
+            if outcome.status is Status.FAIL or outcome.status is Status.ERROR:
+                self._counts.add_result(result)
+                erred = erred or outcome.status is Status.ERROR
+                entry: dict[str, str | bool] = {
+                    "policy": result.rule.policy.key,
+                    "rule": result.rule.name,
+                    "result": outcome.status,
+                    "message": outcome.message[:LONGEST_TEXT],
+                }
+                if outcome.cause:
+                    entry["cause"] = outcome.cause[:LONGEST_TEXT]
+                if outcome.excused:
+                    entry["excused"] = True
+                rules.append(entry)
+                recorded.append(result)
+        if rules and self.on_violation is not None:
+            self.on_violation(request, recorded)
+        notable = bool(rules) or decision == "denied" or (decision == "patched" and self._shadow)
+        if notable or self.logs_all:
+            write = self._log.warning if erred else self._log.info if notable else self._log.debug
+            write(
+                decision,
+                uid=request.uid[:LONGEST_TEXT],
+                operation=request.operation,
+                kind=request.kind[:LONGEST_TEXT],
+                namespace=request.namespace[:LONGEST_TEXT],
+                name=request.name[:LONGEST_TEXT],
+                user=request.username[:LONGEST_TEXT],
+                dry_run=request.dry_run,
+                **({"message": message[:LONGEST_TEXT]} if message else {"rules": rules}),
+            )
+
+    def refused(self, uid: str, limit: LimitExceeded) -> None:
+        self._counts.limits[limit.setting] += 1
+        self._log.warning("refused", uid=uid[:LONGEST_TEXT], limit=limit.setting, message=str(limit))

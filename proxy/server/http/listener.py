@@ -1,0 +1,177 @@
+"""A listening socket, and the bounds on the connections that it accepts."""
+
+import asyncio
+import heapq
+import resource
+import socket
+import ssl
+from collections.abc import Iterable
+from time import monotonic
+from typing import Final
+
+import structlog
+
+from proxy.documents.files import InputError
+from proxy.model.memory_budget import FAIR_SHARES, MemoryBudget
+from proxy.model.sample import Sample
+from proxy.review.decode import LimitExceeded
+from proxy.server.http.connection import Connection, Pool, Site, State
+from proxy.server.settings import Limits
+from proxy.settings.types import Address
+
+log = structlog.get_logger()
+
+BACKLOG: Final = 4096
+ACCEPT_BATCH: Final = 8
+"""Handshakes begun in one turn of the loop. Each costs about as much as ten reviews."""
+GRACE: Final = 1.0
+"""How long a connection must have been without a review before a new one may take its place."""
+SPARE_FILES: Final = 512
+_AT_REST: Final = (State.OPENING, State.IDLE)
+
+
+def fit_open_files(connections: int) -> int:
+    """Raise the process's limit on open files, and return how many of the connections it leaves room for."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # A review can hold a second connection, to an upstream or for a lookup.
+    wanted = 2 * connections + SPARE_FILES
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+        return min(connections, max(soft - SPARE_FILES, soft // 2))
+    return connections
+
+
+def bind(address: Address) -> socket.socket:
+    try:
+        if address.host:
+            family, *_, target = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
+        else:
+            family, target = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET, address
+        both = not address.host and family == socket.AF_INET6
+        listening = socket.create_server(target, family=family, backlog=BACKLOG, dualstack_ipv6=both)
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"cannot listen on {address}: {getattr(error, 'strerror', error)}") from None
+    listening.setblocking(False)
+    return listening
+
+
+class Listener:
+    """Accepts by itself, so that connections count and can be closed before their TLS handshake is done."""
+
+    def __init__(
+        self,
+        name: str,
+        listening: socket.socket,
+        tls: ssl.SSLContext | None,
+        site: Site,
+        limits: Limits,
+        budget: MemoryBudget,
+    ) -> None:
+        self._name = name
+        self._socket = listening
+        self._pool = Pool(site, limits, budget, tls)
+        self._loop = asyncio.get_running_loop()
+
+    async def run(self) -> None:
+        self._resume()
+        limits = self._pool.limits
+        while True:
+            await asyncio.sleep(min(1.0, limits.read_timeout / 4, limits.idle_timeout / 4))
+            now = monotonic()
+            for connection in [connection for connection in self._pool.connections if connection.expires < now]:
+                if connection.state is State.IDLE:
+                    connection.close()
+                else:
+                    self._pool.cut["timeout"] += 1
+                    connection.abort()
+
+    def end_keep_alive(self) -> None:
+        """Close each connection after its next answer, so that clients move to other replicas."""
+        self._pool.draining = True
+
+    async def drain(self, timeout: float) -> None:
+        """Stop accepting, and give the reviews under way this long."""
+        self.end_keep_alive()
+        self._accept(BACKLOG)
+        self._loop.remove_reader(self._socket)
+        self._socket.close()
+        connections, deadline = self._pool.connections, monotonic() + timeout
+        while connections and (now := monotonic()) < deadline:
+            # A client that has just connected is about to send a request.
+            if all(each.state in _AT_REST and (each.proven or now - each.since > GRACE) for each in connections):
+                break
+            await asyncio.sleep(0.01)
+        for connection in list(connections):
+            connection.close()
+        await asyncio.sleep(0.05 if connections else 0)
+        for connection in list(connections):
+            connection.abort()
+
+    def samples(self) -> Iterable[Sample]:
+        labels = {"listener": self._name}
+        yield Sample("connections", "gauge", "Open connections.", len(self._pool.connections), labels)
+        yield Sample(
+            "buffered_bytes", "gauge", "Bytes of large reviews held.", self._pool.reviews.buffered.used, labels
+        )
+        for reason, count in self._pool.cut.items():
+            yield Sample("connections_cut", "counter", "Connections cut off.", count, {**labels, "reason": reason})
+
+    def _resume(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._loop.add_reader(self._socket, self._accept)
+
+    def _accept(self, most: int = ACCEPT_BATCH) -> None:
+        pool = self._pool
+        if pool.room <= 0 and not self._make_room():
+            self._back_off()
+        for _ in range(min(most, pool.room)):
+            try:
+                accepted, _ = self._socket.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                return
+            except OSError as error:
+                log.warning("cannot accept a connection", cause=error.strerror)
+                self._back_off(0.5)
+                return
+            connection = Connection(pool)
+            connection.task = self._loop.create_task(self._open(connection, accepted))
+
+    def _back_off(self, pause: float = 0.02) -> None:
+        """Leave new clients in the kernel's queue for a moment."""
+        self._loop.remove_reader(self._socket)
+        self._loop.call_later(pause, self._resume)
+
+    def _make_room(self) -> bool:
+        before = monotonic() - GRACE
+        connections = self._pool.connections
+        idle = (each for each in connections if each.state is not State.DECIDING and each.unused_since < before)
+        count = 1 + len(connections) // 64
+        displaced = heapq.nsmallest(
+            count, idle, key=lambda each: (each.proven and each.state is State.IDLE, each.unused_since)
+        )
+        for connection in displaced:
+            connection.abort()
+        self._pool.cut["displaced"] += len(displaced)
+        if not displaced:
+            self._deny_waiting(count, before)
+        return bool(displaced)
+
+    def _deny_waiting(self, count: int, before: float) -> None:
+        """Free some connections of the namespace that has most reviews waiting, if that is over its share."""
+        pool = self._pool
+        namespace, waiting = max(pool.reviews.waiting.items(), key=lambda each: len(each[1]), default=("", {}))
+        count = min(count, len(waiting) - max(1, len(pool.connections) // FAIR_SHARES))
+        late = (each for each in pool.connections if each.call and each.call.claim in waiting and each.since < before)
+        for connection in heapq.nlargest(count, late, key=lambda each: each.since):
+            assert connection.call is not None
+            connection.close_after_answer()
+            refusal = LimitExceeded("max-connections", "too many of this namespace's reviews wait; try again", 429)
+            pool.reviews.end(namespace, connection.call.claim, refusal)
+
+    async def _open(self, connection: Connection, accepted: socket.socket) -> None:
+        try:
+            await self._loop.connect_accepted_socket(lambda: connection, accepted)
+        except OSError:
+            connection.task = None
+            connection.abort()

@@ -1,0 +1,1 @@
+"""Running beside another webhook."""

@@ -1,0 +1,1 @@
+"""The forward proxy that puts a neighbour's calls behind the egress guard."""

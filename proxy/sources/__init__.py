@@ -1,0 +1,1 @@
+"""Where policies come from, and the set that is in force."""

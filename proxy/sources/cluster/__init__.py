@@ -1,0 +1,1 @@
+"""Policy objects that are stored in the cluster."""

@@ -1,0 +1,178 @@
+"""What is remembered of each policy object in the cluster. Its size does not depend on the object's."""
+
+from dataclasses import dataclass
+from hashlib import blake2b
+from sys import intern
+from typing import Final, NamedTuple
+
+import orjson
+
+from proxy.documents.files import Document
+from proxy.model.memory_budget import Account, Holding
+from proxy.policy.metadata import EXPIRES, TOO_DEEP
+from proxy.policy.weight import weigh
+from proxy.sources.cluster.stand_in import Claim, claim_of
+from proxy.values.json import Json, dig, list_at, map_at, text_at
+from proxy.values.nesting import cut_value
+
+OBJECT_WEIGHT: Final = 1500
+"""Bytes for a PolicyObject, its place in the watch and what became of it."""
+LONGEST_MESSAGE: Final = 4096
+
+_READ_ANNOTATIONS: Final = ("admission-proxy/", "pod-policies.")
+_EARLIER_VERSIONS: Final = 4
+_BODY_OVERHEAD: Final = 200
+_DEPTH_OF_MATCHES: Final = 16
+"""Enough of a policy that is too deep to tell which requests it would have judged."""
+
+
+def meaning_of(item: Json) -> Json:
+    """All of an object that a verdict can depend on. Labels, other annotations and the status are left out."""
+    metadata = map_at(item, "metadata")
+    kept = {key: metadata[key] for key in ("name", "namespace", "uid") if key in metadata}
+    annotations = {
+        key: text for key, text in map_at(metadata, "annotations").items() if key.startswith(_READ_ANNOTATIONS)
+    }
+    parts = {key: part for key, part in item.items() if key != "status"}
+    meaning = parts | {"metadata": kept | ({"annotations": annotations} if annotations else {})}
+    try:
+        orjson.dumps({"data": meaning})  # As its record would hold it.
+    except orjson.JSONEncodeError:
+        return cut_value(meaning, _DEPTH_OF_MATCHES) | {TOO_DEEP: True}
+    return meaning
+
+
+def as_document(meaning: Json) -> Document:
+    return Document(meaning, "/".join(filter(None, identity_of(meaning)[1:])))
+
+
+def identity_of(item: Json) -> tuple[str, str, str, str]:
+    """Group, kind, namespace and name."""
+    group = text_at(item, "apiVersion").partition("/")[0]
+    return group, text_at(item, "kind"), text_at(item, "metadata", "namespace"), text_at(item, "metadata", "name")
+
+
+def conditions_of(item: Json) -> list[Json]:
+    status = dig(item, "status")
+    return list_at(status, "conditionStatus", "conditions") or list_at(status, "conditions")
+
+
+def encode(meaning: Json) -> bytes:
+    return orjson.dumps(meaning, option=orjson.OPT_SORT_KEYS)
+
+
+def digest_of(body: bytes) -> bytes:
+    return blake2b(body, digest_size=20).digest()
+
+
+class Version(NamedTuple):
+    """One state of a policy object's meaning."""
+
+    digest: bytes
+    revision: int
+    """A resourceVersion at which the object had it. Those of one object rise."""
+    weight: int
+
+
+class ReadyCondition(NamedTuple):
+    status: str
+    reason: str
+    message: str
+    observed_generation: Json
+    since: str
+    is_alone: bool
+    """Whether the object has no other condition."""
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyObject:
+    uid: str
+    kind: str
+    namespace: str
+    name: str
+    created: str
+    generation: Json
+    version: Version
+    earlier: tuple[Version, ...]
+    """The last few before it, since edits can come faster than they are compiled."""
+    claim: Claim | None
+    """For a namespaced policy."""
+    expires: str
+    ready: ReadyCondition
+
+    @property
+    def source(self) -> str:
+        return "/".join(filter(None, (self.kind, self.namespace, self.name)))
+
+
+class Bodies:
+    """The JSON of the versions that watches brought last. One that has been dropped is read again if it is needed."""
+
+    def __init__(self, account: Account, heaviest: int) -> None:
+        self.heaviest = heaviest
+        """No namespaced policy that weighs more can run."""
+        self._most = account.budget.total // 64
+        self._held = Holding(account, "")
+        self._bodies: dict[bytes, bytes] = {}
+
+    def get(self, version: Version) -> bytes | None:
+        return self._bodies.get(version.digest)
+
+    def note(self, meaning: Json, revision: int, *, known: Version | None = None, counts: bool = True) -> Version:
+        body = encode(meaning)
+        digest = digest_of(body)
+        if known and known.digest == digest:
+            return known._replace(revision=revision)
+        most = self.heaviest if is_tenants(meaning) else float("inf")
+        weight = weigh(meaning, most) if counts else 0
+        if counts and weight <= most and digest not in self._bodies:
+            self._bodies[digest] = bytes(memoryview(body))  # orjson leaves spare room in what it returns.
+            size = self._held.size + len(body) + _BODY_OVERHEAD
+            while size > self._most:
+                size -= len(self._bodies.pop(next(iter(self._bodies)))) + _BODY_OVERHEAD
+            self._held.resize(size)
+        return Version(digest, revision, weight)
+
+
+def is_tenants(item: Json) -> bool:
+    """Whether it counts against a namespace's limit. Exceptions count only where administrators write them."""
+    return bool(text_at(item, "metadata", "namespace")) and text_at(item, "kind") != "PolicyException"
+
+
+def summarize(item: Json, before: PolicyObject | None, bodies: Bodies, *, counts: bool) -> PolicyObject:
+    """`counts` is false for an object in a namespace where it has no effect."""
+    metadata, meaning = item["metadata"], meaning_of(item)
+    before = before if before and before.uid == metadata["uid"] else None
+    known = before.version if before else None
+    version = bodies.note(meaning, int(metadata["resourceVersion"]), known=known, counts=counts)
+    if before and before.version.digest == version.digest:
+        earlier, claim = before.earlier, before.claim
+    else:
+        earlier = (before.version, *before.earlier)[:_EARLIER_VERSIONS] if before else ()
+        claim = claim_of(meaning) if counts and is_tenants(item) else None
+    return PolicyObject(
+        metadata["uid"],
+        intern(item["kind"]),
+        intern(text_at(metadata, "namespace")),
+        metadata["name"],
+        text_at(metadata, "creationTimestamp"),
+        metadata.get("generation"),
+        version,
+        earlier,
+        claim,
+        text_at(metadata, "annotations", EXPIRES).strip()[:64],
+        _ready_condition(conditions_of(item)),
+    )
+
+
+def _ready_condition(conditions: list[Json]) -> ReadyCondition:
+    ready = next((each for each in conditions if text_at(each, "type") == "Ready"), None)
+    observed = dig(ready, "observedGeneration")
+    return ReadyCondition(
+        intern(text_at(ready, "status")[:16]),
+        intern(text_at(ready, "reason")[:64]),
+        intern(text_at(ready, "message")[:LONGEST_MESSAGE]),
+        observed if type(observed) is int else None,
+        text_at(ready, "lastTransitionTime")[:64],
+        is_alone=len(conditions) == (ready is not None),
+    )

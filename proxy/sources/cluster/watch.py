@@ -1,0 +1,166 @@
+"""The policy objects that the cluster holds, of whichever kinds and versions it serves."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from time import monotonic
+from typing import Final, NamedTuple
+
+import structlog
+
+from proxy.kube.client import KubeClient
+from proxy.kube.discovery import Resource
+from proxy.kube.discovery_poller import Served
+from proxy.kube.informer import Key, Mirror
+from proxy.kube.paths import encode_path
+from proxy.kube.reconciler import Chore
+from proxy.model.lookup import ApiPath
+from proxy.policy.kind_registry import PolicyKind
+from proxy.sidecar.rbac_report import Rights
+from proxy.sources.cluster.policy_object import PolicyObject
+from proxy.values.json import Json, dig, text_at
+
+log = structlog.get_logger()
+
+_ONLY_METADATA: Final = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_ASK_AGAIN_AFTER: Final = 30.0
+
+
+class Held(NamedTuple):
+    """The objects of one kind, as last seen."""
+
+    resource: Resource
+    items: list[PolicyObject]
+
+
+Summarize = Callable[[Json, PolicyObject | None], PolicyObject]
+
+
+class _Summaries(Mirror):
+    """Holds no object whole, since tenants can store any amount."""
+
+    def __init__(self, client: KubeClient, path: str, summarize: Summarize, on_change: Callable[[], None]) -> None:
+        super().__init__(client, path, on_change=on_change)
+        self._summarize = summarize
+
+    def _keep(self, key: Key, item: Json) -> Json:
+        return self._summarize(super()._keep(key, item), self.items.get(key))
+
+
+class _Watch(NamedTuple):
+    resource: Resource
+    mirror: Mirror
+    task: asyncio.Task[None]
+
+
+def path_of(resource: Resource, namespace: str = "", name: str = "", subresource: str = "") -> str:
+    return encode_path(
+        ApiPath(
+            group=resource.group,
+            version=resource.version,
+            namespace=namespace,
+            resource=resource.plural,
+            name=name,
+            subresource=subresource,
+        )
+    )
+
+
+def _revision_of(item: Json) -> tuple[str, Json]:
+    """Changes with the spec, and not with the status."""
+    return text_at(item, "metadata", "uid"), dig(item, "metadata", "generation")
+
+
+class PolicyWatch:
+    """With a `namespace`, only that one is watched. If `optional`, so are only the kinds that we may read."""
+
+    def __init__(
+        self,
+        client: KubeClient,
+        served: Served,
+        kinds: Sequence[PolicyKind],
+        summarize: Summarize,
+        on_change: Callable[[], None],
+        *,
+        namespace: str,
+        optional: bool,
+    ) -> None:
+        self._kinds = kinds
+        self._summarize = summarize
+        self.held: dict[PolicyKind, Held] = {}
+        self.complete = False
+        """Whether every kind has been read at least once."""
+        self.chore = Chore("watch", self._follow, rest=0)
+        self._client = client
+        self._served = served
+        self._on_change = on_change
+        self._namespace = namespace
+        self._optional = optional
+        self._watches: dict[PolicyKind, _Watch] = {}
+        self._refused_at: dict[PolicyKind, float] = {}
+
+    @property
+    def synced(self) -> bool:
+        return self.complete and self._served.current and all(_is_current(w.mirror) for w in self._watches.values())
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as self._group:
+            await self.chore.run()
+
+    async def live_revisions(self) -> set[tuple[str, Json]]:
+        """What the API server holds at this moment, whatever our watches have seen."""
+        revisions: set[tuple[str, Json]] = set()
+        for _, resource in self._offered():
+            # Metadata holds annotations, of which tenants can store more than one reply may have.
+            async for page in self._client.list_pages(path_of(resource, self._namespace), accept=_ONLY_METADATA):
+                revisions.update(map(_revision_of, page["items"]))
+        return revisions
+
+    def _offered(self) -> Iterator[tuple[PolicyKind, Resource]]:
+        for kind in self._kinds:
+            versions = {
+                r.version: r for r in self._served.resources if (r.group, r.plural) == (kind.group, kind.plural)
+            }
+            if versions and (kind.namespaced or not self._namespace):
+                yield kind, next(versions[version] for version in (*kind.versions, *versions) if version in versions)
+
+    async def _follow(self) -> float | None:
+        if self._served.current:
+            self._watch_only({kind: resource for kind, resource in self._offered() if await self._may_watch(kind)})
+        # A kind whose watch is down, or is moving to another version, keeps what it had.
+        held = {kind: self.held[kind] for kind in self._watches if kind in self.held}
+        for kind, watch in self._watches.items():
+            if _is_current(watch.mirror):
+                held[kind] = Held(watch.resource, list(watch.mirror.items.values()))
+        self.held = held
+        self.complete = self.complete or (self._served.current and held.keys() == self._watches.keys())
+        self._on_change()
+        return _ASK_AGAIN_AFTER if self._refused_at else None
+
+    def _watch_only(self, wanted: dict[PolicyKind, Resource]) -> None:
+        for kind, watch in list(self._watches.items()):
+            # One API server that has just started may leave a kind out, so its watch must find it gone too.
+            doubtful = kind not in wanted and kind in self.held and not watch.mirror.missing
+            if wanted.get(kind) != watch.resource and not doubtful:
+                self._watches.pop(kind).task.cancel()
+        for kind in wanted.keys() - self._watches.keys():
+            mirror = _Summaries(self._client, path_of(wanted[kind], self._namespace), self._summarize, self.chore.wake)
+            self._watches[kind] = _Watch(wanted[kind], mirror, self._group.create_task(mirror.run()))
+
+    async def _may_watch(self, kind: PolicyKind) -> bool:
+        if not self._optional or kind in self._watches:
+            return True
+        if kind in self._refused_at and monotonic() - self._refused_at[kind] < _ASK_AGAIN_AFTER:
+            return False
+        for verb in ("list", "watch"):
+            if not await Rights(self._client).allows(verb, kind.group, kind.plural, self._namespace):
+                if kind not in self._refused_at:
+                    log.warning(f"no right to {verb} these, so they do not run", resource=f"{kind.plural}.{kind.group}")
+                self._refused_at[kind] = monotonic()
+                return False
+        self._refused_at.pop(kind, None)
+        return True
+
+
+def _is_current(mirror: Mirror) -> bool:
+    """A 404 may only mean that this version is no longer served, so it is for discovery to say that a kind is gone."""
+    return mirror.synced and not mirror.missing

@@ -1,0 +1,1 @@
+"""Values as Go reads and prints them, since Kyverno's results depend on that."""

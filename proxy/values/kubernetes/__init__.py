@@ -1,0 +1,1 @@
+"""Kubernetes' own value types and tables."""
