@@ -30,14 +30,14 @@ from proxy.model.memory_budget import MemoryBudget
 from proxy.model.sample import Sample
 from proxy.policy.options import CompileOptions
 from proxy.review.driver import Driver
-from proxy.server.decision_log import Journal
+from proxy.server.decision_log import DecisionLog
 from proxy.server.endpoints import Health, MetricsSite, WebhookSite
 from proxy.server.http.listener import Listener, bind, fit_open_files
 from proxy.server.http.tls import ServerTls, own_certificate
 from proxy.server.review_metrics import Exposition, ReviewCounts
-from proxy.server.review_queue import Turns
+from proxy.server.review_queue import ReviewQueue
 from proxy.server.routes import Router
-from proxy.server.settings import Limits, ListenSettings
+from proxy.server.settings import ListenSettings, ServerLimits
 from proxy.server.webhook import Webhook
 from proxy.settings.parser import Settings
 from proxy.settings.types import Address
@@ -49,12 +49,12 @@ from proxy.telemetry.logs import log_samples
 from proxy.values.wildcard import matches
 
 if TYPE_CHECKING:
-    from proxy.control.replica import Cluster
+    from proxy.control.replica import Replica
     from proxy.sidecar.upstream import Upstream
 
 log = structlog.get_logger()
 
-METRICS_LIMITS = Limits(max_connections=128)
+METRICS_LIMITS = ServerLimits(max_connections=128)
 
 
 class _Component(Protocol):
@@ -76,10 +76,10 @@ class Service:
         """For the first log line."""
         self._settings = settings
         self._cleanup = cleanup
-        self._budget = MemoryBudget(budget_within(memory_limit(settings[Limits], settings[LookupSettings])))
+        self._budget = MemoryBudget(budget_within(memory_limit(settings[ServerLimits], settings[LookupSettings])))
         self._sources: list[Callable[[], Iterable[Sample]]] = [log_samples, self._budget.samples]
         self._guard = EgressGuard(settings[EgressSettings])
-        self._cluster: Cluster | None = None
+        self._cluster: Replica | None = None
 
     async def assemble(self) -> None:
         """Raises InputError for settings or policies that cannot work."""
@@ -155,17 +155,17 @@ class Service:
         services = ServiceClient(self._guard, chosen.service_cache_size, self._budget)
         self._cleanup.push_async_callback(services.close)
         self._sources.append(services.samples)
-        lookups = Lookups(chosen, client, services, store.options.confine_to, self._budget)
+        lookups = Lookups(chosen, client, services, store.options.sidecar_namespace, self._budget)
         store.subscribe(lambda: lookups.set_global_entries(store.bundle.global_entries))
         self._add(lookups)
-        return Driver(lookups, self._settings[Limits].max_lookups)
+        return Driver(lookups, self._settings[ServerLimits].max_lookups)
 
     def _join_cluster(self, client: KubeClient, store: PolicyStore, tls: ServerTls) -> None:
-        from proxy.control.replica import Cluster  # Serving from files does not pay for it in memory.
+        from proxy.control.replica import Replica  # Serving from files does not pay for it in memory.
 
         chosen, in_cluster_use = self._settings[PolicySettings], self._settings[ClusterSettings]
         makes_certificate = in_cluster_use.register and self._settings[ListenSettings].tls_cert is None
-        self._cluster = cluster = Cluster(
+        self._cluster = cluster = Replica(
             in_cluster_use,
             client,
             store,
@@ -197,7 +197,9 @@ class Service:
         )
         paths = chosen.policies or (() if has_cluster or is_sidecar else (bundled_policies(),))
         if paths:
-            files = PolicyFiles(paths, store, documents.Limits(settings[Limits].max_depth, chosen.max_alias_growth))
+            files = PolicyFiles(
+                paths, store, documents.DocumentLimits(settings[ServerLimits].max_depth, chosen.max_alias_growth)
+            )
             await files.load()
             self._add(files)
             if not store.bundle.policies and not has_cluster:
@@ -206,22 +208,24 @@ class Service:
 
     def _make_webhook(self, store: PolicyStore, driver: Driver, counts: ReviewCounts) -> Webhook:
         chosen, cluster = self._settings[PolicySettings], self._cluster
-        journal = Journal(counts, logs_all=self._settings[ListenSettings].log_level == "debug", shadow=chosen.shadow)
+        decision_log = DecisionLog(
+            counts, logs_all=self._settings[ListenSettings].log_level == "debug", shadow=chosen.shadow
+        )
         if cluster is not None:
-            journal.on_violation = cluster.on_results
+            decision_log.on_violation = cluster.on_results
         return Webhook(
             plan=cluster.plan if cluster else lambda phase, request, lane: store.current.plan(phase, request, lane),
             driver=driver,
-            journal=journal,
+            decision_log=decision_log,
             review_policy=cluster.review_policy if cluster else None,
             is_loaded=lambda: cluster is None or cluster.ready,
             upstream=self._make_upstream(),
-            max_depth=self._settings[Limits].max_depth,
+            max_depth=self._settings[ServerLimits].max_depth,
             shadow=chosen.shadow,
             own_namespace=cluster.installation.namespace
             if cluster
             else self._settings[ClusterSettings].install_namespace,
-            only_namespace=chosen.namespace,
+            sidecar_namespace=chosen.namespace,
             trusts_notes=cluster.trusts_notes if cluster else lambda: False,
         )
 
@@ -237,9 +241,9 @@ class Service:
         return upstream
 
     def _listen(self, webhook: Webhook, tls: ServerTls) -> None:
-        limits = self._settings[Limits]
+        limits = self._settings[ServerLimits]
         limits = dataclasses.replace(limits, max_connections=fit_open_files(limits.max_connections))
-        turns = Turns(webhook.serve)
+        turns = ReviewQueue(webhook.serve)
         self._sources.append(turns.samples)
         router = Router(
             limits.review_timeout,

@@ -5,7 +5,7 @@ from typing import Final
 
 from proxy.lookups.settings import LookupSettings
 from proxy.model.memory_budget import INTERPRETER
-from proxy.server.settings import Limits
+from proxy.server.settings import ServerLimits
 
 CHART_LIMIT: Final = 768 << 20
 _SMALLEST_BUDGET: Final = 16 << 20
@@ -18,7 +18,7 @@ def budget_within(limit: int) -> int:
     return max(_SMALLEST_BUDGET, limit * 3 // 4 - INTERPRETER)
 
 
-def memory_limit(limits: Limits, lookups: LookupSettings, root: Path = Path("/")) -> int:
+def memory_limit(limits: ServerLimits, lookups: LookupSettings, root: Path = Path("/")) -> int:
     return limits.max_memory or container_limit(root) or CHART_LIMIT + 2 * _raised_by(limits, lookups)
 
 
@@ -48,9 +48,9 @@ def _read_limit(file: Path) -> int:
         return _NO_LIMIT
 
 
-def _raised_by(limits: Limits, lookups: LookupSettings) -> int:
+def _raised_by(limits: ServerLimits, lookups: LookupSettings) -> int:
     """The bytes that settings above their defaults ask for."""
-    usual, usual_lookups = Limits(), LookupSettings()
+    usual, usual_lookups = ServerLimits(), LookupSettings()
     raised = (
         (limits.max_review_size - usual.max_review_size) * 6,
         (limits.max_values - usual.max_values) * 100,

@@ -6,7 +6,7 @@ from pathlib import Path
 from proxy.control.settings import ClusterSettings, parse_name
 from proxy.egress.settings import EgressSettings
 from proxy.lookups.settings import LookupSettings
-from proxy.server.settings import Limits, ListenSettings
+from proxy.server.settings import ListenSettings, ServerLimits
 from proxy.settings.definition import setting
 from proxy.settings.types import parse_count
 from proxy.sidecar.settings import EgressListenerSettings, UpstreamSettings
@@ -41,7 +41,7 @@ class PolicySettings:
 GROUPS = (
     PolicySettings,
     ListenSettings,
-    Limits,
+    ServerLimits,
     ClusterSettings,
     LookupSettings,
     EgressSettings,

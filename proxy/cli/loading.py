@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
-from proxy.documents.files import DEFAULT_LIMITS, Document, InputError, Limits
+from proxy.documents.files import DEFAULT_LIMITS, Document, DocumentLimits, InputError
 from proxy.policy.load import Bundle, Loader
 from proxy.policy.options import CompileOptions
 from proxy.values.go.duration import parse_seconds
@@ -14,7 +14,7 @@ from proxy.values.json import text_at
 from proxy.values.wildcard import matches
 
 if TYPE_CHECKING:
-    from proxy.offline.blocking_cluster import Cluster
+    from proxy.offline.blocking_cluster import BlockingCluster
 
 _DEEPEST: Final = 240
 """orjson writes no more than 255 levels, and a request adds some."""
@@ -59,8 +59,8 @@ def add_loading_flags(parser: argparse.ArgumentParser) -> None:
     add("--max-alias-growth", type=_count, default=DEFAULT_LIMITS.max_alias_growth, metavar="N", help="default 100")
 
 
-def limits_of(arguments: argparse.Namespace) -> Limits:
-    return Limits(arguments.max_depth, arguments.max_alias_growth)
+def limits_of(arguments: argparse.Namespace) -> DocumentLimits:
+    return DocumentLimits(arguments.max_depth, arguments.max_alias_growth)
 
 
 def options_of(arguments: argparse.Namespace) -> CompileOptions:
@@ -94,7 +94,7 @@ def exception_is_unlisted(document: Document, arguments: argparse.Namespace) -> 
     return document.value["kind"] == "PolicyException" and not is_listed
 
 
-def cluster_of(arguments: argparse.Namespace) -> "AbstractContextManager[Cluster | None]":
+def cluster_of(arguments: argparse.Namespace) -> "AbstractContextManager[BlockingCluster | None]":
     if not arguments.cluster:
         if arguments.kubeconfig or arguments.context:
             raise InputError("--kubeconfig and --context need --cluster")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from proxy.documents.files import InputError, read_documents
-from proxy.offline.input_files import STDIN, Inputs
+from proxy.offline.input_files import STDIN, InputFiles
 from proxy.policy.dispatch import is_policy_document
 from proxy.values.json import text_at
 
@@ -46,7 +46,7 @@ class OnePath(argparse.Action):
         setattr(arguments, self.dest, path)
 
 
-def place_followers(arguments: argparse.Namespace, inputs: Inputs) -> None:
+def place_followers(arguments: argparse.Namespace, inputs: InputFiles) -> None:
     """Add each follower to its flag's paths or to the policies, by what it holds."""
     has_policies = bool(arguments.policies or arguments.cluster)
     followers: Sequence[Follower] = getattr(arguments, _FOLLOWERS, ())
@@ -76,7 +76,7 @@ def _is_pipe(path: str) -> bool:
     return path == STDIN or Path(path).is_fifo()
 
 
-def _contents(path: str, inputs: Inputs) -> _Contents:
+def _contents(path: str, inputs: InputFiles) -> _Contents:
     kinds = {
         text_at(document.value, "kind") if is_policy_document(document.value) else ""
         for file in inputs.files([path])

@@ -7,20 +7,20 @@ from urllib.parse import urlsplit
 from proxy.control.callers.gate import Gate
 from proxy.control.callers.issuer import Issuer
 from proxy.control.callers.roll_call import RollCall
-from proxy.control.certificates.controller import Certificates
+from proxy.control.certificates.controller import CertificateController
 from proxy.control.certificates.issue import read_bundle, write_bundle
 from proxy.control.events import Events
 from proxy.control.installation import Installation
-from proxy.control.leader_election import Leader
+from proxy.control.leader_election import LeaderElection
 from proxy.control.policy_status import StatusWriter
 from proxy.control.settings import ClusterSettings
-from proxy.control.webhooks.controller import Registrar
+from proxy.control.webhooks.controller import WebhookController
 from proxy.control.webhooks.render import Webhooks
-from proxy.control.webhooks.state import Registration
+from proxy.control.webhooks.state import WebhookState
 from proxy.documents.files import InputError
 from proxy.kube.client import KubeClient
-from proxy.kube.discovery_poller import Served
-from proxy.kube.reconciler import Chore, Task
+from proxy.kube.discovery_poller import DiscoveryPoller
+from proxy.kube.reconciler import Reconciler, Task
 from proxy.model.sample import Sample
 from proxy.sources.cluster.source import ClusterPolicies
 from proxy.sources.store import PolicyStore
@@ -28,13 +28,13 @@ from proxy.sources.store import PolicyStore
 InstallCertificate = Callable[[bytes, bytes], object]
 
 
-class Writer:
+class Controllers:
     def __init__(
         self,
         settings: ClusterSettings,
         client: KubeClient,
         store: PolicyStore,
-        served: Served,
+        served: DiscoveryPoller,
         policies: ClusterPolicies | None,
         on_change: Callable[[], None],
         *,
@@ -47,27 +47,29 @@ class Writer:
         self._served = served
         self._policies = policies
         self._on_change = on_change
-        self.registration = registration = Registration(client, installation, served, store, self._observed)
+        self.registration = registration = WebhookState(client, installation, served, store, self._observed)
         webhooks = Webhooks(installation, settings, shadow, store.options.rule_timeout)
-        self._tasks: list[Task] = [registration.chore.run, *(each.run for each in registration.watched)]
+        self._tasks: list[Task] = [registration.reconciler.run, *(each.run for each in registration.watched)]
         self.leader_tasks: list[Task] = []
         """Started on winning the Lease, and cancelled on losing it."""
-        self.leader = Leader(client, installation.lease, settings.lease_duration, self.leader_tasks)
+        self.leader = LeaderElection(client, installation.lease, settings.lease_duration, self.leader_tasks)
 
         required, rotation = settings.caller_token, settings.token_rotation
         self.gate = Gate(required=required, rotation=rotation)
         self.roll_call = RollCall(client, registration, self.gate, self.leader, settings.webhook_url)
         issuer = Issuer(self.gate, self.roll_call.all_know_tokens, required=required, rotation=rotation)
         self.leader_tasks.append(issuer.run)
-        self._registrar = Registrar(client, registration, webhooks, self._ca_bundle, self._confirm, issuer.wanted)
-        self._leader_chores: list[Chore] = [self._registrar.chore]
+        self._registrar = WebhookController(
+            client, registration, webhooks, self._ca_bundle, self._confirm, issuer.wanted
+        )
+        self._leader_reconcilers: list[Reconciler] = [self._registrar.reconciler]
         if required:
-            self._leader_chores.append(self.roll_call.chore)
+            self._leader_reconcilers.append(self.roll_call.reconciler)
 
         self._certificates = None
         if install_certificate is not None:
             hosts = _hosts(settings, installation)
-            self._certificates = Certificates(
+            self._certificates = CertificateController(
                 client,
                 installation.secret,
                 settings,
@@ -77,12 +79,12 @@ class Writer:
                 self._observed,
             )
             self._tasks.append(self._certificates.secret.run)
-            self._leader_chores.append(self._certificates.chore)
+            self._leader_reconcilers.append(self._certificates.reconciler)
         if policies is not None and not shadow:
             status = StatusWriter(client, policies, registration)
             self.leader_tasks.append(status.kyverno.run)
-            self._leader_chores.append(status.chore)
-        self.leader_tasks += (chore.run for chore in self._leader_chores)
+            self._leader_reconcilers.append(status.reconciler)
+        self.leader_tasks += (reconciler.run for reconciler in self._leader_reconcilers)
         self.events = Events(client, self.leader.identity)
 
     @property
@@ -91,19 +93,22 @@ class Writer:
         return [*self._tasks, self.events.run]
 
     def changed(self) -> None:
-        self.registration.chore.wake()
+        self.registration.reconciler.wake()
 
     def samples(self) -> Iterable[Sample]:
         yield Sample("leader", "gauge", "1 on the replica that writes to the cluster.", self.leader.leading)
-        yield from (chore.sample() for chore in (self.registration.chore, self.leader.chore, *self._leader_chores))
+        yield from (
+            reconciler.sample()
+            for reconciler in (self.registration.reconciler, self.leader.reconciler, *self._leader_reconcilers)
+        )
         for part in (self.registration, self._registrar, self.gate, self.events):
             yield from part.samples()
 
     def _observed(self) -> None:
         watched = self.registration.configurations.values()
         self.gate.observe([each.value for each in watched], synced=all(each.synced for each in watched))
-        for chore in self._leader_chores:
-            chore.wake()
+        for reconciler in self._leader_reconcilers:
+            reconciler.wake()
         self._on_change()
 
     def _ca_bundle(self) -> bytes | None:

@@ -12,7 +12,7 @@ NAMESPACE_ANNOTATION: Final = "admission-proxy/namespace"
 """On a webhook configuration, so that `unregister` finds the switch."""
 
 
-class Place(NamedTuple):
+class ObjectRef(NamedTuple):
     """Where one object is stored."""
 
     api_version: str
@@ -45,26 +45,26 @@ class Installation(NamedTuple):
         return cls(settings.install_name, namespace or DEFAULT_NAME)
 
     @property
-    def validating(self) -> Place:
-        return Place(REGISTRATION_API, "ValidatingWebhookConfiguration", "", self.name)
+    def validating(self) -> ObjectRef:
+        return ObjectRef(REGISTRATION_API, "ValidatingWebhookConfiguration", "", self.name)
 
     @property
-    def mutating(self) -> Place:
-        return Place(REGISTRATION_API, "MutatingWebhookConfiguration", "", self.name)
+    def mutating(self) -> ObjectRef:
+        return ObjectRef(REGISTRATION_API, "MutatingWebhookConfiguration", "", self.name)
 
     @property
-    def owner(self) -> Place:
+    def owner(self) -> ObjectRef:
         """Owns the webhook configurations, so that they are collected once the installation is removed."""
-        return Place("rbac.authorization.k8s.io/v1", "ClusterRole", "", self.name)
+        return ObjectRef("rbac.authorization.k8s.io/v1", "ClusterRole", "", self.name)
 
     @property
-    def secret(self) -> Place:
-        return Place("v1", "Secret", self.namespace, f"{self.name}-tls")
+    def secret(self) -> ObjectRef:
+        return ObjectRef("v1", "Secret", self.namespace, f"{self.name}-tls")
 
     @property
-    def switch(self) -> Place:
-        return Place("v1", "ConfigMap", self.namespace, f"{self.name}-switch")
+    def switch(self) -> ObjectRef:
+        return ObjectRef("v1", "ConfigMap", self.namespace, f"{self.name}-switch")
 
     @property
-    def lease(self) -> Place:
-        return Place("coordination.k8s.io/v1", "Lease", self.namespace, self.name)
+    def lease(self) -> ObjectRef:
+        return ObjectRef("coordination.k8s.io/v1", "Lease", self.namespace, self.name)

@@ -8,10 +8,10 @@ from proxy.control.own_objects import ownership, remove
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError, KubeError
 from proxy.kube.paths import encode_path
-from proxy.kube.reconciler import Chore
+from proxy.kube.reconciler import Reconciler
 from proxy.model.lookup import ApiPath
 from proxy.policy.kind_registry import POLICY_KINDS
-from proxy.sources.cluster.choice import Running, Stored
+from proxy.sources.cluster.choice import Running, StoredPolicy
 from proxy.sources.cluster.last_good import LABEL, LastGoodVersions, Record, record_place
 from proxy.sources.cluster.source import ClusterPolicies
 from proxy.values.json import Json, text_at
@@ -32,7 +32,7 @@ class LastGoodWriter:
     only one that saw it."""
 
     def __init__(self, client: KubeClient, policies: ClusterPolicies, records: LastGoodVersions) -> None:
-        self.chore = Chore("last-good", self._write_all)
+        self.reconciler = Reconciler("last-good", self._write_all)
         self._client = client
         self._policies = policies
         self._records = records
@@ -42,7 +42,7 @@ class LastGoodWriter:
 
     async def lead(self) -> None:
         self._leading = True
-        self.chore.wake()
+        self.reconciler.wake()
         try:
             await asyncio.Future()
         finally:
@@ -125,7 +125,7 @@ class LastGoodWriter:
             return True
 
 
-def _is_owed(stored: Stored, running: Running, record: Record | None) -> bool:
+def _is_owed(stored: StoredPolicy, running: Running, record: Record | None) -> bool:
     if stored.kind.is_exception or not running.is_good:
         return False
     version = running.version

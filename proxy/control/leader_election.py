@@ -10,11 +10,11 @@ from typing import Final
 
 import structlog
 
-from proxy.control.installation import Place
+from proxy.control.installation import ObjectRef
 from proxy.control.own_objects import blank, fetch, timestamp, with_metadata
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError, KubeError
-from proxy.kube.reconciler import Chore, Task
+from proxy.kube.reconciler import Reconciler, Task
 from proxy.values.json import Json, dig, map_at, text_at
 
 log = structlog.get_logger()
@@ -23,12 +23,12 @@ _OFFERED_BY: Final = "admission-proxy/offered-by"
 """Names the leader while the Lease shows no holder. It holds `leaseTransitions` too, so a takeover voids it."""
 
 
-class Leader:
+class LeaderElection:
     """Runs `tasks` while it holds the Lease. Expiry is timed on our own clock, so clocks need not agree."""
 
-    def __init__(self, client: KubeClient, place: Place, duration: float, tasks: Sequence[Task]) -> None:
+    def __init__(self, client: KubeClient, place: ObjectRef, duration: float, tasks: Sequence[Task]) -> None:
         self.identity = f"{os.uname().nodename}_{secrets.token_hex(4)}"
-        self.chore = Chore("lease", self._contend)
+        self.reconciler = Reconciler("lease", self._contend)
         self._client = client
         self._place = place
         self.duration = duration
@@ -53,11 +53,11 @@ class Leader:
         """Goes on leading, with a Lease that looks free to a replica of release 0.1.0 and held to any later one."""
         if offering != self._offering:
             self._offering, self._offered_since, self.offered_for = offering, None, 0.0
-            self.chore.wake()
+            self.reconciler.wake()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            group.create_task(self.chore.run())
+            group.create_task(self.reconciler.run())
             while True:
                 await self._renewed.wait()
                 await self._lead()
@@ -126,9 +126,9 @@ class Leader:
         except ApiError as error:
             if error.status == 404 and not dig(lease, "metadata", "uid"):
                 # Run from outside the cluster, nothing has made our namespace yet.
-                namespace = Place("v1", "Namespace", "", self._place.namespace)
+                namespace = ObjectRef("v1", "Namespace", "", self._place.namespace)
                 await self._client.request("POST", namespace.collection, body=blank(namespace))
-                self.chore.wake()
+                self.reconciler.wake()
             elif error.status != 422 or dig(lease, "metadata", "uid"):  # Else another replica created it first.
                 raise
             return

@@ -4,21 +4,21 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Final
 
-from proxy.control.installation import LABELS, Place
+from proxy.control.installation import LABELS, ObjectRef
 from proxy.control.settings import DEFAULT_NAME
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
-from proxy.kube.informer import Mirror
+from proxy.kube.informer import Informer
 from proxy.kube.paths import name_selector
 from proxy.values.json import Json, dig, map_at
 
 MERGE_PATCH: Final = "application/merge-patch+json"
 
 
-class Watched(Mirror):
+class Watched(Informer):
     """One object. A Role that names it is enough to watch it."""
 
-    def __init__(self, client: KubeClient, place: Place, on_change: Callable[[], None]) -> None:
+    def __init__(self, client: KubeClient, place: ObjectRef, on_change: Callable[[], None]) -> None:
         query = {"fieldSelector": name_selector(place.name)}
         super().__init__(client, place.collection, query=query, on_change=on_change)
         self.place = place
@@ -28,17 +28,17 @@ class Watched(Mirror):
         return self.items.get((self.place.namespace, self.place.name))
 
 
-async def fetch(client: KubeClient, place: Place) -> Json:
+async def fetch(client: KubeClient, place: ObjectRef) -> Json:
     """The object as it is now, or None."""
     return await _unless_absent(client, "GET", place)
 
 
-async def remove(client: KubeClient, place: Place) -> bool:
+async def remove(client: KubeClient, place: ObjectRef) -> bool:
     """Whether it was there."""
     return await _unless_absent(client, "DELETE", place) is not None
 
 
-async def _unless_absent(client: KubeClient, method: str, place: Place) -> Json:
+async def _unless_absent(client: KubeClient, method: str, place: ObjectRef) -> Json:
     try:
         return await client.request(method, place.path)
     except ApiError as error:
@@ -47,7 +47,7 @@ async def _unless_absent(client: KubeClient, method: str, place: Place) -> Json:
         return None
 
 
-async def ownership(client: KubeClient, place: Place) -> dict[str, Json]:
+async def ownership(client: KubeClient, place: ObjectRef) -> dict[str, Json]:
     """The metadata by which an object is collected with the one at `place`, if we may see that."""
     try:
         uid = dig(await fetch(client, place), "metadata", "uid")
@@ -59,7 +59,7 @@ async def ownership(client: KubeClient, place: Place) -> dict[str, Json]:
     return {"ownerReferences": [owner]} if uid else {}
 
 
-def blank(place: Place) -> Json:
+def blank(place: ObjectRef) -> Json:
     metadata = {"name": place.name, "labels": LABELS}
     return {"apiVersion": place.api_version, "kind": place.kind, "metadata": metadata}
 
@@ -70,7 +70,7 @@ def with_metadata(document: Json, **fields: Json) -> Json:
     return {**document, "metadata": {key: value for key, value in metadata.items() if value}}
 
 
-async def save(client: KubeClient, place: Place, document: Json) -> Json:
+async def save(client: KubeClient, place: ObjectRef, document: Json) -> Json:
     """Replaces the version that `document` was read from, or creates it. A change since then is a 409."""
     query = {"fieldManager": DEFAULT_NAME}
     if dig(document, "metadata", "resourceVersion"):

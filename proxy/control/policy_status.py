@@ -3,22 +3,22 @@
 import asyncio
 from typing import Final, NamedTuple
 
-from proxy.control.installation import REGISTRATION_API, Place
+from proxy.control.installation import REGISTRATION_API, ObjectRef
 from proxy.control.own_objects import MERGE_PATCH, Watched, timestamp
-from proxy.control.webhooks.state import Registration
+from proxy.control.webhooks.state import WebhookState
 from proxy.documents.fields import Fault
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
-from proxy.kube.reconciler import Chore
+from proxy.kube.reconciler import Reconciler
 from proxy.policy.kind_registry import CEL_GROUP
 from proxy.sources.cluster.admission import expiry_problem
-from proxy.sources.cluster.choice import Stored
+from proxy.sources.cluster.choice import StoredPolicy
 from proxy.sources.cluster.policy_object import LONGEST_MESSAGE, conditions_of
 from proxy.sources.cluster.source import ClusterPolicies
 from proxy.sources.cluster.watch import path_of
 from proxy.values.json import Json, text_at
 
-KYVERNO_WEBHOOKS: Final = Place(
+KYVERNO_WEBHOOKS: Final = ObjectRef(
     REGISTRATION_API, "ValidatingWebhookConfiguration", "", "kyverno-policy-validating-webhook-cfg"
 )
 """Kyverno keeps this for as long as it is installed."""
@@ -36,20 +36,20 @@ _API_SERVER_LAG: Final = 0.1
 _EXPIRY_CHECK: Final = 2.0
 
 
-class Verdict(NamedTuple):
+class ReadyCondition(NamedTuple):
     status: str
     reason: str
     message: str
 
 
 class StatusWriter:
-    def __init__(self, client: KubeClient, policies: ClusterPolicies, registration: Registration) -> None:
-        self.chore = Chore("status", self._write_all, rest=0.1)
-        self.kyverno = Watched(client, KYVERNO_WEBHOOKS, self.chore.wake)
+    def __init__(self, client: KubeClient, policies: ClusterPolicies, registration: WebhookState) -> None:
+        self.reconciler = Reconciler("status", self._write_all, rest=0.1)
+        self.kyverno = Watched(client, KYVERNO_WEBHOOKS, self.reconciler.wake)
         self._client = client
         self._policies = policies
         self._registration = registration
-        self._written: dict[str, tuple[Json, Verdict]] = {}
+        self._written: dict[str, tuple[Json, ReadyCondition]] = {}
         self._failed: set[str] = set()
 
     async def _write_all(self) -> float:
@@ -76,7 +76,7 @@ class StatusWriter:
             raise failure
         return 0 if len(due) > _WRITES_A_STEP else _EXPIRY_CHECK
 
-    def _verdicts(self) -> list[tuple[str, Stored, Verdict]]:
+    def _verdicts(self) -> list[tuple[str, StoredPolicy, ReadyCondition]]:
         registration = self._registration
         called: dict[str, bool] = {}
         absent: dict[str, set[str]] = {}
@@ -91,34 +91,36 @@ class StatusWriter:
                 continue  # Whoever waits for the status can then count on it after a restart.
             if problems := self._policies.problems_of(stored):
                 message = _consequence(stored) + "; ".join(map(str, problems))
-                verdict = Verdict("False", _REASONS[problems[0].fault], message[:LONGEST_MESSAGE])
+                verdict = ReadyCondition("False", _REASONS[problems[0].fault], message[:LONGEST_MESSAGE])
             elif expired := expiry_problem(stored.item.kind, stored.item.expires):
-                verdict = Verdict("False", "Expired", expired.message)
+                verdict = ReadyCondition("False", "Expired", expired.message)
             elif registration.unregistered:
-                verdict = Verdict("False", "Unregistered", "admission-proxy unregister has taken the webhooks out")
+                verdict = ReadyCondition(
+                    "False", "Unregistered", "admission-proxy unregister has taken the webhooks out"
+                )
             elif not registration.complete:
                 continue
             elif not called.get(uid, True):
                 message = "it matches only virtual resources, namespaces that are left out, or what is not served"
-                verdict = Verdict("False", "NeverCalled", message)
+                verdict = ReadyCondition("False", "NeverCalled", message)
             else:
                 kinds = ", ".join(sorted(absent.get(uid, ())))
                 message = f"Ready, but the cluster does not serve {kinds}" if kinds else "Ready"
-                verdict = Verdict("True", "InForce", message[:LONGEST_MESSAGE])
+                verdict = ReadyCondition("True", "InForce", message[:LONGEST_MESSAGE])
             verdicts.append((uid, stored, verdict))
         return verdicts
 
-    def _is_due(self, uid: str, stored: Stored, verdict: Verdict) -> bool:
+    def _is_due(self, uid: str, stored: StoredPolicy, verdict: ReadyCondition) -> bool:
         if "status" not in stored.resource.subresources:
             return False
         generation, present = stored.item.generation, stored.item.ready
         if present.reason in _OUR_REASONS:
-            said = Verdict(present.status, present.reason, present.message)
+            said = ReadyCondition(present.status, present.reason, present.message)
             return said != verdict or present.observed_generation not in (None, generation)
         # Another controller's word stands if it agrees with ours, or if it has already replaced ours.
         return present.status != verdict.status and self._written.get(uid) != (generation, verdict)
 
-    async def _write(self, stored: Stored, verdict: Verdict) -> None:
+    async def _write(self, stored: StoredPolicy, verdict: ReadyCondition) -> None:
         item, present = stored.item, stored.item.ready
         condition = verdict._asdict() | {
             "type": "Ready",
@@ -138,7 +140,7 @@ class StatusWriter:
         )
 
 
-def _consequence(stored: Stored) -> str:
+def _consequence(stored: StoredPolicy) -> str:
     if stored.is_fallback:
         return "The last good version stays in force. "
     if stored.running or not stored.item.claim:

@@ -9,10 +9,10 @@ from proxy.control.last_good_writer import LastGoodWriter
 from proxy.control.settings import ClusterSettings
 from proxy.control.webhooks.note_hooks import clears_notes
 from proxy.control.webhooks.render import left_out_namespaces
-from proxy.engine.policy_set import Lane
+from proxy.engine.policy_set import FailurePolicy
 from proxy.engine.step import Step
 from proxy.kube.client import KubeClient
-from proxy.kube.discovery_poller import Served
+from proxy.kube.discovery_poller import DiscoveryPoller
 from proxy.kube.reconciler import Task
 from proxy.model.request import Request
 from proxy.model.result import Result
@@ -30,13 +30,13 @@ from proxy.sources.store import PolicyStore
 from proxy.values.json import Json, text_at
 
 if TYPE_CHECKING:
-    from proxy.control.controllers import Writer
+    from proxy.control.controllers import Controllers
 
 TENANTS_PART: Final = 1 / 2
 """Of the memory budget, for the policies of all namespaces together."""
 
 
-class Cluster:
+class Replica:
     """`install_certificate` is None when the certificate comes from files."""
 
     def __init__(
@@ -54,7 +54,7 @@ class Cluster:
         self._store = store
         self._records_events = settings.events and not shadow
         self._ready = asyncio.Event()
-        self._served = Served(client, self._resources_changed)
+        self._served = DiscoveryPoller(client, self._resources_changed)
         left_out = frozenset() if sidecar_namespace else left_out_namespaces(self.installation)
         pool = int(store.account.budget.total * TENANTS_PART)
         quota = PolicyQuota(settings.max_namespace_policy_size, pool)
@@ -66,11 +66,11 @@ class Cluster:
             optional = not settings.register and (has_files or bool(sidecar_namespace))
             writes = settings.register and not shadow
             self._follow_policies(settings, client, sidecar_namespace, optional=optional, writes=writes)
-        self.writer: Writer | None = None
+        self.writer: Controllers | None = None
         if settings.register:
             from proxy.control import controllers as writer  # It loads the cryptography package.
 
-            self.writer = writer.Writer(
+            self.writer = writer.Controllers(
                 settings,
                 client,
                 store,
@@ -94,7 +94,7 @@ class Cluster:
             return summarize(item, before, bodies, counts=not misplaced)
 
         def wake() -> None:
-            policies.chore.wake()
+            policies.reconciler.wake()
 
         watch = PolicyWatch(
             client, self._served, watched_kinds(settings), summary, wake, namespace=sidecar_namespace, optional=optional
@@ -116,12 +116,12 @@ class Cluster:
     async def run(self) -> None:
         tasks: list[Task] = []
         if self._policies or self.writer:
-            tasks.append(self._served.chore.run)
+            tasks.append(self._served.reconciler.run)
         if self._policies:
-            tasks += self._policies.watch.run, self._policies.chore.run
+            tasks += self._policies.watch.run, self._policies.reconciler.run
             tasks += [self._policies.records.run] if self._policies.records else []
         if self._last_good:
-            tasks.append(self._last_good.chore.run)
+            tasks.append(self._last_good.reconciler.run)
         async with asyncio.TaskGroup() as group:
             for task in (*tasks, *(self.writer.tasks if self.writer else ())):
                 group.create_task(task())
@@ -135,7 +135,7 @@ class Cluster:
         if self.writer:
             await self.writer.leader.resign()
 
-    def plan(self, phase: Phase, request: Request, lane: Lane | None) -> Sequence[Step]:
+    def plan(self, phase: Phase, request: Request, lane: FailurePolicy | None) -> Sequence[Step]:
         return (self.writer.registration if self.writer else self._store.current).plan(phase, request, lane)
 
     def trusts_notes(self) -> bool:
@@ -149,23 +149,23 @@ class Cluster:
         return await self._check.review(request)
 
     def samples(self) -> Iterable[Sample]:
-        yield self._served.chore.sample()
+        yield self._served.reconciler.sample()
         if self._policies:
-            yield from (self._policies.watch.chore.sample(), self._policies.chore.sample())
+            yield from (self._policies.watch.reconciler.sample(), self._policies.reconciler.sample())
             yield from self._policies.samples()
         if self._last_good:
-            yield self._last_good.chore.sample()
+            yield self._last_good.reconciler.sample()
         if self.writer:
             yield from self.writer.samples()
 
     def _resources_changed(self) -> None:
         if self._policies:
-            self._policies.watch.chore.wake()
+            self._policies.watch.reconciler.wake()
         self._changed()
 
     def _changed(self) -> None:
         if self._last_good:
-            self._last_good.chore.wake()
+            self._last_good.reconciler.wake()
         if self.writer:
             self.writer.changed()
         self._update_readiness()

@@ -7,10 +7,10 @@ from typing import Final, TypeVar
 
 from proxy.doctor.checks import lockout as reach
 from proxy.doctor.checks.ca_bundle import check_bundle
-from proxy.doctor.checks.tls_probe import Contact, Prober, Target
-from proxy.doctor.dependencies import Backend, Surroundings
-from proxy.doctor.findings import Finding, Reason, note, outage
-from proxy.doctor.webhook_config import Hook, ServiceName
+from proxy.doctor.checks.tls_probe import Contact, Prober, ProbeTarget
+from proxy.doctor.dependencies import Backend, Dependencies
+from proxy.doctor.findings import AuditFinding, Reason, note, outage
+from proxy.doctor.webhook_config import AuditedWebhook, ServiceName
 from proxy.kube.pacing import paced
 from proxy.values.json import dig, list_at, map_at, text_at
 
@@ -21,22 +21,24 @@ _READS_AT_ONCE: Final = 8
 _PROBES_AT_ONCE: Final = 32
 
 
-async def audit(hooks: Sequence[Hook], surroundings: Surroundings, prober: Prober | None) -> list[Finding]:
+async def audit(
+    hooks: Sequence[AuditedWebhook], dependencies: Dependencies, prober: Prober | None
+) -> list[AuditFinding]:
     """The findings, in the order of the webhooks. Raises KubeError."""
-    backends = await _each_once(surroundings.backend, (hook.service for hook in hooks), _READS_AT_ONCE)
+    backends = await _each_once(dependencies.backend, (hook.service for hook in hooks), _READS_AT_ONCE)
 
     async def own_pod(name: ServiceName) -> reach.OwnPod:
         selector = map_at(backends[name].service, "spec", "selector")
-        labels = await surroundings.namespace_labels(name.namespace)
-        return reach.OwnPod(name.namespace, labels, selector, await surroundings.pod(name.namespace, selector))
+        labels = await dependencies.namespace_labels(name.namespace)
+        return reach.OwnPod(name.namespace, labels, selector, await dependencies.pod(name.namespace, selector))
 
     gating = (hook.service for hook in hooks if hook.service and reach.gates_pods(hook))
     own_pods = await _each_once(own_pod, (name for name in gating if _may_have_pods(backends[name])), _READS_AT_ONCE)
     targets = [target_of(hook, backends) if prober else None for hook in hooks]
     contacts = await _each_once(prober.probe, targets, _PROBES_AT_ONCE) if prober else {}
-    system_labels = await surroundings.namespace_labels("kube-system")
+    system_labels = await dependencies.namespace_labels("kube-system")
 
-    findings: list[Finding] = []
+    findings: list[AuditFinding] = []
     now = datetime.now(UTC)
     async for hook, target in paced(zip(hooks, targets, strict=True)):
         findings += reach.virtual_resources(hook)
@@ -72,7 +74,7 @@ def _may_have_pods(backend: Backend) -> bool:
     return backend.service is None or bool(map_at(backend.service, "spec", "selector"))
 
 
-def _has_port(hook: Hook, backend: Backend) -> bool:
+def _has_port(hook: AuditedWebhook, backend: Backend) -> bool:
     """The API server dials an ExternalName on the webhook's port, whatever the Service lists."""
     spec = dig(backend.service, "spec")
     return text_at(spec, "type") == "ExternalName" or any(
@@ -80,7 +82,7 @@ def _has_port(hook: Hook, backend: Backend) -> bool:
     )
 
 
-def _check_service(hook: Hook, backend: Backend) -> Finding | None:
+def _check_service(hook: AuditedWebhook, backend: Backend) -> AuditFinding | None:
     if backend.unknown:
         return note(hook, Reason.NOT_CHECKED, f"service {hook.service} not checked: {backend.unknown}")
     if backend.service is None:
@@ -92,19 +94,19 @@ def _check_service(hook: Hook, backend: Backend) -> Finding | None:
     return None
 
 
-def target_of(hook: Hook, backends: dict[ServiceName, Backend]) -> Target | None:
+def target_of(hook: AuditedWebhook, backends: dict[ServiceName, Backend]) -> ProbeTarget | None:
     """None where the Service is already known to be at fault."""
     if hook.service is None:
-        return Target("/".join(hook.url.split("/")[:3]), "", hook.ca_bundle)  # The path may hold a token.
+        return ProbeTarget("/".join(hook.url.split("/")[:3]), "", hook.ca_bundle)  # The path may hold a token.
     backend, name = backends[hook.service], f"{hook.service}.svc"
     if not backend.unknown and _check_service(hook, backend):
         return None
     address = text_at(backend.service, "spec", "clusterIP") if backend.running else ""
     host = text_at(backend.service, "spec", "externalName") or (address if address not in ("", "None") else name)
-    return Target(f"https://{f'[{host}]' if ':' in host else host}:{hook.port}", name, hook.ca_bundle)
+    return ProbeTarget(f"https://{f'[{host}]' if ':' in host else host}:{hook.port}", name, hook.ca_bundle)
 
 
-def _check_contact(hook: Hook, target: Target, contact: Contact, cause: str) -> Finding | None:
+def _check_contact(hook: AuditedWebhook, target: ProbeTarget, contact: Contact, cause: str) -> AuditFinding | None:
     if contact is Contact.NOT_TRIED:
         return note(hook, Reason.NOT_PROBED, f"not probed: {cause}")
     if contact is Contact.FAILED:

@@ -26,7 +26,7 @@ class Backend(NamedTuple):
     """Whether it is in a cluster, and not only in a file."""
 
 
-class Surroundings:
+class Dependencies:
     """What the documents hold comes first, as it would once they are applied."""
 
     def __init__(self, documents: Iterable[Json], client: KubeClient | None) -> None:

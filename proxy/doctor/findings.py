@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from proxy.doctor.webhook_config import Hook
+from proxy.doctor.webhook_config import AuditedWebhook
 
 
 class Severity(StrEnum):
@@ -27,17 +27,19 @@ class Reason(StrEnum):
     NOT_PROBED = "WebhookNotProbed"
 
 
-class Finding(NamedTuple):
+class AuditFinding(NamedTuple):
     severity: Severity
     reason: Reason
     message: str
-    hook: Hook
+    hook: AuditedWebhook
 
 
-def outage(hook: Hook, reason: Reason, text: str) -> Finding:
+def outage(hook: AuditedWebhook, reason: Reason, text: str) -> AuditFinding:
     """That the webhook cannot be called, which blocks requests only if it fails closed."""
-    return Finding(Severity.DEGRADED if hook.fails_closed else Severity.WARNING, reason, f"{hook.name}: {text}", hook)
+    return AuditFinding(
+        Severity.DEGRADED if hook.fails_closed else Severity.WARNING, reason, f"{hook.name}: {text}", hook
+    )
 
 
-def note(hook: Hook, reason: Reason, text: str) -> Finding:
-    return Finding(Severity.NOTE, reason, f"{hook.name}: {text}", hook)
+def note(hook: AuditedWebhook, reason: Reason, text: str) -> AuditFinding:
+    return AuditFinding(Severity.NOTE, reason, f"{hook.name}: {text}", hook)

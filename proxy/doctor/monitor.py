@@ -13,15 +13,15 @@ from proxy.control.events import Events
 from proxy.control.installation import REGISTRATION_API
 from proxy.doctor.audit import audit
 from proxy.doctor.checks.tls_probe import Prober
-from proxy.doctor.dependencies import Surroundings
-from proxy.doctor.findings import Finding, Reason, Severity
-from proxy.doctor.webhook_config import CONFIGURATION_PATHS, Configuration, Hook, read_hooks
+from proxy.doctor.dependencies import Dependencies
+from proxy.doctor.findings import AuditFinding, Reason, Severity
+from proxy.doctor.webhook_config import CONFIGURATION_PATHS, AuditedWebhook, Configuration, read_hooks
 from proxy.documents.fields import Field, FieldError
 from proxy.egress.guard import EgressGuard
 from proxy.kube.client import KubeClient
-from proxy.kube.informer import Mirror
+from proxy.kube.informer import Informer
 from proxy.kube.pacing import paced
-from proxy.kube.reconciler import Chore
+from proxy.kube.reconciler import Reconciler
 from proxy.model.sample import Sample
 
 log = structlog.get_logger()
@@ -43,19 +43,19 @@ class Monitor:
         # The copy shares the rules but not the counts, which are to tell what policies tried.
         self._prober = Prober(copy.copy(guard)) if guard else None
         self._events = events
-        self._chore = Chore("doctor", self._examine, rest=1)
-        self._mirrors: list[Mirror] = []
-        self._findings: list[Finding] = []
+        self._chore = Reconciler("doctor", self._examine, rest=1)
+        self._mirrors: list[Informer] = []
+        self._findings: list[AuditFinding] = []
         self._announced: dict[tuple[Configuration, Reason], float] = {}
 
     async def run(self) -> None:
-        self._mirrors = [Mirror(self._client, path, on_change=self._chore.wake) for path in CONFIGURATION_PATHS]
+        self._mirrors = [Informer(self._client, path, on_change=self._chore.wake) for path in CONFIGURATION_PATHS]
         try:
             async with asyncio.TaskGroup() as group:
-                for mirror in self._mirrors:
-                    group.create_task(mirror.run())
-                for mirror in self._mirrors:
-                    await mirror.settled.wait()
+                for informer in self._mirrors:
+                    group.create_task(informer.run())
+                for informer in self._mirrors:
+                    await informer.settled.wait()
                 await self._chore.run()
         finally:
             # The next leader speaks for the cluster.
@@ -74,18 +74,18 @@ class Monitor:
 
     async def _examine(self) -> float:
         """What cannot be seen has not cleared, so the last findings stand through any failure."""
-        for mirror in self._mirrors:
-            if mirror.error:
-                raise mirror.error
-            if not mirror.synced:
+        for informer in self._mirrors:
+            if informer.error:
+                raise informer.error
+            if not informer.synced:
                 return INTERVAL_IN_OUTAGE
-        hooks: list[Hook] = []
-        async for document in paced([item for mirror in self._mirrors for item in mirror.items.values()]):
+        hooks: list[AuditedWebhook] = []
+        async for document in paced([item for informer in self._mirrors for item in informer.items.values()]):
             try:
                 hooks += read_hooks(Field(document))
             except FieldError as error:
                 log.warning("webhooks not audited", configuration=document["metadata"]["name"], cause=str(error))
-        self._findings = await audit(hooks, Surroundings((), self._client), self._prober)
+        self._findings = await audit(hooks, Dependencies((), self._client), self._prober)
         self._announce()
         return INTERVAL_IN_OUTAGE if any(reason in _OUTAGES for _, reason in self._announced) else INTERVAL
 

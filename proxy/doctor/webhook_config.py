@@ -4,13 +4,13 @@ from base64 import b64decode
 from collections.abc import Mapping
 from typing import Final, NamedTuple
 
-from proxy.control.installation import REGISTRATION_API, Place
+from proxy.control.installation import REGISTRATION_API, ObjectRef
 from proxy.documents.fields import Field
 from proxy.values.json import Json, text_at
 from proxy.values.kubernetes.selector import Selector, from_label_selector
 
 CONFIGURATION_KINDS: Final = ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration")
-CONFIGURATION_PATHS: Final = tuple(Place(REGISTRATION_API, kind, "", "").collection for kind in CONFIGURATION_KINDS)
+CONFIGURATION_PATHS: Final = tuple(ObjectRef(REGISTRATION_API, kind, "", "").collection for kind in CONFIGURATION_KINDS)
 
 
 class ServiceName(NamedTuple):
@@ -21,7 +21,7 @@ class ServiceName(NamedTuple):
         return f"{self.name}.{self.namespace}"
 
 
-class Resource(NamedTuple):
+class MatchedResource(NamedTuple):
     group: str
     version: str
     plural: str
@@ -37,7 +37,7 @@ class HookRule(NamedTuple):
     operations: frozenset[str]
     scope: str
 
-    def names(self, resource: Resource, operation: str) -> bool:
+    def names(self, resource: MatchedResource, operation: str) -> bool:
         """Whatever its scope. To the API server `pods/*` is every subresource, and Pods too."""
         return not (
             self.resources.isdisjoint(("*", "*/*", resource.plural, f"{resource.plural}/*"))
@@ -67,7 +67,7 @@ class Configuration(NamedTuple):
         return f"{self.kind}/{self.name}"
 
 
-class Hook(NamedTuple):
+class AuditedWebhook(NamedTuple):
     configuration: Configuration
     name: str
     fails_closed: bool
@@ -85,14 +85,14 @@ class Hook(NamedTuple):
         return f"{self.configuration.kind.removesuffix('WebhookConfiguration')} webhook {self.name}"
 
 
-def read_hooks(document: Field) -> list[Hook]:
+def read_hooks(document: Field) -> list[AuditedWebhook]:
     """Raises FieldError. Fields that no check uses are passed over, since a newer Kubernetes may add some."""
     name = document["metadata"]["name"].required().text()
     configuration = Configuration(document["kind"].text(), name, text_at(document.value, "metadata", "uid"))
     return [_read_hook(configuration, each) for each in document["webhooks"]]
 
 
-def _read_hook(configuration: Configuration, hook: Field) -> Hook:
+def _read_hook(configuration: Configuration, hook: Field) -> AuditedWebhook:
     client = hook["clientConfig"]
     service, url = client["service"], client["url"].text()
     if bool(service) == bool(url):
@@ -104,7 +104,7 @@ def _read_hook(configuration: Configuration, hook: Field) -> Hook:
         bundle = b64decode("".join(client["caBundle"].text().splitlines()), validate=True)
     except ValueError:
         raise client["caBundle"].error("this is not base64") from None
-    return Hook(
+    return AuditedWebhook(
         configuration,
         hook["name"].required().text(),
         fails_closed=hook["failurePolicy"].choice("Fail", "Ignore", default="Fail") == "Fail",

@@ -13,7 +13,7 @@ from proxy.values.json import Json, list_at, text_at
 from proxy.values.suggest import suggestion
 
 if TYPE_CHECKING:
-    from proxy.documents.yaml_reader import Parsed, Place
+    from proxy.documents.yaml_reader import Parsed, SourcePosition
 
 SUFFIXES: Final = (".yaml", ".yml", ".json")
 
@@ -24,21 +24,21 @@ class InputError(Exception):
     """Something that the user gave cannot be used. The message names the place and the cause."""
 
 
-class Limits(NamedTuple):
+class DocumentLimits(NamedTuple):
     max_depth: int = 200
     max_alias_growth: int = 100
 
 
-DEFAULT_LIMITS: Final = Limits()
+DEFAULT_LIMITS: Final = DocumentLimits()
 
 
 class _Lines:
     """The lines of one input, which is read a second time if an error needs them."""
 
-    def __init__(self, read: Callable[[], bytes], limits: Limits) -> None:
+    def __init__(self, read: Callable[[], bytes], limits: DocumentLimits) -> None:
         self._read = read
         self._limits = limits
-        self._places: dict[str | int, Place] | None = None
+        self._places: dict[str | int, SourcePosition] | None = None
 
     def find(self, path: Steps) -> int:
         """The line of the deepest part of the path that exists, or 0."""
@@ -124,7 +124,9 @@ def _without_lists(document: Document) -> Iterator[Document]:
         yield from _without_lists(item)
 
 
-def _documents(stream: io.BufferedReader, size: int, source: str, lines: _Lines, limits: Limits) -> Iterator[Document]:
+def _documents(
+    stream: io.BufferedReader, size: int, source: str, lines: _Lines, limits: DocumentLimits
+) -> Iterator[Document]:
     from proxy.documents.yaml_reader import YamlError, read_values
 
     values: Iterable[Parsed]
@@ -146,17 +148,19 @@ def _documents(stream: io.BufferedReader, size: int, source: str, lines: _Lines,
         raise InputError(f"{Document(None, source, error.line).where()}: {error.cause}") from None
 
 
-def parse_documents(data: bytes, source: str, limits: Limits = DEFAULT_LIMITS) -> Iterator[Document]:
+def parse_documents(data: bytes, source: str, limits: DocumentLimits = DEFAULT_LIMITS) -> Iterator[Document]:
     """The documents that are not empty, with the items of a List in its place."""
     return _documents(io.BufferedReader(io.BytesIO(data)), len(data), source, _Lines(lambda: data, limits), limits)
 
 
-def stream_documents(stream: io.BufferedReader, source: str, limits: Limits = DEFAULT_LIMITS) -> Iterator[Document]:
+def stream_documents(
+    stream: io.BufferedReader, source: str, limits: DocumentLimits = DEFAULT_LIMITS
+) -> Iterator[Document]:
     """As `parse_documents`, for a pipe. It cannot be read again, so a document knows only its first line."""
     return _documents(stream, 0, source, _Lines(bytes, limits), limits)
 
 
-def read_documents(path: Path | str, limits: Limits = DEFAULT_LIMITS) -> Iterator[Document]:
+def read_documents(path: Path | str, limits: DocumentLimits = DEFAULT_LIMITS) -> Iterator[Document]:
     """As `parse_documents`, holding one YAML document in memory at a time."""
     path = Path(path)
     try:
@@ -212,7 +216,7 @@ def _is_followed(entry: os.DirEntry[str], wanted: Callable[[str], bool] | None) 
 
 
 def parse_yaml(
-    text: str, limits: Limits = DEFAULT_LIMITS, *, unique_keys: bool = False, long_integers: bool = False
+    text: str, limits: DocumentLimits = DEFAULT_LIMITS, *, unique_keys: bool = False, long_integers: bool = False
 ) -> Json:
     """The first document of a text, or None. Raises ValueError.
 

@@ -35,7 +35,7 @@ class _Decoder(json.JSONDecoder):
 
 
 @dataclass(slots=True)
-class _Collection:
+class _OpenCollection:
     step: str | int = 0
     """The key or the index that is being read."""
     key_lines: dict[str, int] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class _Collection:
 def _repeated_keys(text: str, line: int) -> list[RepeatedKey]:
     """Those of one valid object that starts on this line. The decoder knows no lines."""
     repeated = []
-    enclosing: list[_Collection] = []
+    enclosing: list[_OpenCollection] = []
     for token in _TOKEN.finditer(text):
         if token[2]:
             inner = enclosing[-1]
@@ -56,7 +56,7 @@ def _repeated_keys(text: str, line: int) -> list[RepeatedKey]:
         elif token[0] == "\n":
             line += 1
         elif token[0] in ("{", "["):
-            enclosing.append(_Collection())
+            enclosing.append(_OpenCollection())
         elif token[0] in ("}", "]"):
             enclosing.pop()
         elif token[0] == "," and isinstance(enclosing[-1].step, int):

@@ -57,11 +57,11 @@ class Parsed(NamedTuple):
     """The value holds the last of each. A key that `<<` brings in is no repeat."""
 
 
-class Place(NamedTuple):
+class SourcePosition(NamedTuple):
     """The line of a value (of its key, in a map), and the places of what it holds."""
 
     line: int
-    children: "dict[str | int, Place]"
+    children: "dict[str | int, SourcePosition]"
 
 
 def too_deep(max_depth: int) -> str:
@@ -239,10 +239,10 @@ def read_values(
         raise YamlError(0, f"not text: {error.reason} at byte {error.position}") from None
 
 
-def read_places(source: bytes | IO[bytes], max_depth: int) -> dict[str | int, Place]:
+def read_places(source: bytes | IO[bytes], max_depth: int) -> dict[str | int, SourcePosition]:
     """The places of the documents, by index, as far as the input can be read."""
-    root = Place(0, {})
-    enclosing: list[tuple[Place, Any]] = []
+    root = SourcePosition(0, {})
+    enclosing: list[tuple[SourcePosition, Any]] = []
     parent = root
     awaited: Any = _ITEM
     try:
@@ -251,7 +251,7 @@ def read_places(source: bytes | IO[bytes], max_depth: int) -> dict[str | int, Pl
             if isinstance(event, yaml.CollectionEndEvent):
                 parent, awaited = enclosing.pop()
             elif isinstance(event, yaml.NodeEvent):
-                place = Place(event.start_mark.line + 1, {})  # type: ignore[union-attr]
+                place = SourcePosition(event.start_mark.line + 1, {})  # type: ignore[union-attr]
                 if awaited is _ITEM:
                     parent.children[len(parent.children)] = place
                 elif awaited is _KEY:

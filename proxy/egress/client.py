@@ -15,9 +15,9 @@ from aiohttp import ClientConnectionError, ClientError, ClientPayloadError, Stre
 from aiohttp.http import HttpProcessingError, RawResponseMessage
 from aiohttp.streams import EofStream
 
-from proxy.egress.connection import Connection
+from proxy.egress.connection import ServiceConnection
 from proxy.egress.guard import EgressGuard
-from proxy.egress.pool import Peer, Places, Pool
+from proxy.egress.pool import CallLimiter, ConnectionPool, Peer
 from proxy.egress.rules.origins import Trust
 from proxy.egress.rules.url import Url
 
@@ -83,8 +83,8 @@ class GuardedClient:
     """Each level of trust has a client, so no connection serves a call that could not have opened it."""
 
     def __init__(self, guard: EgressGuard, trust: Trust) -> None:
-        self._pool = Pool(guard, trust)
-        self._places = Places()
+        self._pool = ConnectionPool(guard, trust)
+        self._places = CallLimiter()
 
     async def request(
         self,
@@ -130,7 +130,7 @@ class GuardedClient:
         self._pool.close()
 
     async def _exchange(
-        self, peer: Peer, connection: Connection, message: bytes, max_size: int, meter: Callable[[int], None]
+        self, peer: Peer, connection: ServiceConnection, message: bytes, max_size: int, meter: Callable[[int], None]
     ) -> Response:
         try:
             connection.send(message)

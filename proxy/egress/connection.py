@@ -3,7 +3,7 @@
 from aiohttp.client_proto import ResponseHandler
 
 
-class Connection(ResponseHandler):
+class ServiceConnection(ResponseHandler):
     _awaits_reply = False
 
     def send(self, request: bytes) -> None:

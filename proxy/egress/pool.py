@@ -6,7 +6,7 @@ from collections import Counter
 from time import monotonic
 from typing import Final, NamedTuple
 
-from proxy.egress.connection import Connection
+from proxy.egress.connection import ServiceConnection
 from proxy.egress.guard import EgressGuard
 from proxy.egress.rules.origins import Trust
 from proxy.egress.rules.url import Origin
@@ -24,7 +24,7 @@ class Peer(NamedTuple):
     """What the certificate must be for, if not the origin's host."""
 
 
-class Places:
+class CallLimiter:
     """Bounds the calls that are under way. The rest wait their turn."""
 
     def __init__(self) -> None:
@@ -46,15 +46,15 @@ class Places:
             self._callers.pop(origin)
 
 
-class Pool:
+class ConnectionPool:
     def __init__(self, guard: EgressGuard, trust: Trust) -> None:
         self._guard = guard
         self._trust = trust
-        self._idle: dict[Peer, list[tuple[float, Connection]]] = {}
+        self._idle: dict[Peer, list[tuple[float, ServiceConnection]]] = {}
         self._idle_count = 0
         self._sweeper: asyncio.TimerHandle | None = None
 
-    def take(self, peer: Peer) -> Connection | None:
+    def take(self, peer: Peer) -> ServiceConnection | None:
         """The connection that was used last, of those that are still good."""
         idle = self._idle.get(peer)
         while idle:
@@ -65,21 +65,21 @@ class Pool:
             connection.abort()
         return None
 
-    async def open(self, peer: Peer) -> Connection:
+    async def open(self, peer: Peer) -> ServiceConnection:
         """Raises EgressRefused or OSError."""
         socket = await self._guard.connect(peer.origin, self._trust)
         loop = asyncio.get_running_loop()
         name = (peer.server_name or peer.origin.host).removesuffix(".") if peer.tls else None
         try:
             _, connection = await loop.create_connection(
-                lambda: Connection(loop), sock=socket, ssl=peer.tls, server_hostname=name
+                lambda: ServiceConnection(loop), sock=socket, ssl=peer.tls, server_hostname=name
             )
         except BaseException:
             socket.close()
             raise
         return connection
 
-    def give_back(self, peer: Peer, connection: Connection) -> None:
+    def give_back(self, peer: Peer, connection: ServiceConnection) -> None:
         if self._idle_count >= MAX_CALLS or not connection.is_clean():
             connection.abort()
             return

@@ -15,7 +15,7 @@ from proxy.model.errors import (
     Suspend,
     origin_of,
 )
-from proxy.model.lookup import Failure, Reply
+from proxy.model.lookup import LookupFailure, Reply
 from proxy.model.result import PASS, Action, Outcome, Result, Status
 from proxy.model.scope import Scope
 from proxy.model.taint import HIDDEN, REDACTED
@@ -23,7 +23,7 @@ from proxy.values.json import Json
 
 T = TypeVar("T")
 
-_TIMED_OUT: Final = Reply(failure=Failure.TIMED_OUT)
+_TIMED_OUT: Final = Reply(failure=LookupFailure.TIMED_OUT)
 _APPLIED: Final = (Status.PASS, Status.FAIL)
 _LONGEST_DETAIL: Final = 1024
 
@@ -141,7 +141,9 @@ def _confirmed(step: Step, scope: Scope, denial: Result) -> Result | None:
     scope.replies = fresh
     try:
         outcome = _recover(step, scope, Pending(cached))
-        answered = all(lookup in fresh and fresh[lookup].failure in (None, Failure.NOT_FOUND) for lookup in cached)
+        answered = all(
+            lookup in fresh and fresh[lookup].failure in (None, LookupFailure.NOT_FOUND) for lookup in cached
+        )
         if not answered or (outcome is not None and outcome.timed_out):
             return denial
         return None if outcome is None else _result(scope, outcome)

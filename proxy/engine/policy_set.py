@@ -11,7 +11,7 @@ from proxy.engine.step import Step, make_step
 from proxy.engine.subresource_steps import with_parent_rules
 from proxy.model.memory_budget import Account, Holding, MemoryBudget, Tenure
 from proxy.model.request import Request, Shape
-from proxy.model.rule import Exemption, Phase, Policy, Rule
+from proxy.model.rule import Phase, Policy, PolicyException, Rule
 from proxy.model.scope import Test
 
 _PLANS_PART: Final = 8
@@ -23,7 +23,7 @@ _TEST: Final = 300
 _CANDIDATE: Final = 120
 
 
-class Lane(StrEnum):
+class FailurePolicy(StrEnum):
     """The two webhooks of a phase: what the API server does when it gets no answer."""
 
     FAIL = "fail"
@@ -55,7 +55,7 @@ class PolicySet:
     def __init__(
         self,
         policies: Iterable[Policy],
-        exemptions: Iterable[Exemption] = (),
+        exceptions: Iterable[PolicyException] = (),
         *,
         explain: bool = False,
         account: Account | None = None,
@@ -68,14 +68,14 @@ class PolicySet:
         """By namespace, so that a tenant's rules cost neither time nor memory in the plans of others."""
         for policy in self.policies:
             self._by_home.setdefault(policy.namespace, []).append(policy)
-        self.exemptions: Sequence[Exemption] = sorted(exemptions, key=lambda each: each.key)
+        self.exceptions: Sequence[PolicyException] = sorted(exceptions, key=lambda each: each.key)
         self._explain = explain
         self._candidates: dict[object, _Candidates] = {}
         self._plans: dict[object, Sequence[Step]] = {}
         self._weight = 0
-        self._covering: dict[Rule, Sequence[Exemption]] = {}
+        self._covering: dict[Rule, Sequence[PolicyException]] = {}
 
-    def plan(self, phase: Phase, request: Request, lane: Lane | None = None) -> Sequence[Step]:
+    def plan(self, phase: Phase, request: Request, lane: FailurePolicy | None = None) -> Sequence[Step]:
         """The steps that may apply to a request, in order. Plans are kept by shape; verdicts never are."""
         if request.operation == "UPDATE" and only_removes_finalizers(request):
             return ()
@@ -90,14 +90,14 @@ class PolicySet:
             self._held.resize(self._weight)
         return steps
 
-    def _make_plan(self, phase: Phase, shape: Shape, lane: Lane | None) -> Sequence[Step]:
+    def _make_plan(self, phase: Phase, shape: Shape, lane: FailurePolicy | None) -> Sequence[Step]:
         steps = self._steps(phase, lane, shape)
         if shape.subresource:
             steps = with_parent_rules(shape, steps, partial(self._steps, phase, lane))
             self._weight += len(steps) * _STEP
         return _chained(steps)
 
-    def _steps(self, phase: Phase, lane: Lane | None, shape: Shape) -> Sequence[Step]:
+    def _steps(self, phase: Phase, lane: FailurePolicy | None, shape: Shape) -> Sequence[Step]:
         if self._explain:
             return [
                 self._step(rule, shape, rule.match.covers(shape) and rule.match.narrow(shape))
@@ -116,7 +116,7 @@ class PolicySet:
         steps = []
         for rule in rules:
             matched = rule.match.narrow(shape)
-            is_plain = not (rule.policy.namespace or rule.policy.apply_one or self._exemptions_of(rule))
+            is_plain = not (rule.policy.namespace or rule.policy.apply_one or self._exceptions_of(rule))
             if matched is True and is_plain:
                 if rule not in candidates.steps:
                     candidates.steps[rule] = self._step(rule, shape, matched)
@@ -127,21 +127,21 @@ class PolicySet:
                 steps.append(self._step(rule, shape, matched))
         return steps
 
-    def _exemptions_of(self, rule: Rule) -> Sequence[Exemption]:
-        if self.exemptions and rule not in self._covering:
-            self._covering[rule] = [exemption for exemption in self.exemptions if exemption.covers(rule)]
+    def _exceptions_of(self, rule: Rule) -> Sequence[PolicyException]:
+        if self.exceptions and rule not in self._covering:
+            self._covering[rule] = [exception for exception in self.exceptions if exception.covers(rule)]
         return self._covering.get(rule, ())
 
     def _step(self, rule: Rule, shape: Shape, matched: bool | Test) -> Step:
-        exemptions = [each for each in self._exemptions_of(rule) if self._explain or each.concerns(shape)]
-        return make_step(rule, shape, matched, exemptions, self._explain)
+        exceptions = [each for each in self._exceptions_of(rule) if self._explain or each.concerns(shape)]
+        return make_step(rule, shape, matched, exceptions, self._explain)
 
 
 def _order(policy: Policy) -> tuple[str, str, str]:
     return policy.name, policy.namespace, policy.kind
 
 
-def _rules(policies: Iterable[Policy], phase: Phase, lane: Lane | None) -> Iterable[Rule]:
+def _rules(policies: Iterable[Policy], phase: Phase, lane: FailurePolicy | None) -> Iterable[Rule]:
     return (
         rule
         for policy in policies
@@ -151,8 +151,8 @@ def _rules(policies: Iterable[Policy], phase: Phase, lane: Lane | None) -> Itera
     )
 
 
-def lane_of(rule: Rule) -> Lane:
-    return Lane.FAIL if rule.fails_closed else Lane.IGNORE
+def lane_of(rule: Rule) -> FailurePolicy:
+    return FailurePolicy.FAIL if rule.fails_closed else FailurePolicy.IGNORE
 
 
 def _chained(steps: Sequence[Step]) -> Sequence[Step]:

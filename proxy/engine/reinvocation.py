@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 
 import orjson
 
-from proxy.engine.policy_set import Lane
+from proxy.engine.policy_set import FailurePolicy
 from proxy.engine.step import Step
 from proxy.model.request import Request
 from proxy.model.result import Result
@@ -45,7 +45,7 @@ class FirstCall(NamedTuple):
 
 
 async def mutate_once(
-    mutate: Mutate, steps: Sequence[Step], request: Request, lane: Lane | None
+    mutate: Mutate, steps: Sequence[Step], request: Request, lane: FailurePolicy | None
 ) -> tuple[list[Result], Json]:
     """Like `mutate`, but a second call for the same write repeats nothing that the first did."""
     note = _read_note(request.object)

@@ -8,7 +8,7 @@ from proxy.documents.fields import FieldError
 from proxy.model.errors import EvaluationError
 from proxy.model.request import Shape
 from proxy.model.result import Outcome, Status
-from proxy.model.rule import Body, Exemption, Rule
+from proxy.model.rule import Body, PolicyException, Rule
 from proxy.model.scope import Scope, Test
 from proxy.policy.metadata import broken_body
 
@@ -23,10 +23,12 @@ class Step:
         """Under `applyRules: One`, the policy's later steps. Each runs only if none before it passed or failed."""
 
 
-def make_step(rule: Rule, shape: Shape, matched: bool | Test, exemptions: Sequence[Exemption], explain: bool) -> Step:
-    run = _body(rule, shape, exemptions, explain) if matched is not False else _no_result
-    if exemptions and matched is not False:
-        run = _unless_excused(run, exemptions, explain)
+def make_step(
+    rule: Rule, shape: Shape, matched: bool | Test, exceptions: Sequence[PolicyException], explain: bool
+) -> Step:
+    run = _body(rule, shape, exceptions, explain) if matched is not False else _no_result
+    if exceptions and matched is not False:
+        run = _unless_excused(run, exceptions, explain)
     if not isinstance(matched, bool):
         run = _if_matched(run, matched)
     if explain:
@@ -34,14 +36,14 @@ def make_step(rule: Rule, shape: Shape, matched: bool | Test, exemptions: Sequen
     return Step(rule, _prepared(run) if rule.policy.offline else run)
 
 
-def _body(rule: Rule, shape: Shape, exemptions: Sequence[Exemption], explain: bool) -> Body:
+def _body(rule: Rule, shape: Shape, exceptions: Sequence[PolicyException], explain: bool) -> Body:
     try:
         body = rule.build()
     except FieldError as error:
         return broken_body(error.problem)
     if rule.for_update is None or shape.operation != "UPDATE":
         return body
-    return rule.for_update(body, partial(_unless_excused, exemptions=exemptions, explain=explain))
+    return rule.for_update(body, partial(_unless_excused, exceptions=exceptions, explain=explain))
 
 
 def _no_result(_: Scope) -> None:
@@ -52,29 +54,29 @@ def _if_matched(run: Body, matches: Test) -> Body:
     return lambda scope: run(scope) if matches(scope) else None
 
 
-def _unless_excused(run: Body, exemptions: Sequence[Exemption], explain: bool) -> Body:
-    def applies(exemption: Exemption, scope: Scope) -> bool:
+def _unless_excused(run: Body, exceptions: Sequence[PolicyException], explain: bool) -> Body:
+    def applies(exception: PolicyException, scope: Scope) -> bool:
         try:
-            verdict = exemption.applies(scope)
+            verdict = exception.applies(scope)
         except EvaluationError:
             # An exception that cannot be evaluated excuses nothing.
             verdict = False
         if explain:
-            scope.trace.append(f"exception {exemption.key} {'applies' if verdict else 'does not apply'}")
+            scope.trace.append(f"exception {exception.key} {'applies' if verdict else 'does not apply'}")
         return verdict
 
     def excused(scope: Scope) -> Outcome | None:
-        applying = [exemption for exemption in scope.each(exemptions) if applies(exemption, scope)]
-        if whole := [exemption for exemption in applying if exemption.partial is None]:
-            reason = f"due to policy exceptions {', '.join(exemption.key for exemption in whole)}"
-            if any(exemption.status is Status.PASS for exemption in whole):
+        applying = [exception for exception in scope.each(exceptions) if applies(exception, scope)]
+        if whole := [exception for exception in applying if exception.partial is None]:
+            reason = f"due to policy exceptions {', '.join(exception.key for exception in whole)}"
+            if any(exception.status is Status.PASS for exception in whole):
                 return Outcome(Status.PASS, f"rule is passed {reason}")
             return Outcome(Status.SKIP, f"rule is skipped {reason}")
-        scope.exemptions = tuple(exemption.partial for exemption in applying)
+        scope.exceptions = tuple(exception.partial for exception in applying)
         try:
             return run(scope)
         finally:
-            scope.exemptions = ()
+            scope.exceptions = ()
 
     return excused
 

@@ -27,7 +27,7 @@ class _Change(NamedTuple):
     after: Json
 
 
-class _Subresource(NamedTuple):
+class _SubresourceReader(NamedTuple):
     change: Callable[[Scope], _Change | None]
     """None if the request changes nothing that the object's rules judge."""
     carry: Callable[[Json, _Change, Json], Json]
@@ -68,7 +68,7 @@ def _mutates_unaware(rule: Rule, shape: Shape) -> bool:
     return rule.phase is Phase.MUTATE and not (named or rule.policy.offline)
 
 
-def _through(subresource: _Subresource, step: Step, shape: Shape) -> Step:
+def _through(subresource: _SubresourceReader, step: Step, shape: Shape) -> Step:
     def run(scope: Scope) -> Outcome | None:
         change = subresource.change(scope)
         if change is None:
@@ -190,7 +190,7 @@ def _carry_new_containers(sent: Json, change: _Change, mutated: Json) -> Json:
     return _with_spec(sent, ephemeralContainers=containers) if containers else sent
 
 
-_SCALE: Final = _Subresource(_scaling, _carry_replicas)
-_METADATA: Final = _Subresource(_relabelling, _carry_metadata)
-_RESIZE: Final = _Subresource(_resizing, _carry_amounts)
-_EPHEMERAL: Final = _Subresource(_debugging, _carry_new_containers)
+_SCALE: Final = _SubresourceReader(_scaling, _carry_replicas)
+_METADATA: Final = _SubresourceReader(_relabelling, _carry_metadata)
+_RESIZE: Final = _SubresourceReader(_resizing, _carry_amounts)
+_EPHEMERAL: Final = _SubresourceReader(_debugging, _carry_new_containers)

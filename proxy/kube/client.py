@@ -13,7 +13,7 @@ import orjson
 from yarl import URL
 
 from proxy.kube.credentials import Credentials, in_cluster
-from proxy.kube.errors import ApiError, ApiUnreachable, BadReply, ConfigError, KubeError, ReplyTooLarge
+from proxy.kube.errors import ApiError, ApiReplyTooLarge, ApiUnreachable, BadReply, ConfigError, KubeError
 from proxy.kube.retry import Retries, parse_retry_after
 from proxy.values.json import Json, text_at
 from proxy.values.json_weight import weigh_json
@@ -139,7 +139,7 @@ class KubeClient:
                     data = await (early or fetch(meter))
                     if len(data) > 2 * _PAGE_BYTES:  # A usual page is parsed and handed on with no pause between.
                         meter(len(data) + weigh_json(data))
-                except ReplyTooLarge:
+                except ApiReplyTooLarge:
                     if count == 1:
                         raise
                     count = max(count // 10, 1)
@@ -257,7 +257,7 @@ async def _read_all(response: aiohttp.ClientResponse, limit: int, meter: Meter =
     async for chunk in response.content.iter_any():
         size += len(chunk)
         if size > limit:
-            raise ReplyTooLarge(f"the reply is past {limit} bytes")
+            raise ApiReplyTooLarge(f"the reply is past {limit} bytes")
         meter(2 * size)  # Joining the chunks copies them.
         chunks.append(chunk)
     return b"".join(chunks)
@@ -275,4 +275,4 @@ async def _lines(response: aiohttp.ClientResponse, meter: Meter) -> AsyncIterato
         begun += rest
         meter(3 * len(begun))  # Ending the line copies it twice.
         if len(begun) > MAX_REPLY:
-            raise ReplyTooLarge(f"an event is past {MAX_REPLY} bytes")
+            raise ApiReplyTooLarge(f"an event is past {MAX_REPLY} bytes")

@@ -24,7 +24,7 @@ class Resource(NamedTuple):
         return f"{self.group}/{self.version}" if self.group else self.version
 
 
-class _Part(NamedTuple):
+class _DiscoveryDocument(NamedTuple):
     etag: str
     resources: list[Resource]
 
@@ -34,7 +34,7 @@ class Discovery:
         self.resources: list[Resource] = []
         """Every served version, each group's preferred one first."""
         self._client = client
-        self._parts = dict.fromkeys(("/api", "/apis"), _Part("", []))
+        self._parts = dict.fromkeys(("/api", "/apis"), _DiscoveryDocument("", []))
         self._by_kind: dict[tuple[str, str], Resource] = {}
 
     async def refresh(self) -> bool:
@@ -48,14 +48,14 @@ class Discovery:
         self._by_kind = {(each.api_version, each.kind): each for each in reversed(found)}
         return changed
 
-    async def _read(self, path: str, known: _Part) -> _Part:
+    async def _read(self, path: str, known: _DiscoveryDocument) -> _DiscoveryDocument:
         reply = await self._client.get_if_changed(path, _AGGREGATED, known.etag)
         if reply is None:
             return known
         groups, etag = reply
         if text_at(groups, "kind") != "APIGroupDiscoveryList":
             raise BadReply("the API server lacks aggregated discovery, which came with Kubernetes 1.30")
-        return _Part(etag, [each for group in list_at(groups, "items") for each in self._of_group(group)])
+        return _DiscoveryDocument(etag, [each for group in list_at(groups, "items") for each in self._of_group(group)])
 
     def find(self, api_version: str, kind: str) -> Resource | None:
         return self._by_kind.get((api_version, kind))

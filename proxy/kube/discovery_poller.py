@@ -7,18 +7,18 @@ from typing import Final
 from proxy.kube.client import KubeClient
 from proxy.kube.discovery import Discovery, Resource
 from proxy.kube.errors import ApiError
-from proxy.kube.reconciler import Chore
+from proxy.kube.reconciler import Reconciler
 
 _INTERVAL: Final = 0.5
 """A poll that finds no change is two empty replies, however large the cluster is."""
 
 
-class Served:
+class DiscoveryPoller:
     def __init__(self, client: KubeClient, on_change: Callable[[], None]) -> None:
         self.resources: list[Resource] = []
         """Replaced when it changes. Empty until the first answer."""
         self.current = False
-        self.chore = Chore("discovery", self.refresh)
+        self.reconciler = Reconciler("discovery", self.refresh)
         self._client = client
         self._discovery = Discovery(client)
         self._on_change = on_change

@@ -17,7 +17,7 @@ class BadReply(KubeError):
     """The answer is not what was asked for."""
 
 
-class ReplyTooLarge(KubeError):
+class ApiReplyTooLarge(KubeError):
     """The answer is past the caller's limit."""
 
 

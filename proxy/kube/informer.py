@@ -29,7 +29,7 @@ def key_of(item: Json) -> Key:
     return text_at(item, "metadata", "namespace"), text_at(item, "metadata", "name")
 
 
-class Mirror:
+class Informer:
     """A collection of the API server, kept in memory. `on_change()` is called after `items` or `synced` changed."""
 
     def __init__(

@@ -20,7 +20,7 @@ _FIRST_RETRY: Final = 0.1
 LONGEST_RETRY: Final = 3.0
 
 
-class Chore:
+class Reconciler:
     """`step` returns the seconds after which it wants to run again unasked, or None.
 
     `rest` is the least time between two steps, which bounds a tug of war with another controller.

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from proxy.kube.errors import ReplyTooLarge
+from proxy.kube.errors import ApiReplyTooLarge
 from proxy.model.lookup import Reply
 from proxy.model.memory_budget import Account, Holding
 from proxy.model.request import Request
 
 
-class NoRoom(ReplyTooLarge):
+class NoRoom(ApiReplyTooLarge):
     """The reply could fit at another time, or for another namespace."""
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Final, Protocol
 
 from proxy.lookups.charges import Charge
-from proxy.model.lookup import ApiCall, Failure, GlobalRead, Lookup, Reply, ServiceCall
+from proxy.model.lookup import ApiCall, GlobalRead, Lookup, LookupFailure, Reply, ServiceCall
 from proxy.model.memory_budget import Account
 from proxy.model.request import Request
 from proxy.policy.lookups.global_entry import GlobalEntry, Projection
@@ -16,14 +16,14 @@ _ITEM_BYTES: Final = 300
 """What a view takes for each object of a list. It copies the top of the object and shares the rest."""
 
 
-class Source(Protocol):
+class EntrySource(Protocol):
     def peek(self, lookup: Lookup, request: Request, live: bool) -> Reply | None: ...
 
     async def load(self, lookup: Lookup, request: Request, live: bool) -> Reply: ...
 
 
 class GlobalContext:
-    def __init__(self, source: Source, account: Account) -> None:
+    def __init__(self, source: EntrySource, account: Account) -> None:
         self._account = account
         self._source = source
         self._entries: dict[str, GlobalEntry] = {}
@@ -70,11 +70,11 @@ class GlobalContext:
         if entry is None and read.may_be_absent:
             return Reply(None)
         if entry is None:
-            return Reply(failure=Failure.NOT_FOUND, cause="there is no such GlobalContextEntry")
+            return Reply(failure=LookupFailure.NOT_FOUND, cause="there is no such GlobalContextEntry")
         if entry.source is None:
-            return Reply(failure=Failure.UNAVAILABLE, cause="the GlobalContextEntry is invalid")
+            return Reply(failure=LookupFailure.UNAVAILABLE, cause="the GlobalContextEntry is invalid")
         if read.projection and read.projection not in entry.projections:
-            return Reply(failure=Failure.NOT_FOUND, cause="the GlobalContextEntry has no such projection")
+            return Reply(failure=LookupFailure.NOT_FOUND, cause="the GlobalContextEntry has no such projection")
         max_age = (entry.refresh or None) if read.max_age is None else read.max_age
         call = self._calls[read] = entry.source._replace(max_age=max_age)
         return call
@@ -90,7 +90,7 @@ class GlobalContext:
     async def _fetch(self, entry: GlobalEntry, call: ApiCall | ServiceCall, request: Request, live: bool) -> Reply:
         reply = await self._source.load(call, request, live)
         for attempt in range(1, 1 if live else entry.attempts):
-            if reply.failure is not Failure.UNAVAILABLE:
+            if reply.failure is not LookupFailure.UNAVAILABLE:
                 break
             await asyncio.sleep(_RETRY_DELAY * attempt)
             reply = await self._source.load(call, request, live)

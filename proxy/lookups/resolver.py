@@ -11,9 +11,9 @@ from proxy.model.lookup import (
     ApiCall,
     ApiPath,
     CustomSchemaRead,
-    Failure,
     GlobalRead,
     Lookup,
+    LookupFailure,
     NamespaceRead,
     Reply,
     RolesRead,
@@ -31,24 +31,24 @@ if TYPE_CHECKING:
 
 __all__ = ["LookupSettings", "Lookups"]
 
-_NO_CLUSTER: Final = Reply(failure=Failure.UNAVAILABLE, cause="there is no cluster to read: see --kubeconfig")
-_NO_NAMESPACE: Final = Reply(failure=Failure.NOT_FOUND, cause="the request names no valid namespace")
-_OUTSIDE: Final = Reply(failure=Failure.FORBIDDEN, cause="a sidecar reads nothing outside its namespace")
+_NO_CLUSTER: Final = Reply(failure=LookupFailure.UNAVAILABLE, cause="there is no cluster to read: see --kubeconfig")
+_NO_NAMESPACE: Final = Reply(failure=LookupFailure.NOT_FOUND, cause="the request names no valid namespace")
+_OUTSIDE: Final = Reply(failure=LookupFailure.FORBIDDEN, cause="a sidecar reads nothing outside its namespace")
 _TIDY_EVERY: Final = 15.0
 
 
-class _Cluster:
+class _ClusterResolvers:
     """The parts that need a client."""
 
-    def __init__(self, settings: LookupSettings, client: "KubeClient", confine_to: str, views: Account) -> None:
+    def __init__(self, settings: LookupSettings, client: "KubeClient", sidecar_namespace: str, views: Account) -> None:
         from proxy.lookups.api.custom_schemas import CustomSchemas
         from proxy.lookups.api.freshness import ApiReads
-        from proxy.lookups.api.kind_resolver import Kinds
+        from proxy.lookups.api.kind_resolver import KindResolver
         from proxy.lookups.api.roles import Roles
 
-        self.api = ApiReads(settings, client, confine_to, views.budget)
+        self.api = ApiReads(settings, client, sidecar_namespace, views.budget)
         self.roles = Roles(self.api, views)
-        self.kinds = Kinds(client)
+        self.kinds = KindResolver(client)
         self.schemas = CustomSchemas(client)
 
 
@@ -60,15 +60,15 @@ class Lookups:
         settings: LookupSettings,
         client: "KubeClient | None",
         services: "ServiceClient",
-        confine_to: str = "",
+        sidecar_namespace: str = "",
         budget: MemoryBudget | None = None,
     ) -> None:
         self._settings = settings
         self._services = services
-        self._confine_to = confine_to
+        self._sidecar_namespace = sidecar_namespace
         # Views refer to what the caches hold, so this account is the first to be opened and the first to give way.
         views = (budget or MemoryBudget()).account("lookup_views", Tenure.CACHE, evict=lambda _: self._drop_views())
-        self._cluster = _Cluster(settings, client, confine_to, views) if client else None
+        self._cluster = _ClusterResolvers(settings, client, sidecar_namespace, views) if client else None
         self._globals = GlobalContext(self, views)
 
     def set_global_entries(self, entries: Iterable[GlobalEntry]) -> None:
@@ -86,13 +86,13 @@ class Lookups:
         if cluster is None or isinstance(lookup, ApiCall):
             return _NO_CLUSTER
         if isinstance(lookup, NamespaceRead):
-            call = _namespace_call(lookup.namespace, self._confine_to)
+            call = _namespace_call(lookup.namespace, self._sidecar_namespace)
             if isinstance(call, Reply):
                 return call
             reply = cluster.api.peek(call, request, live)
             return None if reply and reply.failure else reply
         if isinstance(lookup, RolesRead):
-            return _OUTSIDE if self._confine_to else cluster.roles.peek(lookup, request, live)
+            return _OUTSIDE if self._sidecar_namespace else cluster.roles.peek(lookup, request, live)
         if isinstance(lookup, CustomSchemaRead):
             return cluster.schemas.peek(lookup)
         return cluster.kinds.peek(lookup, request)
@@ -109,7 +109,7 @@ class Lookups:
         if isinstance(lookup, ApiCall):
             return await cluster.api.load(lookup, request, live)
         if isinstance(lookup, NamespaceRead):
-            call = _namespace_call(lookup.namespace, self._confine_to)
+            call = _namespace_call(lookup.namespace, self._sidecar_namespace)
             reply = await self.load(call, request, live) if isinstance(call, ApiCall) else call
             # A request proves that its namespace exists, so memory that lacks it is a moment behind.
             return await self.load(lookup, request, True) if reply.failure and reply.cached and not live else reply
@@ -147,8 +147,8 @@ class Lookups:
 
 
 @lru_cache(maxsize=4096)
-def _namespace_call(namespace: str, confine_to: str) -> ApiCall | Reply:
-    if confine_to and namespace != confine_to:
+def _namespace_call(namespace: str, sidecar_namespace: str) -> ApiCall | Reply:
+    if sidecar_namespace and namespace != sidecar_namespace:
         return _OUTSIDE
     try:
         path = check_parts(ApiPath("", "v1", "namespaces", name=namespace))

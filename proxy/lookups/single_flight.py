@@ -20,7 +20,7 @@ class _Flight(Generic[V]):
     waiters: int = 0
 
 
-class Flights(Generic[V]):
+class SingleFlight(Generic[V]):
     """A call runs in a task of its own, so it outlives any one waiter. It is cancelled when the last one leaves."""
 
     def __init__(self) -> None:

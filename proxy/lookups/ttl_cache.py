@@ -16,20 +16,20 @@ _ENTRY: Final = 1152
 """The bytes of an entry apart from its key and value: tuples, table slots and a timer."""
 
 
-class _Stored:
+class _CachedValue:
     __slots__ = ("__weakref__", "value")
 
     def __init__(self, value: Any) -> None:
         self.value = value
 
 
-class _Entry(NamedTuple):
+class _CacheEntry(NamedTuple):
     """All but the value, which only the store keeps alive."""
 
     began: float
     expires: float
     key_charge: Charge
-    stored: "ref[_Stored]"
+    stored: "ref[_CachedValue]"
     """Asking the store would add two fifths to the time of a review that finds its data here."""
 
 
@@ -39,7 +39,7 @@ class TtlCache(Generic[V]):
     def __init__(self, space: CacheSpace) -> None:
         self._space = space
         self._store = SimpleMemoryCache(timeout=None, key_builder=lambda key, namespace: key)
-        self._entries: dict[str, OrderedDict[Hashable, _Entry]] = {}
+        self._entries: dict[str, OrderedDict[Hashable, _CacheEntry]] = {}
 
     def get(self, key: Hashable, tenant: str = "") -> V | None:
         entries = self._entries.get(tenant)
@@ -73,8 +73,8 @@ class TtlCache(Generic[V]):
                 return
             self._drop(next(iter(self._entries[tenant])), tenant)
         charge.move_to(space.account, tenant)
-        stored = _Stored(value)
-        entry = _Entry(began, began + seconds, Charge(space.account, tenant, overhead), ref(stored))
+        stored = _CachedValue(value)
+        entry = _CacheEntry(began, began + seconds, Charge(space.account, tenant, overhead), ref(stored))
         self._entries.setdefault(tenant, OrderedDict())[key] = entry
         # The store's key is an object of the entry, which is much quicker to hash than a call.
         _at_once(self._store.set(entry.key_charge, stored, ttl=remaining))
@@ -107,7 +107,7 @@ class TtlCache(Generic[V]):
             _at_once(self._store.delete(entry.key_charge))
 
 
-_NONE: Final[OrderedDict[Hashable, _Entry]] = OrderedDict()
+_NONE: Final[OrderedDict[Hashable, _CacheEntry]] = OrderedDict()
 
 
 def _at_once(operation: Coroutine[Any, Any, Any]) -> Any:

@@ -85,7 +85,7 @@ class CustomSchemaRead(NamedTuple):
 Lookup = ApiCall | ServiceCall | GlobalRead | NamespaceRead | RolesRead | ResourceOfKind | CustomSchemaRead
 
 
-class Failure(StrEnum):
+class LookupFailure(StrEnum):
     """All that a requester learns about a failed lookup."""
 
     NOT_FOUND = "not found"
@@ -107,7 +107,7 @@ class Reply(NamedTuple):
     """Whether a live read could give something newer."""
     taint: int = 0
     """Marks that only the resolver knows, such as a global entry that holds Secrets."""
-    failure: Failure | None = None
+    failure: LookupFailure | None = None
     cause: str = ""
     """For the log: a status code or an error class, and never fetched text."""
     lease: object = None

@@ -124,7 +124,7 @@ class Rule:
 
 
 @dataclass(eq=False, slots=True)
-class Exemption:
+class PolicyException:
     """A PolicyException of either API group."""
 
     name: str

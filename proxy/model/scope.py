@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from proxy.model.errors import Abort, DataTooLarge, DeadlineExceeded, LookupFailed, Pending
-from proxy.model.lookup import Failure, Lookup, Reply
+from proxy.model.lookup import Lookup, LookupFailure, Reply
 from proxy.model.request import Request
 from proxy.values.json import EMPTY, Json
 
@@ -23,7 +23,7 @@ WIDEST_CHARACTER: Final = 4
 """One emoji makes every character of its string take this many bytes."""
 
 
-class Host:
+class Runtime:
     """Where a rule runs. This one has no data and never shares its thread."""
 
     max_lookups = 1000
@@ -32,7 +32,7 @@ class Host:
 
     def peek(self, lookup: Lookup, scope: "Scope") -> Reply | None:
         """The reply if it is at hand. With `scope.live`, a cached one will not do."""
-        return Reply(failure=Failure.UNAVAILABLE, cause="there is no source for lookups")
+        return Reply(failure=LookupFailure.UNAVAILABLE, cause="there is no source for lookups")
 
     def wait(self, lookups: Sequence[Lookup], scope: "Scope") -> Sequence[Reply] | None:
         """The replies in order, or None if `scope.deadline` came first. May raise Suspend."""
@@ -58,7 +58,7 @@ class Scope:
         "built",
         "confirmable",
         "elements",
-        "exemptions",
+        "exceptions",
         "fuel",
         "host",
         "live",
@@ -78,7 +78,7 @@ class Scope:
     trace: list[str]
     """What `--explain` prints for this rule. Only code compiled with `explain` touches it."""
 
-    def __init__(self, request: Request, host: Host, review_deadline: float = float("inf")) -> None:
+    def __init__(self, request: Request, host: Runtime, review_deadline: float = float("inf")) -> None:
         self.request = request
         self.host = host
         self.review_deadline = review_deadline
@@ -99,7 +99,7 @@ class Scope:
         self.live = False
         self.confirmable = False
         """Whether the rule read something cached."""
-        self.exemptions: tuple[Json, ...] = ()
+        self.exceptions: tuple[Json, ...] = ()
         """The specs of matching exceptions that excuse only a part of the rule."""
         self.presets: Mapping[str, Json] = EMPTY
         """Variables from a values file. They stand in for lookups and for variables that the rule lacks."""
@@ -203,11 +203,11 @@ class Scope:
         if reply.failure is None:
             self.taint |= marks | reply.taint
             return reply.value
-        if reply.failure is Failure.TIMED_OUT:
+        if reply.failure is LookupFailure.TIMED_OUT:
             raise self.out_of_time(f' while it waited for lookup "{entry}"')
-        if reply.failure is Failure.REFUSED:
+        if reply.failure is LookupFailure.REFUSED:
             raise Abort(f'lookup "{entry}" was refused', reply.cause)
-        if reply.failure in (Failure.PAST_CACHE_SIZE, Failure.TOO_SLOW):
+        if reply.failure in (LookupFailure.PAST_CACHE_SIZE, LookupFailure.TOO_SLOW):
             raise DataTooLarge(f'lookup "{entry}" failed ({reply.failure})', reply.cause)
         raise LookupFailed(entry, reply.failure, reply.cause)
 

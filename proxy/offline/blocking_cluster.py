@@ -31,7 +31,7 @@ _POLICY_KINDS: Final = ("Policy", "PolicyException", "GlobalContextEntry")
 _LIST_TIMEOUT: Final = 60.0
 
 
-class Cluster:
+class BlockingCluster:
     def __init__(self, runner: asyncio.Runner, client: KubeClient, lookups: Lookups, discovery: Discovery) -> None:
         self._runner = runner
         self._client = client
@@ -89,7 +89,7 @@ def _finish(runner: asyncio.Runner, work: Coroutine[Any, Any, T], purpose: str) 
 
 
 @contextmanager
-def open_cluster(kubeconfig: Path | None, context: str | None, options: CompileOptions) -> Iterator[Cluster]:
+def open_cluster(kubeconfig: Path | None, context: str | None, options: CompileOptions) -> Iterator[BlockingCluster]:
     """Without a kubeconfig, the first one that kubectl would use."""
     listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
     kubeconfig = kubeconfig or next(iter(listed), Path.home() / ".kube" / "config")
@@ -103,7 +103,7 @@ def open_cluster(kubeconfig: Path | None, context: str | None, options: CompileO
         try:
             discovery = Discovery(client)
             _finish(runner, discovery.refresh(), f"read {client.server}")
-            yield Cluster(runner, client, lookups, discovery)
+            yield BlockingCluster(runner, client, lookups, discovery)
         finally:
             for part in (lookups, services, client):
                 runner.run(part.close())

@@ -8,11 +8,11 @@ from proxy.engine.policy_set import PolicySet
 from proxy.model.result import Action, Result, Status
 from proxy.model.rule import Phase, Policy, Rule
 from proxy.model.scope import Scope
-from proxy.offline.file_lookups import Fixtures, LiveSource
-from proxy.offline.mock_inputs import Givens, Variables, overlay
+from proxy.offline.file_lookups import FileLookups, LiveSource
+from proxy.offline.mock_inputs import MockInputs, Variables, overlay
 from proxy.offline.requests import Identity, Subject, build_request
-from proxy.offline.static_discovery import KnownKinds
-from proxy.offline.variable_overrides import Presets
+from proxy.offline.static_discovery import StaticDiscovery
+from proxy.offline.variable_overrides import VariableOverrides
 from proxy.policy.load import Bundle
 from proxy.values.json import Json
 
@@ -57,28 +57,28 @@ class Evaluator:
     def __init__(
         self,
         bundle: Bundle,
-        givens: Givens,
+        mocks: MockInputs,
         *,
         order: Sequence[Policy] | None = None,
         live: LiveSource | None = None,
         explain: bool = False,
     ) -> None:
         """Policies run as they do in the webhook, or one by one in the given order."""
-        self._givens = givens
-        self.kinds = KnownKinds(
+        self._mocks = mocks
+        self.kinds = StaticDiscovery(
             {target.kind for policy in bundle.policies for rule in policy.rules for target in rule.match.targets}
         )
-        self.host = Fixtures(self.kinds, bundle.global_entries, live)
-        self._presets = Presets(givens, can_look_up=live is not None or givens.has_cluster_objects)
+        self.host = FileLookups(self.kinds, bundle.global_entries, live)
+        self._presets = VariableOverrides(mocks, can_look_up=live is not None or mocks.has_cluster_objects)
         self.host.before_rule = self._presets.apply
-        for resource in givens.objects:
+        for resource in mocks.objects:
             self.kinds.learn(resource)
-        for resource in givens.objects:
+        for resource in mocks.objects:
             self.host.add(resource)
-        whole = PolicySet(bundle.policies, bundle.exemptions, explain=explain)
-        if order is None and givens.by_resource:
+        whole = PolicySet(bundle.policies, bundle.exceptions, explain=explain)
+        if order is None and mocks.by_resource:
             order = whole.policies  # Each policy may be given a request of its own.
-        self._sets = [whole] if order is None else [PolicySet([p], bundle.exemptions, explain=explain) for p in order]
+        self._sets = [whole] if order is None else [PolicySet([p], bundle.exceptions, explain=explain) for p in order]
 
     def evaluate(self, subject: Subject) -> Evaluation:
         if subject.identity.kind:
@@ -90,7 +90,7 @@ class Evaluator:
             for policies in self._sets:
                 variables = self._presets.variables = self._variables(policies.policies, subject.identity)
                 value = subject.value if subject.is_stored and phase is Phase.VALIDATE else current
-                request = build_request(subject.identity, value, variables, self._givens, self.kinds)
+                request = build_request(subject.identity, value, variables, self._mocks, self.kinds)
                 scope = Scope(request, self.host)
                 run = mutate if phase is Phase.MUTATE else validate
                 results += run(policies.plan(phase, request), scope, keep_passes=True)
@@ -102,10 +102,10 @@ class Evaluator:
         return Evaluation(subject, results, current, outputs)
 
     def _variables(self, policies: Sequence[Policy], identity: Identity) -> Variables:
-        givens = self._givens
-        variables = givens.everywhere
-        if givens.by_resource:
+        mocks = self._mocks
+        variables = mocks.everywhere
+        if mocks.by_resource:
             for policy in {policies[0].name: None, policies[0].key: None}:
                 for resource in (identity.name, f"{identity.namespace}/{identity.name}"):
-                    variables = overlay(variables, givens.by_resource.get((policy, resource), {}))
-        return overlay(variables, givens.forced) if givens.forced else variables
+                    variables = overlay(variables, mocks.by_resource.get((policy, resource), {}))
+        return overlay(variables, mocks.forced) if mocks.forced else variables

@@ -7,9 +7,9 @@ from proxy.model.lookup import (
     ApiCall,
     ApiPath,
     CustomSchemaRead,
-    Failure,
     GlobalRead,
     Lookup,
+    LookupFailure,
     NamespaceRead,
     Reply,
     ResourceOfKind,
@@ -17,13 +17,13 @@ from proxy.model.lookup import (
 )
 from proxy.model.memory_budget import MemoryBudget, Tenure
 from proxy.model.request import Request
-from proxy.model.scope import Host, Scope
-from proxy.offline.static_discovery import KnownKinds, split_api_version
+from proxy.model.scope import Runtime, Scope
+from proxy.offline.static_discovery import StaticDiscovery, split_api_version
 from proxy.policy.lookups.global_entry import GlobalEntry
 from proxy.values.json import Json, dig, list_at, map_at, text_at
 
-_NO_SOURCE: Final = Reply(failure=Failure.UNAVAILABLE, cause="no call is made without --cluster")
-_NOT_FOUND: Final = Reply(failure=Failure.NOT_FOUND, cause="the given files hold no such object")
+_NO_SOURCE: Final = Reply(failure=LookupFailure.UNAVAILABLE, cause="no call is made without --cluster")
+_NOT_FOUND: Final = Reply(failure=LookupFailure.NOT_FOUND, cause="the given files hold no such object")
 
 
 class LiveSource(Protocol):
@@ -33,8 +33,10 @@ class LiveSource(Protocol):
         """The replies in order, or None if the rule's deadline came first."""
 
 
-class Fixtures(Host):
-    def __init__(self, kinds: KnownKinds, entries: Sequence[GlobalEntry] = (), live: LiveSource | None = None) -> None:
+class FileLookups(Runtime):
+    def __init__(
+        self, kinds: StaticDiscovery, entries: Sequence[GlobalEntry] = (), live: LiveSource | None = None
+    ) -> None:
         self._entries = entries
         self.kinds = kinds
         self.live = live
@@ -67,7 +69,7 @@ class Fixtures(Host):
         if isinstance(lookup, GlobalRead):
             from proxy.lookups.global_context import GlobalContext  # It brings asyncio with it.
 
-            context = GlobalContext(_Source(self, scope), MemoryBudget().account("lookup_views", Tenure.CACHE))
+            context = GlobalContext(_FileEntrySource(self, scope), MemoryBudget().account("lookup_views", Tenure.CACHE))
             context.replace(self._entries)
             return context.peek(lookup, scope.request, False)
         return self._assumed(lookup)
@@ -113,10 +115,10 @@ class Fixtures(Host):
         return None if found is None else Reply(found)
 
 
-class _Source(NamedTuple):
+class _FileEntrySource(NamedTuple):
     """The fixtures, as that which global context reads from."""
 
-    fixtures: Fixtures
+    fixtures: FileLookups
     scope: Scope
 
     def peek(self, lookup: Lookup, request: Request, live: bool) -> Reply:
@@ -143,7 +145,7 @@ def _listed(items: list[Json], path: ApiPath) -> Reply:
             elif parameter == "fieldSelector":
                 items = [item for item in items if all(_has_field(item, term) for term in text.split(",") if term)]
         except ValueError:
-            return Reply(failure=Failure.BAD_REPLY, cause=f"the {parameter} is malformed")
+            return Reply(failure=LookupFailure.BAD_REPLY, cause=f"the {parameter} is malformed")
     return Reply({"apiVersion": "v1", "kind": "List", "metadata": {}, "items": items})
 
 

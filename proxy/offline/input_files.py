@@ -9,8 +9,8 @@ from typing import Final
 from proxy.documents.fields import Field, FieldError
 from proxy.documents.files import (
     Document,
+    DocumentLimits,
     InputError,
-    Limits,
     find_files,
     parse_documents,
     read_documents,
@@ -43,8 +43,8 @@ def any_case(field: Field, *known: str) -> Field:
     return Field({name: field.value[key] for name, key in written.items()}, field.path).only(*known)
 
 
-class Inputs:
-    def __init__(self, limits: Limits) -> None:
+class InputFiles:
+    def __init__(self, limits: DocumentLimits) -> None:
         self.limits = limits
 
     def files(self, paths: Iterable[Path | str]) -> list[Path]:

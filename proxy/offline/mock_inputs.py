@@ -9,7 +9,7 @@ from proxy.documents.fields import Field
 from proxy.documents.files import Document, InputError
 from proxy.model.request import OPERATIONS
 from proxy.offline.file_lookups import bare_namespace
-from proxy.offline.input_files import Inputs, any_case, checked_resource, fields_of
+from proxy.offline.input_files import InputFiles, any_case, checked_resource, fields_of
 from proxy.offline.static_discovery import split_api_version
 from proxy.values.json import Json, map_at
 from proxy.values.suggest import suggestion
@@ -23,7 +23,7 @@ _OPERATION_VALUES: Final = (*OPERATIONS, "BACKGROUND", "")
 Variables = dict[str, Json]
 
 
-class Subresource(NamedTuple):
+class TargetResource(NamedTuple):
     """The resource that an object of some kind is sent to."""
 
     group: str
@@ -71,8 +71,8 @@ def _variables(field: Field) -> Variables:
     return variables
 
 
-class Givens:
-    def __init__(self, inputs: Inputs) -> None:
+class MockInputs:
+    def __init__(self, inputs: InputFiles) -> None:
         self._inputs = inputs
         self.everywhere: Variables = {}
         self.forced: Variables = {}
@@ -81,7 +81,7 @@ class Givens:
         """By the names of a policy and a resource."""
         self.by_rule: dict[tuple[str, str], Variables] = {}
         self.by_element: dict[tuple[str, str], dict[str, list[Json]]] = {}
-        self.subresources: dict[tuple[str, str, str], Subresource] = {}
+        self.subresources: dict[tuple[str, str, str], TargetResource] = {}
         """By the group, version and kind of the object."""
         self.requester: dict[str, Json] = {}
         """Fields of the request."""
@@ -131,7 +131,7 @@ class Givens:
         if not (resource and name):
             raise child["name"].error('expected a resource and a subresource, such as "pods/exec"')
         key = child["group"].text(), child["version"].required().text(), child["kind"].required().text()
-        self.subresources[key] = Subresource(
+        self.subresources[key] = TargetResource(
             parent["group"].text(), parent["version"].required().text(), resource, name
         )
 

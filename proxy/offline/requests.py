@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from proxy.model.request import OPERATIONS, Request
-from proxy.offline.mock_inputs import Givens, Subresource, Variables, overlay
-from proxy.offline.static_discovery import KnownKinds, split_api_version
+from proxy.offline.mock_inputs import MockInputs, TargetResource, Variables, overlay
+from proxy.offline.static_discovery import StaticDiscovery, split_api_version
 from proxy.values.json import Json, map_at, text_at
 
 
@@ -48,7 +48,9 @@ class Subject(NamedTuple):
         return cls(Identity("", "", "", name), value)
 
 
-def build_request(identity: Identity, value: Json, variables: Variables, givens: Givens, kinds: KnownKinds) -> Request:
+def build_request(
+    identity: Identity, value: Json, variables: Variables, mocks: MockInputs, kinds: StaticDiscovery
+) -> Request:
     """Values given for `request.*` replace what would be sent. The old object of an UPDATE starts as the new one."""
     group, version = split_api_version(identity.api_version)
     kind = {"group": group, "version": version, "kind": identity.kind}
@@ -56,7 +58,7 @@ def build_request(identity: Identity, value: Json, variables: Variables, givens:
         return Request({"uid": "", "kind": kind, "operation": "CREATE", "object": value})
     given = map_at(variables, "request")
     operation = given["operation"] if given.get("operation") in OPERATIONS else "CREATE"
-    sent_to = givens.subresources.get((group, version, identity.kind)) or Subresource(
+    sent_to = mocks.subresources.get((group, version, identity.kind)) or TargetResource(
         group, version, kinds.plural(group, identity.kind), ""
     )
     resource = {"group": sent_to.group, "version": sent_to.version, "resource": sent_to.resource}
@@ -72,7 +74,7 @@ def build_request(identity: Identity, value: Json, variables: Variables, givens:
         "object": None if operation == "DELETE" else value,
         "oldObject": value if operation in ("UPDATE", "DELETE") else None,
         "dryRun": False,
-        **givens.requester,
+        **mocks.requester,
     }
     if sent_to.name:
         raw["subResource"] = raw["requestSubResource"] = sent_to.name

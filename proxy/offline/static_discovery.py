@@ -35,7 +35,7 @@ def split_api_version(api_version: str) -> tuple[str, str]:
     return group, version
 
 
-class KnownKinds:
+class StaticDiscovery:
     def __init__(self, named_resources: Collection[str] = ()) -> None:
         """`named_resources` are the names that policies match by. They settle a plural that is not regular."""
         self._named = named_resources

@@ -5,7 +5,7 @@ from typing import Final
 
 from proxy.model.rule import Policy, Rule
 from proxy.model.scope import Scope
-from proxy.offline.mock_inputs import Givens, Variables, nested, overlay
+from proxy.offline.mock_inputs import MockInputs, Variables, nested, overlay
 from proxy.values.json import MISSING, Json, map_at
 
 _LOOKUP_KEYS: Final = ("configMap", "apiCall", "globalReference")
@@ -36,25 +36,25 @@ class _PerElement(Mapping[str, Json]):
         return len(self._current())
 
 
-class Presets:
-    def __init__(self, givens: Givens, *, can_look_up: bool) -> None:
-        self._givens = givens
+class VariableOverrides:
+    def __init__(self, mocks: MockInputs, *, can_look_up: bool) -> None:
+        self._mocks = mocks
         self._can_look_up = can_look_up
         self._absent: dict[Policy, Variables] = {}
         self.variables: Variables = {}
         """Those of the resource and the policy that are being evaluated."""
 
     def apply(self, scope: Scope) -> None:
-        rule, givens = scope.rule, self._givens
+        rule, mocks = scope.rule, self._mocks
         variables = self.variables
-        if own := _for_rule(givens.by_rule, rule):
+        if own := _for_rule(mocks.by_rule, rule):
             variables = overlay(variables, own)
         if absent := self._absent_lookups(rule.policy):
             variables = {**absent, **variables}
-        if "request" in variables or givens.by_rule:
+        if "request" in variables or mocks.by_rule:
             scope.request_value = _request_value(scope, self.variables, own or {})
             variables = {name: value for name, value in variables.items() if name != "request"}
-        lists = _for_rule(givens.by_element, rule)
+        lists = _for_rule(mocks.by_element, rule)
         scope.presets = _PerElement(variables, lists, scope) if lists else variables
 
     def _absent_lookups(self, policy: Policy) -> Variables:

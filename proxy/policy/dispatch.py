@@ -4,13 +4,13 @@ import importlib
 from typing import Final, NamedTuple
 
 from proxy.documents.fields import Fault, Field
-from proxy.model.rule import Exemption, Policy
+from proxy.model.rule import Policy, PolicyException
 from proxy.policy.lookups.global_entry import GlobalEntry
 from proxy.policy.options import CompileOptions
 from proxy.values.json import Json, text_at
 from proxy.values.suggest import suggestion
 
-Compiled = Policy | Exemption | GlobalEntry
+Compiled = Policy | PolicyException | GlobalEntry
 
 
 class _Kind(NamedTuple):

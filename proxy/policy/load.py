@@ -9,7 +9,7 @@ import orjson
 
 from proxy.documents.fields import Fault, Problem
 from proxy.documents.files import Document
-from proxy.model.rule import Exemption, Policy
+from proxy.model.rule import Policy, PolicyException
 from proxy.policy.dispatch import Compiled, compile_document
 from proxy.policy.lookups.global_entry import GlobalEntry
 from proxy.policy.metadata import broken_body, problem_of
@@ -38,7 +38,7 @@ class Finding(NamedTuple):
 @dataclass(slots=True)
 class Bundle:
     policies: list[Policy] = field(default_factory=list)
-    exemptions: list[Exemption] = field(default_factory=list)
+    exceptions: list[PolicyException] = field(default_factory=list)
     global_entries: list[GlobalEntry] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
@@ -102,8 +102,8 @@ def _add(bundle: Bundle, document: Document, compiled: Compiled) -> None:
     bundle.findings += [Finding(document, problem) for problem in compiled.problems]
     if isinstance(compiled, Policy):
         bundle.policies.append(compiled)
-    elif isinstance(compiled, Exemption):
-        bundle.exemptions.append(compiled)
+    elif isinstance(compiled, PolicyException):
+        bundle.exceptions.append(compiled)
     else:
         bundle.global_entries.append(compiled)
 
@@ -114,14 +114,14 @@ def _check_exemptions(bundle: Bundle, loaded: Iterable[tuple[Document, Compiled]
     faulty = set()
     for document, compiled in loaded:
         is_classic = text_at(document.value, "apiVersion").startswith("kyverno.io/")
-        if not (isinstance(compiled, Exemption) and is_classic) or compiled.problems:
+        if not (isinstance(compiled, PolicyException) and is_classic) or compiled.problems:
             continue
         from proxy.policy.classic.exception import unknown_variable  # Compiling the exception has imported it.
 
         if problem := unknown_variable(compiled, policies, options):
             bundle.findings.append(Finding(document, problem))
             faulty.add(id(compiled))
-    bundle.exemptions = [exemption for exemption in bundle.exemptions if id(exemption) not in faulty]
+    bundle.exceptions = [exception for exception in bundle.exceptions if id(exception) not in faulty]
 
 
 def _identity(compiled: Compiled) -> tuple[str, ...]:

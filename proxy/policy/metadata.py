@@ -5,7 +5,7 @@ from typing import Final
 
 from proxy.documents.fields import Fault, Field, FieldError, Problem
 from proxy.model.errors import Abort, origin_of
-from proxy.model.rule import Body, Exemption, Policy
+from proxy.model.rule import Body, Policy, PolicyException
 from proxy.model.scope import Scope
 from proxy.policy.options import CompileOptions
 from proxy.values.go.duration import parse_duration
@@ -24,7 +24,7 @@ def identity(document: Json, options: CompileOptions, *, namespaced: bool) -> tu
     """The name and namespace of a document. Without a namespace it gets the one that kubectl would give it."""
     metadata = Field(document)["metadata"].required()
     metadata["annotations"].mapping()
-    namespace = (metadata["namespace"].text() or options.confine_to or "default") if namespaced else ""
+    namespace = (metadata["namespace"].text() or options.sidecar_namespace or "default") if namespaced else ""
     return metadata["name"].required().text(), namespace
 
 
@@ -88,18 +88,18 @@ def broken_body(problem: Problem) -> Body:
     return run
 
 
-def new_exemption(
-    document: Json, options: CompileOptions, fill: Callable[[Exemption, Field, CompileOptions], None]
-) -> Exemption:
+def new_exception(
+    document: Json, options: CompileOptions, fill: Callable[[PolicyException, Field, CompileOptions], None]
+) -> PolicyException:
     """`fill` reads the spec. An exception with a problem excuses nothing."""
     name, namespace = identity(document, options, namespaced=True)
-    exemption = Exemption(name, namespace, document, covers=lambda _: False, applies=lambda _: False)
+    exception = PolicyException(name, namespace, document, covers=lambda _: False, applies=lambda _: False)
     try:
         check_envelope(document, (EXPIRES,))
-        fill(exemption, Field(document)["spec"].required(), options)
+        fill(exception, Field(document)["spec"].required(), options)
     except FieldError as error:
-        exemption.problems.append(error.problem)
-    return exemption
+        exception.problems.append(error.problem)
+    return exception
 
 
 def expiry(document: Json) -> float:

@@ -8,7 +8,7 @@ class CompileOptions(NamedTuple):
     allow_egress: tuple[str, ...] = ()
     egress_strict: bool = False
     """Whether `allow_egress` binds literal origins too."""
-    confine_to: str = ""
+    sidecar_namespace: str = ""
     """A sidecar's namespace: no policy may read the API outside it."""
     explain: bool = False
     offline: bool = False

@@ -23,7 +23,7 @@ _MARKS: Final = string.punctuation.encode()
 _PATTERN_MARKS: Final = "|&(<>!*?$"
 
 
-class _Part(Enum):
+class _CompiledForm(Enum):
     """What a value is compiled to, with the cost of one value."""
 
     DATA = 250
@@ -34,10 +34,10 @@ class _Part(Enum):
 
 
 _PARTS: Final = {
-    **dict.fromkeys(("match", "exclude", "matchConstraints"), _Part.FILTER),
-    **dict.fromkeys(("pattern", "anyPattern"), _Part.PATTERN),
-    "patchStrategicMerge": _Part.PATCH,
-    **dict.fromkeys(("value", "default", "message"), _Part.DATA),
+    **dict.fromkeys(("match", "exclude", "matchConstraints"), _CompiledForm.FILTER),
+    **dict.fromkeys(("pattern", "anyPattern"), _CompiledForm.PATTERN),
+    "patchStrategicMerge": _CompiledForm.PATCH,
+    **dict.fromkeys(("value", "default", "message"), _CompiledForm.DATA),
 }
 _EXPRESSIONS: Final = frozenset({"expression", "messageExpression", "valueExpression", "jmesPath", "list"})
 _EXPRESSION_MARK: Final = 1400
@@ -53,8 +53,8 @@ def weigh(document: Json, most: float = float("inf")) -> int:
     copies = _WITH_AUTOGEN if _may_generate_rules(document, data) else 1
     fixed = _POLICY + len(data) * _BYTE
     weight = _RULE * max(len(list_at(spec, "rules")), 1) + _TARGET * _targets(spec)
-    stack: list[tuple[str, Json, _Part]] = [
-        (key, value, _PARTS.get(key, _Part.LOGIC))
+    stack: list[tuple[str, Json, _CompiledForm]] = [
+        (key, value, _PARTS.get(key, _CompiledForm.LOGIC))
         for key, value in (spec.items() if type(spec) is dict else ())
         if type(value) in (dict, list)
     ]
@@ -64,19 +64,19 @@ def weigh(document: Json, most: float = float("inf")) -> int:
             weight += part.value
             for name, child in value.items():
                 weight += _text("", name, part)
-                stack.append((name, child, _PARTS.get(name, part) if part is _Part.LOGIC else part))
+                stack.append((name, child, _PARTS.get(name, part) if part is _CompiledForm.LOGIC else part))
         elif type(value) is list:
             # The cost of a list of plain values is in its items, of which most go into one set.
-            plain = part in (_Part.FILTER, _Part.LOGIC)
-            weight += part.value if part in (_Part.PATTERN, _Part.PATCH) else _Part.DATA.value
-            stack += ((key, item, _Part.DATA if plain and type(item) is str else part) for item in value)
+            plain = part in (_CompiledForm.FILTER, _CompiledForm.LOGIC)
+            weight += part.value if part in (_CompiledForm.PATTERN, _CompiledForm.PATCH) else _CompiledForm.DATA.value
+            stack += ((key, item, _CompiledForm.DATA if plain and type(item) is str else part) for item in value)
         else:
-            weight += _Part.DATA.value if key == "name" and part is _Part.LOGIC else part.value
+            weight += _CompiledForm.DATA.value if key == "name" and part is _CompiledForm.LOGIC else part.value
             weight += _text(key, value, part) if type(value) is str else 0
     return fixed + weight * copies
 
 
-def _text(key: str, text: str, part: _Part) -> int:
+def _text(key: str, text: str, part: _CompiledForm) -> int:
     if text.isalnum():
         return 0
     data = text.encode()

@@ -8,7 +8,7 @@ from typing import Final
 SLICE: Final = 0.002
 
 
-class Turns:
+class CpuScheduler:
     """Gives one turn for each pass of the loop, to each party in rotation, so everything else runs in between."""
 
     def __init__(self, clock: Callable[[], float]) -> None:

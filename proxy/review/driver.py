@@ -18,11 +18,11 @@ from proxy.engine.evaluate import mutate, validate
 from proxy.engine.step import Step
 from proxy.kube.retry import CallDeadline, call_deadline
 from proxy.model.errors import Suspend
-from proxy.model.lookup import Failure, Lookup, Reply
+from proxy.model.lookup import Lookup, LookupFailure, Reply
 from proxy.model.request import Request
 from proxy.model.result import Result
-from proxy.model.scope import Host, Scope
-from proxy.review.cpu_scheduler import SLICE, Turns
+from proxy.model.scope import Runtime, Scope
+from proxy.review.cpu_scheduler import SLICE, CpuScheduler
 from proxy.review.rule_memory import GREENLET_WEIGHT, Allowance, RuleMeter, Unbounded
 from proxy.values.json import Json
 
@@ -32,8 +32,8 @@ _LOADS_AT_ONCE: Final = 32
 """For one rule, so that a long list in one request does not fill the queue that all reviews share."""
 _RESULT_WEIGHT: Final = 256
 _UNBOUNDED: Final = Unbounded()
-_TIMED_OUT: Final = Reply(failure=Failure.TIMED_OUT)
-_TOO_SLOW: Final = Reply(failure=Failure.TOO_SLOW, cause="the list holds many objects of more than 64 KiB")
+_TIMED_OUT: Final = Reply(failure=LookupFailure.TIMED_OUT)
+_TOO_SLOW: Final = Reply(failure=LookupFailure.TOO_SLOW, cause="the list holds many objects of more than 64 KiB")
 
 
 class Resolver(Protocol):
@@ -44,7 +44,7 @@ class Resolver(Protocol):
         """Never raises: a failure is in the reply."""
 
 
-class _InPlace(Host):
+class _InPlace(Runtime):
     def __init__(self, resolver: Resolver, max_lookups: int, clock: Callable[[], float]) -> None:
         self.clock = clock
         self.resolver = resolver
@@ -98,7 +98,7 @@ class Driver:
     def __init__(self, resolver: Resolver, max_lookups: int = 1000, clock: Callable[[], float] = monotonic) -> None:
         self._clock = clock
         self._in_place = _InPlace(resolver, max_lookups, clock)
-        self._turns = Turns(clock)
+        self._turns = CpuScheduler(clock)
 
     async def validate(
         self, steps: Sequence[Step], request: Request, deadline: float, memory: Allowance = _UNBOUNDED

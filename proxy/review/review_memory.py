@@ -8,7 +8,7 @@ import orjson
 
 from proxy.model.memory_budget import FAIR_SHARES, INTERPRETER, Holding, MemoryBudget, Tenure
 from proxy.review.decode import ENVELOPE, LimitExceeded, find_namespace
-from proxy.server.settings import Limits
+from proxy.server.settings import ServerLimits
 from proxy.settings.types import format_size
 from proxy.values.json import Json
 from proxy.values.json_weight import HEAVIEST_BYTE, measure_json
@@ -51,7 +51,7 @@ class SharedBound:
 class ReviewMemory:
     """What the reviews of one listener share."""
 
-    def __init__(self, budget: MemoryBudget, limits: Limits) -> None:
+    def __init__(self, budget: MemoryBudget, limits: ServerLimits) -> None:
         self.account = budget.account("reviews", Tenure.LIVE, preempt=self._preempt)
         self.buffered = SharedBound(limits.max_buffered)
         self.values = SharedBound(limits.max_values)

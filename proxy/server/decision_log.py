@@ -14,7 +14,7 @@ LONGEST_TEXT: Final = 1000
 """Of a message or a name in a log line. A requester can make either very long."""
 
 
-class Journal:
+class DecisionLog:
     def __init__(self, counts: ReviewCounts, *, logs_all: bool, shadow: bool) -> None:
         self.endpoints = counts.endpoints
         self.logs_all = logs_all

@@ -5,7 +5,7 @@ from typing import Final
 
 from proxy.server.http.connection import Connection, Page
 from proxy.server.review_metrics import Exposition
-from proxy.server.review_queue import Turns
+from proxy.server.review_queue import ReviewQueue
 from proxy.server.routes import Route, Router
 
 _CALLER_REFUSED: Final = Page(403, b"the path lacks the current token of our webhook configurations\n")
@@ -51,7 +51,7 @@ class _Pages:
 
 
 class WebhookSite(_Pages):
-    def __init__(self, router: Router, turns: Turns, health: Health) -> None:
+    def __init__(self, router: Router, turns: ReviewQueue, health: Health) -> None:
         super().__init__(health.pages())
         self.find_route = router.find
         self.submit: Callable[[Connection], None] = turns.submit

@@ -8,7 +8,7 @@ from typing import Final
 
 from proxy.model.sample import Sample
 from proxy.review.decode import find_namespace
-from proxy.server.http.connection import Call, Connection, Page, State
+from proxy.server.http.connection import Connection, Page, ReviewCall, State
 
 SLICE: Final = 0.005
 """Reviews stop for the sockets this often, so that probes are answered and callers who have gone are noticed."""
@@ -17,10 +17,10 @@ BACKLOG_AGE: Final = 0.02
 MOST_WORKERS: Final = 64
 
 
-class Turns:
+class ReviewQueue:
     """One task decides review after review. If one of them has to wait, it keeps that task and others take over."""
 
-    def __init__(self, decide: Callable[[bytes, Call], Awaitable[bytes | Page]]) -> None:
+    def __init__(self, decide: Callable[[bytes, ReviewCall], Awaitable[bytes | Page]]) -> None:
         self._decide = decide
         self._loop = asyncio.get_running_loop()
         self._arrivals: deque[Connection] = deque()

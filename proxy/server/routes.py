@@ -5,13 +5,13 @@ from functools import lru_cache, partial
 from typing import NamedTuple, Protocol
 from urllib.parse import parse_qsl
 
-from proxy.engine.policy_set import Lane
+from proxy.engine.policy_set import FailurePolicy
 from proxy.engine.reinvocation import NOTE_EDITS
 from proxy.model.rule import Phase
 from proxy.values.go.duration import parse_duration
 from proxy.values.json import Json
 
-_LANES = {"": None, "/fail": Lane.FAIL, "/ignore": Lane.IGNORE}
+_LANES = {"": None, "/fail": FailurePolicy.FAIL, "/ignore": FailurePolicy.IGNORE}
 _PHASES = {"validate": Phase.VALIDATE, "mutate": Phase.MUTATE}
 
 _WITHOUT_UPSTREAM = "own"
@@ -24,7 +24,7 @@ class Route(NamedTuple):
     name: str
     """`validate`, `mutate` or `policies`."""
     phase: Phase | None
-    lane: Lane | None
+    lane: FailurePolicy | None
     rest: str
     """The path after the name, for the upstream."""
     budget: float

@@ -62,7 +62,7 @@ class ListenSettings:
 
 
 @dataclass(frozen=True)
-class Limits:
+class ServerLimits:
     """Limits"""
 
     max_memory: int | None = setting(

@@ -11,7 +11,7 @@ import structlog
 from proxy.engine.bypass import left_out
 from proxy.engine.conversion import steps_of_call
 from proxy.engine.decision import decide
-from proxy.engine.policy_set import Lane
+from proxy.engine.policy_set import FailurePolicy
 from proxy.engine.reinvocation import hide_note, mutate_once
 from proxy.engine.step import Step
 from proxy.model.request import MalformedRequest, Request
@@ -22,8 +22,8 @@ from proxy.review.driver import Driver
 from proxy.review.encode import answer, plain_admission
 from proxy.review.review_memory import SMALL_BODY, UNCOUNTED
 from proxy.rules.patch.json_patch import diff
-from proxy.server.decision_log import Journal
-from proxy.server.http.connection import Call, Page
+from proxy.server.decision_log import DecisionLog
+from proxy.server.http.connection import Page, ReviewCall
 from proxy.server.routes import Route
 from proxy.values.json import Json, text_at
 
@@ -44,16 +44,16 @@ _NOT_READY: Final = Page(503, b"the policies are not loaded yet\n", headers="Ret
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Webhook:
-    plan: Callable[[Phase, Request, Lane | None], Sequence[Step]]
+    plan: Callable[[Phase, Request, FailurePolicy | None], Sequence[Step]]
     driver: Driver
-    journal: Journal
+    decision_log: DecisionLog
     review_policy: Callable[[Request], Awaitable[str]] | None
     is_loaded: Callable[[], bool]
     upstream: "Upstream | None"
     max_depth: int
     shadow: bool
     own_namespace: str
-    only_namespace: str
+    sidecar_namespace: str
     trusts_notes: Callable[[], bool] = lambda: False
     """Whether a note in an object can only be from an earlier call of ours."""
 
@@ -61,7 +61,7 @@ class Webhook:
         """Shadow mode mutes our own policies. It must not let a review past an upstream that has not seen it."""
         return self.shadow and not route.forwards
 
-    async def serve(self, body: bytes, call: Call) -> bytes | Page:
+    async def serve(self, body: bytes, call: ReviewCall) -> bytes | Page:
         route, arrived, claim = call.route, call.arrived, call.claim
         request = None
         try:
@@ -75,7 +75,7 @@ class Webhook:
             decision, review = await self._decide(call, request, body)
         except MalformedRequest as error:
             log.warning("malformed review", cause=str(error))
-            self.journal.endpoints[route.name].add("malformed", monotonic() - arrived)
+            self.decision_log.endpoints[route.name].add("malformed", monotonic() - arrived)
             if isinstance(error, UnreadableObject):
                 return answer(find_uid(body), self._never_denies(route), str(error))
             return Page(400, f"{error}\n".encode())
@@ -90,21 +90,21 @@ class Webhook:
         except Exception:
             uid = request.uid if request else find_uid(body)
             log.exception("review failed", uid=uid)
-            allowed = self._never_denies(route) or route.lane is Lane.IGNORE
+            allowed = self._never_denies(route) or route.lane is FailurePolicy.IGNORE
             decision, review = "error", answer(uid, allowed, f"internal error in the webhook (request {uid})", code=500)
         finally:
             if claim.holding is not None:
                 claim.stop_waiting()
-        self.journal.endpoints[route.name].add(decision, monotonic() - arrived)
+        self.decision_log.endpoints[route.name].add(decision, monotonic() - arrived)
         return review
 
     def _refusal(self, route: Route, uid: str, limit: LimitExceeded) -> bytes:
         # Its traceback would keep the body alive until the next collection.
         limit.__traceback__ = None
-        self.journal.refused(uid, limit)
+        self.decision_log.refused(uid, limit)
         return answer(uid, self._never_denies(route), str(limit), code=limit.code)
 
-    async def _decide(self, call: Call, request: Request, body: bytes) -> Answered:
+    async def _decide(self, call: ReviewCall, request: Request, body: bytes) -> Answered:
         route, arrived = call.route, call.arrived
         phase, deadline = route.phase, arrived + route.budget
         if phase is None:
@@ -113,9 +113,9 @@ class Webhook:
             return self._plain_verdict(route, request, await self.review_policy(request))
         if route.edit_note is not None:
             return "skipped", answer(request.uid, True, patch=diff(request.object, route.edit_note(request.object)))
-        if self.only_namespace:
-            if request.key[6] != self.only_namespace:
-                return self._plain_verdict(route, request, _outside(request, self.only_namespace))
+        if self.sidecar_namespace:
+            if request.key[6] != self.sidecar_namespace:
+                return self._plain_verdict(route, request, _outside(request, self.sidecar_namespace))
             steps = self.plan(phase, request, route.lane)
         else:
             steps = () if left_out(request, self.own_namespace) else self.plan(phase, request, route.lane)
@@ -141,12 +141,12 @@ class Webhook:
                 )
             else:
                 results, mutated = await self.driver.mutate(steps, request, deadline, call.claim)
-        if results or mutated is not request.object or route.forwards or self.journal.logs_all:
+        if results or mutated is not request.object or route.forwards or self.decision_log.logs_all:
             return await self._conclude(call, request, body, deadline, results, mutated)
         return "allowed" if steps else "skipped", plain_admission(request.uid)
 
     async def _conclude(
-        self, call: Call, request: Request, body: bytes, deadline: float, results: Sequence[Result], mutated: Json
+        self, call: ReviewCall, request: Request, body: bytes, deadline: float, results: Sequence[Result], mutated: Json
     ) -> Answered:
         route, claim = call.route, call.claim
         if (length := sum([len(result.outcome.message) for result in results if result.denies])) > UNCOUNTED:
@@ -154,7 +154,7 @@ class Webhook:
         verdict = decide(request, results)
         patch = diff(request.object, mutated) if verdict.allowed and mutated is not request.object else []
         decision = "denied" if not verdict.allowed else "patched" if patch else "allowed"
-        self.journal.decided(request, decision, results)
+        self.decision_log.decided(request, decision, results)
         if self.shadow:
             verdict, patch, mutated = decide(request, []), [], request.object
         if not (route.forwards and verdict.allowed):
@@ -183,7 +183,7 @@ class Webhook:
 
     def _plain_verdict(self, route: Route, request: Request, denial: str) -> Answered:
         decision = "denied" if denial else "allowed"
-        self.journal.decided(request, decision, (), denial)
+        self.decision_log.decided(request, decision, (), denial)
         return decision, answer(request.uid, self._never_denies(route) or not denial, denial)
 
 

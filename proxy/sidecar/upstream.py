@@ -31,7 +31,7 @@ from proxy.review.encode import answer, written
 from proxy.review.review_memory import ReviewClaim
 from proxy.rules.patch.json_patch import diff
 from proxy.sidecar.settings import UpstreamSettings
-from proxy.sidecar.upstream_reply import UpstreamFailed, Verdict, invalid, patched, read_verdict
+from proxy.sidecar.upstream_reply import UpstreamFailed, UpstreamVerdict, invalid, patched, read_verdict
 from proxy.values.json import EMPTY, Json
 
 log = structlog.get_logger()
@@ -141,7 +141,7 @@ class Upstream:
 
     async def _ask(
         self, rest: str, body: bytes, uid: str, deadline: float, claim: ReviewClaim, *, may_patch: bool
-    ) -> Verdict:
+    ) -> UpstreamVerdict:
         timeout = min(self._settings.upstream_timeout, deadline - monotonic())
         if timeout <= 0:
             raise UpstreamFailed("it did not answer in time", "our own policies used up the review's time")

@@ -24,7 +24,7 @@ class UpstreamFailed(Exception):
         """The answer said no to this request, so no failure policy admits it."""
 
 
-class Verdict(NamedTuple):
+class UpstreamVerdict(NamedTuple):
     allowed: bool
     message: str
     code: int
@@ -35,7 +35,7 @@ class Verdict(NamedTuple):
     patch: list[Json]
 
 
-def read_verdict(body: bytes, uid: str, parse: Callable[[bytes], Json], *, may_patch: bool) -> Verdict:
+def read_verdict(body: bytes, uid: str, parse: Callable[[bytes], Json], *, may_patch: bool) -> UpstreamVerdict:
     try:
         review = Field(parse(body))
     except orjson.JSONDecodeError:
@@ -51,7 +51,7 @@ def read_verdict(body: bytes, uid: str, parse: Callable[[bytes], Json], *, may_p
         status, annotations = response["status"], response["auditAnnotations"]
         if not all(type(value) is str for value in annotations.mapping().values()):
             raise annotations.error("expected a map of strings")
-        return Verdict(
+        return UpstreamVerdict(
             response["allowed"].flag(),
             status["message"].text(),
             status["code"].integer() if 400 <= status["code"].integer() < 600 else 400,

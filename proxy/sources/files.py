@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import structlog
 
-from proxy.documents.files import Document, InputError, Limits, find_files, read_documents
+from proxy.documents.files import Document, DocumentLimits, InputError, find_files, read_documents
 from proxy.model.sample import Sample
 from proxy.sources.store import PolicyStore
 from proxy.values.json import text_at
@@ -56,7 +56,7 @@ def bundled_policies() -> Path:
 class PolicyFiles:
     """Polls, since that sees a swapped symlink and a network volume as well as a plain edit."""
 
-    def __init__(self, paths: Sequence[Path], store: PolicyStore, limits: Limits) -> None:
+    def __init__(self, paths: Sequence[Path], store: PolicyStore, limits: DocumentLimits) -> None:
         self._paths = paths
         self._store = store
         self._limits = limits

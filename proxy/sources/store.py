@@ -68,7 +68,7 @@ class PolicyStore:
         documents = [document for name in names for document in sources[name]]
         bundle = self._loader.load(documents)
         self._weights = {each: self._weights.get(each) or weigh(each.value) for each in documents}
-        return bundle, PolicySet(bundle.policies, bundle.exemptions, account=self._plans)
+        return bundle, PolicySet(bundle.policies, bundle.exceptions, account=self._plans)
 
     def samples(self) -> Iterable[Sample]:
         policies = self.bundle.policies

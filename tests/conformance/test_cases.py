@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from proxy.documents.files import DEFAULT_LIMITS
-from proxy.offline.input_files import Inputs
+from proxy.offline.input_files import InputFiles
 from proxy.offline.suites.runner import SuiteRunner
 from proxy.policy.options import CompileOptions
 
@@ -14,7 +14,7 @@ FOLDERS = ["validate", "mutate", "pod-security", "cel-rule", "validating-policy"
 
 
 def failures(folder):
-    runner = SuiteRunner(Inputs(DEFAULT_LIMITS), CompileOptions(rule_timeout=60))
+    runner = SuiteRunner(InputFiles(DEFAULT_LIMITS), CompileOptions(rule_timeout=60))
     suites = [runner.run(file) for file in sorted(folder.rglob("kyverno-test.yaml"))]
     assert suites
     assert all(suite.rows for suite in suites)

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from operator import eq, ge, gt, le, lt, ne
 
-from proxy.model.scope import Host, Scope
+from proxy.model.scope import Runtime, Scope
 from proxy.rules.conditions.comparisons import COMPARISONS
 from proxy.rules.conditions.sets import SET_OPERATORS, Wildcards, set_operator
 from proxy.rules.scalar import is_range
@@ -97,7 +97,7 @@ def predictions(key, operator, value):
     if "Not" in operator and (has_pattern(key) or has_pattern(value)):
         spec = {"key": as_text(key), "value": as_text(value)}
         operate = COMPARISONS.get(operator) or set_operator(operator, Wildcards())
-        as_pattern = verdict(operate(key, value, Scope(Engine().request(thing()), Host())))
+        as_pattern = verdict(operate(key, value, Scope(Engine().request(thing()), Runtime())))
         right = our_verdict(denying(operator), spec)
         yield "a wildcard or range in the admitted object matches what is allowed", right, as_pattern
     if operator == "NotIn" and type(value) is str and key not in (value, [value], [], None) and type(key) is not dict:

@@ -10,7 +10,7 @@ from proxy.kube import credentials
 from proxy.kube.client import KubeClient
 from proxy.kube.discovery import Discovery
 from proxy.kube.errors import ApiError, ApiUnreachable, ConfigError
-from proxy.kube.informer import Mirror
+from proxy.kube.informer import Informer
 from tests.support.kube_objects import config_map, custom_resource_definition
 from tests.support.relay import Relay
 from tests.support.waiting import soon
@@ -29,11 +29,11 @@ async def connected(kubeconfig, context=None):
 
 @asynccontextmanager
 async def mirrored(client, path):
-    mirror = Mirror(client, path)
-    task = asyncio.create_task(mirror.run())
+    informer = Informer(client, path)
+    task = asyncio.create_task(informer.run())
     try:
-        await mirror.settled.wait()
-        yield mirror
+        await informer.settled.wait()
+        yield informer
     finally:
         task.cancel()
 
@@ -124,14 +124,14 @@ async def test_a_page_of_large_objects_is_asked_for_again_in_parts(cluster, name
 
 async def test_a_mirror_follows_writes_of_any_size(cluster, namespace, client):
     cluster.apply(config_map(namespace, "before"))
-    async with mirrored(client, f"/api/v1/namespaces/{namespace}/configmaps") as mirror:
-        assert mirror.synced
-        assert mirror.items[namespace, "before"]["kind"] == "ConfigMap"
+    async with mirrored(client, f"/api/v1/namespaces/{namespace}/configmaps") as informer:
+        assert informer.synced
+        assert informer.items[namespace, "before"]["kind"] == "ConfigMap"
         large = config_map(namespace, "large", {"text": "<" * 900_000})
-        await client.request("POST", mirror.path, body=large)
+        await client.request("POST", informer.path, body=large)
         cluster.delete(config_map(namespace, "before"))
-        await soon(lambda: list(mirror.items) == [(namespace, "large")])
-        assert mirror.items[namespace, "large"]["data"] == large["data"]
+        await soon(lambda: list(informer.items) == [(namespace, "large")])
+        assert informer.items[namespace, "large"]["data"] == large["data"]
 
 
 async def test_a_mirror_catches_up_after_an_outage(cluster, namespace, tmp_path):
@@ -139,20 +139,20 @@ async def test_a_mirror_catches_up_after_an_outage(cluster, namespace, tmp_path)
     async with (
         Relay(cluster, tmp_path) as relay,
         connected(relay.kubeconfig) as client,
-        mirrored(client, f"/api/v1/namespaces/{namespace}/configmaps") as mirror,
+        mirrored(client, f"/api/v1/namespaces/{namespace}/configmaps") as informer,
     ):
         relay.become("closed")
-        await soon(lambda: not mirror.synced)
+        await soon(lambda: not informer.synced)
         cluster.delete(config_map(namespace, "old"))
         cluster.apply(config_map(namespace, "new"))
-        assert list(mirror.items) == [(namespace, "old")]
+        assert list(informer.items) == [(namespace, "old")]
         relay.become("open")
-        await soon(lambda: mirror.synced)
-        assert list(mirror.items) == [(namespace, "new")]
+        await soon(lambda: informer.synced)
+        assert list(informer.items) == [(namespace, "new")]
 
 
 async def test_a_mirror_lists_again_after_a_410(cluster, namespace, client):
-    class Behind(Mirror):
+    class Behind(Informer):
         lists = 0
 
         def _listed(self):
@@ -162,9 +162,9 @@ async def test_a_mirror_lists_again_after_a_410(cluster, namespace, client):
             super()._listed()
 
     definition = cluster.apply(custom_resource_definition(namespace))
-    mirror = Behind(client, f"/apis/{definition['spec']['group']}/v1/widgets")
-    task = asyncio.create_task(mirror.run())
-    await soon(lambda: mirror.lists == 2 and mirror.synced)
+    informer = Behind(client, f"/apis/{definition['spec']['group']}/v1/widgets")
+    task = asyncio.create_task(informer.run())
+    await soon(lambda: informer.lists == 2 and informer.synced)
     task.cancel()
     cluster.delete(definition)
 
@@ -176,13 +176,13 @@ async def test_a_mirror_and_discovery_find_a_resource_that_comes_later(cluster, 
     assert discovery.find("v1", "Pod")[:5] == ("", "v1", "pods", "Pod", True)
     assert "scale" in discovery.find("apps/v1", "Deployment").subresources
     assert discovery.find(f"{group}/v1", "Widget") is None
-    async with mirrored(client, f"/apis/{group}/v1/widgets") as mirror:
-        assert mirror.synced and mirror.missing
+    async with mirrored(client, f"/apis/{group}/v1/widgets") as informer:
+        assert informer.synced and informer.missing
         cluster.apply(definition)
         cluster.apply(
             {"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": {"name": "w", "namespace": namespace}}
         )
-        await soon(lambda: list(mirror.items) == [(namespace, "w")] and not mirror.missing)
+        await soon(lambda: list(informer.items) == [(namespace, "w")] and not informer.missing)
     assert await discovery.refresh()
     assert discovery.find(f"{group}/v1", "Widget").plural == "widgets"
     accept = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
@@ -192,6 +192,6 @@ async def test_a_mirror_and_discovery_find_a_resource_that_comes_later(cluster, 
 
 
 async def test_a_forbidden_mirror_says_so(cluster):
-    async with connected(cluster.kubeconfig, "alice") as client, mirrored(client, "/api/v1/configmaps") as mirror:
-        assert not mirror.synced
-        assert mirror.error.status == 403
+    async with connected(cluster.kubeconfig, "alice") as client, mirrored(client, "/api/v1/configmaps") as informer:
+        assert not informer.synced
+        assert informer.error.status == 403

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from proxy.control.policy_status import KYVERNO_WEBHOOKS
-from proxy.engine.policy_set import Lane
+from proxy.engine.policy_set import FailurePolicy
 from proxy.kube.client import KubeClient
 from proxy.model.request import Request
 from proxy.model.rule import Phase
@@ -280,12 +280,15 @@ async def test_a_replica_that_is_cut_off_validates_with_both_lanes(foreign, clus
         async with in_process(client, register=True, service_port=foreign.balancer.port) as replica:
             plan = replica.control.plan
             await soon(
-                lambda: plan(Phase.VALIDATE, request, Lane.FAIL) and not plan(Phase.VALIDATE, request, Lane.IGNORE)
+                lambda: (
+                    plan(Phase.VALIDATE, request, FailurePolicy.FAIL)
+                    and not plan(Phase.VALIDATE, request, FailurePolicy.IGNORE)
+                )
             )
             relay.become("closed")
-            await soon(lambda: plan(Phase.VALIDATE, request, Lane.IGNORE))
+            await soon(lambda: plan(Phase.VALIDATE, request, FailurePolicy.IGNORE))
             relay.become("open")
-            await soon(lambda: not plan(Phase.VALIDATE, request, Lane.IGNORE))
+            await soon(lambda: not plan(Phase.VALIDATE, request, FailurePolicy.IGNORE))
 
 
 class SlowClient(KubeClient):

@@ -11,7 +11,7 @@ from proxy.kube.client import KubeClient
 from proxy.lookups.resolver import Lookups
 from proxy.lookups.services.client import ServiceClient
 from proxy.lookups.settings import LookupSettings
-from proxy.model.lookup import ApiCall, Failure, GlobalRead, NamespaceRead, ResourceOfKind, RolesRead
+from proxy.model.lookup import ApiCall, GlobalRead, LookupFailure, NamespaceRead, ResourceOfKind, RolesRead
 from proxy.model.request import Request
 from proxy.model.taint import FROM_SECRET
 from proxy.policy.lookups.api_path import parse_api_path
@@ -64,10 +64,10 @@ class Reader:
 async def open_reader(cluster):
     async with AsyncExitStack() as stack:
 
-        async def open_one(kubeconfig=cluster.kubeconfig, confine_to="", **settings):
+        async def open_one(kubeconfig=cluster.kubeconfig, sidecar_namespace="", **settings):
             client = await KubeClient.connect(kubeconfig)
             services = ServiceClient(EgressGuard(EgressSettings()))
-            lookups = Lookups(LookupSettings(**settings), client, services, confine_to)
+            lookups = Lookups(LookupSettings(**settings), client, services, sidecar_namespace)
             for close in (client.close, services.close, lookups.close):
                 stack.push_async_callback(close)
             stack.callback(asyncio.create_task(lookups.run()).cancel)
@@ -91,7 +91,7 @@ async def test_repeated_reads_make_no_calls_and_follow_changes(cluster, namespac
     cluster.apply(config_map(namespace, "settings", {"mode": "b"}))
     await reader.until(lookup, lambda reply: reply.value["data"] == {"mode": "b"})
     cluster.delete(config_map(namespace, "settings"))
-    assert (await reader.until(lookup, lambda reply: reply.failure)).failure is Failure.NOT_FOUND
+    assert (await reader.until(lookup, lambda reply: reply.failure)).failure is LookupFailure.NOT_FOUND
     assert reader.client.calls == calls
 
 
@@ -123,7 +123,7 @@ async def test_memory_answers_as_the_api_server_does(cluster, namespace, reader)
                 live.value["metadata"]["resourceVersion"] = kept.value["metadata"]["resourceVersion"]
             assert kept.value == live.value, rest
     assert reader.metric("lookup_watches") == 4
-    assert (await reader.read(call(f"{collections[0]}?labelSelector=a b"))).failure is Failure.BAD_REPLY
+    assert (await reader.read(call(f"{collections[0]}?labelSelector=a b"))).failure is LookupFailure.BAD_REPLY
     cluster.delete(definition)
 
 
@@ -174,7 +174,7 @@ async def test_reads_in_flight_are_shared_but_never_with_a_later_request(cluster
     first[0].cancel()
     late = admitting()
     later = await asyncio.gather(*(reader.read(lookup, live=True, request=late) for _ in range(10)))
-    assert all(reply.failure in (None, Failure.NOT_FOUND) for reply in await asyncio.gather(*first[1:]))
+    assert all(reply.failure in (None, LookupFailure.NOT_FOUND) for reply in await asyncio.gather(*first[1:]))
     assert all("new" in str(reply.value) for reply in later)
     assert reader.client.calls == 2
 
@@ -190,8 +190,10 @@ async def test_the_last_synced_data_serves_through_an_outage(cluster, namespace,
         assert names(await reader.read(maps(namespace))) == ["before"]
         assert reader.metric("api_lookups", source="stale") == 1
         relay.become("closed")
-        assert (await reader.read(maps(namespace), request=admitting("configmaps"))).failure is Failure.UNAVAILABLE
-        assert (await reader.read(maps(namespace), live=True)).failure is Failure.UNAVAILABLE
+        assert (
+            await reader.read(maps(namespace), request=admitting("configmaps"))
+        ).failure is LookupFailure.UNAVAILABLE
+        assert (await reader.read(maps(namespace), live=True)).failure is LookupFailure.UNAVAILABLE
         cluster.apply(config_map(namespace, "during"))
         relay.become("open")
         assert names(await reader.read(maps(namespace))) == ["before", "during"]
@@ -202,7 +204,7 @@ async def test_stale_data_has_an_end(cluster, namespace, open_reader, tmp_path):
         reader = await open_reader(relay.kubeconfig, max_stale=0.2)
         await reader.warm(maps(namespace))
         relay.become("closed")
-        assert (await reader.until(maps(namespace), lambda reply: reply.failure)).failure is Failure.UNAVAILABLE
+        assert (await reader.until(maps(namespace), lambda reply: reply.failure)).failure is LookupFailure.UNAVAILABLE
 
 
 async def test_an_idle_watch_ends(cluster, namespace, open_reader):
@@ -233,7 +235,7 @@ async def test_watches_widen_with_use(cluster, namespace, reader):
     calls = reader.client.calls
     assert names(await reader.read(maps(namespace))) == ["last"]
     assert names(await reader.read(maps(namespace[:-1]))) == []
-    assert (await reader.read(maps("default", "/last"))).failure is Failure.NOT_FOUND
+    assert (await reader.read(maps("default", "/last"))).failure is LookupFailure.NOT_FOUND
     assert reader.client.calls == calls
 
 
@@ -253,7 +255,7 @@ async def test_one_tenant_cannot_use_up_the_cache(cluster, namespace, open_reade
     assert reader.metric("lookup_watches") == 3
     cluster.apply(config_map(namespace, "large", {"text": "x" * 60_000}))
     await soon(lambda: reader.metric("lookup_watches") == 1)
-    assert (await reader.read(maps(namespace, tenant=namespace))).failure is Failure.PAST_CACHE_SIZE
+    assert (await reader.read(maps(namespace, tenant=namespace))).failure is LookupFailure.PAST_CACHE_SIZE
     assert (await reader.read(quiet)).cached
     assert names(await reader.warm(maps(namespace))) == ["large"]
 
@@ -268,7 +270,7 @@ async def test_a_role_for_one_object_is_enough_to_watch_it(cluster, namespace, o
     }
     reader = await open_reader(grant(cluster, namespace, "narrow", rule))
     assert (await reader.warm(maps(namespace, "/mine"))).value["kind"] == "ConfigMap"
-    assert (await reader.read(maps(namespace, "/other"))).failure is Failure.FORBIDDEN
+    assert (await reader.read(maps(namespace, "/other"))).failure is LookupFailure.FORBIDDEN
 
 
 @pytest.mark.parametrize("verbs", [["get"], ["get", "list"]])
@@ -286,10 +288,10 @@ async def test_without_the_right_to_watch_it_reads_live(cluster, namespace, open
 
 
 async def test_a_sidecar_stays_in_its_namespace(namespace, open_reader):
-    reader = await open_reader(confine_to=namespace)
+    reader = await open_reader(sidecar_namespace=namespace)
     assert (await reader.read(NamespaceRead(namespace))).value["metadata"]["name"] == namespace
     for outside in (NamespaceRead("default"), RolesRead("alice", ())):
-        assert (await reader.read(outside)).failure is Failure.FORBIDDEN
+        assert (await reader.read(outside)).failure is LookupFailure.FORBIDDEN
     assert (reader.client.calls, reader.metric("lookup_watches")) == (1, 0)
 
 
@@ -301,7 +303,7 @@ async def test_a_namespace_is_found_the_moment_it_exists(cluster, namespace, rea
     cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": new, "labels": {"team": "a"}}})
     assert (await reader.read(NamespaceRead(new))).value["metadata"]["labels"]["team"] == "a"
     for bad in ("", "..", "default/secrets"):
-        assert (await reader.read(NamespaceRead(bad))).failure is Failure.NOT_FOUND
+        assert (await reader.read(NamespaceRead(bad))).failure is LookupFailure.NOT_FOUND
 
 
 async def test_roles_come_from_bindings(cluster, namespace, reader):
@@ -325,7 +327,7 @@ async def test_a_cluster_role_is_held_only_where_it_is_bound(cluster, namespace,
 async def test_a_kind_is_resolved_by_discovery(reader):
     found = await reader.read(ResourceOfKind("networking.k8s.io/v1", "Ingress"))
     assert found.value == {"resource": "ingresses", "namespaced": True}
-    assert (await reader.read(ResourceOfKind("v1", "Nothing"))).failure is Failure.NOT_FOUND
+    assert (await reader.read(ResourceOfKind("v1", "Nothing"))).failure is LookupFailure.NOT_FOUND
 
 
 def global_entry(name, **spec):
@@ -354,6 +356,6 @@ async def test_global_entries_in_both_forms(cluster, namespace, reader):
         reply = await reader.read(GlobalRead(name))
         assert (reply.taint, reply.cached) == (FROM_SECRET, False)
     for missing in (GlobalRead("other"), GlobalRead("maps", "other")):
-        assert (await reader.read(missing)).failure is Failure.NOT_FOUND
+        assert (await reader.read(missing)).failure is LookupFailure.NOT_FOUND
     reader.lookups.set_global_entries([])
-    assert (await reader.read(GlobalRead("maps"))).failure is Failure.NOT_FOUND
+    assert (await reader.read(GlobalRead("maps"))).failure is LookupFailure.NOT_FOUND

@@ -3,7 +3,7 @@
 import time
 from itertools import product
 
-from proxy.model.lookup import Failure, ResourceOfKind
+from proxy.model.lookup import LookupFailure, ResourceOfKind
 from proxy.model.request import Request
 from tests.support import reviews
 from tests.support.kube_objects import config_map, secret
@@ -108,7 +108,7 @@ async def test_unknown_kinds_cost_one_discovery_a_request(cluster):
             request, before = Request(reviews.review(reviews.pod())["request"]), rig.client.calls
             for number in range(count):
                 reply = await rig.lookups.load(ResourceOfKind("v1", f"Unknown{number}"), request, False)
-                assert reply.failure is Failure.NOT_FOUND
+                assert reply.failure is LookupFailure.NOT_FOUND
             calls.append(rig.client.calls - before)
         assert calls[0] == calls[1] > 0
 

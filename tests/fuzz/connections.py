@@ -11,16 +11,16 @@ from proxy.documents.files import find_files, read_documents
 from proxy.egress.rules.origins import Trust
 from proxy.model.memory_budget import MemoryBudget
 from proxy.review.driver import Driver
-from proxy.server.decision_log import Journal
+from proxy.server.decision_log import DecisionLog
 from proxy.server.endpoints import Health, WebhookSite
-from proxy.server.http.connection import Connection, Pool, State
+from proxy.server.http.connection import Connection, ListenerState, State
 from proxy.server.review_metrics import ReviewCounts
-from proxy.server.review_queue import Turns
+from proxy.server.review_queue import ReviewQueue
 from proxy.server.routes import Router
-from proxy.server.settings import Limits
+from proxy.server.settings import ServerLimits
 from proxy.server.webhook import Webhook
 from proxy.sidecar.forward_proxy.listener import EgressListener
-from proxy.sidecar.forward_proxy.relay import BUFFER, Peer
+from proxy.sidecar.forward_proxy.relay import BUFFER, RelayEnd
 from proxy.sidecar.settings import EgressListenerSettings
 from proxy.sources.files import bundled_policies
 from tests.support import reviews
@@ -32,7 +32,7 @@ PAUSE = b"<pause>"
 ORIGIN = b"<origin>"
 """What follows is the origin's response."""
 
-_LIMITS = Limits(max_review_size=4096)
+_LIMITS = ServerLimits(max_review_size=4096)
 _failures = []
 
 
@@ -102,21 +102,21 @@ def _site():
     serving = Webhook(
         plan=Engine(*documents, labelling).policies.plan,
         driver=Driver(None, 1),
-        journal=Journal(ReviewCounts(), logs_all=False, shadow=False),
+        decision_log=DecisionLog(ReviewCounts(), logs_all=False, shadow=False),
         review_policy=None,
         is_loaded=lambda: True,
         upstream=None,
         max_depth=_LIMITS.max_depth,
         shadow=False,
         own_namespace="",
-        only_namespace="",
+        sidecar_namespace="",
     )
-    return WebhookSite(Router(5, has_upstream=False, reviews_policies=False), Turns(serving.serve), Health())
+    return WebhookSite(Router(5, has_upstream=False, reviews_policies=False), ReviewQueue(serving.serve), Health())
 
 
 async def _call_webhook(data):
     budget = MemoryBudget()
-    pool, wire = Pool(_site(), _LIMITS, budget), _Wire()
+    pool, wire = ListenerState(_site(), _LIMITS, budget), _Wire()
     connection = Connection(pool)
     connection.connection_made(wire)
     for piece in data.split(PAUSE):
@@ -171,7 +171,7 @@ def webhook_seeds():
 def _peer(data):
     reader = asyncio.StreamReader(BUFFER)
     reader.feed_data(data)
-    return Peer(reader, _Wire())
+    return RelayEnd(reader, _Wire())
 
 
 class _PaperListener(EgressListener):

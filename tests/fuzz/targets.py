@@ -21,7 +21,7 @@ from proxy.model.errors import Abort, EvaluationError
 from proxy.model.lookup import Reply, RolesRead
 from proxy.model.request import MalformedRequest, Request
 from proxy.model.rule import Phase, Policy
-from proxy.model.scope import Host, Scope
+from proxy.model.scope import Runtime, Scope
 from proxy.policy.dispatch import compile_document
 from proxy.policy.lone_scope import lone_scope
 from proxy.policy.lookups.api_path import HOLE, NamesNothing, PathRefused, PathTemplate, fill_path
@@ -58,7 +58,7 @@ class InternalError(Exception):
     """An exception that the engine caught and did not expect."""
 
 
-class _Answering(Host):
+class _Answering(Runtime):
     def peek(self, lookup, scope):
         return Reply({"roles": [], "clusterRoles": ["admin"]} if isinstance(lookup, RolesRead) else DATA)
 

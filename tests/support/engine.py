@@ -6,7 +6,7 @@ from proxy.engine.evaluate import mutate, validate
 from proxy.engine.policy_set import PolicySet
 from proxy.model.request import Request
 from proxy.model.rule import Phase
-from proxy.model.scope import Host, Scope
+from proxy.model.scope import Runtime, Scope
 from proxy.policy.load import Loader
 from proxy.policy.options import CompileOptions
 from tests.support.reviews import review
@@ -24,8 +24,8 @@ class Engine:
     def __init__(self, *documents, host=None, broken=False, **options):
         self.bundle = load(*documents, **options)
         assert broken or not self.bundle.findings, [str(finding) for finding in self.bundle.findings]
-        self.policies = PolicySet(self.bundle.policies, self.bundle.exemptions, explain=options.get("explain", False))
-        self.host = host or Host()
+        self.policies = PolicySet(self.bundle.policies, self.bundle.exceptions, explain=options.get("explain", False))
+        self.host = host or Runtime()
 
     def request(self, resource, *arguments, **fields):
         return Request(review(resource, *arguments, **fields)["request"])

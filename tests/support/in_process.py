@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-from proxy.control.replica import Cluster
+from proxy.control.replica import Replica
 from proxy.control.settings import ClusterSettings
 from proxy.policy.options import CompileOptions
 from proxy.sources.store import PolicyStore
@@ -12,7 +12,7 @@ from proxy.sources.store import PolicyStore
 class InProcess:
     def __init__(self, client, **settings):
         self.store = PolicyStore(CompileOptions())
-        self.control = Cluster(
+        self.control = Replica(
             ClusterSettings(**settings),
             client,
             self.store,

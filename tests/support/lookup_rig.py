@@ -60,13 +60,13 @@ class Rig:
 
 
 @asynccontextmanager
-async def rig_for(kubeconfig=None, *, allow_egress=(), confine_to="", budget=None, **settings):
+async def rig_for(kubeconfig=None, *, allow_egress=(), sidecar_namespace="", budget=None, **settings):
     client = await KubeClient.connect(kubeconfig) if kubeconfig else None
     services = ServiceClient(EgressGuard(EgressSettings(allow_egress=allow_egress)), budget=budget)
-    lookups = Lookups(LookupSettings(**settings), client, services, confine_to, budget)
+    lookups = Lookups(LookupSettings(**settings), client, services, sidecar_namespace, budget)
     tidying = asyncio.create_task(lookups.run())
     try:
-        yield Rig(lookups, client, {"allow_egress": allow_egress, "confine_to": confine_to})
+        yield Rig(lookups, client, {"allow_egress": allow_egress, "confine_to": sidecar_namespace})
     finally:
         tidying.cancel()
         await lookups.close()

@@ -5,7 +5,7 @@ from proxy.engine import evaluate
 from proxy.engine.policy_set import PolicySet
 from proxy.model.request import Request
 from proxy.model.rule import Phase
-from proxy.model.scope import Host, Scope
+from proxy.model.scope import Runtime, Scope
 from proxy.policy.load import Loader
 from proxy.policy.options import CompileOptions
 from tests.support import reviews
@@ -32,8 +32,8 @@ class Run:
     def __init__(self, bundle, resource, operation="CREATE", host=None, explain=False, **request):
         assert not bundle.findings, list(map(str, bundle.findings))
         request = Request(reviews.review(resource, operation, **request)["request"])
-        policies = PolicySet(bundle.policies, bundle.exemptions, explain=explain)
-        self.scope = Scope(request, host or Host())
+        policies = PolicySet(bundle.policies, bundle.exceptions, explain=explain)
+        self.scope = Scope(request, host or Runtime())
         results = evaluate.mutate(policies.plan(Phase.MUTATE, request), self.scope, keep_passes=True)
         self.object = self.scope.object
         results += evaluate.validate(policies.plan(Phase.VALIDATE, request), self.scope, keep_passes=True)

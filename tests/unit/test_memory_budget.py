@@ -6,7 +6,7 @@ import pytest
 from proxy.app.memory_limit import budget_within, container_limit, memory_limit
 from proxy.lookups.settings import LookupSettings
 from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
-from proxy.server.settings import Limits
+from proxy.server.settings import ServerLimits
 from proxy.values.json_weight import HEAVIEST_BYTE, weigh_json
 from tests.support.kube_objects import stored_pod
 
@@ -79,12 +79,12 @@ def test_the_limit_is_read_from_the_cgroup(tmp_path, membership, files, limit):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert container_limit(tmp_path) == limit
-    assert memory_limit(Limits(), LookupSettings(), tmp_path) == (limit or 768 * MIB)
-    assert memory_limit(Limits(max_memory=5), LookupSettings(), tmp_path) == 5
+    assert memory_limit(ServerLimits(), LookupSettings(), tmp_path) == (limit or 768 * MIB)
+    assert memory_limit(ServerLimits(max_memory=5), LookupSettings(), tmp_path) == 5
 
 
 def test_with_no_limit_the_budget_grows_with_a_raised_setting(tmp_path):
-    raised = memory_limit(Limits(), LookupSettings(max_cache_size=2048 * MIB), tmp_path)
+    raised = memory_limit(ServerLimits(), LookupSettings(max_cache_size=2048 * MIB), tmp_path)
     assert MemoryBudget(budget_within(raised)).common > 2048 * MIB
 
 

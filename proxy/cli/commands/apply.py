@@ -26,14 +26,14 @@ from proxy.documents.files import Document, InputError
 from proxy.model.request import Shape
 from proxy.model.result import Status
 from proxy.offline.evaluator import Evaluation, Evaluator, is_broken, result_word
-from proxy.offline.input_files import STDIN, Inputs
-from proxy.offline.mock_inputs import Givens, nested, operation_problem
+from proxy.offline.input_files import STDIN, InputFiles
+from proxy.offline.mock_inputs import MockInputs, nested, operation_problem
 from proxy.offline.requests import Subject
 from proxy.policy.dispatch import is_policy_document
 from proxy.policy.load import Bundle
 
 if TYPE_CHECKING:
-    from proxy.offline.blocking_cluster import Cluster
+    from proxy.offline.blocking_cluster import BlockingCluster
 
 
 def _assignments(text: str) -> list[tuple[str, str]]:
@@ -88,7 +88,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     arguments.stdin |= arguments.output == STDIN
-    inputs = Inputs(limits_of(arguments))
+    inputs = InputFiles(limits_of(arguments))
     place_followers(arguments, inputs)
     _check_flags(arguments)
     with cluster_of(arguments) as cluster:
@@ -117,7 +117,7 @@ def _check_flags(arguments: argparse.Namespace) -> None:
 
 
 class _Run:
-    def __init__(self, arguments: argparse.Namespace, inputs: Inputs, cluster: "Cluster | None") -> None:
+    def __init__(self, arguments: argparse.Namespace, inputs: InputFiles, cluster: "BlockingCluster | None") -> None:
         self._arguments = arguments
         self._cluster = cluster
         self._inputs = inputs
@@ -126,7 +126,7 @@ class _Run:
         # Where standard output is for a program, what is for people goes to standard error.
         for_program = arguments.stdin or arguments.policy_report
         self._terminal = self._errors if for_program else Terminal(sys.stdout, remove_color=arguments.remove_color)
-        self._givens = self._read_givens()
+        self._mocks = self._read_givens()
         self._bundle = self._load()
         self._evaluator = self._new_evaluator()
 
@@ -140,7 +140,7 @@ class _Run:
         if arguments.exceptions_with_resources:
             documents += self._inputs.documents(arguments.resource, kind="PolicyException")
         options = options_of(arguments)._replace(offline=True, explain=arguments.explain)
-        bundle = load_policies(documents, options._replace(given_names=self._givens.names()))
+        bundle = load_policies(documents, options._replace(given_names=self._mocks.names()))
         if not (bundle.policies or bundle.findings):
             raise InputError(f"there is no policy in {', '.join(arguments.policies) or 'the cluster'}")
         for finding in bundle.findings:
@@ -161,27 +161,27 @@ class _Run:
         self._errors.line(f"Error: {text}", "error")
         self._counts["error"] += 1
 
-    def _read_givens(self) -> Givens:
+    def _read_givens(self) -> MockInputs:
         arguments = self._arguments
-        givens = Givens(self._inputs)
+        mocks = MockInputs(self._inputs)
         if arguments.values_file:
-            givens.add_values(self._inputs.single(arguments.values_file))
+            mocks.add_values(self._inputs.single(arguments.values_file))
         if arguments.userinfo:
-            givens.add_user(arguments.userinfo)
-        givens.add_cluster_objects(arguments.context_file)
-        givens.forced = nested(dict(arguments.set))
-        if problem := operation_problem(givens.forced):
+            mocks.add_user(arguments.userinfo)
+        mocks.add_cluster_objects(arguments.context_file)
+        mocks.forced = nested(dict(arguments.set))
+        if problem := operation_problem(mocks.forced):
             raise InputError(f"--set: {problem}")
-        return givens
+        return mocks
 
     def _new_evaluator(self) -> Evaluator:
-        givens = self._givens
+        mocks = self._mocks
         if self._arguments.explain:
             from proxy.cli.output.explain import Explainer
 
-            evaluator: Evaluator = Explainer(self._bundle, givens, self._cluster, self._terminal)
+            evaluator: Evaluator = Explainer(self._bundle, mocks, self._cluster, self._terminal)
         else:
-            evaluator = Evaluator(self._bundle, givens, live=self._cluster)
+            evaluator = Evaluator(self._bundle, mocks, live=self._cluster)
         for each in self._cluster.resources if self._cluster else ():
             evaluator.kinds.define(each.group, each.kind, each.plural, namespaced=each.namespaced)
         return evaluator
@@ -260,7 +260,7 @@ class _Run:
         if self._cluster and not (arguments.resource or arguments.json):
             yield from self._in_cluster(self._cluster)
 
-    def _in_cluster(self, cluster: "Cluster") -> Iterator[Subject]:
+    def _in_cluster(self, cluster: "BlockingCluster") -> Iterator[Subject]:
         from proxy.offline.blocking_cluster import first_versions
 
         namespace, cluster_wide = self._arguments.namespace, self._arguments.cluster_wide_resources

@@ -13,7 +13,7 @@ from proxy.lang.cel.compiler import check_expression
 from proxy.lang.cel.emitter import generate
 from proxy.lang.cel.errors import CompileError, Undeclared
 from proxy.lang.cel.export import to_json
-from proxy.lang.cel.tree import Node, Op
+from proxy.lang.cel.tree import CelNode, Op
 from proxy.model.errors import Abort, EvaluationError
 from proxy.model.scope import Scope
 from proxy.policy.cel.patches import PATCH_FUNCTIONS
@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-u", "--unquoted", action="store_true", help="print a string result without quotes")
 
 
-class _Inputs:
+class _Variables:
     """Standard input is read only if an expression needs it."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
@@ -58,7 +58,7 @@ class _Inputs:
             return dict(map_at(value, "request"))
         return {"operation": "CREATE", "object": value}
 
-    def node(self, name: str) -> Node:
+    def node(self, name: str) -> CelNode:
         def read(scope: Scope) -> Json:
             if name in self._given or name in ("params", "namespaceObject"):
                 return self._given.get(name)
@@ -67,12 +67,12 @@ class _Inputs:
                 scope.started = monotonic()  # The wait for input is not the expression's time.
             return self._request if name == "request" else self._request.get(name)
 
-        return Node(Op.READ, object, read)
+        return CelNode(Op.READ, object, read)
 
 
 def run(arguments: argparse.Namespace) -> int:
     texts = [*arguments.expressions, *(read_text(path, "") for path in arguments.query)]
-    inputs = _Inputs(arguments)
+    inputs = _Variables(arguments)
     names = {name: inputs.node(name) for name in ("object", "oldObject", "request", "params", "namespaceObject")}
     declarations = Declarations(names, PATCH_FUNCTIONS, _NO_LOOKUPS, objects=True)
     for text in texts or [read_text(None, "a CEL expression")]:

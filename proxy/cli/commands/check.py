@@ -18,14 +18,14 @@ from proxy.cli.loading import (
 from proxy.cli.output.terminal import Terminal, counted
 from proxy.documents.fields import Fault, Problem
 from proxy.documents.files import Document, InputError
-from proxy.offline.input_files import STDIN, Inputs
+from proxy.offline.input_files import STDIN, InputFiles
 from proxy.policy.load import Bundle, Finding
 from proxy.values.json import Json, list_at, text_at
 
 RUNS: Final = "runs unchanged"
 
 
-class Entry(NamedTuple):
+class CheckRow(NamedTuple):
     """A rule, or a whole document that has no named rules or is at fault as a whole."""
 
     kind: str
@@ -49,7 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not (arguments.paths or arguments.cluster):
         raise InputError("name a policy file or folder, or use --cluster")
-    documents, entries = _read_files(arguments.paths, Inputs(limits_of(arguments)))
+    documents, entries = _read_files(arguments.paths, InputFiles(limits_of(arguments)))
     with cluster_of(arguments) as cluster:
         stored = cluster.policy_documents() if cluster else []
     bundle = load_policies([*documents, *stored], options_of(arguments))
@@ -66,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0 if all(entry.status == RUNS for entry in entries) else 1
 
 
-def _read_files(paths: Sequence[str], inputs: Inputs) -> tuple[list[Document], list[Entry]]:
+def _read_files(paths: Sequence[str], inputs: InputFiles) -> tuple[list[Document], list[CheckRow]]:
     """A file that cannot be read does not hide what is wrong in the others."""
     documents: list[Document] = []
     faults = []
@@ -74,7 +74,7 @@ def _read_files(paths: Sequence[str], inputs: Inputs) -> tuple[list[Document], l
         try:
             documents += inputs.documents([path])
         except InputError as error:
-            faults.append(Entry("", str(path), "", Fault.INVALID, message=str(error)))
+            faults.append(CheckRow("", str(path), "", Fault.INVALID, message=str(error)))
     return documents, faults
 
 
@@ -89,23 +89,23 @@ def _identity(value: Json) -> tuple[str, str]:
     return text_at(value, "kind"), "/".join(filter(None, parts))
 
 
-def _entries(bundle: Bundle, findings: Sequence[Finding]) -> list[Entry]:
+def _entries(bundle: Bundle, findings: Sequence[Finding]) -> list[CheckRow]:
     entries = []
     for finding in findings:
         document, problem = finding.document, finding.problem
         place = problem.rule, problem.fault, problem.setting, document.where(problem.path), str(problem)
-        entries.append(Entry(*_identity(document.value), *place))
+        entries.append(CheckRow(*_identity(document.value), *place))
     at_fault = {entry[:3] for entry in entries}
-    loaded = (*bundle.policies, *bundle.exemptions, *bundle.global_entries)
+    loaded = (*bundle.policies, *bundle.exceptions, *bundle.global_entries)
     for value in (each.document for each in loaded):  # type: ignore[attr-defined]
         identity = _identity(value)
         for name in [text_at(rule, "name") for rule in list_at(value, "spec", "rules")] or [""]:
             if not {(*identity, ""), (*identity, name)} & at_fault:
-                entries.append(Entry(*identity, name))
+                entries.append(CheckRow(*identity, name))
     return sorted(entries, key=lambda entry: (entry.name, entry.kind))
 
 
-def _print(terminal: Terminal, entries: Sequence[Entry], *, quiet: bool) -> None:
+def _print(terminal: Terminal, entries: Sequence[CheckRow], *, quiet: bool) -> None:
     if not quiet:
         rows = [(*entry[:3], f"needs {entry.setting}" if entry.setting else entry.status) for entry in entries]
         terminal.table(("KIND", "NAME", "RULE", "STATUS"), rows)

@@ -15,16 +15,16 @@ from proxy.app.settings import GROUPS
 from proxy.cli.output.terminal import Terminal, counted
 from proxy.doctor.audit import audit
 from proxy.doctor.checks.tls_probe import Prober
-from proxy.doctor.dependencies import Surroundings
-from proxy.doctor.findings import Finding, Severity
-from proxy.doctor.webhook_config import CONFIGURATION_KINDS, CONFIGURATION_PATHS, Hook, read_hooks
+from proxy.doctor.dependencies import Dependencies
+from proxy.doctor.findings import AuditFinding, Severity
+from proxy.doctor.webhook_config import CONFIGURATION_KINDS, CONFIGURATION_PATHS, AuditedWebhook, read_hooks
 from proxy.documents.files import DEFAULT_LIMITS, Document, InputError
 from proxy.egress.guard import EgressGuard
 from proxy.egress.settings import EgressSettings
 from proxy.kube.client import KubeClient, in_cluster
 from proxy.kube.errors import KubeError
 from proxy.kube.reconciler import describe
-from proxy.offline.input_files import Inputs, fields_of
+from proxy.offline.input_files import InputFiles, fields_of
 from proxy.settings.parser import Settings, add_flags
 from proxy.values.json import Json, text_at
 
@@ -59,9 +59,9 @@ def run(arguments: argparse.Namespace) -> int:
     return int(_is_degraded(findings))
 
 
-async def _examine(arguments: argparse.Namespace) -> tuple[list[Hook], list[Finding]]:
+async def _examine(arguments: argparse.Namespace) -> tuple[list[AuditedWebhook], list[AuditFinding]]:
     guard = EgressGuard(Settings(GROUPS, arguments)[EgressSettings])
-    documents = Inputs(DEFAULT_LIMITS).documents(arguments.files)
+    documents = InputFiles(DEFAULT_LIMITS).documents(arguments.files)
     configurations = [each for each in documents if text_at(each.value, "kind") in CONFIGURATION_KINDS]
     if arguments.files and not configurations:
         raise InputError(f"the files hold no {' or '.join(CONFIGURATION_KINDS)}")
@@ -74,13 +74,13 @@ async def _examine(arguments: argparse.Namespace) -> tuple[list[Hook], list[Find
             server = urlsplit(client.server)
             guard.forbid(server.hostname or "", server.port or 443)
             configurations = configurations or await _stored_configurations(client)
-        hooks: list[Hook] = []
+        hooks: list[AuditedWebhook] = []
         for configuration in configurations:
             with fields_of(configuration) as root:
                 hooks += read_hooks(root)
         probes = own_cluster if arguments.probe is None else arguments.probe
-        surroundings = Surroundings((each.value for each in documents), client)
-        return hooks, await audit(hooks, surroundings, Prober(guard) if probes else None)
+        dependencies = Dependencies((each.value for each in documents), client)
+        return hooks, await audit(hooks, dependencies, Prober(guard) if probes else None)
 
 
 async def _stored_configurations(client: KubeClient) -> list[Document]:
@@ -92,11 +92,11 @@ async def _stored_configurations(client: KubeClient) -> list[Document]:
     ]
 
 
-def _is_degraded(findings: Sequence[Finding]) -> bool:
+def _is_degraded(findings: Sequence[AuditFinding]) -> bool:
     return any(finding.severity is Severity.DEGRADED for finding in findings)
 
 
-def _conditions(findings: Sequence[Finding]) -> list[Json]:
+def _conditions(findings: Sequence[AuditFinding]) -> list[Json]:
     healthy = {"type": "Degraded", "status": "False", "reason": "AsExpected", "message": "no webhook is degraded"}
     return ([] if _is_degraded(findings) else [healthy]) + [
         {
@@ -111,7 +111,7 @@ def _conditions(findings: Sequence[Finding]) -> list[Json]:
     ]
 
 
-def _print(findings: Sequence[Finding], hooks: int) -> None:
+def _print(findings: Sequence[AuditFinding], hooks: int) -> None:
     terminal = Terminal(sys.stdout)
     for configuration, group in groupby(findings, lambda finding: finding.hook.configuration):
         terminal.line(str(configuration))

@@ -8,7 +8,7 @@ from proxy.cli.loading import add_loading_flags, limits_of, options_of
 from proxy.cli.output.terminal import Progress, Terminal
 from proxy.cli.output.test import formatted, print_failures, print_suite
 from proxy.documents.files import InputError, find_files
-from proxy.offline.input_files import Inputs
+from proxy.offline.input_files import InputFiles
 from proxy.offline.suites.runner import SuiteRunner
 from proxy.values.suggest import suggestion
 
@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
     files = find_files(arguments.paths, lambda name: name == arguments.file_name)
     if not files:
         raise InputError(f"there is no {arguments.file_name} below {', '.join(arguments.paths)}")
-    runner = SuiteRunner(Inputs(limits_of(arguments)), options_of(arguments), arguments.test_case_selector)
+    runner = SuiteRunner(InputFiles(limits_of(arguments)), options_of(arguments), arguments.test_case_selector)
     form = arguments.output_format
     shown = {"fail_only": arguments.fail_only, "detailed": arguments.detailed_results}
     terminal = Terminal(sys.stderr if form else sys.stdout, remove_color=arguments.remove_color)

@@ -7,14 +7,14 @@ from proxy.model.rule import Rule
 from proxy.model.scope import Scope
 from proxy.offline.evaluator import Evaluation, Evaluator
 from proxy.offline.file_lookups import LiveSource
-from proxy.offline.mock_inputs import Givens
+from proxy.offline.mock_inputs import MockInputs
 from proxy.offline.requests import Subject
 from proxy.policy.load import Bundle
 
 
 class Explainer(Evaluator):
-    def __init__(self, bundle: Bundle, givens: Givens, live: LiveSource | None, terminal: Terminal) -> None:
-        super().__init__(bundle, givens, live=live, explain=True)
+    def __init__(self, bundle: Bundle, mocks: MockInputs, live: LiveSource | None, terminal: Terminal) -> None:
+        super().__init__(bundle, mocks, live=live, explain=True)
         self._terminal = terminal
         self._rules = [rule for policy in bundle.policies for rule in policy.rules]
         self._runs: dict[Rule, tuple[list[str], float]] = {}

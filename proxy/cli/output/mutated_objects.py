@@ -9,13 +9,13 @@ from urllib.parse import quote
 
 from proxy.documents.files import InputError, dump_yaml
 from proxy.offline.evaluator import Evaluation
-from proxy.offline.static_discovery import KnownKinds, split_api_version
+from proxy.offline.static_discovery import StaticDiscovery, split_api_version
 from proxy.values.json import Json, map_at
 
 _MAX_STEM: Final = 200
 
 
-def manifest(evaluation: Evaluation, kinds: KnownKinds) -> str:
+def manifest(evaluation: Evaluation, kinds: StaticDiscovery) -> str:
     """A YAML document. A kind that has no namespace loses the one that it was evaluated with."""
     identity = evaluation.subject.identity
     value: Json = evaluation.patched

@@ -13,15 +13,15 @@ import structlog
 
 from proxy.control.callers.gate import Gate
 from proxy.control.callers.tokens import sign
-from proxy.control.leader_election import Leader
-from proxy.control.webhooks.state import Registration
+from proxy.control.leader_election import LeaderElection
+from proxy.control.webhooks.state import WebhookState
 from proxy.doctor.audit import target_of
-from proxy.doctor.checks.tls_probe import TIMEOUT, Target, trusting
-from proxy.doctor.dependencies import Surroundings
+from proxy.doctor.checks.tls_probe import TIMEOUT, ProbeTarget, trusting
+from proxy.doctor.dependencies import Dependencies
 from proxy.doctor.webhook_config import read_hooks
 from proxy.documents.fields import Field
 from proxy.kube.client import KubeClient
-from proxy.kube.reconciler import LONGEST_RETRY, Chore
+from proxy.kube.reconciler import LONGEST_RETRY, Reconciler
 
 log = structlog.get_logger()
 
@@ -34,11 +34,11 @@ class RollCall:
     """For the leader."""
 
     def __init__(
-        self, client: KubeClient, registration: Registration, gate: Gate, leader: Leader, webhook_url: str
+        self, client: KubeClient, registration: WebhookState, gate: Gate, leader: LeaderElection, webhook_url: str
     ) -> None:
         self.shutdown_delay = 0.0
         """How long a replica that is stopping still answers. It shows in neither way meanwhile."""
-        self.chore = Chore("roll_call", self._call, rest=0.2)
+        self.reconciler = Reconciler("roll_call", self._call, rest=0.2)
         self._client = client
         self._registration = registration
         self._gate = gate
@@ -61,16 +61,16 @@ class RollCall:
         self._leader.offer(not found)
         return _INTERVAL
 
-    async def _target(self) -> Target | None:
+    async def _target(self) -> ProbeTarget | None:
         stored = (each.value for each in self._registration.configurations.values() if each.value)
         hook = next((hook for document in stored for hook in read_hooks(Field(document))), None)
         if hook is None:
             return None
-        backends = {hook.service: await Surroundings((), self._client).backend(hook.service)} if hook.service else {}
+        backends = {hook.service: await Dependencies((), self._client).backend(hook.service)} if hook.service else {}
         return target_of(hook, backends)
 
 
-async def _answers_404(target: Target, path: str) -> bool:
+async def _answers_404(target: ProbeTarget, path: str) -> bool:
     """False too where it cannot be reached, as behind a NetworkPolicy or with `--client-ca`."""
     context = await asyncio.to_thread(trusting, target.ca_bundle)
     origin = urlsplit(target.origin)

@@ -14,12 +14,12 @@ import structlog
 from cryptography import x509
 
 from proxy.control.certificates.issue import CLOCK_SKEW, Pair, issue, names_all, read_bundle, signed_by, write_bundle
-from proxy.control.installation import Place
+from proxy.control.installation import ObjectRef
 from proxy.control.own_objects import Watched, blank, fetch, save, with_metadata
 from proxy.control.settings import ClusterSettings
 from proxy.documents.files import InputError
 from proxy.kube.client import KubeClient
-from proxy.kube.reconciler import Chore
+from proxy.kube.reconciler import Reconciler
 from proxy.values.json import Json, map_at, text_at
 
 log = structlog.get_logger()
@@ -81,7 +81,7 @@ def _is_due(certificate: x509.Certificate) -> bool:
     return end - datetime.now(UTC) < (end - certificate.not_valid_before_utc - CLOCK_SKEW) / 3
 
 
-class Certificates:
+class CertificateController:
     """Every replica runs `secret`; the leader runs `chore` too.
 
     `registered_bundles` gives the caBundle of each of our webhooks, or None while they are not known.
@@ -90,7 +90,7 @@ class Certificates:
     def __init__(
         self,
         client: KubeClient,
-        place: Place,
+        place: ObjectRef,
         settings: ClusterSettings,
         hosts: Sequence[str],
         install: Callable[[bytes, bytes], object],
@@ -98,7 +98,7 @@ class Certificates:
         on_change: Callable[[], None],
     ) -> None:
         self.secret = Watched(client, place, self._secret_changed)
-        self.chore = Chore("certificate", self._renew)
+        self.reconciler = Reconciler("certificate", self._renew)
         self.in_use = Keys()
         """The last good contents of the Secret."""
         self._client = client
@@ -124,7 +124,7 @@ class Certificates:
                 self.in_use = keys
             except InputError as error:
                 log.error("the Secret's certificate cannot be used", cause=str(error))
-        self.chore.wake()
+        self.reconciler.wake()
         self._on_change()
 
     async def _renew(self) -> float:

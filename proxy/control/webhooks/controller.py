@@ -18,10 +18,10 @@ from proxy.control.webhooks.coverage import Coverage, beyond, widened
 from proxy.control.webhooks.emergency_switch import is_thrown
 from proxy.control.webhooks.layout import read_coverage
 from proxy.control.webhooks.render import Webhooks
-from proxy.control.webhooks.state import Registration
+from proxy.control.webhooks.state import WebhookState
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import KubeError
-from proxy.kube.reconciler import Chore
+from proxy.kube.reconciler import Reconciler
 from proxy.model.rule import Phase
 from proxy.model.sample import Sample
 from proxy.values.json import Json, list_at, map_at, text_at
@@ -35,25 +35,25 @@ _INJECT_ANNOTATION: Final = "cert-manager.io/inject-ca-from"
 _AKS_ANNOTATION: Final = {"admissions.enforcer/disabled": "true"}
 
 
-class _Write(NamedTuple):
+class _LastWrite(NamedTuple):
     hooks: list[Json]
     keyring: Keyring
     saved: Json
 
 
-class Registrar:
+class WebhookController:
     """`ca_bundle` gives None while it is not known. `confirm` says whether our policies are the cluster's."""
 
     def __init__(
         self,
         client: KubeClient,
-        registration: Registration,
+        registration: WebhookState,
         webhooks: Webhooks,
         ca_bundle: Callable[[], bytes | None],
         confirm: Callable[[], Awaitable[bool]],
         keyring: Callable[[], Keyring],
     ) -> None:
-        self.chore = Chore("registration", self._reconcile, rest=0.05)
+        self.reconciler = Reconciler("registration", self._reconcile, rest=0.05)
         self._client = client
         self._registration = registration
         self._webhooks = webhooks
@@ -62,7 +62,7 @@ class Registrar:
         self._keyring = keyring
         self._wanted: Coverage | None = None
         self._wanted_since = 0.0
-        self._last_write: dict[Phase, _Write] = {}
+        self._last_write: dict[Phase, _LastWrite] = {}
         self._writes = 0
         self._token_writes = 0
 
@@ -127,7 +127,10 @@ class Registrar:
         intact = (
             held is not None
             and annotations == before
-            and (present == self._addressed(hooks, held) or self._last_write.get(phase) == _Write(hooks, held, present))
+            and (
+                present == self._addressed(hooks, held)
+                or self._last_write.get(phase) == _LastWrite(hooks, held, present)
+            )
         )
         if intact and held == keyring:
             return
@@ -142,7 +145,7 @@ class Registrar:
             **await ownership(self._client, self._webhooks.installation.owner),
         )
         saved = await save(self._client, watched.place, document | {"webhooks": self._addressed(hooks, keyring)})
-        self._last_write[phase] = _Write(hooks, keyring, list_at(saved, "webhooks"))
+        self._last_write[phase] = _LastWrite(hooks, keyring, list_at(saved, "webhooks"))
         if intact and held and held.in_use == keyring.in_use:
             self._token_writes += 1
             return

@@ -11,7 +11,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Final, NamedTuple
 
-from proxy.control.webhooks.namespace_selector import Limits, label_terms, spared_by_name
+from proxy.control.webhooks.namespace_selector import NamespaceRequirements, label_terms, spared_by_name
 from proxy.control.webhooks.rule_needs import Write
 from proxy.model.rule import Phase
 
@@ -45,13 +45,13 @@ class Channel(NamedTuple):
     filter: Filter = Filter.SELECTOR
 
 
-class Entry(NamedTuple):
+class CoverageKey(NamedTuple):
     channel: Channel
     write: Write
     version: str
 
 
-Entries = frozenset[Entry]
+Entries = frozenset[CoverageKey]
 Groups = Mapping[Entries, frozenset[str]]
 """What is sent from some namespaces alone. No namespace is in two groups."""
 
@@ -59,7 +59,7 @@ Groups = Mapping[Entries, frozenset[str]]
 @dataclass(frozen=True)
 class Coverage:
     everywhere: Entries = frozenset()
-    limits: Mapping[Channel, Limits] = field(default_factory=dict)
+    limits: Mapping[Channel, NamespaceRequirements] = field(default_factory=dict)
     """For each channel of `everywhere`, what a namespace must satisfy."""
     listed: Mapping[Path, Groups] = field(default_factory=dict)
 
@@ -72,8 +72,8 @@ class Coverage:
         return converted | (direct if direct.isdisjoint((asked, "*")) else {asked})
 
     @cached_property
-    def _index(self) -> Mapping[Entries, Mapping[tuple[Path, Write], list[Entry]]]:
-        index: dict[Entries, dict[tuple[Path, Write], list[Entry]]] = {}
+    def _index(self) -> Mapping[Entries, Mapping[tuple[Path, Write], list[CoverageKey]]]:
+        index: dict[Entries, dict[tuple[Path, Write], list[CoverageKey]]] = {}
         for entries in (self.everywhere, *(each for groups in self.listed.values() for each in groups)):
             own = index[entries] = {}
             for entry in entries:
@@ -90,8 +90,8 @@ class Overlap(NamedTuple):
 def overlaps(first: Groups, second: Groups) -> Iterator[Overlap]:
     """The namespaces of both, split so that each part is in at most one group of each."""
     in_first, in_second = (frozenset[str]().union(*groups.values()) for groups in (first, second))
-    for one, names in (*first.items(), (frozenset[Entry](), in_second - in_first)):
-        for other, more in (*second.items(), (frozenset[Entry](), in_first - in_second)):
+    for one, names in (*first.items(), (frozenset[CoverageKey](), in_second - in_first)):
+        for other, more in (*second.items(), (frozenset[CoverageKey](), in_first - in_second)):
             if shared := names & more:
                 yield Overlap(shared, one, other)
 
@@ -114,13 +114,13 @@ def widened(wanted: Coverage, registered: Coverage) -> Coverage:
         if len(leftovers) > _MOST_LEFTOVERS:
             # Or a stream of edits, which puts narrowing off, could grow the configuration without end.
             names = frozenset[str]().union(*(part.namespaces for part in leftovers))
-            entries = frozenset[Entry]().union(*(part.first | part.second for part in leftovers))
+            entries = frozenset[CoverageKey]().union(*(part.first | part.second for part in leftovers))
             parts = [*(part for part in parts if part.second <= part.first), Overlap(names, entries, frozenset())]
         listed[path] = united(parts)
     return Coverage(wanted.everywhere | registered.everywhere, limits, listed)
 
 
-def beyond(coverage: Coverage, other: Coverage) -> set[Entry]:
+def beyond(coverage: Coverage, other: Coverage) -> set[CoverageKey]:
     """The entries for which the first sends requests that the other does not."""
     narrower = {
         channel for channel, limits in coverage.limits.items() if not other.limits.get(channel, limits) <= limits

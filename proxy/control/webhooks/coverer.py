@@ -6,8 +6,8 @@ from threading import Lock
 from typing import Final, NamedTuple
 
 from proxy.control.settings import DNS_LABEL
-from proxy.control.webhooks.coverage import Channel, Coverage, Entries, Entry, Filter, Groups, Path
-from proxy.control.webhooks.namespace_selector import Limits, label_terms, limits_of
+from proxy.control.webhooks.coverage import Channel, Coverage, CoverageKey, Entries, Filter, Groups, Path
+from proxy.control.webhooks.namespace_selector import NamespaceRequirements, label_terms, limits_of
 from proxy.control.webhooks.rule_needs import ANY_VERSION, Catalog, Need, Write
 from proxy.kube.discovery import Resource
 from proxy.model.rule import Phase, Rule
@@ -26,8 +26,8 @@ class _Masks(NamedTuple):
 
 
 class _RuleLimits(NamedTuple):
-    whole: Limits
-    names_only: Limits
+    whole: NamespaceRequirements
+    names_only: NamespaceRequirements
 
 
 class Coverer:
@@ -61,12 +61,12 @@ class Coverer:
         by_path: dict[Path, list[Rule]] = defaultdict(list)
         for rule in rules:
             by_path[Path(rule.phase, rule.fails_closed)].append(rule)
-        everywhere: set[Entry] = set()
-        limits: dict[Channel, Limits] = {}
+        everywhere: set[CoverageKey] = set()
+        limits: dict[Channel, NamespaceRequirements] = {}
         listed: dict[Path, Groups] = {}
         for path, own in by_path.items():
             shared = self._shared_needs(own, unlisted=path in unlisted)
-            calls = _Calls(path, self._catalog, shared)
+            calls = _WebhookCalls(path, self._catalog, shared)
             everywhere.update(entry for need in shared for entry in calls.for_need(need))
             path_limits = _limits_by_channel(calls, shared)
             limits |= path_limits
@@ -94,7 +94,7 @@ class Coverer:
                 shared[need] = _common(limits, shared.get(need))
         return shared
 
-    def _groups(self, rules: Sequence[Rule], calls: "_Calls", most_needs: int) -> Groups:
+    def _groups(self, rules: Sequence[Rule], calls: "_WebhookCalls", most_needs: int) -> Groups:
         of_cluster: dict[str, int] = defaultdict(int)
         of_tenants: dict[str, int] = defaultdict(int)
         for rule in rules:
@@ -150,7 +150,7 @@ class Coverer:
         return [need for need, bit in zip(self._needs, reversed(f"{mask:b}"), strict=False) if bit == "1"]
 
 
-class _Calls:
+class _WebhookCalls:
     """The calls that serve the needs of one path. Those for every namespace are settled first, by themselves.
 
     The API server converts a request only if no version in the webhook matches it. So one rule on v2 would hide v2
@@ -171,18 +171,18 @@ class _Calls:
         folded = (need._replace(only_metadata=False) if need.write in whole else need for need in needs)
         return frozenset(entry for need in folded for entry in self.for_need(need))
 
-    def for_need(self, need: Need) -> Iterator[Entry]:
+    def for_need(self, need: Need) -> Iterator[CoverageKey]:
         write, version = need.write, min(need.versions)
         channel = Channel(self._path, filter=self._filter(need))
         shared, served = self._shared_versions.get(write, frozenset()), self._catalog.versions_of(write)
         if len(shared) != 1:
-            yield from (Entry(channel, write, each) for each in served)
+            yield from (CoverageKey(channel, write, each) for each in served)
             if need.versions != served:
-                yield Entry(channel._replace(conversion=f"to-{version}"), write, version)
+                yield CoverageKey(channel._replace(conversion=f"to-{version}"), write, version)
         elif shared <= need.versions:
-            yield Entry(channel, write, min(shared))
+            yield CoverageKey(channel, write, min(shared))
         else:
-            yield Entry(channel._replace(conversion=f"in-{version}"), write, version)
+            yield CoverageKey(channel._replace(conversion=f"in-{version}"), write, version)
 
     def _filter(self, need: Need) -> Filter:
         write = need.write
@@ -198,10 +198,12 @@ def _common(limits: _RuleLimits, other: _RuleLimits | None) -> _RuleLimits:
     return limits if other is None else _RuleLimits(limits.whole & other.whole, limits.names_only & other.names_only)
 
 
-def _limits_by_channel(calls: _Calls, shared: Mapping[Need, _RuleLimits]) -> dict[Channel, Limits]:
+def _limits_by_channel(
+    calls: _WebhookCalls, shared: Mapping[Need, _RuleLimits]
+) -> dict[Channel, NamespaceRequirements]:
     """A webhook has one namespaceSelector for all of its rules. It does not apply to a cluster-scoped resource."""
-    unselected: dict[Channel, Limits] = {}
-    selected: dict[Channel, Limits] = {}
+    unselected: dict[Channel, NamespaceRequirements] = {}
+    selected: dict[Channel, NamespaceRequirements] = {}
     for need, of_rules in shared.items():
         limits = of_rules.names_only if need.write.plural == "namespaces" else of_rules.whole
         for channel in {entry.channel for entry in calls.for_need(need)}:

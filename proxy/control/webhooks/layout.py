@@ -11,9 +11,19 @@ from typing import Final, NamedTuple
 
 import orjson
 
-from proxy.control.webhooks.coverage import Channel, Coverage, Entries, Entry, Filter, Groups, Path, overlaps, united
+from proxy.control.webhooks.coverage import (
+    Channel,
+    Coverage,
+    CoverageKey,
+    Entries,
+    Filter,
+    Groups,
+    Path,
+    overlaps,
+    united,
+)
 from proxy.control.webhooks.namespace_selector import (
-    Limits,
+    NamespaceRequirements,
     complement,
     name_term,
     read_limits,
@@ -53,7 +63,7 @@ _CHANGES_METADATA: Final = {
 }
 
 
-class Hook(NamedTuple):
+class PlannedWebhook(NamedTuple):
     name: str
     channel: Channel
     entries: Entries
@@ -66,7 +76,7 @@ class Hook(NamedTuple):
         return write_rules(self.entries, "Namespaced" if ".namespaced" in self.name else "*")
 
 
-def lay_out(coverage: Coverage, phase: Phase, left_out: frozenset[str]) -> Iterator[Hook]:
+def lay_out(coverage: Coverage, phase: Phase, left_out: frozenset[str]) -> Iterator[PlannedWebhook]:
     always = name_term("NotIn", left_out)
     shared = {
         channel: each for channel, each in _by_channel(coverage.everywhere).items() if channel.path.phase is phase
@@ -106,13 +116,13 @@ def _group_hooks(
 
 
 def _by_channel(entries: Entries) -> dict[Channel, Entries]:
-    found: dict[Channel, list[Entry]] = defaultdict(list)
+    found: dict[Channel, list[CoverageKey]] = defaultdict(list)
     for entry in entries:
         found[entry.channel].append(entry)
     return {channel: frozenset(each) for channel, each in found.items()}
 
 
-def _hook(channel: Channel, suffix: str, entries: Entries, selector: list[Json]) -> Hook:
+def _hook(channel: Channel, suffix: str, entries: Entries, selector: list[Json]) -> PlannedWebhook:
     lane = "fail" if channel.path.fails_closed else "ignore"
     parts = (channel.path.phase, lane, channel.conversion, channel.filter, suffix, "admission-proxy")
     conditions: list[Json] = [_CHANGES_METADATA] if channel.filter is Filter.METADATA else []
@@ -121,7 +131,7 @@ def _hook(channel: Channel, suffix: str, entries: Entries, selector: list[Json])
     if channel.conversion.startswith("to-"):
         expression = f"request.requestResource.version != '{channel.conversion.removeprefix('to-')}'"
         conditions.append({"name": "converted", "expression": expression})
-    return Hook(".".join(filter(None, parts)), channel, entries, selector, conditions)
+    return PlannedWebhook(".".join(filter(None, parts)), channel, entries, selector, conditions)
 
 
 def _name_condition(index: int, term: Json) -> Json:
@@ -129,7 +139,7 @@ def _name_condition(index: int, term: Json) -> Json:
     return {"name": f"namespaces-{index}", "expression": test if term["operator"] == "In" else f"!{test}"}
 
 
-def write_rules(entries: Iterable[Entry], scope: str) -> list[Json]:
+def write_rules(entries: Iterable[CoverageKey], scope: str) -> list[Json]:
     """One rule for the resources of a group that share their versions and operations."""
     versions: dict[Write, set[str]] = defaultdict(set)
     for entry in entries:
@@ -154,8 +164,8 @@ def write_rules(entries: Iterable[Entry], scope: str) -> list[Json]:
 
 def read_coverage(hooks: Iterable[Json]) -> Coverage:
     """What stored webhooks send us. Anything that we would never have written is left out."""
-    everywhere: set[Entry] = set()
-    limits: dict[Channel, Limits] = {}
+    everywhere: set[CoverageKey] = set()
+    limits: dict[Channel, NamespaceRequirements] = {}
     listed: dict[Path, Groups] = {}
     for hook in hooks:
         name = _HOOK_NAME.fullmatch(hook["name"])
@@ -181,7 +191,7 @@ def _read_terms(hook: Json) -> list[Json]:
 
 def _read_rules(hook: Json, channel: Channel) -> Entries:
     return frozenset(
-        Entry(channel, Write(group, resource, operation), version)
+        CoverageKey(channel, Write(group, resource, operation), version)
         for rule in list_at(hook, "rules")
         for group in rule["apiGroups"]
         for resource in rule["resources"]

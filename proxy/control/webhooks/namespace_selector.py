@@ -24,10 +24,10 @@ class Requirement(NamedTuple):
     values: tuple[str, ...]
 
 
-Limits = frozenset[Requirement]
+NamespaceRequirements = frozenset[Requirement]
 
 
-def limits_of(rule: Rule, *, names_only: bool = False) -> Limits:
+def limits_of(rule: Rule, *, names_only: bool = False) -> NamespaceRequirements:
     """`names_only` is for a Namespace itself, to which Kyverno's `namespaceSelector` does not apply."""
     if rule.policy.problems:
         return frozenset()  # A broken rule may match more than it says.
@@ -55,11 +55,11 @@ def limits_of(rule: Rule, *, names_only: bool = False) -> Limits:
     return read_limits(expressions) | selected
 
 
-def read_limits(expressions: Iterable[Json]) -> Limits:
+def read_limits(expressions: Iterable[Json]) -> NamespaceRequirements:
     return frozenset(limit for each in expressions for limit in _requirements(each))
 
 
-def write_limits(limits: Limits) -> list[Json]:
+def write_limits(limits: NamespaceRequirements) -> list[Json]:
     expressions: list[Json] = []
     for key, operator, values in sorted(limits):
         if (
@@ -77,18 +77,18 @@ def name_term(operator: str, names: Iterable[str]) -> Json:
     return {"key": NAME_LABEL, "operator": operator, "values": sorted(names)}
 
 
-def label_terms(limits: Limits) -> list[Json]:
+def label_terms(limits: NamespaceRequirements) -> list[Json]:
     """The expressions that a namespace's name does not settle."""
     return write_limits(frozenset(limit for limit in limits if limit.key != NAME_LABEL))
 
 
-def complement(limits: Limits) -> list[list[Json]]:
+def complement(limits: NamespaceRequirements) -> list[list[Json]]:
     """Selectors of which exactly one holds where the label terms do not. A selector has no `or`."""
     terms = label_terms(limits)
     return [[*terms[:index], _opposite(term)] for index, term in enumerate(terms)]
 
 
-def spared_by_name(limits: Limits, namespaces: frozenset[str]) -> frozenset[str]:
+def spared_by_name(limits: NamespaceRequirements, namespaces: frozenset[str]) -> frozenset[str]:
     """Those that the limits leave out whatever their labels are."""
     spared: set[str] = set()
     for key, operator, values in limits:
@@ -125,7 +125,7 @@ def _alone(resource_filter: Json, field: str) -> Json:
     return None if any(others) else resources.get(field)
 
 
-def _selected(holder: Json) -> Limits:
+def _selected(holder: Json) -> NamespaceRequirements:
     return read_limits(filter(_is_literal, _expressions(dig(holder, "namespaceSelector"))))
 
 

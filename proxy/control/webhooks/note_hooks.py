@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Final
 
 from proxy.control.webhooks.coverage import Filter
-from proxy.control.webhooks.layout import Hook, write_rules
+from proxy.control.webhooks.layout import PlannedWebhook, write_rules
 from proxy.engine.reinvocation import BEGIN_PATH, DRY_RUN_PATH, NOTE_FIELD, NOTE_PREFIX
 from proxy.values.json import Json, list_at
 
@@ -21,7 +21,7 @@ _HAS_NOTE: Final = {
 _IS_DRY_RUN: Final = {"name": "dry-run", "expression": "has(request.dryRun) && request.dryRun"}
 
 
-def note_hooks(mutating: Sequence[Hook], new_hook: Callable[[str, str], Json], *, shadow: bool) -> list[Json]:
+def note_hooks(mutating: Sequence[PlannedWebhook], new_hook: Callable[[str, str], Json], *, shadow: bool) -> list[Json]:
     """`new_hook` takes a name and a path."""
     if not mutating:
         return []

@@ -8,8 +8,8 @@ from typing import Final, NamedTuple
 
 from proxy.control.installation import Installation
 from proxy.control.settings import LONGEST_WEBHOOK_TIMEOUT, ClusterSettings
-from proxy.control.webhooks.coverage import Channel, Coverage, Entry, Path
-from proxy.control.webhooks.layout import Hook, lay_out, write_rules
+from proxy.control.webhooks.coverage import Channel, Coverage, CoverageKey, Path
+from proxy.control.webhooks.layout import PlannedWebhook, lay_out, write_rules
 from proxy.control.webhooks.namespace_selector import name_term
 from proxy.control.webhooks.note_hooks import note_hooks
 from proxy.control.webhooks.rule_needs import Write
@@ -70,7 +70,7 @@ class Webhooks(NamedTuple):
                 timeout = math.ceil(rule.timeout)
         return min(timeout, LONGEST_WEBHOOK_TIMEOUT)
 
-    def _for_resources(self, laid_out: Hook, ca_bundle: bytes) -> Json:
+    def _for_resources(self, laid_out: PlannedWebhook, ca_bundle: bytes) -> Json:
         phase, fails_closed = laid_out.channel.path
         hook = self._hook(laid_out.name, f"/{phase}/{'fail' if fails_closed else 'ignore'}", ca_bundle)
         hook["rules"] = laid_out.rules()
@@ -86,7 +86,7 @@ class Webhooks(NamedTuple):
     def _for_policies(self, ca_bundle: bytes) -> Json:
         """It fails open, so that a policy can be corrected while no replica answers."""
         entries = [
-            Entry(Channel(Path(Phase.VALIDATE, False)), Write(kind.group, kind.plural, operation), "*")
+            CoverageKey(Channel(Path(Phase.VALIDATE, False)), Write(kind.group, kind.plural, operation), "*")
             for kind in watched_kinds(self.settings)
             for operation in ("CREATE", "UPDATE")
         ]

@@ -16,11 +16,11 @@ from proxy.control.webhooks.render import left_out_namespaces
 from proxy.control.webhooks.rule_needs import Write, is_named
 from proxy.control.webhooks.storable_coverage import storable_coverage
 from proxy.engine.conversion import steps_of_call
-from proxy.engine.policy_set import Lane, PolicySet
+from proxy.engine.policy_set import FailurePolicy, PolicySet
 from proxy.engine.step import Step
 from proxy.kube.client import KubeClient
-from proxy.kube.discovery_poller import Served
-from proxy.kube.reconciler import Chore
+from proxy.kube.discovery_poller import DiscoveryPoller
+from proxy.kube.reconciler import Reconciler
 from proxy.model.request import Request, Shape
 from proxy.model.rule import Phase, Rule
 from proxy.model.sample import Sample
@@ -33,21 +33,21 @@ _CALLS_IN_FLIGHT: Final = 1.0
 """Seconds for which calls made under an earlier configuration may still arrive."""
 
 
-class Registration:
+class WebhookState:
     def __init__(
         self,
         client: KubeClient,
         installation: Installation,
-        served: Served,
+        served: DiscoveryPoller,
         store: PolicyStore,
         on_change: Callable[[], None],
     ) -> None:
-        self.chore = Chore("coverage", self._update, rest=0)
+        self.reconciler = Reconciler("coverage", self._update, rest=0)
         self.configurations = {
-            Phase.VALIDATE: Watched(client, installation.validating, self.chore.wake),
-            Phase.MUTATE: Watched(client, installation.mutating, self.chore.wake),
+            Phase.VALIDATE: Watched(client, installation.validating, self.reconciler.wake),
+            Phase.MUTATE: Watched(client, installation.mutating, self.reconciler.wake),
         }
-        self.switch = Watched(client, installation.switch, self.chore.wake)
+        self.switch = Watched(client, installation.switch, self.reconciler.wake)
         self.wanted = Coverage()
         self.registered = Coverage()
         self.known = False
@@ -92,12 +92,12 @@ class Registration:
     def bundles(self) -> set[bytes] | None:
         return {b64decode(text_at(hook, "clientConfig", "caBundle")) for hook in self.hooks()} if self.synced else None
 
-    def plan(self, phase: Phase, request: Request, lane: Lane | None) -> Sequence[Step]:
+    def plan(self, phase: Phase, request: Request, lane: FailurePolicy | None) -> Sequence[Step]:
         """The policy set's plan, fitted to the webhooks through which the request came."""
         if lane is None:
             return self.policies.plan(phase, request, None)
         group, version, plural, *_ = request.key
-        fails_closed = lane is Lane.FAIL
+        fails_closed = lane is FailurePolicy.FAIL
         if self._blind and phase is Phase.VALIDATE:
             lane = None  # The webhook that we last saw for the other lane may be gone by now.
         elif (self._missing or self._just_added) and self._stands_in_for(Path(phase, not fails_closed), request):

@@ -14,7 +14,7 @@ import structlog
 from proxy.control.webhooks.coverage import Coverage, Path
 from proxy.control.webhooks.coverer import Coverer
 from proxy.control.webhooks.layout import lay_out
-from proxy.control.webhooks.namespace_selector import Limits
+from proxy.control.webhooks.namespace_selector import NamespaceRequirements
 from proxy.model.rule import Phase, Rule
 
 log = structlog.get_logger()
@@ -38,7 +38,7 @@ def storable_coverage(coverer: Coverer, rules: Sequence[Rule]) -> Coverage:
     for phase in Phase:
         if not _fits(coverage, phase):
             log.warning("webhooks widened to fit in etcd", phase=phase, dropped="exclusions")
-            unlimited = {each: Limits() for each in coverage.limits if each.path.phase is phase}
+            unlimited = {each: NamespaceRequirements() for each in coverage.limits if each.path.phase is phase}
             coverage = replace(coverage, limits={**coverage.limits, **unlimited})
     return coverage
 

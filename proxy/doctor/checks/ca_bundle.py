@@ -5,13 +5,13 @@ from datetime import datetime, timedelta
 from typing import Final
 
 from proxy.control.certificates.issue import read_bundle
-from proxy.doctor.findings import Finding, Reason, Severity, outage
-from proxy.doctor.webhook_config import Hook
+from proxy.doctor.findings import AuditFinding, Reason, Severity, outage
+from proxy.doctor.webhook_config import AuditedWebhook
 
 EXPIRING_WITHIN: Final = timedelta(days=30)
 
 
-def check_bundle(hook: Hook, now: datetime) -> Iterator[Finding]:
+def check_bundle(hook: AuditedWebhook, now: datetime) -> Iterator[AuditFinding]:
     """The last CA to expire counts, since a bundle holds an old one beside the new during a rotation."""
     if not hook.ca_bundle:
         return
@@ -20,7 +20,7 @@ def check_bundle(hook: Hook, now: datetime) -> Iterator[Finding]:
         yield outage(hook, Reason.CA_INVALID, "the caBundle holds no readable PEM certificate")
     elif ends < now:
         message = f"{hook.name}: the caBundle expired at {ends:%Y-%m-%dT%H:%M:%SZ}"
-        yield Finding(Severity.DEGRADED, Reason.CA_EXPIRED, message, hook)
+        yield AuditFinding(Severity.DEGRADED, Reason.CA_EXPIRED, message, hook)
     elif ends < now + EXPIRING_WITHIN:
         message = f"{hook.name}: the caBundle expires at {ends:%Y-%m-%dT%H:%M:%SZ}"
-        yield Finding(Severity.WARNING, Reason.CA_EXPIRING, message, hook)
+        yield AuditFinding(Severity.WARNING, Reason.CA_EXPIRING, message, hook)

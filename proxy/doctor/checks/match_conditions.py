@@ -8,7 +8,7 @@ from proxy.lang.cel.checker import Declarations
 from proxy.lang.cel.compiler import check_expression
 from proxy.lang.cel.emitter import generate
 from proxy.lang.cel.errors import CompileError
-from proxy.lang.cel.tree import Node, Op
+from proxy.lang.cel.tree import CelNode, Op
 from proxy.model.errors import Abort, EvaluationError
 from proxy.model.scope import Reader, Scope
 from proxy.policy.lone_scope import lone_scope
@@ -28,7 +28,7 @@ def _variable(name: str) -> Callable[[Scope], Json]:
 
 
 _DECLARATIONS: Final = Declarations(
-    {name: Node(Op.READ, object, _variable(name)) for name in ("request", "object", "oldObject", "authorizer")}
+    {name: CelNode(Op.READ, object, _variable(name)) for name in ("request", "object", "oldObject", "authorizer")}
 )
 
 

@@ -17,7 +17,7 @@ _ATTEMPTS: Final = 2
 _WANTS_CLIENT_CERTIFICATE: Final = ("SSLV3_ALERT_HANDSHAKE_FAILURE", "SSLV3_ALERT_BAD_CERTIFICATE")
 
 
-class Target(NamedTuple):
+class ProbeTarget(NamedTuple):
     origin: str
     server_name: str
     """Empty for the host of the origin."""
@@ -35,7 +35,7 @@ class Prober:
         self._guard = guard
         self._timeout = timeout
 
-    async def probe(self, target: Target) -> tuple[Contact, str]:
+    async def probe(self, target: ProbeTarget) -> tuple[Contact, str]:
         """How it went, and why."""
         # Reading the system's CAs takes tens of milliseconds.
         context = await asyncio.to_thread(trusting, target.ca_bundle)
@@ -45,7 +45,7 @@ class Prober:
                 break
         return contact, cause
 
-    async def _attempt(self, target: Target, context: ssl.SSLContext) -> tuple[Contact, str]:
+    async def _attempt(self, target: ProbeTarget, context: ssl.SSLContext) -> tuple[Contact, str]:
         try:
             origin = parse_origin(target.origin)
             async with asyncio.timeout(self._timeout):

@@ -13,14 +13,14 @@ from proxy.lang.cel.library.standard import FUNCTIONS, TYPES
 from proxy.lang.cel.macros import expand_macro
 from proxy.lang.cel.overloads import Overload
 from proxy.lang.cel.syntax import Form, Syntax
-from proxy.lang.cel.tree import Node, Op, constant
+from proxy.lang.cel.tree import CelNode, Op, constant
 from proxy.lang.cel.values import Optional, Value, describe_call, name_of
 from proxy.model.errors import EvaluationError
 from proxy.values.go.regex import compile_regex
 from proxy.values.json import EMPTY
 from proxy.values.suggest import suggestion
 
-Binder = Callable[[list[Node]], Sequence[Overload]]
+Binder = Callable[[list[CelNode]], Sequence[Overload]]
 """Gives the overloads for one call, whose arguments it may inspect and replace."""
 
 _REGEX_FUNCTIONS: Final = ("matches", ".matches", ".find", ".findAll")
@@ -31,7 +31,7 @@ _PATCH_FIELDS: Final = ("op", "path", "from", "value")
 class Declarations(NamedTuple):
     """What an expression may use besides the standard libraries."""
 
-    names: Mapping[str, Node] = EMPTY
+    names: Mapping[str, CelNode] = EMPTY
     """A name may hold dots, and the longest one wins."""
     functions: Mapping[str, Sequence[Overload] | Binder] = EMPTY
     unsupported: Mapping[str, str] = EMPTY
@@ -45,9 +45,9 @@ class Declarations(NamedTuple):
 class Checker:
     def __init__(self, declarations: Declarations) -> None:
         self._declared = declarations
-        self.locals: dict[str, Node] = {}
+        self.locals: dict[str, CelNode] = {}
 
-    def check(self, syntax: Syntax) -> Node:
+    def check(self, syntax: Syntax) -> CelNode:
         form = syntax.form
         if form is Form.LITERAL:
             return constant(syntax.value)
@@ -61,7 +61,7 @@ class Checker:
         except Undeclared as error:
             if self._declared.checked:
                 raise
-            return Node(Op.READ, object, partial(_fail, error.message))
+            return CelNode(Op.READ, object, partial(_fail, error.message))
         owner = syntax.parts[0].dotted if form is Form.TRY_SELECT else ""
         if owner and owner not in self.locals and (declared := self._declared.names.get(f"{owner}.{syntax.value}")):
             return self.call("optional.of", [declared], syntax.at)
@@ -69,14 +69,14 @@ class Checker:
         if form is Form.SELECT:
             return _select(parts[0], syntax.value, syntax.at)
         if form is Form.TRY_SELECT:
-            return Node(Op.FIND, Optional, None, parts[0], constant(syntax.value))
+            return CelNode(Op.FIND, Optional, None, parts[0], constant(syntax.value))
         if form is Form.LIST:
             if _all_constant(parts) and not any(syntax.value):
                 return constant([part.value for part in parts])
-            return Node(Op.LIST, list, syntax.value, *parts)
+            return CelNode(Op.LIST, list, syntax.value, *parts)
         return _map(self._struct_optionals(syntax) if form is Form.STRUCT else syntax.value, parts)
 
-    def _named(self, syntax: Syntax) -> Node | None:
+    def _named(self, syntax: Syntax) -> CelNode | None:
         """What a name or a dotted name stands for. None if it is a field of something shorter."""
         name = syntax.dotted
         root = name.partition(".")[0]
@@ -121,7 +121,7 @@ class Checker:
             return CompileError(f"'{shown}' is {'not a method' if name != shown else 'a method'}", at)
         return Undeclared(f"unknown function '{shown}'{suggestion(shown, known)}", at)
 
-    def call(self, name: str, arguments: list[Node], at: int) -> Node:
+    def call(self, name: str, arguments: list[CelNode], at: int) -> CelNode:
         if special := _special_form(name, arguments):
             return special
         self._refuse_unsupported(name, at)
@@ -143,7 +143,7 @@ class Checker:
             return folded
         results = {overload.returns for overload in fitting}
         kind = results.pop() if len(results) == 1 else object
-        return Node(Op.CALL, kind, (shown, fitting), *arguments, fetches=any(each.fetches for each in fitting))
+        return CelNode(Op.CALL, kind, (shown, fitting), *arguments, fetches=any(each.fetches for each in fitting))
 
     def _struct_optionals(self, syntax: Syntax) -> tuple[bool, ...]:
         """Checks the type and fields of `Type{...}`, which is a map from here on."""
@@ -161,45 +161,45 @@ def _fail(message: str, _: object) -> None:
     raise EvaluationError(message)
 
 
-def _special_form(name: str, arguments: list[Node]) -> Node | None:
+def _special_form(name: str, arguments: list[CelNode]) -> CelNode | None:
     """The operators and functions that are not a plain call on the values of all their arguments."""
     match name, arguments:
         case "&&" | "||", _:
-            return Node(Op.LOGIC, bool, name == "||", *arguments)
+            return CelNode(Op.LOGIC, bool, name == "||", *arguments)
         case "?:", [_, chosen, other]:
-            return Node(Op.CHOOSE, chosen.kind if chosen.kind is other.kind else object, None, *arguments)
+            return CelNode(Op.CHOOSE, chosen.kind if chosen.kind is other.kind else object, None, *arguments)
         case "!", _:
-            return Node(Op.NOT, bool, None, *arguments)
+            return CelNode(Op.NOT, bool, None, *arguments)
         case "==", _:
-            return Node(Op.EQUAL, bool, None, *arguments)
+            return CelNode(Op.EQUAL, bool, None, *arguments)
         case "!=", _:
-            return Node(Op.NOT, bool, None, Node(Op.EQUAL, bool, None, *arguments))
+            return CelNode(Op.NOT, bool, None, CelNode(Op.EQUAL, bool, None, *arguments))
         case "in", _:
-            return Node(Op.IN, bool, None, *arguments)
+            return CelNode(Op.IN, bool, None, *arguments)
         case "[]", [container, _] if container.kind is not Optional:
-            return Node(Op.INDEX, object, None, *arguments)
+            return CelNode(Op.INDEX, object, None, *arguments)
         case "[]" | "[?]", _:
-            return Node(Op.FIND, Optional, None, *arguments)
+            return CelNode(Op.FIND, Optional, None, *arguments)
         case ".orValue", [_, _]:
-            return Node(Op.OR_ELSE, object, True, *arguments)
+            return CelNode(Op.OR_ELSE, object, True, *arguments)
         case ".or", [_, _]:
-            return Node(Op.OR_ELSE, object, False, *arguments)
+            return CelNode(Op.OR_ELSE, object, False, *arguments)
         case "dyn", [_]:
-            return Node(Op.DYN, object, None, *arguments)
+            return CelNode(Op.DYN, object, None, *arguments)
     return None
 
 
-def _select(operand: Node, field: str, at: int) -> Node:
+def _select(operand: CelNode, field: str, at: int) -> CelNode:
     if operand.kind is Optional:
-        return Node(Op.FIND, Optional, None, operand, constant(field))
+        return CelNode(Op.FIND, Optional, None, operand, constant(field))
     if operand.kind not in (dict, object):
         raise CompileError(f"a value of type {name_of(operand.kind)} has no fields", at)
     if operand.op is Op.SELECT:
-        return Node(Op.SELECT, object, (*operand.value, field), *operand.parts)
-    return Node(Op.SELECT, object, (field,), operand)
+        return CelNode(Op.SELECT, object, (*operand.value, field), *operand.parts)
+    return CelNode(Op.SELECT, object, (field,), operand)
 
 
-def _map(optionals: tuple[bool, ...], parts: list[Node]) -> Node:
+def _map(optionals: tuple[bool, ...], parts: list[CelNode]) -> CelNode:
     if _all_constant(parts) and not any(optionals):
         entries: dict[Value, Value] = {}
         try:
@@ -208,14 +208,14 @@ def _map(optionals: tuple[bool, ...], parts: list[Node]) -> Node:
             return constant(entries)
         except EvaluationError:
             pass  # It fails again when it runs, where `||` may absorb it.
-    return Node(Op.MAP, dict, optionals, *parts)
+    return CelNode(Op.MAP, dict, optionals, *parts)
 
 
-def _all_constant(nodes: list[Node]) -> bool:
+def _all_constant(nodes: list[CelNode]) -> bool:
     return all(node.op is Op.CONST for node in nodes)
 
 
-def _fold(name: str, overload: Overload, values: list[Value]) -> Node | None:
+def _fold(name: str, overload: Overload, values: list[Value]) -> CelNode | None:
     if name == "+" and type(values[0]) in (str, list) and sum(map(len, values)) <= _LONGEST_FOLDED:
         return constant(values[0] + values[1])
     try:

@@ -9,7 +9,7 @@ from proxy.lang.cel.deferred import Deferred
 from proxy.lang.cel.emitter import generate
 from proxy.lang.cel.errors import CompileError
 from proxy.lang.cel.parser import parse
-from proxy.lang.cel.tree import Node, Op
+from proxy.lang.cel.tree import CelNode, Op
 from proxy.lang.cel.values import Value
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Reader, Scope
@@ -18,7 +18,7 @@ MAX_OPERATIONS: Final = 2500
 """Python compiles a function in one go, with time and memory for each of them. A constant list or map is one."""
 
 
-def check_expression(text: str, declarations: Declarations) -> Node:
+def check_expression(text: str, declarations: Declarations) -> CelNode:
     """Raises CompileError. `emitter.generate` makes a function of the result, and cannot fail."""
     node = Checker(declarations).check(parse(text))
     if node.size > MAX_OPERATIONS:
@@ -32,7 +32,7 @@ class Variable:
     Generated code looks there under the Variable itself, where only a value without marks is kept.
     """
 
-    def __init__(self, definition: Node, make_reader: Callable[[Node], Reader] = generate) -> None:
+    def __init__(self, definition: CelNode, make_reader: Callable[[CelNode], Reader] = generate) -> None:
         self._make_reader = make_reader
         self.definition = definition
         self._fetches = definition.fetches
@@ -41,11 +41,11 @@ class Variable:
     def _read(self) -> Reader:
         return self._make_reader(self.definition)
 
-    def reference(self) -> Node:
+    def reference(self) -> CelNode:
         """What stands for it in other expressions."""
         if self.definition.op is Op.CONST:
             return self.definition
-        return Node(Op.VARIABLE, self.definition.kind, self, fetches=self._fetches)
+        return CelNode(Op.VARIABLE, self.definition.kind, self, fetches=self._fetches)
 
     def compute(self, scope: Scope) -> Value:
         bindings = scope.bindings

@@ -8,7 +8,7 @@ from proxy.lang.cel.deferred import Deferred
 from proxy.lang.cel.equality import equal
 from proxy.lang.cel.loops import emit_loop
 from proxy.lang.cel.overloads import Overload, dispatch
-from proxy.lang.cel.tree import Local, Node, Op
+from proxy.lang.cel.tree import CelNode, Local, Op
 from proxy.lang.cel.values import Optional, name_of
 from proxy.lang.codegen import MAX_DEPTH, Source
 from proxy.model.errors import EvaluationError
@@ -18,9 +18,9 @@ _INLINE_OVERLOADS: Final = 3
 """So many overloads are tried in the generated code. The rarer ones go through `dispatch`."""
 
 
-def generate(node: Node, free: list[Local] | None = None, *, boolean: bool = False) -> Callable[..., Any]:
+def generate(node: CelNode, free: list[Local] | None = None, *, boolean: bool = False) -> Callable[..., Any]:
     """A function of the scope and of the `free` variables. With `boolean`, any other result is an error."""
-    emitter = Emitter(free or [])
+    emitter = CelEmitter(free or [])
     emitter.line(f"return {emitter.test(node) if boolean else emitter.value(node)}")
     return emitter.build()
 
@@ -29,7 +29,7 @@ def _not_boolean(value: object) -> EvaluationError:
     return EvaluationError("expected a bool", f"found {name_of(type(value))}")
 
 
-class Emitter(Source):
+class CelEmitter(Source):
     """Each method writes the statements that compute a node, and returns the name that then holds the result."""
 
     def __init__(self, free: list[Local]) -> None:
@@ -46,7 +46,7 @@ class Emitter(Source):
         """The code of a call."""
         return f"{self.const(function)}({', '.join(arguments)})"
 
-    def value(self, node: Node) -> str:
+    def value(self, node: CelNode) -> str:
         if node.op is Op.CONST:
             return self.const(node.value)
         if node.op is Op.LOCAL:
@@ -57,14 +57,14 @@ class Emitter(Source):
             return self.assign(self.call(generate(node, free), "scope", *(self.names[local] for local in free)))
         return _EMITTERS[node.op](self, node)
 
-    def test(self, node: Node) -> str:
+    def test(self, node: CelNode) -> str:
         """The name of a result that is known to be a bool."""
         name = self.value(node)
         if node.kind is not bool:
             self.line(f"if {name} is not True and {name} is not False: raise {self.call(_not_boolean, name)}")
         return name
 
-    def _maybe(self, node: Node, function: str = "") -> str:
+    def _maybe(self, node: CelNode, function: str = "") -> str:
         """What an optional holds, or MISSING. A chain such as `a.?b.?c` makes no Optional on its way.
 
         A value that is no optional is an error in the name of `function`, or without one stands for itself.
@@ -86,10 +86,10 @@ class Emitter(Source):
         self.line(f"if {source} is not {self._missing}: {source} = {code}")
         return source
 
-    def _find(self, node: Node) -> str:
+    def _find(self, node: CelNode) -> str:
         return self.assign(self.call(Optional, self._maybe(node)))
 
-    def _or_else(self, node: Node) -> str:
+    def _or_else(self, node: CelNode) -> str:
         optional, alternative = node.parts
         if node.value:
             result = self._maybe(optional)
@@ -101,25 +101,25 @@ class Emitter(Source):
             self.line(f"{result} = {self.value(alternative)}")
         return result
 
-    def _variable(self, node: Node) -> str:
+    def _variable(self, node: CelNode) -> str:
         variable = self.const(node.value)
         result = self.assign(f"scope.bindings.get({variable}, {self._missing})")
         self.line(f"if {result} is {self._missing}: {result} = {variable}.compute(scope)")
         return result
 
-    def _select(self, node: Node) -> str:
+    def _select(self, node: CelNode) -> str:
         operand, result = self.value(node.parts[0]), self.variable()
         self.line(f"try: {result} = {operand}{''.join(f'[{self.const(field)}]' for field in node.value)}")
         slow = self.call(containers.select, operand, self.const(node.value))
         self.line(f"except (KeyError, TypeError): {result} = {slow}")
         return result
 
-    def _has(self, node: Node) -> str:
+    def _has(self, node: CelNode) -> str:
         operand, field = self.value(node.parts[0]), self.const(node.value)
         slow = f"{self.call(containers.find, operand, field)} is not {self._missing}"
         return self.assign(f"{field} in {operand} if type({operand}) is dict else {slow}")
 
-    def _call(self, node: Node) -> str:
+    def _call(self, node: CelNode) -> str:
         name, overloads = node.value
         arguments = list(map(self.value, node.parts))
         branches: list[str] = []
@@ -132,14 +132,14 @@ class Emitter(Source):
         rest = self.call(dispatch, "scope", self.const(name), self.const(overloads[_INLINE_OVERLOADS:]), *arguments)
         return self.assign(" else ".join([*branches, rest]))
 
-    def _guard(self, overload: Overload, node: Node, arguments: list[str]) -> str:
+    def _guard(self, overload: Overload, node: CelNode, arguments: list[str]) -> str:
         return " and ".join(
             f"type({name}) is {self.const(wanted)}"
             for wanted, part, name in zip(overload.parameters, node.parts, arguments, strict=True)
             if wanted is not object and part.kind is object
         )
 
-    def _logic(self, node: Node) -> str:
+    def _logic(self, node: CelNode) -> str:
         """An operand's error counts only if no other operand decides."""
         result = self.variable()
         undecided = f"not {result}" if node.value else result
@@ -157,7 +157,7 @@ class Emitter(Source):
         """Ends a `try` block. The first error is the one to report."""
         self.line(f"except {self.const(EvaluationError)} as caught: {error} = {error} or caught")
 
-    def _choose(self, node: Node) -> str:
+    def _choose(self, node: CelNode) -> str:
         condition, chosen, other = node.parts
         result = self.variable()
         with self.block(f"if {self.test(condition)}"):
@@ -166,7 +166,7 @@ class Emitter(Source):
             self.line(f"{result} = {self.value(other)}")
         return result
 
-    def _equal(self, node: Node) -> str:
+    def _equal(self, node: CelNode) -> str:
         left, right = map(self.value, node.parts)
         for side, other in zip(node.parts, (right, left), strict=True):
             if side.kind is bool or (side.op is Op.CONST and side.value is None):
@@ -180,13 +180,13 @@ class Emitter(Source):
     def _deep_equal(self, left: str, right: str) -> str:
         return self.call(equal, "scope", left, right)
 
-    def _in(self, node: Node) -> str:
+    def _in(self, node: CelNode) -> str:
         value, container = self.value(node.parts[0]), node.parts[1]
         if container.op is Op.CONST and container.kind is list and all(type(item) is str for item in container.value):
             return self.assign(f"type({value}) is str and {value} in {self.const(frozenset(container.value))}")
         return self.assign(self.call(containers.contains, "scope", self.value(container), value))
 
-    def _list(self, node: Node) -> str:
+    def _list(self, node: CelNode) -> str:
         if not any(node.value):
             return self.assign(f"[{', '.join(list(map(self.value, node.parts)))}]")
         result = self.assign("[]")
@@ -195,7 +195,7 @@ class Emitter(Source):
             self.line(f"if {name} is not {self._missing}: {result}.append({name})")
         return result
 
-    def _map(self, node: Node) -> str:
+    def _map(self, node: CelNode) -> str:
         result = self.assign("{}")
         for optional, key, item in zip(node.value, node.parts[::2], node.parts[1::2], strict=True):
             key_name = self.value(key)
@@ -203,7 +203,7 @@ class Emitter(Source):
             self.line(f"if {name} is not {self._missing}: {self.call(containers.put, result, key_name, name)}")
         return result
 
-    def _bind(self, node: Node) -> str:
+    def _bind(self, node: CelNode) -> str:
         """The value is computed where the body first reads it, so its error or its lookup counts only there."""
         bound, body = node.parts
         free = [local for local in self.names if local in bound.locals]
@@ -214,24 +214,24 @@ class Emitter(Source):
         return result
 
 
-_EMITTERS: Final[dict[Op, Callable[[Emitter, Node], str]]] = {
+_EMITTERS: Final[dict[Op, Callable[[CelEmitter, CelNode], str]]] = {
     Op.READ: lambda emitter, node: emitter.assign(emitter.call(node.value, "scope")),
     Op.OBJECT: lambda emitter, _: emitter.assign("scope.object"),
-    Op.VARIABLE: Emitter._variable,
-    Op.SELECT: Emitter._select,
+    Op.VARIABLE: CelEmitter._variable,
+    Op.SELECT: CelEmitter._select,
     Op.INDEX: lambda emitter, node: emitter.assign(emitter.call(containers.index, *map(emitter.value, node.parts))),
-    Op.FIND: Emitter._find,
-    Op.HAS: Emitter._has,
-    Op.OR_ELSE: Emitter._or_else,
-    Op.CALL: Emitter._call,
+    Op.FIND: CelEmitter._find,
+    Op.HAS: CelEmitter._has,
+    Op.OR_ELSE: CelEmitter._or_else,
+    Op.CALL: CelEmitter._call,
     Op.NOT: lambda emitter, node: emitter.assign(f"not {emitter.test(node.parts[0])}"),
-    Op.LOGIC: Emitter._logic,
-    Op.CHOOSE: Emitter._choose,
-    Op.EQUAL: Emitter._equal,
-    Op.IN: Emitter._in,
-    Op.LIST: Emitter._list,
-    Op.MAP: Emitter._map,
+    Op.LOGIC: CelEmitter._logic,
+    Op.CHOOSE: CelEmitter._choose,
+    Op.EQUAL: CelEmitter._equal,
+    Op.IN: CelEmitter._in,
+    Op.LIST: CelEmitter._list,
+    Op.MAP: CelEmitter._map,
     Op.LOOP: emit_loop,
-    Op.BIND: Emitter._bind,
+    Op.BIND: CelEmitter._bind,
     Op.DYN: lambda emitter, node: emitter.value(node.parts[0]),
 }

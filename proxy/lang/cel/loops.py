@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING
 
 from proxy.lang.cel import containers
 from proxy.lang.cel.budget import ITEM, SLOT, build
-from proxy.lang.cel.tree import Fold, Node, Op
+from proxy.lang.cel.tree import CelNode, Fold, Op
 from proxy.model.errors import Pending
 from proxy.model.lookup import Lookup
 from proxy.model.scope import Scope
 
 if TYPE_CHECKING:
-    from proxy.lang.cel.emitter import Emitter
+    from proxy.lang.cel.emitter import CelEmitter
 
 _START = {Fold.ALL: "True", Fold.EXISTS: "False", Fold.EXISTS_ONE: "0", Fold.LIST: "[]"}
 
 
-def emit_loop(emitter: "Emitter", node: Node) -> str:
+def emit_loop(emitter: "CelEmitter", node: CelNode) -> str:
     fold, variables = node.value
     source, test, element = node.parts
     items = emitter.value(source)
@@ -56,7 +56,7 @@ def emit_loop(emitter: "Emitter", node: Node) -> str:
     return emitter.assign(f"{result} == 1") if fold is Fold.EXISTS_ONE else result
 
 
-def _emit_step(emitter: "Emitter", node: Node, result: str, key: str) -> None:
+def _emit_step(emitter: "CelEmitter", node: CelNode, result: str, key: str) -> None:
     fold = node.value[0]
     _, test, element = node.parts
     passes = emitter.test(test)

@@ -23,13 +23,13 @@ _RESERVED: Final = frozenset(
 
 
 def parse(text: str) -> Syntax:
-    parser = _Parser(tokenize(text))
+    parser = _CelParser(tokenize(text))
     tree = parser.expression()
     parser.expect("end", "an operator or the end")
     return tree
 
 
-class _Parser:
+class _CelParser:
     def __init__(self, tokens: list[Token]) -> None:
         self._tokens = iter(tokens)
         self._next = next(self._tokens)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from proxy.lang.cel.library.formatting import CLAUSE
-from proxy.lang.cel.tree import Node, Op, constant
+from proxy.lang.cel.tree import CelNode, Op, constant
 
 
-def text_pieces(node: Node) -> Iterator[Node]:
+def text_pieces(node: CelNode) -> Iterator[CelNode]:
     """Their values, joined, are the value of the whole."""
     function = node.value[0] if node.op is Op.CALL and node.kind is str else ""
     if function == "+":
@@ -18,11 +18,11 @@ def text_pieces(node: Node) -> Iterator[Node]:
         yield node
 
 
-def _is_plain_format(template: Node, arguments: Node) -> bool:
+def _is_plain_format(template: CelNode, arguments: CelNode) -> bool:
     return template.op is Op.CONST and arguments.op is Op.LIST and not any(arguments.value)
 
 
-def _clauses(call: Node) -> Iterator[Node]:
+def _clauses(call: CelNode) -> Iterator[CelNode]:
     template, arguments = call.parts[0].value, iter(call.parts[1].parts)
     position = 0
     for clause in CLAUSE.finditer(template):
@@ -37,6 +37,6 @@ def _clauses(call: Node) -> Iterator[Node]:
         ):
             yield argument
         else:
-            listed = Node(Op.LIST, list, (False,), argument) if argument else constant([])
-            yield Node(Op.CALL, str, call.value, constant(clause[0]), listed)
+            listed = CelNode(Op.LIST, list, (False,), argument) if argument else constant([])
+            yield CelNode(Op.CALL, str, call.value, constant(clause[0]), listed)
     yield constant(template[position:])

@@ -51,10 +51,10 @@ class Local:
         """Whether its value is computed on first use, as that of `cel.bind` is."""
 
 
-class Node:
+class CelNode:
     __slots__ = ("fetches", "kind", "locals", "op", "parts", "size", "value")
 
-    def __init__(self, op: Op, kind: type, value: Any = None, *parts: "Node", fetches: bool = False) -> None:
+    def __init__(self, op: Op, kind: type, value: Any = None, *parts: "CelNode", fetches: bool = False) -> None:
         self.op = op
         self.kind = kind
         """The class of its result, or `object` if only a run can tell."""
@@ -72,5 +72,5 @@ class Node:
                 self.locals |= part.locals
 
 
-def constant(value: Value) -> Node:
-    return Node(Op.CONST, type(value), value)
+def constant(value: Value) -> CelNode:
+    return CelNode(Op.CONST, type(value), value)

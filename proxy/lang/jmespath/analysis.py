@@ -5,63 +5,63 @@ from itertools import pairwise, takewhile
 from typing import Final
 
 from proxy.lang.jmespath.functions.catalog import FUNCTIONS
-from proxy.lang.jmespath.syntax import Node
+from proxy.lang.jmespath.syntax import JmesPathNode
 
 _KEEP_NULL: Final = frozenset({"current", "field", "index", "slice", "multi_select_list", "multi_select_dict"})
 _SHORT_TEXT: Final = 256
 _FEW_LEVELS: Final = 16
 
 
-def walk(node: Node) -> Iterator[Node]:
+def walk(node: JmesPathNode) -> Iterator[JmesPathNode]:
     yield node
     for child in node.children:
         yield from walk(child)
 
 
-def keeps_null(node: Node) -> bool:
+def keeps_null(node: JmesPathNode) -> bool:
     """Whether it surely gives null for null, so that a missing key before it may pass for null."""
     return all(map(keeps_null, node.children)) if node.kind == "path" else node.kind in _KEEP_NULL
 
 
-def may_fail(node: Node) -> bool:
+def may_fail(node: JmesPathNode) -> bool:
     return any(inner.kind == "function_expression" for inner in walk(node))
 
 
-def may_nest_deeply(node: Node) -> bool:
+def may_nest_deeply(node: JmesPathNode) -> bool:
     """Whether it has enough multiselects to wrap a value in many levels, as `[@] | [@] | ...` does."""
     return sum(inner.kind.startswith("multi_select") for inner in walk(node)) > _FEW_LEVELS
 
 
-def _result(node: Node) -> str:
+def _result(node: JmesPathNode) -> str:
     known = node.kind == "function_expression" and FUNCTIONS.get(node.value)
     return known.result if known else ""
 
 
-def is_boolean(node: Node) -> bool:
+def is_boolean(node: JmesPathNode) -> bool:
     """Whether the value is true, false or null, for which Python's idea of truth is right."""
     if node.kind in ("or_expression", "and_expression"):
         return all(is_boolean(child) for child in node.children)
     return node.kind in ("comparator", "not_expression") or _result(node) == "boolean"
 
 
-def _is_small(node: Node) -> bool:
+def _is_small(node: JmesPathNode) -> bool:
     if node.kind == "literal":
         value = node.value
         return len(value) <= _SHORT_TEXT if type(value) is str else not value or type(value) not in (list, dict)
     return is_boolean(node) or _result(node) == "number"
 
 
-def holds_large_literal(node: Node) -> bool:
+def holds_large_literal(node: JmesPathNode) -> bool:
     """Whether the value may hold a literal, which a projection would repeat for each element."""
     return not _is_small(node) and (node.kind == "literal" or any(map(holds_large_literal, node.children)))
 
 
-def leading_fields(node: Node) -> tuple[str, ...]:
+def leading_fields(node: JmesPathNode) -> tuple[str, ...]:
     steps = node.children if node.kind == "path" else (node,)
     return tuple(step.value for step in takewhile(lambda step: step.kind == "field", steps))
 
 
-def _source(node: Node) -> tuple[str, ...]:
+def _source(node: JmesPathNode) -> tuple[str, ...]:
     """The path below which all of the value comes from."""
     if node.kind in ("projection", "filter_projection", "value_projection", "flatten", "pipe", "key_val_pair"):
         return _source(node.children[0])
@@ -70,7 +70,7 @@ def _source(node: Node) -> tuple[str, ...]:
     return leading_fields(node)
 
 
-def may_repeat(members: tuple[Node, ...], at_root: bool) -> bool:
+def may_repeat(members: tuple[JmesPathNode, ...], at_root: bool) -> bool:
     """Whether two members of a multiselect may hold the same data, which is how a value doubles at each step."""
     sources = sorted(_source(member) for member in members if not _is_small(member))
     # Two variables may be names for one value.

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from proxy.lang.codegen import Source
-from proxy.lang.jmespath.emitter import ROOT, Emitter, Roots
+from proxy.lang.jmespath.emitter import ROOT, JmesPathEmitter, Roots
 from proxy.lang.jmespath.syntax import LONGEST_CACHED, parse
 from proxy.model.scope import Reader, Scope
 from proxy.values.json import Json
@@ -45,4 +45,4 @@ _cached_query = lru_cache(maxsize=1024)(_query)
 
 
 def _emit(source: Source, text: str, roots: Roots | None, current: str) -> str:
-    return Emitter(source, roots, source.variable()).emit_whole(parse(text), current)
+    return JmesPathEmitter(source, roots, source.variable()).emit_whole(parse(text), current)

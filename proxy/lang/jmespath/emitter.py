@@ -16,7 +16,7 @@ from proxy.lang.jmespath.errors import ExpressionError, FunctionError
 from proxy.lang.jmespath.functions.catalog import EXPRESSION, Function, find_function
 from proxy.lang.jmespath.limits import Budget
 from proxy.lang.jmespath.runtime import NUMBERS, equal, unknown_key, without_nulls
-from proxy.lang.jmespath.syntax import Node
+from proxy.lang.jmespath.syntax import JmesPathNode
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Reader, Scope
 from proxy.values.json import MISSING, Json
@@ -54,7 +54,7 @@ class Absent(Enum):
     IS_MARKED = auto()
 
 
-class Emitter:
+class JmesPathEmitter:
     def __init__(self, source: Source, roots: Roots | None, budget: str) -> None:
         self._source = source
         self._roots = roots
@@ -64,14 +64,14 @@ class Emitter:
         self._const = source.const
         self._block = source.block
 
-    def emit_whole(self, tree: Node, current: str) -> str:
+    def emit_whole(self, tree: JmesPathNode, current: str) -> str:
         self._line(f"{self._budget} = None")
         result = self.emit(tree, current, Absent.RAISES)
         if analysis.may_nest_deeply(tree):
             self._charge(result)
         return result
 
-    def emit(self, node: Node, current: str, absent: Absent = Absent.IS_NULL) -> str:
+    def emit(self, node: JmesPathNode, current: str, absent: Absent = Absent.IS_NULL) -> str:
         if self._source.depth > MAX_DEPTH and node.children:
             function = self._const(self._function(node, current, absent))
             return self._assign(f"{function}({current}, scope, {self._budget})")
@@ -108,11 +108,11 @@ class Emitter:
         return name
 
     def _value(self, current: str) -> str:
-        return self.emit(Node("current"), current)
+        return self.emit(JmesPathNode("current"), current)
 
-    def _function(self, node: Node, current: str, absent: Absent) -> Callable[..., Json]:
+    def _function(self, node: JmesPathNode, current: str, absent: Absent) -> Callable[..., Json]:
         source = Source("data", "scope", "budget")
-        emitter = Emitter(source, self._roots, "budget")
+        emitter = JmesPathEmitter(source, self._roots, "budget")
         emitter._forgiving = self._forgiving
         source.line(f"return {emitter.emit(node, ROOT if current == ROOT else 'data', absent)}")
         return source.build()
@@ -126,7 +126,7 @@ class Emitter:
         read, used = self._roots.reader(names)
         return self._assign(f"{self._const(_unforgivable(read) if self._forgiving else read)}(scope)"), used
 
-    def _path(self, node: Node, current: str, absent: Absent, use: Use = Use.OPTIONAL) -> str:
+    def _path(self, node: JmesPathNode, current: str, absent: Absent, use: Use = Use.OPTIONAL) -> str:
         steps = node.children or (node,)
         inner = absent
         if absent is Absent.IS_NULL and not all(map(analysis.keeps_null, steps[1:])):
@@ -155,7 +155,7 @@ class Emitter:
                 current = self._step(step, current, inner)
         return current if inner is absent else self._assign(f"None if {current} is {missing} else {current}")
 
-    def _fields(self, fields: list[Node], current: str) -> str:
+    def _fields(self, fields: list[JmesPathNode], current: str) -> str:
         """Only a map has `get`, and a path seldom meets anything else, so its steps need no checks of type."""
         result, nothing = self._source.variable(), self._const({})
         for start in range(0, len(fields), _FIELDS_A_LINE):
@@ -166,7 +166,7 @@ class Emitter:
             current = result
         return result
 
-    def _step(self, step: Node, current: str, absent: Absent) -> str:
+    def _step(self, step: JmesPathNode, current: str, absent: Absent) -> str:
         if step.kind != "field":
             return self.emit(step, current, absent)
         key = self._const(step.value)
@@ -187,10 +187,10 @@ class Emitter:
     def _truth(self, value: str, boolean: bool) -> str:
         return value if boolean else f"({value} or ({value} is not None and type({value}) in {self._const(NUMBERS)}))"
 
-    def _test(self, node: Node, current: str) -> str:
+    def _test(self, node: JmesPathNode, current: str) -> str:
         return self._truth(self.emit(node, current), analysis.is_boolean(node))
 
-    def _logic(self, node: Node, current: str, absent: Absent) -> str:
+    def _logic(self, node: JmesPathNode, current: str, absent: Absent) -> str:
         first, *others = node.children
         conjunction = node.kind == "and_expression"
         result = self._assign(self.emit(first, current))
@@ -206,7 +206,7 @@ class Emitter:
             boolean = boolean and analysis.is_boolean(operand)
         return result
 
-    def _comparison(self, node: Node, current: str) -> str:
+    def _comparison(self, node: JmesPathNode, current: str) -> str:
         left, right = (self.emit(child, current) for child in node.children)
         if node.value in _ORDERINGS:
             numbers = self._const(NUMBERS)
@@ -223,7 +223,7 @@ class Emitter:
             same = f"{self._const(equal)}({left}, {right}, scope)"
         return same if node.value == "eq" else f"not ({same})"
 
-    def _multiselect(self, node: Node, current: str) -> str:
+    def _multiselect(self, node: JmesPathNode, current: str) -> str:
         result = self._assign("None")
         with self._block("if True" if current == ROOT else f"if {current} is not None"):
             if node.kind == "multi_select_list":
@@ -237,7 +237,7 @@ class Emitter:
                 self._charge(result)
         return result
 
-    def _forgiven(self, node: Node, current: str) -> str:
+    def _forgiven(self, node: JmesPathNode, current: str) -> str:
         """The left side of `[]`, `[?...]` or `.*`, where Kyverno takes a function's failure for null."""
         if not analysis.may_fail(node):
             return self.emit(node, current)
@@ -257,7 +257,7 @@ class Emitter:
         with self._block(f"for {item} in {items} if scope.fuel > 0 else {self._const(_paced)}({items}, scope)"):
             yield item
 
-    def _projection(self, node: Node, current: str, flatten: bool = False) -> str:
+    def _projection(self, node: JmesPathNode, current: str, flatten: bool = False) -> str:
         """With `flatten`, the result is flattened as it is built, which saves `a[].b[]` a list and a loop."""
         left, right = node.children[:2]
         if left.kind == "flatten":
@@ -290,7 +290,7 @@ class Emitter:
             self._line(f"if type({value}) is list: {result} += {value}")
         self._line(f"{'else: ' if flatten else ''}{result}.append({value})")
 
-    def _flattened(self, node: Node, current: str) -> str:
+    def _flattened(self, node: JmesPathNode, current: str) -> str:
         if node.kind.endswith("projection") and not analysis.may_fail(node):
             return self._projection(node, current, flatten=True)
         items = self._forgiven(node, current)
@@ -301,7 +301,7 @@ class Emitter:
                 self._add(result, item, flatten=True)
         return result
 
-    def _call(self, node: Node, current: str) -> str:
+    def _call(self, node: JmesPathNode, current: str) -> str:
         function = find_function(node.value, len(node.children))
         arguments = [self._argument(function, index, child, current) for index, child in enumerate(node.children)]
         for index, (child, argument) in enumerate(zip(node.children, arguments, strict=True)):
@@ -315,7 +315,7 @@ class Emitter:
             self._charge(result)
         return result
 
-    def _argument(self, function: Function, index: int, node: Node, current: str) -> str:
+    def _argument(self, function: Function, index: int, node: JmesPathNode, current: str) -> str:
         if function.parameter(index) != EXPRESSION:
             return self.emit(node, current)
         if node.kind != "expref":
@@ -324,7 +324,7 @@ class Emitter:
         self._line(f"{self._budget} = {self._budget} or {self._const(Budget)}()")
         return self._assign(f"lambda item: {body}(item, scope, {self._budget})")
 
-    def _check_argument(self, function: Function, index: int, node: Node, argument: str) -> None:
+    def _check_argument(self, function: Function, index: int, node: JmesPathNode, argument: str) -> None:
         types = function.types(index)
         if types is None or (node.kind == "literal" and type(node.value) in types):
             return

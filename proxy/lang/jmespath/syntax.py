@@ -22,11 +22,11 @@ _KINDS: Final = {"identity": "current", "subexpression": "path", "index_expressi
 _CHAINS: Final = frozenset({"path", "pipe", "or_expression", "and_expression"})
 
 
-class Node(NamedTuple):
+class JmesPathNode(NamedTuple):
     """The parser's node, but that a chain such as `a.b[0]` or `a || b || c` is one node."""
 
     kind: str
-    children: tuple["Node", ...] = ()
+    children: tuple["JmesPathNode", ...] = ()
     value: Any = None
 
 
@@ -47,7 +47,7 @@ class _Lexer(Lexer):
         return {"type": "literal", "value": tidy_number(value), "start": start, "end": self._position}
 
 
-class _Parser(Parser):
+class _JmesPathParser(Parser):
     _current_token: Any
     _expression: Any
     _lookahead_token: Any
@@ -71,16 +71,16 @@ class _Parser(Parser):
         return super()._token_led_lbracket(left)  # type: ignore[misc]
 
 
-def parse(text: str) -> Node:
+def parse(text: str) -> JmesPathNode:
     return _cached_parse(text) if len(text) <= LONGEST_CACHED else _parse(text)
 
 
-def _parse(text: str) -> Node:
+def _parse(text: str) -> JmesPathNode:
     if len(text) > MAX_LENGTH:
         raise ExpressionError(f"the expression is longer than {MAX_LENGTH} characters")
     try:
         text.encode()
-        return _convert(_Parser().read(text), 0)
+        return _convert(_JmesPathParser().read(text), 0)
     except ExpressionError:
         raise
     except RecursionError:
@@ -107,18 +107,18 @@ def _kind(raw: Any) -> str:
     return _KINDS.get(kind, kind)
 
 
-def _convert(raw: Any, depth: int) -> Node:
+def _convert(raw: Any, depth: int) -> JmesPathNode:
     if depth > MAX_NESTING:
         raise ExpressionError(_TOO_DEEP)
     kind = _kind(raw)
     if kind == "slice":
         if raw["children"][2] == 0:
             raise ExpressionError("the step of a slice cannot be 0")
-        return Node(kind, (), slice(*raw["children"]))
+        return JmesPathNode(kind, (), slice(*raw["children"]))
     if kind in ("field", "key_val_pair"):
         raw["value"].encode()  # An escape may have made half a surrogate pair.
     if kind not in _CHAINS:
-        return Node(kind, tuple([_convert(child, depth + 1) for child in raw["children"]]), raw.get("value"))
+        return JmesPathNode(kind, tuple([_convert(child, depth + 1) for child in raw["children"]]), raw.get("value"))
     links, pending = [], [raw]
     while pending:
         link = pending.pop()
@@ -126,4 +126,4 @@ def _convert(raw: Any, depth: int) -> Node:
             pending.extend(reversed(link["children"]))
         elif kind != "path" or _kind(link) != "current":
             links.append(_convert(link, depth + 1))
-    return Node(kind, tuple(links))
+    return JmesPathNode(kind, tuple(links))

@@ -10,8 +10,8 @@ import orjson
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import KubeError
 from proxy.lookups.api.live import failure_of
-from proxy.lookups.single_flight import Flights
-from proxy.model.lookup import CustomSchemaRead, Failure, Reply
+from proxy.lookups.single_flight import SingleFlight
+from proxy.model.lookup import CustomSchemaRead, LookupFailure, Reply
 from proxy.rules.patch.custom_schema import merge_entry
 
 _DEFINITIONS: Final = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -32,7 +32,7 @@ class CustomSchemas:
 
     def __init__(self, client: KubeClient) -> None:
         self._client = client
-        self._flights: Flights[Reply] = Flights()
+        self._single_flight: SingleFlight[Reply] = SingleFlight()
         self._cache: dict[CustomSchemaRead, _Cached] = {}
 
     def peek(self, read: CustomSchemaRead) -> Reply | None:
@@ -40,7 +40,7 @@ class CustomSchemas:
         return cached.reply if cached and monotonic() < cached.expires else None
 
     async def load(self, read: CustomSchemaRead) -> Reply:
-        reply, _ = await self._flights.share(read, partial(self._fetch, read), monotonic() - _LIFETIME)
+        reply, _ = await self._single_flight.share(read, partial(self._fetch, read), monotonic() - _LIFETIME)
         return reply
 
     async def _fetch(self, read: CustomSchemaRead) -> Reply:
@@ -49,7 +49,7 @@ class CustomSchemas:
             reply = Reply(merge_entry(await self._client.request("GET", f"{_DEFINITIONS}/{name}"), read.version))
         except KubeError as error:
             reply = failure_of(error)
-            if reply.failure not in (Failure.NOT_FOUND, Failure.FORBIDDEN):
+            if reply.failure not in (LookupFailure.NOT_FOUND, LookupFailure.FORBIDDEN):
                 return self._cache[read].reply if read in self._cache else reply
         self._cache.pop(read, None)
         self._cache[read] = _Cached(reply, monotonic() + _LIFETIME, _KEY_SIZE + len(orjson.dumps(reply.value)))

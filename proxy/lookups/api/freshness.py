@@ -13,7 +13,7 @@ from proxy.lookups.api.watch_cache import WatchCache
 from proxy.lookups.charges import Charge, payer_of
 from proxy.lookups.settings import LookupSettings
 from proxy.lookups.ttl_cache import TtlCache
-from proxy.model.lookup import ApiCall, Failure, Reply
+from proxy.model.lookup import ApiCall, LookupFailure, Reply
 from proxy.model.memory_budget import MemoryBudget
 from proxy.model.request import Request
 from proxy.model.sample import Sample
@@ -21,7 +21,7 @@ from proxy.policy.lookups.confinement import holds_secrets
 
 _PATIENCE: Final = 1.0
 """How long a silent API server is waited for when stale data could answer."""
-_PASSING_FAILURES: Final = (Failure.UNAVAILABLE, Failure.PAST_CACHE_SIZE)
+_PASSING_FAILURES: Final = (LookupFailure.UNAVAILABLE, LookupFailure.PAST_CACHE_SIZE)
 _SOURCES: Final = ("memory", "live", "stale")
 
 
@@ -34,12 +34,14 @@ def must_be_live(call: ApiCall, request: Request) -> bool:
 
 
 class ApiReads:
-    def __init__(self, settings: LookupSettings, client: KubeClient, confine_to: str, budget: MemoryBudget) -> None:
+    def __init__(
+        self, settings: LookupSettings, client: KubeClient, sidecar_namespace: str, budget: MemoryBudget
+    ) -> None:
         memory = ApiMemory(settings, budget, self._evict)
         self._settings = settings
         self._account = memory.cache.account
         self._live = LiveReads(client, memory)
-        self._cache = WatchCache(settings, client, memory, self._drop_replies, confine_to)
+        self._cache = WatchCache(settings, client, memory, self._drop_replies, sidecar_namespace)
         self._answers = self._cache.answers
         self._kept: TtlCache[Reply] = TtlCache(memory.cache)
         self._from_memory = self._from_live = self._from_stale = 0
@@ -118,7 +120,7 @@ class ApiReads:
         except asyncio.CancelledError:
             self._cache.start(call)  # Too slow for this rule's deadline, so all the more worth keeping.
             raise
-        if reply.failure is None or (reply.failure is Failure.NOT_FOUND and not is_list(call.path)):
+        if reply.failure is None or (reply.failure is LookupFailure.NOT_FOUND and not is_list(call.path)):
             self._cache.start(call)
         return reply
 
@@ -130,8 +132,8 @@ class ApiReads:
             async with asyncio.timeout(None if watch.expired else _PATIENCE):
                 reply = await self._read_live(call, request)
         except TimeoutError:
-            reply = Reply(failure=Failure.UNAVAILABLE, cause="the API server does not answer")
-        if reply.failure is Failure.UNAVAILABLE and (stale := await self._cache.answer(watch, call)):
+            reply = Reply(failure=LookupFailure.UNAVAILABLE, cause="the API server does not answer")
+        if reply.failure is LookupFailure.UNAVAILABLE and (stale := await self._cache.answer(watch, call)):
             self._from_stale += 1
             return stale
         return reply

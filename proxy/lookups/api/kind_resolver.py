@@ -7,18 +7,18 @@ from proxy.kube.client import KubeClient
 from proxy.kube.discovery import Discovery
 from proxy.kube.errors import KubeError
 from proxy.lookups.api.live import failure_of
-from proxy.lookups.single_flight import Flights
-from proxy.model.lookup import Failure, Reply, ResourceOfKind
+from proxy.lookups.single_flight import SingleFlight
+from proxy.model.lookup import LookupFailure, Reply, ResourceOfKind
 from proxy.model.request import Request
 
 _LIFETIME: Final = 300.0
-_UNKNOWN: Final = Reply(failure=Failure.NOT_FOUND, cause="the cluster has no such kind")
+_UNKNOWN: Final = Reply(failure=LookupFailure.NOT_FOUND, cause="the cluster has no such kind")
 
 
-class Kinds:
+class KindResolver:
     def __init__(self, client: KubeClient) -> None:
         self._discovery = Discovery(client)
-        self._flights: Flights[Reply | None] = Flights()
+        self._single_flight: SingleFlight[Reply | None] = SingleFlight()
         self._asked_at = float("-inf")
 
     def peek(self, read: ResourceOfKind, request: Request) -> Reply | None:
@@ -28,7 +28,7 @@ class Kinds:
         return self._find(read) if monotonic() < self._asked_at + _LIFETIME else None
 
     async def load(self, read: ResourceOfKind, request: Request) -> Reply:
-        failure, _ = await self._flights.share(None, self._refresh, request.received)
+        failure, _ = await self._single_flight.share(None, self._refresh, request.received)
         return self._find(read) or failure or _UNKNOWN
 
     def _find(self, read: ResourceOfKind) -> Reply | None:

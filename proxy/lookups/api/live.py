@@ -7,7 +7,7 @@ from typing import Final
 from weakref import WeakValueDictionary
 
 from proxy.kube.client import MAX_REPLY, KubeClient, parse_reply
-from proxy.kube.errors import ApiError, BadReply, KubeError, ReplyTooLarge
+from proxy.kube.errors import ApiError, ApiReplyTooLarge, BadReply, KubeError
 from proxy.kube.paths import encode_path
 from proxy.kube.retry import CallDeadline, call_deadline
 from proxy.lookups.api.backoff import ListBackoff
@@ -15,9 +15,9 @@ from proxy.lookups.api.interning import Compacted
 from proxy.lookups.api.memory import ApiMemory, size_of_call
 from proxy.lookups.api.objects import Collection
 from proxy.lookups.charges import Charge, Lease, NoRoom, lacked_anothers_room
-from proxy.lookups.single_flight import Flights
+from proxy.lookups.single_flight import SingleFlight
 from proxy.lookups.ttl_cache import TtlCache
-from proxy.model.lookup import ApiCall, ApiPath, Failure, Reply
+from proxy.model.lookup import ApiCall, ApiPath, LookupFailure, Reply
 from proxy.policy.lookups.confinement import holds_secrets
 from proxy.values.json import Json, text_at
 from proxy.values.json_weight import weigh_json, weigh_value
@@ -39,13 +39,13 @@ def is_list(path: ApiPath) -> bool:
 
 def failure_of(error: KubeError) -> Reply:
     if isinstance(error, ApiError):
-        known = {404: Failure.NOT_FOUND, 401: Failure.FORBIDDEN, 403: Failure.FORBIDDEN}
+        known = {404: LookupFailure.NOT_FOUND, 401: LookupFailure.FORBIDDEN, 403: LookupFailure.FORBIDDEN}
         is_down = error.status >= 500 or error.status in (410, 429)
-        failure = known.get(error.status, Failure.UNAVAILABLE if is_down else Failure.BAD_REPLY)
-    elif isinstance(error, ReplyTooLarge):
-        failure = Failure.PAST_CACHE_SIZE
+        failure = known.get(error.status, LookupFailure.UNAVAILABLE if is_down else LookupFailure.BAD_REPLY)
+    elif isinstance(error, ApiReplyTooLarge):
+        failure = LookupFailure.PAST_CACHE_SIZE
     else:
-        failure = Failure.BAD_REPLY if isinstance(error, BadReply) else Failure.UNAVAILABLE
+        failure = LookupFailure.BAD_REPLY if isinstance(error, BadReply) else LookupFailure.UNAVAILABLE
     return Reply(failure=failure, cause=str(error))
 
 
@@ -56,7 +56,7 @@ class LiveReads:
         """They keep their objects in the store, since most of a long list is as it was the time before."""
         self._client = client
         self._memory = memory
-        self._flights: Flights[Reply] = Flights()
+        self._single_flight: SingleFlight[Reply] = SingleFlight()
         self._listing: dict[ApiCall, tuple[float, asyncio.Event]] = {}
         self._backoff = ListBackoff()
         self._oversized_at: dict[ApiCall, float] = {}
@@ -71,9 +71,9 @@ class LiveReads:
             if (listing := self._listing.get(call)) and listing[0] < not_before:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(listing[1].wait(), listing[0] + _LONGEST_QUEUE - monotonic())
-            reply, _ = await self._flights.share(call, lambda: self._call(call, payer), not_before)
+            reply, _ = await self._single_flight.share(call, lambda: self._call(call, payer), not_before)
             if lacked_anothers_room(reply, payer):
-                reply, _ = await self._flights.share((call, payer), lambda: self._call(call, payer), not_before)
+                reply, _ = await self._single_flight.share((call, payer), lambda: self._call(call, payer), not_before)
         except asyncio.CancelledError:
             if self._oversized_at.get(call, 0) >= not_before:
                 call_deadline.get(CallDeadline()).spent_on_oversized_objects = True
@@ -85,7 +85,7 @@ class LiveReads:
         self._oversized_at = {call: at for call, at in self._oversized_at.items() if at > monotonic() - _REUSE_FOR}
 
     async def close(self) -> None:
-        await self._flights.close()
+        await self._single_flight.close()
         self.recent_lists.clear()
 
     async def _call(self, call: ApiCall, payer: str) -> Reply:
@@ -118,7 +118,7 @@ class LiveReads:
                 reply = reply._replace(lease=lease)
                 if pages_were_read:
                     self._backoff.failed((call, payer), reply)
-            elif isinstance(error, ReplyTooLarge) and is_list(call.path):
+            elif isinstance(error, ApiReplyTooLarge) and is_list(call.path):
                 self._backoff.failed(call, reply)
             return reply
         self._backoff.succeeded(call)
@@ -133,7 +133,7 @@ class LiveReads:
             call.method, encode_path(path), path.query, call.body, limit=min(limit, MAX_REPLY), meter=lease.buffer
         )
         if (weight := weigh_json(data)) > limit:
-            raise ReplyTooLarge(f"the reply takes more than {limit} bytes")
+            raise ApiReplyTooLarge(f"the reply takes more than {limit} bytes")
         lease.buffer(len(data))
         lease.keep(weight)
         value = parse_reply(data)
@@ -169,7 +169,7 @@ class LiveReads:
                         weight += kept.size
                         oversized += kept.size if kept.size > _OVERSIZED_OBJECT else 0
                         if weight > limit:
-                            raise ReplyTooLarge(f"the list takes more than {limit} bytes")
+                            raise ApiReplyTooLarge(f"the list takes more than {limit} bytes")
                         if not kept.is_in(cache.account):
                             # Once one object has stayed out, the later ones would each count it among their parts.
                             if cacheable and cache.takes(tenant, kept.size_outside(cache.account)):
@@ -182,7 +182,7 @@ class LiveReads:
                     if (count := count + 1) == _MANY_PAGES:
                         # If each attempt ended with its rule's deadline, none would leave its objects to the next,
                         # or find out that the list cannot fit.
-                        self._flights.let_finish(call)
+                        self._single_flight.let_finish(call)
             lease.keep(16 * len(objects))
         except BaseException:
             lease.parts = objects[:1]

@@ -7,19 +7,19 @@ from typing import Final, NamedTuple
 
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
-from proxy.kube.informer import Key, Mirror, key_of
+from proxy.kube.informer import Informer, Key, key_of
 from proxy.kube.pacing import Pacer
 from proxy.kube.paths import encode_path, name_selector
 from proxy.lookups.api.interning import Compacted
 from proxy.lookups.api.memory import ApiMemory
 from proxy.lookups.api.objects import Collection
 from proxy.lookups.charges import Charge, Lease
-from proxy.model.lookup import ApiCall, ApiPath, Failure, Reply
+from proxy.model.lookup import ApiCall, ApiPath, LookupFailure, Reply
 from proxy.values.json import Json, map_at
 from proxy.values.kubernetes.selector import Selector
 
 _REPACKED_AN_EVENT: Final = 12
-_ABSENT = Reply(cached=True, failure=Failure.NOT_FOUND, cause="the watch has no such object")
+_ABSENT = Reply(cached=True, failure=LookupFailure.NOT_FOUND, cause="the watch has no such object")
 
 
 class Extent(NamedTuple):
@@ -33,7 +33,7 @@ def _storage_order(key: Key) -> str:
     return f"{key[0]}/{key[1]}"
 
 
-class Watch(Mirror):
+class Watch(Informer):
     """Holds items in the form that a list gives them, each with its charge."""
 
     items: dict[Key, Compacted]

@@ -9,7 +9,7 @@ from typing import Final
 import structlog
 
 from proxy.kube.client import KubeClient
-from proxy.kube.errors import ApiError, BadReply, ReplyTooLarge
+from proxy.kube.errors import ApiError, ApiReplyTooLarge, BadReply
 from proxy.lookups.api.memory import ApiMemory
 from proxy.lookups.api.watch import Extent, Watch
 from proxy.lookups.charges import NoRoom
@@ -39,7 +39,7 @@ class WatchCache:
         client: KubeClient,
         memory: ApiMemory,
         drop_replies: Callable[[int, str | None], None],
-        confine_to: str,
+        sidecar_namespace: str,
     ) -> None:
         self.answers: dict[ApiCall, tuple[Watch, Reply]] = {}
         """Only from synced watches: a change takes a watch's answers out."""
@@ -48,7 +48,7 @@ class WatchCache:
         self._client = client
         self._memory = memory
         self._drop_replies = drop_replies
-        self._confine_to = confine_to
+        self._sidecar_namespace = sidecar_namespace
         self._tasks: dict[Watch, asyncio.Task[None]] = {}
         self._barred: dict[Extent, float] = {}
         self._closed = False
@@ -120,13 +120,13 @@ class WatchCache:
         plain = not path.query or (not path.name and len(query) == len(path.query) and query.keys() <= _SELECTORS)
         if not (plain and path.resource and call.method == "GET") or path.subresource or holds_secrets(path):
             return []
-        if self._settings.no_watch_cache or (self._confine_to and path.namespace != self._confine_to):
+        if self._settings.no_watch_cache or (self._sidecar_namespace and path.namespace != self._sidecar_namespace):
             return []
         if fields := query.get("fieldSelector"):
             return [Extent(tenant, path._replace(query=(("fieldSelector", fields),)))]
         paths = [path] if path.name else []
         paths.append(path._replace(name="", query=()))
-        if path.namespace and not (tenant or self._confine_to):
+        if path.namespace and not (tenant or self._sidecar_namespace):
             paths.append(path._replace(namespace="", name="", query=()))
         return [Extent(tenant, each) for each in paths]
 
@@ -165,7 +165,7 @@ class WatchCache:
         if self.watches.get(watch.extent) is not watch:
             return
         error = watch.error
-        if isinstance(error, ReplyTooLarge):
+        if isinstance(error, ApiReplyTooLarge):
             self._end(watch, barred_for=_REFUSED_FOR if isinstance(error, NoRoom) else _TOO_LARGE_FOR)
         elif watch.missing or isinstance(error, BadReply) or (isinstance(error, ApiError) and error.status in _FINAL):
             self._end(watch, barred_for=_REFUSED_FOR)

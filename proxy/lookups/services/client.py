@@ -14,9 +14,9 @@ from proxy.egress.rules.url import UrlRefused, parse_url
 from proxy.kube.retry import Retries, parse_retry_after
 from proxy.lookups.charges import CacheSpace, Lease, NoRoom, lacked_anothers_room, payer_of
 from proxy.lookups.services.cache_control import lifetime
-from proxy.lookups.single_flight import Flights
+from proxy.lookups.single_flight import SingleFlight
 from proxy.lookups.ttl_cache import TtlCache
-from proxy.model.lookup import Failure, Reply, ServiceCall
+from proxy.model.lookup import LookupFailure, Reply, ServiceCall
 from proxy.model.memory_budget import MemoryBudget, Tenure
 from proxy.model.request import Request
 from proxy.model.sample import Sample
@@ -29,7 +29,12 @@ LONGEST_CALL: Final = 30.0
 JOIN_WINDOW: Final = 1.0
 """A call older than this takes no more waiters, so one stuck connection cannot hold every later request."""
 
-_FAILURES: Final = {401: Failure.FORBIDDEN, 403: Failure.FORBIDDEN, 404: Failure.NOT_FOUND, 410: Failure.NOT_FOUND}
+_FAILURES: Final = {
+    401: LookupFailure.FORBIDDEN,
+    403: LookupFailure.FORBIDDEN,
+    404: LookupFailure.NOT_FOUND,
+    410: LookupFailure.NOT_FOUND,
+}
 
 
 class ServiceClient:
@@ -46,8 +51,8 @@ class ServiceClient:
         self._buffers = budget.account("reply_buffers", Tenure.LIVE)
         self._held = budget.account("live_replies", Tenure.LIVE, namespace_bound=2 * cache_size)
         """For the replies that running rules hold, by the namespace of the request that chose them."""
-        self._flights: Flights[Reply] = Flights()
-        self._calls: Counter[Failure | None] = Counter()
+        self._single_flight: SingleFlight[Reply] = SingleFlight()
+        self._calls: Counter[LookupFailure | None] = Counter()
         self._hits = 0
 
     def peek(self, call: ServiceCall, request: Request | None, live: bool) -> Reply | None:
@@ -72,9 +77,11 @@ class ServiceClient:
         # A POST may do more than read, so each request sends its own unless the policy gave the entry an age.
         key = call if call.method == "GET" or call.max_age else (call, request)
         payer = payer_of(request)
-        reply, began = await self._flights.share(key, lambda: self._call(call, payer), arrival - tolerance)
+        reply, began = await self._single_flight.share(key, lambda: self._call(call, payer), arrival - tolerance)
         if lacked_anothers_room(reply, payer):
-            reply, began = await self._flights.share((key, payer), lambda: self._call(call, payer), arrival - tolerance)
+            reply, began = await self._single_flight.share(
+                (key, payer), lambda: self._call(call, payer), arrival - tolerance
+            )
         return reply._replace(cached=True) if began < arrival else reply
 
     def samples(self) -> Iterable[Sample]:
@@ -82,7 +89,9 @@ class ServiceClient:
             result = {"result": failure.name.lower() if failure else "ok"}
             yield Sample("service_calls", "counter", "Calls that policies made to services.", count, result)
         yield Sample("service_cache_hits", "counter", "Service lookups answered from memory.", self._hits)
-        yield Sample("service_calls_shared", "counter", "Service lookups that joined a call.", self._flights.joined)
+        yield Sample(
+            "service_calls_shared", "counter", "Service lookups that joined a call.", self._single_flight.joined
+        )
         yield Sample("service_cache_bytes", "gauge", "Size of the kept service replies.", self._cached.used)
         yield from self._guard.samples()
 
@@ -100,19 +109,19 @@ class ServiceClient:
             response = await self._send(call, lease)
             reply = _decode(response, lease)
         except NoRoom as error:
-            reply = Reply(failure=Failure.PAST_CACHE_SIZE, cause=str(error), lease=lease)
+            reply = Reply(failure=LookupFailure.PAST_CACHE_SIZE, cause=str(error), lease=lease)
         except asyncio.CancelledError:
             lease.end()
             raise
         except (EgressRefused, UrlRefused, HeaderRefused) as error:
-            reply = Reply(failure=Failure.REFUSED, cause=str(error))
+            reply = Reply(failure=LookupFailure.REFUSED, cause=str(error))
         except ReplyTooLarge as error:
-            reply = Reply(failure=Failure.TOO_LARGE, cause=str(error))
+            reply = Reply(failure=LookupFailure.TOO_LARGE, cause=str(error))
         except CallFailed as error:
-            reply = Reply(failure=Failure.UNAVAILABLE, cause=str(error))
+            reply = Reply(failure=LookupFailure.UNAVAILABLE, cause=str(error))
         else:
             lease.buffer(0)
-            if reply.failure is not Failure.UNAVAILABLE:
+            if reply.failure is not LookupFailure.UNAVAILABLE:
                 seconds = 0 if reply.failure else _seconds_to_keep(call, response)
                 kept = reply._replace(cached=True)
                 self._cache.put(call, kept, lease, key_size=_size_of(call), began=began, seconds=seconds)
@@ -147,15 +156,15 @@ class ServiceClient:
 def _decode(response: Response, lease: Lease) -> Reply:
     status = response.status
     if status // 100 == 3:
-        return Reply(failure=Failure.BAD_REPLY, cause=f"HTTP {status}, and redirects are not followed")
+        return Reply(failure=LookupFailure.BAD_REPLY, cause=f"HTTP {status}, and redirects are not followed")
     if status // 100 != 2:
-        return Reply(failure=_FAILURES.get(status, Failure.UNAVAILABLE), cause=f"HTTP {status}")
+        return Reply(failure=_FAILURES.get(status, LookupFailure.UNAVAILABLE), cause=f"HTTP {status}")
     lease.buffer(len(response.body))
     lease.keep(weigh_json(response.body))
     try:
         return Reply(load_json(response.body), lease=lease)
     except ValueError:
-        return Reply(failure=Failure.BAD_REPLY, cause="the reply is not JSON")
+        return Reply(failure=LookupFailure.BAD_REPLY, cause="the reply is not JSON")
 
 
 def _size_of(call: ServiceCall) -> int:

@@ -11,7 +11,7 @@ from proxy.model.errors import Abort, EvaluationError
 from proxy.model.request import Request
 from proxy.model.result import Result
 from proxy.model.rule import Phase
-from proxy.model.scope import Host, Scope
+from proxy.model.scope import Runtime, Scope
 from proxy.offline.evaluator import Evaluation, result_message
 from proxy.offline.suites.expectations import OK, Judgement
 from proxy.values.go.format import go_json
@@ -24,7 +24,7 @@ _KEY: Final = re.compile(r"(?P<each>~\w*\.)?(?P<body>.*?)(?P<binding>\s*->\s*\w+
 _RULE_TYPES: Final = {Phase.MUTATE: "Mutation", Phase.VALIDATE: "Validation"}
 
 
-class Check:
+class AssertionCheck:
     def __init__(self, field: Field) -> None:
         field.only("match", "assert", "error")
         match = field["match"].only("resource", "policy", "rule")
@@ -44,7 +44,7 @@ class Check:
 
     def _judge(self, evaluation: Evaluation, result: Result) -> Iterator[Judgement]:
         rule, outcome = result.rule, result.outcome
-        scope = Scope(Request({"uid": "", "kind": {"version": "", "kind": ""}, "operation": "CREATE"}), Host())
+        scope = Scope(Request({"uid": "", "kind": {"version": "", "kind": ""}, "operation": "CREATE"}), Runtime())
         scope.rule = rule
         seen = {"resource": evaluation.subject.value, "policy": rule.policy.document, "rule": {"name": rule.name}}
         if any(any(matches(seen[name], "", scope)) for name, matches in self._filters.items()):

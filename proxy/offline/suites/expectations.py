@@ -9,7 +9,7 @@ from proxy.documents.files import dump_yaml
 from proxy.model.result import Result
 from proxy.model.rule import Phase, Policy
 from proxy.offline.evaluator import Evaluation, result_word
-from proxy.offline.input_files import Inputs
+from proxy.offline.input_files import InputFiles
 from proxy.offline.requests import Identity, Subject
 from proxy.offline.suites.file import Expectation
 from proxy.policy.load import Bundle
@@ -33,7 +33,7 @@ class Judgement(NamedTuple):
     diff: str = ""
 
 
-class _Mismatch(Exception):
+class _Unmet(Exception):
     def __init__(self, reason: str, message: str = "", diff: str = "") -> None:
         self.judgement = Judgement(False, reason, message, diff)
 
@@ -43,8 +43,8 @@ def written_name(rule: str) -> str:
     return rule.removeprefix("autogen-cronjob-").removeprefix("autogen-")
 
 
-class Judge:
-    def __init__(self, bundle: Bundle, evaluations: Sequence[Evaluation], inputs: Inputs) -> None:
+class ExpectationChecker:
+    def __init__(self, bundle: Bundle, evaluations: Sequence[Evaluation], inputs: InputFiles) -> None:
         self._bundle = bundle
         self._evaluations = evaluations
         self._inputs = inputs
@@ -65,12 +65,12 @@ class Judge:
             ]
             if not found:
                 if expected.result != "skip":
-                    raise _Mismatch(f"Want {expected.result}, got no result", "the rule did not match, or was excluded")
+                    raise _Unmet(f"Want {expected.result}, got no result", "the rule did not match, or was excluded")
                 return Judgement(True, "Excluded")
             for evaluation, result in found:
                 self._compare(expected, evaluation, result)
             return Judgement(True, OK, found[0][1].outcome.message)
-        except _Mismatch as mismatch:
+        except _Unmet as mismatch:
             return mismatch.judgement
 
     def _policies(self, expected: Expectation) -> list[Policy]:
@@ -82,7 +82,7 @@ class Judge:
             for finding in self._bundle.findings:
                 if _stops(finding, expected):
                     reason = "Not supported" if finding.problem.fault is Fault.UNSUPPORTED else "Invalid policy"
-                    raise _Mismatch(reason, str(finding))
+                    raise _Unmet(reason, str(finding))
         if not policies:
             raise _not_found("policy", expected.policy, (each.key for each in known))
         written = [text_at(rule, "name") for each in policies for rule in list_at(each.document, "spec", "rules")]
@@ -98,7 +98,7 @@ class Judge:
             return found
         if candidates:
             others = ", ".join(str(each.subject.identity) for each in candidates[:3])
-            raise _Mismatch("Not found", f'there is no resource "{wanted}", but there is {others}')
+            raise _Unmet("Not found", f'there is no resource "{wanted}", but there is {others}')
         raise _not_found("resource", wanted.name or wanted.kind, self._by_name)
 
     def _compare(self, expected: Expectation, evaluation: Evaluation, result: Result) -> None:
@@ -106,7 +106,7 @@ class Judge:
         path = expected.patched_file
         if path is None:
             if got != expected.result:
-                raise _Mismatch(f"Want {expected.result}, got {got}", message)
+                raise _Unmet(f"Want {expected.result}, got {got}", message)
             return
         output = evaluation.subject._replace(value=evaluation.outputs[result.rule.policy])
         if output.identity.kind:
@@ -117,17 +117,17 @@ class Judge:
         same = _canonical(output.value) in map(_canonical, versions)
         if expected.result == "fail" and result.rule.phase is Phase.MUTATE:
             if same:
-                raise _Mismatch("Want fail, got the patched resource", f"the output is as in {path}")
+                raise _Unmet("Want fail, got the patched resource", f"the output is as in {path}")
             return
         diff = _diff(versions[0], output.value, path) if versions and not same else ""
         if got != expected.result:
-            raise _Mismatch(f"Want {expected.result}, got {got}", message, diff)
+            raise _Unmet(f"Want {expected.result}, got {got}", message, diff)
         if not versions:
-            raise _Mismatch("Not found", f"{path} does not hold {output.identity}")
+            raise _Unmet("Not found", f"{path} does not hold {output.identity}")
         if not same:
             moved = _canonical(_sorted_lists(versions[0])) == _canonical(_sorted_lists(output.value))
             fault = _OTHER_ORDER if moved else "is not as expected"
-            raise _Mismatch("Resource diff", f"the output for {output.identity} {fault}", diff)
+            raise _Unmet("Resource diff", f"the output for {output.identity} {fault}", diff)
 
     def _patched(self, path: Path) -> dict[Identity, list[Json]]:
         if path not in self._patched_files:
@@ -145,8 +145,8 @@ def _stops(finding: "Finding", expected: Expectation) -> bool:
     return not (rule and expected.rule) or rule in (expected.rule, written_name(expected.rule))
 
 
-def _not_found(noun: str, name: str, known: Iterable[str]) -> _Mismatch:
-    return _Mismatch("Not found", f'there is no {noun} "{name}"{suggestion(name, known)}')
+def _not_found(noun: str, name: str, known: Iterable[str]) -> _Unmet:
+    return _Unmet("Not found", f'there is no {noun} "{name}"{suggestion(name, known)}')
 
 
 def _is_of_rule(result: Result, name: str) -> bool:

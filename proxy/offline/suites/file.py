@@ -6,8 +6,8 @@ from typing import Final, NamedTuple
 
 from proxy.documents.fields import Field, FieldPath
 from proxy.documents.files import Document, unreadable
-from proxy.offline.input_files import Inputs, any_case, fields_of
-from proxy.offline.mock_inputs import Givens
+from proxy.offline.input_files import InputFiles, any_case, fields_of
+from proxy.offline.mock_inputs import MockInputs
 from proxy.offline.requests import Identity, Subject
 
 _FILE_FIELDS: Final = (
@@ -47,13 +47,13 @@ class Suite(NamedTuple):
     policies: list[Document]
     """With the exceptions."""
     subjects: list[Subject]
-    givens: Givens
+    mocks: MockInputs
     expectations: list[Expectation]
     checks: list[Field]
     notes: list[str]
 
 
-def read_suite(document: Document, inputs: Inputs) -> Suite:
+def read_suite(document: Document, inputs: InputFiles) -> Suite:
     folder = Path(document.source).parent
 
     def paths(field: Field) -> list[Path]:
@@ -67,16 +67,16 @@ def read_suite(document: Document, inputs: Inputs) -> Suite:
         checks = list(root["checks"])
         if not (expectations or checks):
             raise root["results"].error("a test needs results or checks")
-        givens = Givens(inputs)
+        mocks = MockInputs(inputs)
         if root["values"]:
-            givens.add_values(document.part(next(key for key in document.value if key.lower() == "values")))
+            mocks.add_values(document.part(next(key for key in document.value if key.lower() == "values")))
         else:
             for path in paths(root["variables"]):
-                givens.add_values(inputs.single(path))
+                mocks.add_values(inputs.single(path))
         for path in paths(root["userinfo"]):
-            givens.add_user(path)
+            mocks.add_user(path)
         for name in ("context", "clusterResources", "paramResources", "targetResources"):
-            givens.add_cluster_objects(paths(root[name]))
+            mocks.add_cluster_objects(paths(root[name]))
         policies = inputs.documents(paths(root["policies"].required()) + paths(root["exceptions"]))
         subjects = [Subject.from_file(each) for each in inputs.resources(paths(root["resources"]))]
         notes = []
@@ -87,7 +87,7 @@ def read_suite(document: Document, inputs: Inputs) -> Suite:
         for path in paths(root["jsonPayload"]) + paths(root["jsonPayloads"]):
             name = str(path).removeprefix(f"{folder}/")
             subjects.append(Subject.payload(inputs.single(path).value, name))
-    return Suite(policies, subjects, givens, expectations, checks, notes)
+    return Suite(policies, subjects, mocks, expectations, checks, notes)
 
 
 def _existing(folder: Path, field: Field) -> Path:

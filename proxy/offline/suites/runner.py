@@ -10,9 +10,9 @@ from proxy.documents.fields import Field
 from proxy.documents.files import Document, InputError
 from proxy.model.rule import Policy
 from proxy.offline.evaluator import Evaluation, Evaluator
-from proxy.offline.input_files import Inputs, fields_of
+from proxy.offline.input_files import InputFiles, fields_of
 from proxy.offline.requests import Identity
-from proxy.offline.suites.expectations import Judge, Judgement
+from proxy.offline.suites.expectations import ExpectationChecker, Judgement
 from proxy.offline.suites.file import read_suite
 from proxy.policy.options import CompileOptions
 from proxy.values.json import EMPTY, text_at
@@ -40,7 +40,7 @@ class SuiteResult(NamedTuple):
 
 
 class SuiteRunner:
-    def __init__(self, inputs: Inputs, options: CompileOptions, selector: Mapping[str, str] = EMPTY) -> None:
+    def __init__(self, inputs: InputFiles, options: CompileOptions, selector: Mapping[str, str] = EMPTY) -> None:
         """`selector` has wildcards for `policy`, `rule` and `resource`."""
         self._inputs = inputs
         self._options = options._replace(offline=True)
@@ -63,11 +63,11 @@ class SuiteRunner:
         expectations = [each for each in suite.expectations if self._selects(each.policy, each.rule, each.resource)]
         if not (expectations or suite.checks):
             return
-        bundle = load_policies(suite.policies, self._options._replace(given_names=suite.givens.names()))
+        bundle = load_policies(suite.policies, self._options._replace(given_names=suite.mocks.names()))
         notes += (*suite.notes, *map(str, bundle.findings))
-        evaluator = Evaluator(bundle, suite.givens, order=_as_listed(bundle.policies, suite.policies))
+        evaluator = Evaluator(bundle, suite.mocks, order=_as_listed(bundle.policies, suite.policies))
         evaluations = [evaluator.evaluate(subject) for subject in suite.subjects]
-        judge = Judge(bundle, evaluations, self._inputs)
+        judge = ExpectationChecker(bundle, evaluations, self._inputs)
         for expected in expectations:
             judgement = judge.judge(expected)
             where = "" if judgement.passed else document.where(expected.path)
@@ -76,10 +76,10 @@ class SuiteRunner:
             yield from self._check_rows(document, field, evaluations)
 
     def _check_rows(self, document: Document, field: Field, evaluations: Sequence[Evaluation]) -> Iterator[Row]:
-        from proxy.offline.suites.assertion_trees import Check
+        from proxy.offline.suites.assertion_trees import AssertionCheck
 
         with fields_of(document):
-            check = Check(field)
+            check = AssertionCheck(field)
         found = list(check.run(evaluations))
         if not found:
             judgement = Judgement(False, "Not found", "the check matches no result")

@@ -5,10 +5,10 @@ from typing import Final
 from proxy.documents.fields import Fault, Field
 from proxy.model.result import Action
 from proxy.model.rule import Body, Phase, Policy
-from proxy.policy.cel.autogen import Template
+from proxy.policy.cel.autogen import PodTemplatePath
 from proxy.policy.cel.bindings import JOINED
-from proxy.policy.cel.builder import Draft, Recipe, read_actions
-from proxy.policy.cel.conditions import Conditions
+from proxy.policy.cel.builder import CelPolicyBuilder, Recipe, read_actions
+from proxy.policy.cel.conditions import MatchConditions
 from proxy.policy.cel.expressions import Expressions
 from proxy.policy.cel.library.authorizer import AUTHORIZER_NAMES
 from proxy.policy.cel.mutations import Mutations
@@ -46,7 +46,7 @@ def check_binding(joined: Json) -> None:
 def compile_admission_policy(joined: Json, options: CompileOptions) -> Policy:
     """One rule a binding. As in Kyverno's CLI, a policy with no binding runs as if it had one that denies."""
     document, bindings = _split(joined)
-    draft = Draft(document, options)
+    draft = CelPolicyBuilder(document, options)
     draft.policy.admission = False
     recipe = None
     with draft.noting_problems():
@@ -62,14 +62,14 @@ def compile_admission_policy(joined: Json, options: CompileOptions) -> Policy:
     return draft.policy
 
 
-def _with_parameters(recipe: Recipe | None, draft: Draft, reference: Field) -> Recipe | None:
+def _with_parameters(recipe: Recipe | None, draft: CelPolicyBuilder, reference: Field) -> Recipe | None:
     if recipe is None or not (draft.spec["paramKind"] and reference):
         return recipe
     parameters = Parameters(draft.spec["paramKind"], reference, draft.env)
     return lambda: parameters.for_each(recipe())
 
 
-def _recipe(draft: Draft) -> Recipe:
+def _recipe(draft: CelPolicyBuilder) -> Recipe:
     spec, mutates = draft.spec, draft.phase is Phase.MUTATE
     spec.only(
         *_SHARED_FIELDS, *(("mutations", "reinvocationPolicy") if mutates else ("validations", "auditAnnotations"))
@@ -77,11 +77,13 @@ def _recipe(draft: Draft) -> Recipe:
     names = AUTHORIZER_NAMES | PARAMS if spec["paramKind"] else AUTHORIZER_NAMES
     expressions = Expressions(draft.env, names, objects=mutates)
     expressions.declare_variables(spec["variables"])
-    conditions = Conditions(spec["matchConditions"], expressions)
+    conditions = MatchConditions(spec["matchConditions"], expressions)
     if mutates:
         if not list(spec["mutations"]):
             raise spec["mutations"].error("at least one mutation is required")
-        mutations = Mutations(spec["mutations"], expressions, Template(), Template(), replaces_atomic=False)
+        mutations = Mutations(
+            spec["mutations"], expressions, PodTemplatePath(), PodTemplatePath(), replaces_atomic=False
+        )
         return lambda: conditions.guard(mutations.body())
     require_some(spec["validations"], spec["auditAnnotations"])
     validations = Validations(spec["validations"], spec["auditAnnotations"], expressions)

@@ -26,7 +26,7 @@ SPEC_AND_METADATA: Final = r"\??spec|metadata(?!\.\??(?:name|namespace)\b)"
 SPEC_AND_LABELS: Final = r"\??spec|metadata(?=\.(?:labels|annotations)\b)"
 
 
-class Template(NamedTuple):
+class PodTemplatePath(NamedTuple):
     """Where the Pod is within the object. Empty for the policy as it was written."""
 
     path: tuple[str, ...] = ()
@@ -41,7 +41,7 @@ class Template(NamedTuple):
 
 def controller_rules(
     constraints: Constraints, autogen: Field, *, offline: bool = False
-) -> dict[Template, ResourceRule]:
+) -> dict[PodTemplatePath, ResourceRule]:
     """Nothing unless the policy has one rule, for all Pods of the namespaces that it selects and nothing else."""
     listed = autogen["podControllers"].only("controllers")["controllers"]
     names = [_controller(item) for item in listed if item.value != "none"] if listed else _BY_DEFAULT
@@ -50,11 +50,11 @@ def controller_rules(
     rule = constraints.rules[0]
     if rule.names or [target[:4] for target in rule.targets] != [("", "v1", "pods", "")]:
         return {}
-    targets: dict[Template, list[Target]] = {}
+    targets: dict[PodTemplatePath, list[Target]] = {}
     for name in names:
         group, kind = _CONTROLLERS[name]
         target = Target(group, "v1", name, "", rule.targets[0].operations, implied=not (listed or offline))
-        targets.setdefault(Template(TEMPLATE_PATHS[kind]), []).append(target)
+        targets.setdefault(PodTemplatePath(TEMPLATE_PATHS[kind]), []).append(target)
     return {template: ResourceRule(each) for template, each in targets.items()}
 
 

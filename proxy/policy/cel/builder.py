@@ -29,7 +29,7 @@ def read_actions(field: Field) -> Action:
     return action
 
 
-class Draft:
+class CelPolicyBuilder:
     """A policy being compiled. If it has a problem, each of its rules is an error for the requests that it matches."""
 
     def __init__(self, document: Json, options: CompileOptions) -> None:

@@ -10,7 +10,7 @@ from proxy.model.scope import Scope, Test
 from proxy.policy.cel.expressions import Expressions, Rewrite
 
 
-class Conditions:
+class MatchConditions:
     def __init__(self, field: Field, expressions: Expressions, rewrite: Rewrite = str) -> None:
         self._fail_closed = expressions.env.policy.fail_closed
         self._conditions = [

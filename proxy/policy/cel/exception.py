@@ -4,11 +4,11 @@ from typing import Final
 
 from proxy.documents.fields import Field
 from proxy.model.result import Status
-from proxy.model.rule import Exemption, Policy, Rule
-from proxy.policy.cel.conditions import Conditions
+from proxy.model.rule import Policy, PolicyException, Rule
+from proxy.policy.cel.conditions import MatchConditions
 from proxy.policy.cel.expressions import Expressions
 from proxy.policy.environment import Environment
-from proxy.policy.metadata import expiry, new_exemption
+from proxy.policy.metadata import expiry, new_exception
 from proxy.policy.options import CompileOptions
 from proxy.values.json import Json
 
@@ -19,29 +19,29 @@ _KINDS: Final = tuple(
 )
 
 
-def compile_exception(document: Json, options: CompileOptions) -> Exemption:
-    return new_exemption(document, options, _fill)
+def compile_exception(document: Json, options: CompileOptions) -> PolicyException:
+    return new_exception(document, options, _fill)
 
 
-def _fill(exemption: Exemption, spec: Field, options: CompileOptions) -> None:
+def _fill(exception: PolicyException, spec: Field, options: CompileOptions) -> None:
     spec.only("policyRefs", "matchConditions", "images", "allowedValues", "reportResult")
     excused = {
         (item.only("kind", "name")["kind"].required().choice(*_KINDS), item["name"].required().text())
         for item in spec["policyRefs"].required()
     }
     # Its lookups are confined as those of a policy in its namespace are.
-    owner = Policy("PolicyException", exemption.name, exemption.namespace, exemption.document)
-    holds = Conditions(spec["matchConditions"], Expressions(Environment.of(owner, options))).test()
-    expires = expiry(exemption.document)
-    exemption.status = Status(spec["reportResult"].choice("skip", "pass", default="skip"))
+    owner = Policy("PolicyException", exception.name, exception.namespace, exception.document)
+    holds = MatchConditions(spec["matchConditions"], Expressions(Environment.of(owner, options))).test()
+    expires = expiry(exception.document)
+    exception.status = Status(spec["reportResult"].choice("skip", "pass", default="skip"))
     if spec["images"].texts() + spec["allowedValues"].texts():
-        exemption.partial = spec.value
+        exception.partial = spec.value
 
     def covers(rule: Rule) -> bool:
         """A namespaced policy goes by its bare name only within its own namespace."""
         policy = rule.policy
-        is_neighbour = policy.namespace == exemption.namespace
+        is_neighbour = policy.namespace == exception.namespace
         return (policy.kind, policy.key) in excused or (is_neighbour and (policy.kind, policy.name) in excused)
 
-    exemption.covers = covers
-    exemption.applies = lambda scope: scope.now() < expires and holds(scope)
+    exception.covers = covers
+    exception.applies = lambda scope: scope.now() < expires and holds(scope)

@@ -11,7 +11,7 @@ from proxy.lang.cel.compiler import Variable, check_expression
 from proxy.lang.cel.emitter import generate
 from proxy.lang.cel.errors import CompileError, Unsupported
 from proxy.lang.cel.export import to_json, with_doubles
-from proxy.lang.cel.tree import Node, Op
+from proxy.lang.cel.tree import CelNode, Op
 from proxy.lang.cel.values import Value, name_of
 from proxy.lang.template.placeholders import shown
 from proxy.model.errors import EvaluationError
@@ -50,22 +50,22 @@ def _namespace_object(scope: Scope) -> Json:
 
 def _exceptions(scope: Scope) -> Json:
     return {
-        name: [item for spec in scope.exemptions for item in list_at(spec, field)]
+        name: [item for spec in scope.exceptions for item in list_at(spec, field)]
         for name, field in (("allowedImages", "images"), ("allowedValues", "allowedValues"))
     }
 
 
 _NAMES: Final = {
-    "object": Node(Op.OBJECT, object),
-    "oldObject": Node(Op.READ, object, lambda scope: scope.request_value.get("oldObject")),
-    "request": Node(Op.READ, object, attrgetter("request_value")),
-    "request.userInfo": Node(Op.READ, object, lambda scope: scope.request_value.get("userInfo") or {}),
-    "namespaceObject": Node(Op.READ, object, _namespace_object),
-    "exceptions": Node(Op.READ, dict, _exceptions),
+    "object": CelNode(Op.OBJECT, object),
+    "oldObject": CelNode(Op.READ, object, lambda scope: scope.request_value.get("oldObject")),
+    "request": CelNode(Op.READ, object, attrgetter("request_value")),
+    "request.userInfo": CelNode(Op.READ, object, lambda scope: scope.request_value.get("userInfo") or {}),
+    "namespaceObject": CelNode(Op.READ, object, _namespace_object),
+    "exceptions": CelNode(Op.READ, dict, _exceptions),
     **CLIENTS,
 }
 PAYLOAD_NAMES: Final = {
-    "object": Variable(Node(Op.READ, object, lambda scope: with_doubles(scope, scope.object))).reference()
+    "object": Variable(CelNode(Op.READ, object, lambda scope: with_doubles(scope, scope.object))).reference()
 }
 """For `evaluation.mode: JSON`."""
 
@@ -75,7 +75,7 @@ class Expression(NamedTuple):
 
     text: str
     label: str
-    node: Node
+    node: CelNode
     explain: bool
     late: bool
     """Whether its code is generated within a run, where other requests get their turns, and not before the first."""
@@ -90,7 +90,7 @@ class Expression(NamedTuple):
 
 
 class Expressions:
-    def __init__(self, env: Environment, names: Mapping[str, Node] = EMPTY, *, objects: bool = False) -> None:
+    def __init__(self, env: Environment, names: Mapping[str, CelNode] = EMPTY, *, objects: bool = False) -> None:
         self.env = env
         self._names = {**_NAMES, **names}
         self._objects = objects
@@ -108,7 +108,7 @@ class Expressions:
             variable = Variable(expression.node, partial(self._variable_reader, name))
             self._names[f"variables.{name}"] = variable.reference()
 
-    def _variable_reader(self, name: str, node: Node) -> Reader:
+    def _variable_reader(self, name: str, node: CelNode) -> Reader:
         read = generate(node)
         if self.env.access.reveals(name):
             read = partial(_revealing, read)

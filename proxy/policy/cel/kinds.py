@@ -1,13 +1,13 @@
 """The compiler of each CEL kind."""
 
-from proxy.model.rule import Exemption, Policy
+from proxy.model.rule import Policy, PolicyException
 from proxy.policy.cel.exception import compile_exception
 from proxy.policy.cel.kyverno_policy import compile_policy
 from proxy.policy.options import CompileOptions
 from proxy.values.json import Json
 
 
-def compile_document(document: Json, options: CompileOptions) -> Policy | Exemption | None:
+def compile_document(document: Json, options: CompileOptions) -> Policy | PolicyException | None:
     """None for a binding, which becomes a rule of its policy."""
     kind = document["kind"]
     if "AdmissionPolicy" not in kind:

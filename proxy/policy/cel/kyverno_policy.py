@@ -7,9 +7,9 @@ from typing import Final
 from proxy.documents.fields import Fault, Field
 from proxy.model.result import Action
 from proxy.model.rule import Body, Phase, Policy
-from proxy.policy.cel.autogen import SPEC, SPEC_AND_LABELS, SPEC_AND_METADATA, Template, controller_rules
-from proxy.policy.cel.builder import Draft, Recipe, read_actions
-from proxy.policy.cel.conditions import Conditions
+from proxy.policy.cel.autogen import SPEC, SPEC_AND_LABELS, SPEC_AND_METADATA, PodTemplatePath, controller_rules
+from proxy.policy.cel.builder import CelPolicyBuilder, Recipe, read_actions
+from proxy.policy.cel.conditions import MatchConditions
 from proxy.policy.cel.expressions import PAYLOAD_NAMES, Expressions
 from proxy.policy.cel.validations import Validations
 from proxy.policy.match.constraints import Constraints, PayloadMatcher
@@ -31,14 +31,14 @@ _OTHER_MODES: Final = ("Envoy", "HTTP")
 
 
 def compile_policy(document: Json, options: CompileOptions) -> Policy:
-    draft = Draft(document, options)
+    draft = CelPolicyBuilder(document, options)
     spec, action, recipe = draft.spec, Action.DENY, None
     with draft.noting_problems():
         action = read_actions(spec["validationActions"])
     with draft.noting_problems():
         check_envelope(document)
         _read_settings(draft)
-        recipe = _recipe(draft, Template())
+        recipe = _recipe(draft, PodTemplatePath())
     if _is_for_payloads(spec):
         draft.policy.admission = False
         with draft.noting_problems():
@@ -70,7 +70,7 @@ def _is_for_admission(spec: Field) -> bool:
     return bool(spec["matchConstraints"]) or dig(spec.value, "evaluation", "mode") not in _OTHER_MODES
 
 
-def _read_settings(draft: Draft) -> None:
+def _read_settings(draft: CelPolicyBuilder) -> None:
     spec = draft.spec
     if draft.phase is Phase.MUTATE:
         spec.only(*_SHARED_FIELDS, "mutations", "reinvocationPolicy", unsupported=("targetMatchConstraints",))
@@ -91,11 +91,11 @@ def _read_settings(draft: Draft) -> None:
     spec["autogen"].only("podControllers", native)[native].only("enabled")["enabled"].flag()
 
 
-def _build(draft: Draft, template: Template) -> Body:
+def _build(draft: CelPolicyBuilder, template: PodTemplatePath) -> Body:
     return _recipe(draft, template)()
 
 
-def _recipe(draft: Draft, template: Template) -> Recipe:
+def _recipe(draft: CelPolicyBuilder, template: PodTemplatePath) -> Recipe:
     spec = draft.spec
     expressions = Expressions(
         draft.env, PAYLOAD_NAMES if _is_for_payloads(spec) else EMPTY, objects=draft.phase is Phase.MUTATE
@@ -103,14 +103,14 @@ def _recipe(draft: Draft, template: Template) -> Recipe:
     if draft.phase is Phase.MUTATE:
         from proxy.policy.cel.mutations import Mutations
 
-        patch_template = Template() if _finds_the_template_itself(spec) else template
+        patch_template = PodTemplatePath() if _finds_the_template_itself(spec) else template
         expressions.declare_variables(spec["variables"], patch_template.moving(SPEC))
-        conditions = Conditions(spec["matchConditions"], expressions, template.moving(SPEC_AND_LABELS))
+        conditions = MatchConditions(spec["matchConditions"], expressions, template.moving(SPEC_AND_LABELS))
         make_body = Mutations(spec["mutations"], expressions, template, patch_template).body
     else:
         rewrite = template.moving(SPEC_AND_METADATA)
         expressions.declare_variables(spec["variables"], rewrite)
-        conditions = Conditions(spec["matchConditions"], expressions, rewrite)
+        conditions = MatchConditions(spec["matchConditions"], expressions, rewrite)
         make_body = Validations(spec["validations"], spec["auditAnnotations"], expressions, rewrite).body
     return lambda: conditions.guard(make_body())
 

@@ -10,7 +10,7 @@ from proxy.model.errors import EvaluationError
 from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
-from proxy.policy.cel.autogen import SPEC, SPEC_AND_LABELS, Template
+from proxy.policy.cel.autogen import SPEC, SPEC_AND_LABELS, PodTemplatePath
 from proxy.policy.cel.expressions import Expression, Expressions
 from proxy.policy.cel.patches import apply_operations
 from proxy.rules.patch.apply_configuration import apply_configuration
@@ -25,14 +25,14 @@ class Mutations:
         self,
         field: Field,
         expressions: Expressions,
-        template: Template,
-        patch_template: Template,
+        template: PodTemplatePath,
+        patch_template: PodTemplatePath,
         *,
         replaces_atomic: bool = True,
     ) -> None:
         """Under autogen, `template` is where configurations go, and `patch_template` where JSON patches do."""
         self._replaces_atomic = replaces_atomic
-        self._steps: list[tuple[Expression, bool, Template]] = []
+        self._steps: list[tuple[Expression, bool, PodTemplatePath]] = []
         for entry in field:
             member = _MEMBERS[entry.only("patchType", *_MEMBERS.values())["patchType"].required().choice(*_MEMBERS)]
             for other in _MEMBERS.values():
@@ -64,7 +64,9 @@ class Mutations:
         return run
 
 
-def _step(expression: Expression, is_patch: bool, template: Template, replaces_atomic: bool) -> Callable[[Scope], Json]:
+def _step(
+    expression: Expression, is_patch: bool, template: PodTemplatePath, replaces_atomic: bool
+) -> Callable[[Scope], Json]:
     read = expression.reader()
 
     def step(scope: Scope) -> Json:

@@ -3,9 +3,9 @@
 from typing import Final
 
 from proxy.documents.fields import Field
-from proxy.lang.cel.tree import Node, Op
+from proxy.lang.cel.tree import CelNode, Op
 from proxy.model.errors import Abort, LookupFailed
-from proxy.model.lookup import Failure, ResourceOfKind
+from proxy.model.lookup import LookupFailure, ResourceOfKind
 from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
@@ -24,7 +24,7 @@ def _current(scope: Scope) -> Json:
     return value
 
 
-PARAMS: Final = {"params": Node(Op.READ, object, _current, fetches=True)}
+PARAMS: Final = {"params": CelNode(Op.READ, object, _current, fetches=True)}
 
 
 def check_reference(reference: Field) -> None:
@@ -59,7 +59,7 @@ class Parameters:
         try:
             found = self._access.read_api(scope, _ENTRY, path)
         except LookupFailed as error:
-            if error.failure != Failure.NOT_FOUND:
+            if error.failure != LookupFailure.NOT_FOUND:
                 raise
             return []
         if self._name:

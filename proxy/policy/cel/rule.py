@@ -3,7 +3,7 @@
 from proxy.documents.fields import Field
 from proxy.model.rule import Body
 from proxy.model.scope import Test
-from proxy.policy.cel.conditions import Conditions
+from proxy.policy.cel.conditions import MatchConditions
 from proxy.policy.cel.expressions import Expressions
 from proxy.policy.cel.library.authorizer import AUTHORIZER_NAMES
 from proxy.policy.cel.parameters import PARAMS, Parameters
@@ -21,11 +21,11 @@ def compile_cel_validation(validate: Field, rule: Field, env: Environment) -> Bo
     message = validate["message"].text().strip()
     require_some(cel["expressions"], cel["auditAnnotations"])
     validations = Validations(cel["expressions"], cel["auditAnnotations"], expressions, message=message)
-    body = Conditions(rule["celPreconditions"], expressions).guard(validations.body())
+    body = MatchConditions(rule["celPreconditions"], expressions).guard(validations.body())
     if env.policy.fail_closed:
         body = failing_on_errors(body)
     return Parameters(cel["paramKind"], cel["paramRef"], env).for_each(body) if cel["paramKind"] else body
 
 
 def compile_match_conditions(field: Field, env: Environment) -> Test:
-    return Conditions(field, Expressions(env, AUTHORIZER_NAMES)).test()
+    return MatchConditions(field, Expressions(env, AUTHORIZER_NAMES)).test()

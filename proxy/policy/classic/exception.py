@@ -10,23 +10,23 @@ from proxy.lang.template.placeholders import has_variables
 from proxy.lang.template.variables import Names
 from proxy.model.errors import EvaluationError
 from proxy.model.request import Shape
-from proxy.model.rule import Exemption, Policy, Rule
+from proxy.model.rule import Policy, PolicyException, Rule
 from proxy.model.scope import Reader, Scope, Test
 from proxy.model.taint import HIDDEN
 from proxy.policy.classic.rule import BodyBuilder
 from proxy.policy.match.classic import FilterGroup, selection, settled
-from proxy.policy.metadata import expiry, new_exemption
+from proxy.policy.metadata import expiry, new_exception
 from proxy.policy.options import CompileOptions
 from proxy.rules.conditions.compiler import compile_conditions
 from proxy.values.json import Json
 from proxy.values.wildcard import matches
 
 
-def compile_exception(document: Json, options: CompileOptions) -> Exemption:
-    return new_exemption(document, options, _fill)
+def compile_exception(document: Json, options: CompileOptions) -> PolicyException:
+    return new_exception(document, options, _fill)
 
 
-def _fill(exemption: Exemption, spec: Field, options: CompileOptions) -> None:
+def _fill(exception: PolicyException, spec: Field, options: CompileOptions) -> None:
     spec.only("match", "exclude", "conditions", "exceptions", "podSecurity", "background")
     excused = [
         (item.only("policyName", "ruleNames")["policyName"].required().text(), item["ruleNames"].required().texts())
@@ -35,12 +35,12 @@ def _fill(exemption: Exemption, spec: Field, options: CompileOptions) -> None:
     match = FilterGroup(spec["match"].required())
     exclude = FilterGroup(spec["exclude"])
     conditions = _conditions(spec["conditions"], options)
-    expires = expiry(exemption.document)
+    expires = expiry(exception.document)
     if spec["podSecurity"].value:
         from proxy.rules.pod_security.exclusions import compile_exclusions
 
         compile_exclusions(spec["podSecurity"])
-        exemption.partial = spec.value
+        exception.partial = spec.value
 
     def covers(rule: Rule) -> bool:
         return rule.policy.kind in ("ClusterPolicy", "Policy") and any(
@@ -56,8 +56,8 @@ def _fill(exemption: Exemption, spec: Field, options: CompileOptions) -> None:
     def applies(scope: Scope) -> bool:
         return settled(narrowed(scope.request.key), scope) and scope.now() < expires and conditions(scope)
 
-    exemption.concerns = lambda shape: selection(match, exclude, shape) is not False
-    exemption.covers, exemption.applies = covers, applies
+    exception.concerns = lambda shape: selection(match, exclude, shape) is not False
+    exception.covers, exception.applies = covers, applies
 
 
 def _conditions(field: Field, options: CompileOptions) -> Test:
@@ -83,9 +83,11 @@ def _conditions(field: Field, options: CompileOptions) -> Test:
     return hold
 
 
-def unknown_variable(exemption: Exemption, policies: Mapping[str, Policy], options: CompileOptions) -> Problem | None:
+def unknown_variable(
+    exception: PolicyException, policies: Mapping[str, Policy], options: CompileOptions
+) -> Problem | None:
     """Which names the conditions may read is known only when every policy that they excuse is at hand."""
-    spec = Field(exemption.document)["spec"]
+    spec = Field(exception.document)["spec"]
     excused = [item["policyName"].text() for item in spec["exceptions"]]
     if not (has_variables(spec["conditions"].value) and all(key in policies for key in excused)):
         return None

@@ -9,7 +9,7 @@ from proxy.documents.fields import Fault, Field
 from proxy.lang.template.nested import filled_text
 from proxy.lang.template.placeholders import compile_filter, compile_value, split_template
 from proxy.model.errors import LookupFailed
-from proxy.model.lookup import ApiPath, Failure
+from proxy.model.lookup import ApiPath, LookupFailure
 from proxy.model.scope import Reader, Scope
 from proxy.policy.environment import Environment
 from proxy.policy.lookups.access import Access, refused
@@ -179,4 +179,4 @@ def _text(field: Field, env: Environment) -> tuple[str, Callable[[Scope], str]]:
 
 
 def _names_nothing(entry: str) -> LookupFailed:
-    return LookupFailed(entry, Failure.NOT_FOUND, "a variable is empty or does not fit its part of the path")
+    return LookupFailed(entry, LookupFailure.NOT_FOUND, "a variable is empty or does not fit its part of the path")

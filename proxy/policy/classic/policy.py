@@ -12,7 +12,7 @@ from proxy.policy.classic import raw_rule as outline
 from proxy.policy.classic.action import Actions, compile_actions
 from proxy.policy.classic.autogen import Variant, is_for_pods
 from proxy.policy.classic.rule import BodyBuilder
-from proxy.policy.classic.spec_fields import Settings
+from proxy.policy.classic.spec_fields import SpecFields
 from proxy.policy.classic.updates.existing_violations import allowing_existing
 from proxy.policy.environment import Environment
 from proxy.policy.match.classic import ClassicMatcher
@@ -35,7 +35,7 @@ def compile_policy(document: Json, options: CompileOptions) -> Policy:
     except FieldError as error:
         policy.problems.append(error.problem)
     fields = [outline.without_blanks(field) for field in Field(rules_meant(spec.value), (*spec.path, "rules"))]
-    settings = Settings(spec, fields, env)
+    settings = SpecFields(spec, fields, env)
     sources = [_RuleSource(field, settings, env) for field in fields]
     policy.rules = [rule for source in sources for rule in source.written()]
     taken = {rule.name for rule in policy.rules}
@@ -46,7 +46,7 @@ def compile_policy(document: Json, options: CompileOptions) -> Policy:
 class _RuleSource:
     """One entry of `spec.rules`. Its parts compile one by one, so that a mistake in one does not end enforcement."""
 
-    def __init__(self, field: Field, settings: Settings, env: Environment) -> None:
+    def __init__(self, field: Field, settings: SpecFields, env: Environment) -> None:
         self._field, self._settings, self._env = field, settings, env
         self._name = text_at(field.value, "name")
         self._phase = outline.phase_of(field.value)

@@ -31,7 +31,7 @@ _INERT_FIELDS: Final = (
 )
 
 
-class Settings:
+class SpecFields:
     """Reading stops at the first mistake, so what decides the requests that get its error is read first."""
 
     def __init__(self, spec: Field, rules: Sequence[Field], env: Environment) -> None:

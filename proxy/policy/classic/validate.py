@@ -35,7 +35,7 @@ def compile_validation(rule: Field, env: Environment) -> Body:
         from proxy.policy.cel.rule import compile_cel_validation
 
         return compile_cel_validation(field, rule, env)
-    return _Compiler(rule["name"].text(), field["message"], env, ()).body(field, kind)
+    return _ValidateCompiler(rule["name"].text(), field["message"], env, ()).body(field, kind)
 
 
 def _chosen(field: Field, kinds: Sequence[str]) -> str:
@@ -46,7 +46,7 @@ def _chosen(field: Field, kinds: Sequence[str]) -> str:
     return present[0]
 
 
-class _Compiler:
+class _ValidateCompiler:
     def __init__(self, rule: str, message: Field, env: Environment, scoped: tuple[int, ...]) -> None:
         """`scoped` lists the enclosing loops whose element a pattern may apply to, innermost first."""
         self._rule = rule
@@ -147,7 +147,9 @@ class _Compiler:
 
     def _loop(self, field: Field) -> tuple[Loop, Body]:
         loop = Loop(field, self._env)
-        inner = _Compiler(self._rule, self._message_field, loop.env, loop_scopes(field, self._env, self._scoped))
+        inner = _ValidateCompiler(
+            self._rule, self._message_field, loop.env, loop_scopes(field, self._env, self._scoped)
+        )
         return loop, inner.body(field, _chosen(field, _CHECKS))
 
     def _subject(self, scope: Scope) -> tuple[Json, int]:

@@ -37,9 +37,9 @@ class Access:
     def __init__(self, policy: Policy, options: CompileOptions) -> None:
         self._policy = policy
         self.tenant = policy.namespace
-        self.home = self.tenant or options.confine_to
+        self.home = self.tenant or options.sidecar_namespace
         """The only namespace that it may read, if there is such a bound."""
-        self._sidecar = options.confine_to
+        self._sidecar = options.sidecar_namespace
         self._revealed: set[str] = set()
         self._max_ages: dict[str, float] = {}
         for name, read in ((REVEAL, self._read_reveal), (CACHE, self._read_cache)):

@@ -36,7 +36,7 @@ class NamesNothing(Exception):
     """A variable left a part empty. Sent as it is, the path would name something wider."""
 
 
-class _Part(NamedTuple):
+class _PathPart(NamedTuple):
     role: str
     pieces: list[str]
     """Decoded text, with one variable between each two pieces."""
@@ -66,7 +66,7 @@ class PathTemplate:
             raise PathRefused("the path has an empty segment")
         pieces = [_decode(segment, in_query=False) for segment in segments]
         decoded = [HOLE.join(each) for each in pieces]
-        self._parts = [_Part(*pair) for pair in zip(_roles(decoded, expressions), pieces, strict=True)]
+        self._parts = [_PathPart(*pair) for pair in zip(_roles(decoded, expressions), pieces, strict=True)]
         self._query = [_parameter(parameter) for parameter in query.split("&") if parameter]
         self.outline = self._build([HOLE] * len(expressions), outline=True)
         """The path as far as it is known at load: a part that depends on a variable holds HOLE."""
@@ -155,11 +155,11 @@ def _decode(text: str, *, in_query: bool) -> list[str]:
     return decoded
 
 
-def _parameter(text: str) -> _Part:
+def _parameter(text: str) -> _PathPart:
     key, _, value = text.partition("=")
     if HOLE in key:
         raise PathRefused("a variable may fill the value of a query parameter, but not its name")
-    return _Part(_decode(key, in_query=True)[0], _decode(value, in_query=True))
+    return _PathPart(_decode(key, in_query=True)[0], _decode(value, in_query=True))
 
 
 def _roles(segments: list[str], expressions: Sequence[str]) -> list[str]:

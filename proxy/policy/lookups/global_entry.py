@@ -134,6 +134,6 @@ def _authorized(
         path = parse()
     except PathRefused as error:
         raise place.error(str(error), Fault.UNSAFE) from None
-    if reason := refusal(path, method, "", options.confine_to):
+    if reason := refusal(path, method, "", options.sidecar_namespace):
         raise place.error(reason, Fault.UNSAFE)
     return ApiCall(path, "", method, body)

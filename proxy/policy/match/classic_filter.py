@@ -30,7 +30,7 @@ _LONGEST_PREFIX: Final = 58
 _UNKNOWN_SUFFIX: Final = "\0" * 5
 
 
-class Check(NamedTuple):
+class FilterCheck(NamedTuple):
     field: Field
     narrow: Callable[[Shape], bool | Test]
 
@@ -58,14 +58,14 @@ class ResourceFilter:
     def _covers_operation(self, shape: Shape) -> bool:
         return not self.operations or shape.operation in self.operations
 
-    def _resource_checks(self) -> Iterator[Check]:
+    def _resource_checks(self) -> Iterator[FilterCheck]:
         resources = self._resources
         if self.kinds:
-            yield Check(resources["kinds"], self._covers_kind)
+            yield FilterCheck(resources["kinds"], self._covers_kind)
         if self.operations:
-            yield Check(resources["operations"], self._covers_operation)
+            yield FilterCheck(resources["operations"], self._covers_operation)
         if namespaces := resources["namespaces"].texts():
-            yield Check(resources["namespaces"], _in_namespaces(_any_of(namespaces)))
+            yield FilterCheck(resources["namespaces"], _in_namespaces(_any_of(namespaces)))
         if name := resources["name"].text():
             yield _always(resources["name"], _named(matcher(name)))
         if names := resources["names"].texts():
@@ -76,7 +76,9 @@ class ResourceFilter:
             selector = label_selector(resources["selector"])
             yield _always(resources["selector"], lambda scope: selector.matches(_metadata(scope, "labels")))
         if resources["namespaceSelector"]:
-            yield Check(resources["namespaceSelector"], _in_selected(label_selector(resources["namespaceSelector"])))
+            yield FilterCheck(
+                resources["namespaceSelector"], _in_selected(label_selector(resources["namespaceSelector"]))
+            )
 
 
 def label_selector(field: Field) -> Selector:
@@ -106,8 +108,8 @@ def _kind(field: Field, implied: bool) -> KindPattern:
     return pattern._replace(implied=implied)
 
 
-def _always(field: Field, test: Test) -> Check:
-    return Check(field, lambda _: test)
+def _always(field: Field, test: Test) -> FilterCheck:
+    return FilterCheck(field, lambda _: test)
 
 
 def _any_of(patterns: list[str]) -> Callable[[str], bool]:

@@ -32,7 +32,7 @@ _STEPS_PER_OPERATION: Final = 8
 
 
 def compile_json_patch(field: Field, names: Names) -> Patcher:
-    read = _Template(Field(resolve_references(field), field.path), names).operations()
+    read = _PatchTemplate(Field(resolve_references(field), field.path), names).operations()
 
     def patch(resource: Json, scope: Scope) -> Json:
         operations = read_for_patch(read, scope)
@@ -49,7 +49,7 @@ def compile_json_patch(field: Field, names: Names) -> Patcher:
     return patch
 
 
-class _Template:
+class _PatchTemplate:
     def __init__(self, field: Field, names: Names) -> None:
         self._field = field
         self._names = names

@@ -123,7 +123,7 @@ class _Refused(Exception):
     """Why an operation cannot be performed."""
 
 
-class _Absent(_Refused):
+class _NoSuchPath(_Refused):
     """The path names nothing."""
 
 
@@ -159,7 +159,7 @@ class _Editor:
             else:
                 self._transfer(_segments(operation, "from"), path, move=name == "move")
         except _Refused as refusal:
-            if not (self._lenient and name == "remove" and type(refusal) is _Absent):
+            if not (self._lenient and name == "remove" and type(refusal) is _NoSuchPath):
                 raise _Refused(f"{name} {operation['path']}: {refusal}") from None
 
     def _add(self, path: list[str], value: Json, *, create: bool = False) -> None:
@@ -260,7 +260,7 @@ class _Editor:
     def _own(self, node: Json) -> Json:
         if id(node) not in self._copies:
             if type(node) not in (dict, list):
-                raise _Absent(f"the path leads through {type_name(node)}")
+                raise _NoSuchPath(f"the path leads through {type_name(node)}")
             node = node.copy()
             self._copies[id(node)] = node
         return node
@@ -270,9 +270,9 @@ class _Editor:
         if type(node) is list:
             return self._index(segment, len(node))
         if type(node) is not dict:
-            raise _Absent(f"the path leads through {type_name(node)}")
+            raise _NoSuchPath(f"the path leads through {type_name(node)}")
         if segment not in node:
-            raise _Absent(f'there is no key "{segment}"')
+            raise _NoSuchPath(f'there is no key "{segment}"')
         return segment
 
     def _index(self, segment: str, places: int) -> int:
@@ -280,7 +280,7 @@ class _Editor:
         if index is None or (index < 0 and not (self._lenient or self._api_server)):
             raise _Refused(f'"{segment}" is not an index of a list')
         if not -places <= index < places:
-            raise _Absent(f"index {index} is out of range")
+            raise _NoSuchPath(f"index {index} is out of range")
         return index % places
 
 

@@ -12,7 +12,15 @@ from proxy.model.scope import Reader, Scope
 from proxy.rules.anchor import Anchor
 from proxy.rules.pattern import runtime as walks
 from proxy.rules.pattern.mismatch import Found, Mismatch, Skip, index_of, joined
-from proxy.rules.pattern.tree import Entry, Place, Variable, can_skip, check_pattern, entries_of, with_variables
+from proxy.rules.pattern.tree import (
+    PatternContext,
+    PatternEntry,
+    VariablePattern,
+    can_skip,
+    check_pattern,
+    entries_of,
+    with_variables,
+)
 from proxy.rules.pattern.verbatim import compile_pattern_variable
 from proxy.rules.scalar import is_anything, scalar_test
 from proxy.values.json import Json
@@ -29,7 +37,7 @@ _ENTRIES_A_FUNCTION: Final = 64
 
 def compile_pattern(pattern: Json) -> PatternTest:
     """A pattern that holds no placeholders."""
-    return _Function().of(lambda function, at: function.node(pattern, at))
+    return _MatchFunction().of(lambda function, at: function.node(pattern, at))
 
 
 def compile_pattern_rule(
@@ -53,7 +61,7 @@ def compile_pattern_rule(
     source = Source("scope")
     source.line(f"value = {source.const(subject)}(scope)" if subject else "value = scope.object")
     source.line(f"variables = {_tuple([f'{source.const(read)}(scope)' for read in readers])}")
-    function = _Function(source=source, conclude=source.const(conclude))
+    function = _MatchFunction(source=source, conclude=source.const(conclude))
     if exhaustive:
         test = _ExhaustiveFunction().of(lambda inner, at: inner.node(pattern, at))
         function.delegate(test, _At("value"))
@@ -69,10 +77,10 @@ class _At(NamedTuple):
     value: str
     path: tuple[str, ...] = ()
     """An expression for each step. They run only when a mismatch is built."""
-    place: Place = Place.OTHER
+    place: PatternContext = PatternContext.OTHER
 
 
-class _Function:
+class _MatchFunction:
     """One generated function. It returns at its first mismatch, so a part whose mismatch is not final gets its own."""
 
     _EXHAUSTIVE: ClassVar[bool] = False
@@ -86,7 +94,9 @@ class _Function:
         self._const = self._source.const
         self._block = self._source.block
 
-    def of(self, emit: "Callable[[_Function, _At], None]", place: Place = Place.OTHER) -> PatternTest:
+    def of(
+        self, emit: "Callable[[_MatchFunction, _At], None]", place: PatternContext = PatternContext.OTHER
+    ) -> PatternTest:
         emit(self, _At("value", place=place))
         self._end()
         function = self._source.build()
@@ -97,7 +107,7 @@ class _Function:
         if self._scope is not None:
             self._scope.spend(50)
         kind = type(pattern)
-        if kind is Variable:
+        if kind is VariablePattern:
             self._pass_on(self._assign(self._match_variable(pattern, at)), at)
         elif kind is not dict and kind is not list:
             self._scalar(pattern, at)
@@ -109,12 +119,12 @@ class _Function:
     def delegate(self, test: PatternTest, at: _At) -> None:
         self._pass_on(self._assign(f"{self._const(test)}({at.value}, scope, variables)"), at)
 
-    def _match_variable(self, pattern: Variable, at: _At) -> str:
+    def _match_variable(self, pattern: VariablePattern, at: _At) -> str:
         arguments = f"{at.value}, variables[{pattern.index}], {self._const(at.place)}, scope"
         return f"{self._const(self._match_data)}({arguments})"
 
     @classmethod
-    def _match_data(cls, value: Json, pattern: Json, place: Place, scope: Scope) -> Mismatch | None:
+    def _match_data(cls, value: Json, pattern: Json, place: PatternContext, scope: Scope) -> Mismatch | None:
         """Match against the value of a placeholder."""
         if type(pattern) is dict or type(pattern) is list:
             return cls(scope).of(lambda function, at: function.node(pattern, at), place)(value, scope)
@@ -155,7 +165,7 @@ class _Function:
         else:
             self._entries([*anchored, *plain], at)
 
-    def _entries(self, entries: Sequence[Entry], at: _At) -> None:
+    def _entries(self, entries: Sequence[PatternEntry], at: _At) -> None:
         if len(entries) <= _ENTRIES_A_FUNCTION:
             for entry in entries:
                 self._entry(entry, at)
@@ -164,17 +174,17 @@ class _Function:
         for start in range(0, len(entries), size):
             self._pass_on(self._call_entries(entries[start : start + size], at), at)
 
-    def _anchors_that_may_skip(self, entries: Sequence[Entry], at: _At) -> None:
+    def _anchors_that_may_skip(self, entries: Sequence[PatternEntry], at: _At) -> None:
         """A conditional skip below `=()` skips the map only if no other anchor of the map passes."""
         tests = [(entry.anchor is Anchor.CONDITION, self._entries_function([entry], at)) for entry in entries]
         self._walk(walks.any_anchor, tests, at)
 
-    def _entry(self, entry: Entry, at: _At) -> None:
+    def _entry(self, entry: PatternEntry, at: _At) -> None:
         anchor, name, pattern = entry
         child, place = self._source.variable(), at.place.below(name)
         step = self._const(name if self._scope is None else Found(name))
         below = _At(child, (*at.path, step), place)
-        if at.place is Place.LABELS and has_wildcard(name):
+        if at.place is PatternContext.LABELS and has_wildcard(name):
             self._wildcard_entry(entry, at, below)
         elif anchor is None:
             self._line(f"{child} = {at.value}.get({self._const(name)})")
@@ -188,7 +198,7 @@ class _Function:
                 with self._block("else"):
                     self._mismatch(below, "None", "this key", skip=Skip.CONDITIONAL)
 
-    def _wildcard_entry(self, entry: Entry, at: _At, below: _At) -> None:
+    def _wildcard_entry(self, entry: PatternEntry, at: _At, below: _At) -> None:
         """Every label or annotation that the key matches is checked. A condition needs only one to hold."""
         anchor, name, pattern = entry
         keys, key = self._source.variable(), self._source.variable()
@@ -213,7 +223,7 @@ class _Function:
         if is_anything(pattern):
             with self._block(f"if {at.value} is None"):
                 self._mismatch(at if self._EXHAUSTIVE else parent, "None", "*")
-        elif type(pattern) is Variable:
+        elif type(pattern) is VariablePattern:
             with self._block(f"if {at.value} is None or not {self._const(is_anything)}(variables[{pattern.index}])"):
                 self.node(pattern, at)
         else:
@@ -246,7 +256,7 @@ class _Function:
         elif type(pattern[0]) is list:
             tests = [self._function(item, at) for item in pattern]
             self._walk(walks.in_step, tests, at)
-        elif type(pattern[0]) is not dict and (type(pattern[0]) is not Variable or not pattern[0].any_type):
+        elif type(pattern[0]) is not dict and (type(pattern[0]) is not VariablePattern or not pattern[0].any_type):
             self.node(pattern[0], at)
         elif can_skip(pattern[0]):
             self._walk(walks.every, self._function(pattern[0], at), at)
@@ -263,13 +273,13 @@ class _Function:
     def _function(self, pattern: Json, at: _At) -> PatternTest:
         return type(self)(self._scope).of(lambda function, root: function.node(pattern, root), at.place)
 
-    def _entries_function(self, entries: Sequence[Entry], at: _At) -> PatternTest:
+    def _entries_function(self, entries: Sequence[PatternEntry], at: _At) -> PatternTest:
         return type(self)(self._scope).of(lambda function, root: function._entries(entries, root), at.place)
 
     def _call(self, pattern: Json, at: _At) -> str:
         return self._assign(f"{self._const(self._function(pattern, at))}({at.value}, scope, variables)")
 
-    def _call_entries(self, entries: Sequence[Entry], at: _At) -> str:
+    def _call_entries(self, entries: Sequence[PatternEntry], at: _At) -> str:
         return self._assign(f"{self._const(self._entries_function(entries, at))}({at.value}, scope, variables)")
 
     def _assign(self, expression: str) -> str:
@@ -293,7 +303,7 @@ class _Function:
         )
 
 
-class _ExhaustiveFunction(_Function):
+class _ExhaustiveFunction(_MatchFunction):
     """It notes each failure and goes on. An anchor that skips still ends it, as it would once they were mended."""
 
     _EXHAUSTIVE = True
@@ -302,7 +312,7 @@ class _ExhaustiveFunction(_Function):
         super().__init__(scope)
         self._line("failures = []")
 
-    def _match_variable(self, pattern: Variable, at: _At) -> str:
+    def _match_variable(self, pattern: VariablePattern, at: _At) -> str:
         mismatch = super()._match_variable(pattern, at)
         return f"{self._const(walks.from_placeholder)}({mismatch}, {self._const(pattern.written)})"
 

@@ -10,20 +10,20 @@ from proxy.values.json import Json
 _SKIPPING: Final = (Anchor.CONDITION, Anchor.GLOBAL)
 
 
-class Place(Enum):
+class PatternContext(Enum):
     """Keys may hold wildcards only in the labels and annotations of a `metadata` map."""
 
     OTHER = auto()
     METADATA = auto()
     LABELS = auto()
 
-    def below(self, key: str) -> "Place":
-        if self is Place.METADATA and key in ("labels", "annotations"):
-            return Place.LABELS
-        return Place.METADATA if key == "metadata" else Place.OTHER
+    def below(self, key: str) -> "PatternContext":
+        if self is PatternContext.METADATA and key in ("labels", "annotations"):
+            return PatternContext.LABELS
+        return PatternContext.METADATA if key == "metadata" else PatternContext.OTHER
 
 
-class Variable(NamedTuple):
+class VariablePattern(NamedTuple):
     """A part of a pattern that is known only for a request."""
 
     index: int  # type: ignore[assignment]
@@ -31,7 +31,7 @@ class Variable(NamedTuple):
     written: Json
 
 
-class Entry(NamedTuple):
+class PatternEntry(NamedTuple):
     anchor: Anchor | None
     name: str
     pattern: Json
@@ -42,18 +42,22 @@ def with_variables(field: Field, variables: list[Field]) -> Json:
     value = field.value
     if (type(value) is str and "{{" in value) or (type(value) is dict and any("{{" in key for key in value)):
         variables.append(field)
-        return Variable(len(variables) - 1, type(value) is not str or value.startswith("{{"), value)
+        return VariablePattern(len(variables) - 1, type(value) is not str or value.startswith("{{"), value)
     if type(value) is dict:
         return {key: with_variables(field[key], variables) for key in value}
     return [with_variables(item, variables) for item in field] if type(value) is list else value
 
 
-def entries_of(pattern: dict[str, Json]) -> tuple[list[Entry], list[Entry]]:
+def entries_of(pattern: dict[str, Json]) -> tuple[list[PatternEntry], list[PatternEntry]]:
     """The anchors and the other keys, in the order in which Kyverno checks them. It decides between skip and fail."""
     anchored, early, late = [], [], []
     for key in sorted(pattern):
         anchor, name = parse_anchor(key)
-        entry = Entry(anchor, name, pattern[key]) if anchor is not Anchor.ADD else Entry(None, key, pattern[key])
+        entry = (
+            PatternEntry(anchor, name, pattern[key])
+            if anchor is not Anchor.ADD
+            else PatternEntry(None, key, pattern[key])
+        )
         if entry.anchor is not None and anchor is not Anchor.GLOBAL:
             anchored.append(entry)
         elif anchor is Anchor.GLOBAL or _has_anchor(entry.pattern, tuple(Anchor)):
@@ -68,7 +72,7 @@ def can_skip(pattern: Json) -> bool:
 
 
 def _has_anchor(pattern: Json, anchors: tuple[Anchor, ...], variables_may: bool = False) -> bool:
-    if type(pattern) is Variable:
+    if type(pattern) is VariablePattern:
         return (variables_may and pattern.any_type) or _has_anchor(pattern.written, anchors)
     if type(pattern) is dict:
         return any(

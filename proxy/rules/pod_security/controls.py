@@ -11,7 +11,7 @@ LATEST: Final = 34
 """The newest minor version that we know. As in the API server, a later one means this one."""
 
 
-class Check(NamedTuple):
+class ControlCheck(NamedTuple):
     control: str
     """Its name in the standard, which `exclude` uses."""
     reason: str
@@ -22,29 +22,29 @@ class Check(NamedTuple):
 
 
 CHECKS: Final = (
-    Check(
+    ControlCheck(
         "Privilege Escalation", "allowPrivilegeEscalation != false", "restricted", 8, restricted.privilege_escalation
     ),
-    Check("AppArmor", "forbidden AppArmor profile", "baseline", 0, baseline.app_armor),
-    Check("Capabilities", "non-default capabilities", "baseline", 0, baseline.capabilities),
-    Check("Capabilities", "unrestricted capabilities", "restricted", 22, restricted.capabilities),
-    Check("Host Namespaces", "host namespaces", "baseline", 0, baseline.host_namespaces),
-    Check("HostPath Volumes", "hostPath volumes", "baseline", 0, baseline.host_path_volumes),
-    Check("Host Ports", "hostPort", "baseline", 0, baseline.host_ports),
-    Check("Host Probes / Lifecycle Hooks", "probe or lifecycle host", "baseline", 34, baseline.host_probes),
-    Check("Privileged Containers", "privileged", "baseline", 0, baseline.privileged),
-    Check("/proc Mount Type", "procMount", "baseline", 0, baseline.proc_mount),
-    Check("Volume Types", "restricted volume types", "restricted", 0, restricted.volume_types),
-    Check("Running as Non-root", "runAsNonRoot != true", "restricted", 0, restricted.run_as_non_root),
-    Check("Running as Non-root user", "runAsUser=0", "restricted", 23, restricted.run_as_user),
-    Check("SELinux", "seLinuxOptions", "baseline", 0, baseline.se_linux),
-    Check("Seccomp", "seccompProfile", "baseline", 0, baseline.seccomp),
-    Check("Seccomp", "seccompProfile", "restricted", 19, restricted.seccomp),
-    Check("Sysctls", "forbidden sysctls", "baseline", 0, baseline.sysctls),
-    Check("HostProcess", "hostProcess", "baseline", 0, baseline.host_process),
+    ControlCheck("AppArmor", "forbidden AppArmor profile", "baseline", 0, baseline.app_armor),
+    ControlCheck("Capabilities", "non-default capabilities", "baseline", 0, baseline.capabilities),
+    ControlCheck("Capabilities", "unrestricted capabilities", "restricted", 22, restricted.capabilities),
+    ControlCheck("Host Namespaces", "host namespaces", "baseline", 0, baseline.host_namespaces),
+    ControlCheck("HostPath Volumes", "hostPath volumes", "baseline", 0, baseline.host_path_volumes),
+    ControlCheck("Host Ports", "hostPort", "baseline", 0, baseline.host_ports),
+    ControlCheck("Host Probes / Lifecycle Hooks", "probe or lifecycle host", "baseline", 34, baseline.host_probes),
+    ControlCheck("Privileged Containers", "privileged", "baseline", 0, baseline.privileged),
+    ControlCheck("/proc Mount Type", "procMount", "baseline", 0, baseline.proc_mount),
+    ControlCheck("Volume Types", "restricted volume types", "restricted", 0, restricted.volume_types),
+    ControlCheck("Running as Non-root", "runAsNonRoot != true", "restricted", 0, restricted.run_as_non_root),
+    ControlCheck("Running as Non-root user", "runAsUser=0", "restricted", 23, restricted.run_as_user),
+    ControlCheck("SELinux", "seLinuxOptions", "baseline", 0, baseline.se_linux),
+    ControlCheck("Seccomp", "seccompProfile", "baseline", 0, baseline.seccomp),
+    ControlCheck("Seccomp", "seccompProfile", "restricted", 19, restricted.seccomp),
+    ControlCheck("Sysctls", "forbidden sysctls", "baseline", 0, baseline.sysctls),
+    ControlCheck("HostProcess", "hostProcess", "baseline", 0, baseline.host_process),
 )
 
-Finding = tuple[Check, Violation]
+Finding = tuple[ControlCheck, Violation]
 
 
 class Standard:

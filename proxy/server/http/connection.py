@@ -21,7 +21,7 @@ from proxy.review.review_memory import UNCOUNTED, ReviewClaim, ReviewMemory
 from proxy.server.http.request_reader import BadRequest, PageRequest, RequestReader, ReviewRequest
 from proxy.server.http.tls_session import TlsSession
 from proxy.server.routes import Route
-from proxy.server.settings import Limits
+from proxy.server.settings import ServerLimits
 
 log = structlog.get_logger()
 
@@ -43,7 +43,7 @@ class Page(NamedTuple):
 
 
 @dataclass(slots=True)
-class Call:
+class ReviewCall:
     """What the handler knows of a review besides its bytes."""
 
     route: Route
@@ -77,10 +77,12 @@ class State(Enum):
 _OPENING, _IDLE, _RECEIVING, _DECIDING, _SENDING, _CLOSING = State
 
 
-class Pool:
+class ListenerState:
     """What the connections of one listener share."""
 
-    def __init__(self, site: Site, limits: Limits, budget: MemoryBudget, tls: ssl.SSLContext | None = None) -> None:
+    def __init__(
+        self, site: Site, limits: ServerLimits, budget: MemoryBudget, tls: ssl.SSLContext | None = None
+    ) -> None:
         self.site = site
         self.limits = limits
         self.tls = tls
@@ -101,7 +103,7 @@ class Pool:
 class Connection(asyncio.Protocol):
     """Answers one request at a time."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: ListenerState) -> None:
         self._pool = pool
         self._limits = pool.limits
         self._reader = RequestReader(pool.site.find_route, pool.reviews, pool.limits.max_review_size)
@@ -113,7 +115,7 @@ class Connection(asyncio.Protocol):
         """Requests that came before their turn. Nothing more is read until they are answered."""
         self._last_request = False
         self.state = _OPENING
-        self.call: Call | None = None
+        self.call: ReviewCall | None = None
         """The review that is being decided or whose answer is being sent."""
         self.proven = False
         """Whether it has ever sent a review. Anyone may ask for a page, so that proves nothing."""
@@ -257,7 +259,7 @@ class Connection(asyncio.Protocol):
             if type(request) is ReviewRequest:
                 self.state, self.proven, self._last_request = _DECIDING, True, request.last
                 self.since, self.expires = monotonic(), _NEVER
-                self.call = Call(request.route, self.since, request.claim)
+                self.call = ReviewCall(request.route, self.since, request.claim)
                 self._pool.site.submit(self)
             else:
                 self._serve_page(cast(PageRequest | BadRequest, request))

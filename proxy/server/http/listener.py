@@ -15,8 +15,8 @@ from proxy.documents.files import InputError
 from proxy.model.memory_budget import FAIR_SHARES, MemoryBudget
 from proxy.model.sample import Sample
 from proxy.review.decode import LimitExceeded
-from proxy.server.http.connection import Connection, Pool, Site, State
-from proxy.server.settings import Limits
+from proxy.server.http.connection import Connection, ListenerState, Site, State
+from proxy.server.settings import ServerLimits
 from proxy.settings.types import Address
 
 log = structlog.get_logger()
@@ -65,12 +65,12 @@ class Listener:
         listening: socket.socket,
         tls: ssl.SSLContext | None,
         site: Site,
-        limits: Limits,
+        limits: ServerLimits,
         budget: MemoryBudget,
     ) -> None:
         self._name = name
         self._socket = listening
-        self._pool = Pool(site, limits, budget, tls)
+        self._pool = ListenerState(site, limits, budget, tls)
         self._loop = asyncio.get_running_loop()
 
     async def run(self) -> None:

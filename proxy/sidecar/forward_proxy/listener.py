@@ -16,7 +16,7 @@ from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
 from proxy.model.sample import Sample
 from proxy.settings.types import Address
 from proxy.sidecar.forward_proxy.messages import Malformed, RequestHead, own_response, read_request_head
-from proxy.sidecar.forward_proxy.relay import BUFFER, NEIGHBOUR, NoMemory, Peer, Relay, room_to_back_up
+from proxy.sidecar.forward_proxy.relay import BUFFER, NEIGHBOUR, NoMemory, Relay, RelayEnd, room_to_back_up
 from proxy.sidecar.settings import EgressListenerSettings
 
 log = structlog.get_logger()
@@ -78,11 +78,11 @@ class EgressListener:
         if len(self._handlers) >= 2 * self._settings.egress_max_connections:
             writer.close()  # Even those that wait only to read their refusal have a bound.
             return
-        handler = asyncio.create_task(self._handle(Peer(reader, writer)))
+        handler = asyncio.create_task(self._handle(RelayEnd(reader, writer)))
         self._handlers.add(handler)
         handler.add_done_callback(self._handlers.discard)
 
-    async def _handle(self, client: Peer) -> None:
+    async def _handle(self, client: RelayEnd) -> None:
         try:
             try:
                 await self._serve_within_limits(client)
@@ -95,7 +95,7 @@ class EgressListener:
         finally:
             client.writer.transport.abort()
 
-    async def _serve_within_limits(self, client: Peer) -> None:
+    async def _serve_within_limits(self, client: RelayEnd) -> None:
         settings = self._settings
         if self._open >= settings.egress_max_connections:
             raise _Declined("503 Service Unavailable", "too many connections are open (egress-max-connections)")
@@ -116,7 +116,7 @@ class EgressListener:
             self._open -= 1
             weight.release()
 
-    async def _relay(self, client: Peer, origin: Peer, head: RequestHead, url: Url) -> None:
+    async def _relay(self, client: RelayEnd, origin: RelayEnd, head: RequestHead, url: Url) -> None:
         self._results["passed"] += 1
         log.debug("egress passed", origin=str(url.origin))
         loop, patience = asyncio.get_running_loop(), self._settings.egress_idle_timeout
@@ -161,7 +161,7 @@ class EgressListener:
         plain = secure._replace(scheme="http")
         return plain if self._guard.permits(plain, Trust.ANYONE) else secure
 
-    async def _connect(self, origin: Origin) -> Peer:
+    async def _connect(self, origin: Origin) -> RelayEnd:
         try:
             async with asyncio.timeout(self._settings.egress_idle_timeout):
                 with room_to_back_up(self._memory):
@@ -175,9 +175,9 @@ class EgressListener:
         except OSError as error:
             reason = f"the origin could not be reached ({type(error).__name__})"
             raise _Declined(_BAD_GATEWAY, reason, origin) from None
-        return Peer(*await asyncio.open_connection(sock=connection, limit=BUFFER))
+        return RelayEnd(*await asyncio.open_connection(sock=connection, limit=BUFFER))
 
-    async def _decline(self, client: Peer, declined: _Declined) -> None:
+    async def _decline(self, client: RelayEnd, declined: _Declined) -> None:
         failed = declined.status in (_BAD_GATEWAY, _TIMED_OUT)
         self._results["failed" if failed else "refused"] += 1
         # The origin alone: a path or a query may hold the neighbour's credentials.
@@ -198,7 +198,7 @@ def _no_memory() -> _Declined:
     return _Declined("503 Service Unavailable", "the proxy has no memory for more traffic (max-memory)")
 
 
-async def _read_head(client: Peer) -> RequestHead:
+async def _read_head(client: RelayEnd) -> RequestHead:
     try:
         return read_request_head(await client.reader.readuntil(b"\r\n\r\n"))
     except asyncio.LimitOverrunError:

@@ -18,13 +18,13 @@ NEIGHBOUR: Final = "(egress listener)"
 """The name under which the budget gives the neighbour's traffic a share."""
 
 
-class Peer(NamedTuple):
+class RelayEnd(NamedTuple):
     reader: StreamReader
     writer: StreamWriter
 
 
 class Relay:
-    def __init__(self, client: Peer, origin: Peer, on_progress: Callable[[], None], memory: Account) -> None:
+    def __init__(self, client: RelayEnd, origin: RelayEnd, on_progress: Callable[[], None], memory: Account) -> None:
         self._memory = memory
         self._client = client
         self._origin = origin
@@ -82,13 +82,13 @@ class Relay:
             length -= len(data)
             await self._send(self._origin, data)
 
-    async def _pour(self, source: Peer, sink: Peer) -> None:
+    async def _pour(self, source: RelayEnd, sink: RelayEnd) -> None:
         while data := await source.reader.read(BUFFER):
             await self._send(sink, data)
         if not sink.writer.is_closing():
             sink.writer.write_eof()
 
-    async def _send(self, peer: Peer, data: bytes) -> None:
+    async def _send(self, peer: RelayEnd, data: bytes) -> None:
         if peer.writer.is_closing():
             raise ConnectionResetError
         peer.writer.write(data)

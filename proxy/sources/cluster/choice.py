@@ -19,7 +19,7 @@ from proxy.sources.cluster.policy_object import (
     LONGEST_MESSAGE,
     Bodies,
     PolicyObject,
-    Version,
+    PolicyVersion,
     as_document,
     digest_of,
     encode,
@@ -37,12 +37,12 @@ _UNREAD: Final = Problem(Fault.INVALID, (), "it changed while it was read, and i
 
 
 class Running(NamedTuple):
-    version: Version
+    version: PolicyVersion
     document: Document
     is_good: bool
 
 
-class Stored(NamedTuple):
+class StoredPolicy(NamedTuple):
     """One object of the cluster, and what became of it."""
 
     kind: PolicyKind
@@ -62,7 +62,7 @@ class Stored(NamedTuple):
 
 
 class Choice(NamedTuple):
-    stored: dict[str, Stored]
+    stored: dict[str, StoredPolicy]
     is_complete: bool
     """False if some objects were left as they were, for the next round."""
 
@@ -90,19 +90,19 @@ class Chooser:
         self._allowance = 0.0
 
     async def choose(
-        self, held: Mapping[PolicyKind, Held], records: Mapping[str, Record], before: Mapping[str, Stored] | None
+        self, held: Mapping[PolicyKind, Held], records: Mapping[str, Record], before: Mapping[str, StoredPolicy] | None
     ) -> Choice | None:
         """`before` is None for the first load, which is done in one round. None if that must be tried again."""
         self._allowance = float("inf") if before is None else _WEIGHT_A_ROUND
-        trusted: list[Stored] = []
-        tenants: list[Stored] = []
-        misplaced: list[Stored] = []
+        trusted: list[StoredPolicy] = []
+        tenants: list[StoredPolicy] = []
+        misplaced: list[StoredPolicy] = []
         for kind, (resource, items) in held.items():
             for item in items:
                 if problem := self._check.placement.problem(item.kind, item.namespace):
-                    misplaced.append(Stored(kind, resource, item, None, (problem,)))
+                    misplaced.append(StoredPolicy(kind, resource, item, None, (problem,)))
                 else:
-                    entry = Stored(kind, resource, item)
+                    entry = StoredPolicy(kind, resource, item)
                     (tenants if entry.is_tenants else trusted).append(entry)
 
         # Together they must leave the budget's reserve to reviews.
@@ -110,7 +110,7 @@ class Chooser:
         left = max(budget.common - sum(entry.item.version.weight for entry in trusted), budget.total // 8)
         quota = self._quota = PolicyQuota(self._quota.limit, min(self._largest_pool, left))
 
-        def asks(entry: Stored) -> int:
+        def asks(entry: StoredPolicy) -> int:
             item, record = entry.item, records.get(entry.item.uid)
             if quota.used(item.namespace) + item.version.weight <= quota.limit:
                 return item.version.weight
@@ -141,7 +141,7 @@ class Chooser:
         )
         return Choice(stored | {each.item.uid: each for each in misplaced}, is_complete)
 
-    async def _decide(self, entry: Stored, record: Record | None, previous: Stored | None) -> Stored:
+    async def _decide(self, entry: StoredPolicy, record: Record | None, previous: StoredPolicy | None) -> StoredPolicy:
         item, in_force = entry.item, previous.running if previous else None
         path = path_of(entry.resource, item.namespace, item.name)
         past_limit = self._no_room(entry, item.version)
@@ -168,10 +168,10 @@ class Chooser:
         """What we merely do not support is no mistake, and leaves the policy's other rules running."""
         return not self._writes and item.generation != 1 and any(each.fault is Fault.INVALID for each in problems)
 
-    def _no_room(self, entry: Stored, version: Version) -> Problem | None:
+    def _no_room(self, entry: StoredPolicy, version: PolicyVersion) -> Problem | None:
         return self._quota.problem(entry.item.namespace, version.weight) if entry.is_tenants else None
 
-    def _fallbacks(self, item: PolicyObject, record: Record | None, in_force: Running | None) -> list[Version]:
+    def _fallbacks(self, item: PolicyObject, record: Record | None, in_force: Running | None) -> list[PolicyVersion]:
         """The newest first, down to the stored one."""
         seen = [version for version in item.earlier if self._bodies.get(version)]
         seen += [in_force.version] if in_force else []
@@ -179,7 +179,9 @@ class Chooser:
         newer.sort(key=lambda version: version.revision, reverse=True)
         return [each for each in (*newer, *([record.version] if record else ())) if each.digest != item.version.digest]
 
-    async def _load(self, entry: Stored, version: Version, in_force: Running | None, path: str, *field: str) -> Running:
+    async def _load(
+        self, entry: StoredPolicy, version: PolicyVersion, in_force: Running | None, path: str, *field: str
+    ) -> Running:
         """`path` and `field` say where the API server has that version, should it no longer be at hand."""
         if in_force and in_force.version.digest == version.digest:
             return in_force._replace(version=version)
@@ -191,7 +193,7 @@ class Chooser:
         problems = self._problems[version.digest] = _brief(await self._store.prepare(document))
         return Running(version, document, not problems)
 
-    async def _read(self, version: Version, path: str, field: Sequence[str]) -> bytes:
+    async def _read(self, version: PolicyVersion, path: str, field: Sequence[str]) -> bytes:
         try:
             body = encode(meaning_of(map_at(await self._client.request("GET", path), *field))) if path else b""
         except KubeError as error:
@@ -204,7 +206,7 @@ class Chooser:
         return body
 
     def _forget_all_but(
-        self, stored: Mapping[str, Stored], records: Mapping[str, Record], entries: Sequence[Stored]
+        self, stored: Mapping[str, StoredPolicy], records: Mapping[str, Record], entries: Sequence[StoredPolicy]
     ) -> None:
         wanted = {version.digest for each in entries for version in (each.item.version, *each.item.earlier)}
         wanted.update(record.version.digest for record in records.values())

@@ -3,30 +3,30 @@
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from proxy.control.installation import Installation, Place
+from proxy.control.installation import Installation, ObjectRef
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
-from proxy.kube.informer import Key, Mirror
-from proxy.sources.cluster.policy_object import Bodies, Version, identity_of, meaning_of
+from proxy.kube.informer import Informer, Key
+from proxy.sources.cluster.policy_object import Bodies, PolicyVersion, identity_of, meaning_of
 from proxy.values.json import Json, dig, map_at, text_at
 
 LABEL: Final = "admission-proxy/last-good-for"
 
 
 class Record(NamedTuple):
-    place: Place
+    place: ObjectRef
     uid: str
     """Of the policy. The API server chooses it, so no other object can inherit the record."""
     api_version: str
     identity: tuple[str, str, str, str]
-    version: Version
+    version: PolicyVersion
 
 
-def record_place(installation: Installation, name: str) -> Place:
-    return Place("apps/v1", "ControllerRevision", installation.namespace, name)
+def record_place(installation: Installation, name: str) -> ObjectRef:
+    return ObjectRef("apps/v1", "ControllerRevision", installation.namespace, name)
 
 
-class LastGoodVersions(Mirror):
+class LastGoodVersions(Informer):
     """A record is never changed, and of a policy's records the one with the highest revision counts. So replicas may
     write at the same time, and one that lags cannot undo the work of another."""
 

@@ -65,7 +65,7 @@ def digest_of(body: bytes) -> bytes:
     return blake2b(body, digest_size=20).digest()
 
 
-class Version(NamedTuple):
+class PolicyVersion(NamedTuple):
     """One state of a policy object's meaning."""
 
     digest: bytes
@@ -92,8 +92,8 @@ class PolicyObject:
     name: str
     created: str
     generation: Json
-    version: Version
-    earlier: tuple[Version, ...]
+    version: PolicyVersion
+    earlier: tuple[PolicyVersion, ...]
     """The last few before it, since edits can come faster than they are compiled."""
     claim: Claim | None
     """For a namespaced policy."""
@@ -115,10 +115,12 @@ class Bodies:
         self._held = Holding(account, "")
         self._bodies: dict[bytes, bytes] = {}
 
-    def get(self, version: Version) -> bytes | None:
+    def get(self, version: PolicyVersion) -> bytes | None:
         return self._bodies.get(version.digest)
 
-    def note(self, meaning: Json, revision: int, *, known: Version | None = None, counts: bool = True) -> Version:
+    def note(
+        self, meaning: Json, revision: int, *, known: PolicyVersion | None = None, counts: bool = True
+    ) -> PolicyVersion:
         body = encode(meaning)
         digest = digest_of(body)
         if known and known.digest == digest:
@@ -131,7 +133,7 @@ class Bodies:
             while size > self._most:
                 size -= len(self._bodies.pop(next(iter(self._bodies)))) + _BODY_OVERHEAD
             self._held.resize(size)
-        return Version(digest, revision, weight)
+        return PolicyVersion(digest, revision, weight)
 
 
 def is_tenants(item: Json) -> bool:

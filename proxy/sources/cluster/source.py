@@ -8,10 +8,10 @@ import structlog
 
 from proxy.documents.fields import Problem
 from proxy.documents.files import Document
-from proxy.kube.reconciler import Chore
+from proxy.kube.reconciler import Reconciler
 from proxy.model.memory_budget import Holding
 from proxy.model.sample import Sample
-from proxy.sources.cluster.choice import Chooser, Stored
+from proxy.sources.cluster.choice import Chooser, StoredPolicy
 from proxy.sources.cluster.last_good import LastGoodVersions
 from proxy.sources.cluster.policy_object import OBJECT_WEIGHT
 from proxy.sources.cluster.stand_in import Claim, stand_in
@@ -32,10 +32,10 @@ class ClusterPolicies:
         store: PolicyStore,
         on_change: Callable[[], None],
     ) -> None:
-        self.chore = Chore("policies", self._apply)
+        self.reconciler = Reconciler("policies", self._apply)
         self.watch = watch
         self.records = records
-        self.stored: dict[str, Stored] = {}
+        self.stored: dict[str, StoredPolicy] = {}
         """By uid, the cluster-scoped first, and then in the order in which namespaces got their shares."""
         self.loaded = False
         """Whether the policies that were there at the start are in force."""
@@ -55,7 +55,7 @@ class ClusterPolicies:
         live = await self.watch.live_revisions()
         return self.loaded and live == {(uid, each.item.generation) for uid, each in self.stored.items()}
 
-    def problems_of(self, stored: Stored) -> Sequence[Problem]:
+    def problems_of(self, stored: StoredPolicy) -> Sequence[Problem]:
         return stored.problems or self._findings.get(id(stored.running and stored.running.document), ())
 
     def samples(self) -> Iterable[Sample]:
@@ -93,7 +93,7 @@ class ClusterPolicies:
         self._on_change()
         return None if choice.is_complete else _RETRY
 
-    def _stand_ins_for(self, stored: Iterable[Stored]) -> Iterable[Document]:
+    def _stand_ins_for(self, stored: Iterable[StoredPolicy]) -> Iterable[Document]:
         claims: dict[str, set[Claim]] = {}
         for each in stored:
             if each.running is None and each.item.claim:

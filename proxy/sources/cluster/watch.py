@@ -9,10 +9,10 @@ import structlog
 
 from proxy.kube.client import KubeClient
 from proxy.kube.discovery import Resource
-from proxy.kube.discovery_poller import Served
-from proxy.kube.informer import Key, Mirror
+from proxy.kube.discovery_poller import DiscoveryPoller
+from proxy.kube.informer import Informer, Key
 from proxy.kube.paths import encode_path
-from proxy.kube.reconciler import Chore
+from proxy.kube.reconciler import Reconciler
 from proxy.model.lookup import ApiPath
 from proxy.policy.kind_registry import PolicyKind
 from proxy.sidecar.rbac_report import Rights
@@ -35,7 +35,7 @@ class Held(NamedTuple):
 Summarize = Callable[[Json, PolicyObject | None], PolicyObject]
 
 
-class _Summaries(Mirror):
+class _Summaries(Informer):
     """Holds no object whole, since tenants can store any amount."""
 
     def __init__(self, client: KubeClient, path: str, summarize: Summarize, on_change: Callable[[], None]) -> None:
@@ -46,9 +46,9 @@ class _Summaries(Mirror):
         return self._summarize(super()._keep(key, item), self.items.get(key))
 
 
-class _Watch(NamedTuple):
+class _KindWatch(NamedTuple):
     resource: Resource
-    mirror: Mirror
+    informer: Informer
     task: asyncio.Task[None]
 
 
@@ -76,7 +76,7 @@ class PolicyWatch:
     def __init__(
         self,
         client: KubeClient,
-        served: Served,
+        served: DiscoveryPoller,
         kinds: Sequence[PolicyKind],
         summarize: Summarize,
         on_change: Callable[[], None],
@@ -89,22 +89,22 @@ class PolicyWatch:
         self.held: dict[PolicyKind, Held] = {}
         self.complete = False
         """Whether every kind has been read at least once."""
-        self.chore = Chore("watch", self._follow, rest=0)
+        self.reconciler = Reconciler("watch", self._follow, rest=0)
         self._client = client
         self._served = served
         self._on_change = on_change
         self._namespace = namespace
         self._optional = optional
-        self._watches: dict[PolicyKind, _Watch] = {}
+        self._watches: dict[PolicyKind, _KindWatch] = {}
         self._refused_at: dict[PolicyKind, float] = {}
 
     @property
     def synced(self) -> bool:
-        return self.complete and self._served.current and all(_is_current(w.mirror) for w in self._watches.values())
+        return self.complete and self._served.current and all(_is_current(w.informer) for w in self._watches.values())
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as self._group:
-            await self.chore.run()
+            await self.reconciler.run()
 
     async def live_revisions(self) -> set[tuple[str, Json]]:
         """What the API server holds at this moment, whatever our watches have seen."""
@@ -129,8 +129,8 @@ class PolicyWatch:
         # A kind whose watch is down, or is moving to another version, keeps what it had.
         held = {kind: self.held[kind] for kind in self._watches if kind in self.held}
         for kind, watch in self._watches.items():
-            if _is_current(watch.mirror):
-                held[kind] = Held(watch.resource, list(watch.mirror.items.values()))
+            if _is_current(watch.informer):
+                held[kind] = Held(watch.resource, list(watch.informer.items.values()))
         self.held = held
         self.complete = self.complete or (self._served.current and held.keys() == self._watches.keys())
         self._on_change()
@@ -139,12 +139,14 @@ class PolicyWatch:
     def _watch_only(self, wanted: dict[PolicyKind, Resource]) -> None:
         for kind, watch in list(self._watches.items()):
             # One API server that has just started may leave a kind out, so its watch must find it gone too.
-            doubtful = kind not in wanted and kind in self.held and not watch.mirror.missing
+            doubtful = kind not in wanted and kind in self.held and not watch.informer.missing
             if wanted.get(kind) != watch.resource and not doubtful:
                 self._watches.pop(kind).task.cancel()
         for kind in wanted.keys() - self._watches.keys():
-            mirror = _Summaries(self._client, path_of(wanted[kind], self._namespace), self._summarize, self.chore.wake)
-            self._watches[kind] = _Watch(wanted[kind], mirror, self._group.create_task(mirror.run()))
+            informer = _Summaries(
+                self._client, path_of(wanted[kind], self._namespace), self._summarize, self.reconciler.wake
+            )
+            self._watches[kind] = _KindWatch(wanted[kind], informer, self._group.create_task(informer.run()))
 
     async def _may_watch(self, kind: PolicyKind) -> bool:
         if not self._optional or kind in self._watches:
@@ -161,6 +163,6 @@ class PolicyWatch:
         return True
 
 
-def _is_current(mirror: Mirror) -> bool:
+def _is_current(informer: Informer) -> bool:
     """A 404 may only mean that this version is no longer served, so it is for discovery to say that a kind is gone."""
-    return mirror.synced and not mirror.missing
+    return informer.synced and not informer.missing

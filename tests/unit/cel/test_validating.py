@@ -5,9 +5,9 @@ import pytest
 
 from proxy.model.lookup import Reply
 from proxy.model.result import Status
-from proxy.model.scope import Host
-from proxy.offline.file_lookups import Fixtures, bare_namespace
-from proxy.offline.static_discovery import KnownKinds
+from proxy.model.scope import Runtime
+from proxy.offline.file_lookups import FileLookups, bare_namespace
+from proxy.offline.static_discovery import StaticDiscovery
 from tests.support.cel import exception, named, rule_for, saying, validating
 from tests.support.engine import Engine, problems_of
 from tests.support.offline import write
@@ -19,7 +19,7 @@ LARGE = " && ".join([NO_HOST_NETWORK] * 50)
 
 
 def holding(*objects):
-    host = Fixtures(KnownKinds(set()))
+    host = FileLookups(StaticDiscovery(set()))
     for each in objects:
         host.add(each)
     return host
@@ -208,7 +208,7 @@ def test_a_large_policy():
 
 def test_a_sidecars_policy_reads_only_its_namespace():
     document = validating("resource.Get('v1', 'configmaps', object.spec.value, 'settings') != null || true")
-    engine = Engine(document, host=holding(config_map(), config_map(namespace="other")), confine_to="default")
+    engine = Engine(document, host=holding(config_map(), config_map(namespace="other")), sidecar_namespace="default")
     assert engine.status(pod(value="default")) is PASS
     assert "was refused" in engine.outcome(pod(value="other")).message
 
@@ -310,7 +310,7 @@ def test_a_namespace_selector_leaves_autogen_on():
 
 
 def test_the_numbers_of_a_services_reply_are_doubles():
-    class Answering(Host):
+    class Answering(Runtime):
         def peek(self, lookup, scope):
             return Reply({"quota": [3]})
 
@@ -348,7 +348,7 @@ def test_a_sidecar_reads_only_its_own_namespace():
     def reading(namespace):
         return validating(f"has(resource.Get('v1', 'configmaps', {namespace}, 'a').data) || true")
 
-    assert "only read its own namespace" in problems_of(reading("'other'"), confine_to="team")[0]
-    engine = Engine(reading("object.spec.place"), confine_to="team")
+    assert "only read its own namespace" in problems_of(reading("'other'"), sidecar_namespace="team")[0]
+    engine = Engine(reading("object.spec.place"), sidecar_namespace="team")
     assert engine.status(pod(namespace="team", place="team")) is PASS
     assert "was refused" in engine.outcome(pod(namespace="team", place="other")).message

@@ -6,7 +6,7 @@ import pytest
 
 from proxy.app.settings import GROUPS, PolicySettings
 from proxy.documents.files import InputError
-from proxy.server.settings import Limits, ListenSettings
+from proxy.server.settings import ListenSettings, ServerLimits
 from proxy.settings.parser import Settings, add_flags
 from proxy.settings.types import Address, parse_address, parse_size
 from tests.support import settings_file
@@ -46,7 +46,7 @@ def test_a_flag_wins_over_the_file_and_the_file_over_the_default(config):
     file = config("listen: 0.0.0.0:1\nmax-review-size: 1Mi\nshadow: true\npolicies: [a, b]\nmax-depth: 20\n")
     settings = read(file, "--listen", "[::1]:2", "--no-shadow", "--policies", "c", "--policies", "d")
     assert settings[ListenSettings].listen == Address("::1", 2)
-    assert settings[Limits] == Limits(max_review_size=1 << 20, max_depth=20)
+    assert settings[ServerLimits] == ServerLimits(max_review_size=1 << 20, max_depth=20)
     assert settings[PolicySettings] == PolicySettings(policies=(Path("c"), Path("d")), shadow=False)
 
 
@@ -55,7 +55,7 @@ def test_a_setting_that_repeats_takes_a_single_value(config):
 
 
 def test_an_empty_file_changes_nothing(config):
-    assert read(config("# nothing\n"))[Limits] == Limits()
+    assert read(config("# nothing\n"))[ServerLimits] == ServerLimits()
 
 
 @pytest.mark.parametrize(

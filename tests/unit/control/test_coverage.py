@@ -13,7 +13,7 @@ from proxy.kube.discovery import Resource
 from proxy.model.lookup import Reply
 from proxy.model.request import Request
 from proxy.model.rule import Phase
-from proxy.model.scope import Host
+from proxy.model.scope import Runtime
 from proxy.policy.options import CompileOptions
 from proxy.values.kubernetes.virtual_resources import VIRTUAL_RESOURCES
 from tests.support.engine import Engine, load
@@ -218,7 +218,7 @@ def test_a_look_alike_of_the_namespace_cannot_escape_by_its_own_labels(home):
     assert hook["namespaceSelector"] == {} and read_coverage([hook]) == wanted
 
 
-class Labelled(Host):
+class Labelled(Runtime):
     def peek(self, lookup, scope):
         return Reply({"metadata": {"labels": labels_of(lookup.namespace)}})
 

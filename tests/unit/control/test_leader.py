@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from proxy.control.installation import Installation
-from proxy.control.leader_election import Leader
+from proxy.control.leader_election import LeaderElection
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiUnreachable
 from tests.support.waiting import soon
@@ -15,7 +15,7 @@ class Candidate:
     def __init__(self, client, place, duration, working):
         self.cut_off = False
         self._client, self._working = client, working
-        self.leader = Leader(self, place, duration, [self._work])
+        self.leader = LeaderElection(self, place, duration, [self._work])
         self.task = asyncio.create_task(self.leader.run())
 
     async def request(self, *arguments, **options):

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from proxy.documents.files import Document, InputError, Limits, read_documents
+from proxy.documents.files import Document, DocumentLimits, InputError, read_documents
 from proxy.policy import load
 from proxy.policy.options import CompileOptions
 from proxy.sources import files as policy_files
@@ -20,7 +20,7 @@ class Folder:
     def __init__(self, path):
         self.path = path
         self.store = PolicyStore(CompileOptions())
-        self.files = PolicyFiles([path], self.store, Limits())
+        self.files = PolicyFiles([path], self.store, DocumentLimits())
 
     def write(self, name, *documents):
         write_documents(self.path / name, documents)

@@ -6,7 +6,7 @@ import tracemalloc
 import orjson
 import pytest
 
-from proxy.documents.files import InputError, Limits
+from proxy.documents.files import DocumentLimits, InputError
 from proxy.engine.policy_set import PolicySet
 from proxy.kube.discovery import Resource
 from proxy.model.memory_budget import MemoryBudget, Tenure
@@ -128,4 +128,4 @@ def test_a_tenants_rules_take_no_room_in_the_plans_of_others():
 async def test_a_replica_does_not_start_on_what_a_failed_command_left_of_a_policy_file(tmp_path, debris):
     (tmp_path / "one.yaml").write_text(debris)
     with pytest.raises(InputError, match="holds no object"):
-        await PolicyFiles([tmp_path], PolicyStore(CompileOptions()), Limits()).load()
+        await PolicyFiles([tmp_path], PolicyStore(CompileOptions()), DocumentLimits()).load()

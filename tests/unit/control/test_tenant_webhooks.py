@@ -15,7 +15,7 @@ from proxy.control.webhooks.layout import read_coverage
 from proxy.control.webhooks.render import Webhooks
 from proxy.control.webhooks.rule_needs import Write
 from proxy.engine.conversion import steps_of_call
-from proxy.engine.policy_set import Lane, PolicySet
+from proxy.engine.policy_set import FailurePolicy, PolicySet
 from proxy.kube.discovery import Resource
 from proxy.model.request import Request
 from proxy.model.rule import Phase
@@ -129,10 +129,10 @@ def test_each_mutation_runs_in_exactly_one_call(of_cluster, of_a, asked, labelle
         return policies.plan(Phase.MUTATE, request, lane), request.shape
 
     for call in calls_for(hooks, Attempt("shop.example", asked, "gadgets", "CREATE", "a", labels)):
-        lane = Lane(call.path.rpartition("/")[2])
+        lane = FailurePolicy(call.path.rpartition("/")[2])
         steps, shape = plan(call.version, lane)
         if call.version != asked:
-            path, write = Path(Phase.MUTATE, lane is Lane.FAIL), Write("shop.example", "gadgets", "CREATE")
+            path, write = Path(Phase.MUTATE, lane is FailurePolicy.FAIL), Write("shop.example", "gadgets", "CREATE")
             steps = steps_of_call(steps, shape, asked, stored.versions(path, write, "a", asked))
         ran += [step.rule for step in steps]
     for version in ("v1", "v2", "v3"):

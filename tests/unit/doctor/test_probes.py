@@ -10,7 +10,7 @@ import pytest
 
 from proxy.doctor.audit import audit
 from proxy.doctor.checks.tls_probe import Prober
-from proxy.doctor.dependencies import Surroundings
+from proxy.doctor.dependencies import Dependencies
 from proxy.doctor.webhook_config import read_hooks
 from proxy.documents.fields import Field
 from proxy.egress.guard import EgressGuard
@@ -23,7 +23,7 @@ FAILED = "WebhookServiceConnectionError"
 
 async def examine(guard, *hooks, documents=(), timeout=30):
     hooks = read_hooks(Field(configuration(*hooks)))
-    return [each[:3] for each in await audit(hooks, Surroundings(documents, None), Prober(guard, timeout))]
+    return [each[:3] for each in await audit(hooks, Dependencies(documents, None), Prober(guard, timeout))]
 
 
 @asynccontextmanager

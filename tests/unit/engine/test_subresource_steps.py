@@ -6,14 +6,14 @@ from proxy.engine.evaluate import validate
 from proxy.model.lookup import Reply
 from proxy.model.request import Request
 from proxy.model.rule import Phase
-from proxy.model.scope import Host, Scope
+from proxy.model.scope import Runtime, Scope
 from tests.support.engine import Engine
 from tests.support.reviews import deployment, label_policy, pod, policy, review
 
 LIMIT = policy(kinds=["Deployment"], validate={"pattern": {"spec": {"replicas": "<=3"}}})
 
 
-class Storing(Host):
+class Storing(Runtime):
     def __init__(self):
         self.asked = []
 
@@ -46,7 +46,7 @@ def test_a_scale_that_changes_nothing_reads_nothing():
 
 
 def test_an_object_to_scale_that_cannot_be_read_is_an_error():
-    assert scaling(Host(), 1, 2) == ["error"]
+    assert scaling(Runtime(), 1, 2) == ["error"]
 
 
 @pytest.mark.parametrize("fields", [{"name": ".."}, {"name": ""}, {"name": "a/status"}, {"namespace": ""}])

@@ -334,7 +334,7 @@ async def test_a_post_is_checked_again_on_its_final_path(rig, mock):
     ids=json.dumps,
 )
 def test_a_sidecar_confines_cluster_policies_too(entry, sound):
-    assert (not load(reading(entry), confine_to="own").findings) == sound
+    assert (not load(reading(entry), sidecar_namespace="own").findings) == sound
 
 
 async def test_default_stands_in_for_a_failure_and_bypasses_the_filter(rig):

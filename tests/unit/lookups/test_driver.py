@@ -5,10 +5,10 @@ import greenlet
 import pytest
 
 from proxy.engine.decision import decide
-from proxy.model.lookup import Failure, Reply
+from proxy.model.lookup import LookupFailure, Reply
 from proxy.model.rule import Phase
 from proxy.model.scope import Scope
-from proxy.review.cpu_scheduler import Turns
+from proxy.review.cpu_scheduler import CpuScheduler
 from proxy.review.driver import Driver
 from tests.support.engine import Engine, thing
 from tests.support.reviews import policy
@@ -177,9 +177,9 @@ async def test_a_denial_from_the_cache_is_confirmed_live_and_stands_if_that_fail
     resolver = ConfigMaps(cached=stale, live=Reply({"data": {"name": "good"}}))
     assert (await run(resolver, reading())).allowed
     assert resolver.loads == [("bad", True)]
-    unreachable = ConfigMaps(cached=stale, live=Reply(failure=Failure.UNAVAILABLE))
+    unreachable = ConfigMaps(cached=stale, live=Reply(failure=LookupFailure.UNAVAILABLE))
     assert not (await run(unreachable, reading(spec={"failurePolicy": "Ignore"}))).allowed
-    absent = ConfigMaps(cached=Reply(failure=Failure.NOT_FOUND, cached=True))
+    absent = ConfigMaps(cached=Reply(failure=LookupFailure.NOT_FOUND, cached=True))
     assert (await run(absent, reading(config_map="good"))).allowed
 
 
@@ -197,7 +197,7 @@ async def test_a_mutation_that_waits_is_applied_once():
 
 
 async def test_tenants_take_turns_however_many_rules_each_has():
-    turns, order = Turns(clock.read), []
+    turns, order = CpuScheduler(clock.read), []
 
     async def take(tenant):
         await turns.take(tenant, clock.now + 60)
@@ -271,7 +271,7 @@ async def test_a_tenants_mutations_leave_time_for_a_cluster_mutation_after_them(
 
 
 async def test_waiting_for_a_turn_ends_at_the_deadline(monkeypatch):
-    monkeypatch.setattr(Turns, "_give", lambda _: None)
+    monkeypatch.setattr(CpuScheduler, "_give", lambda _: None)
     slow = run(None, endless(annotations={"admission-proxy/timeout": "20ms"}), spec=["a"] * 2000)
     assert "deadline of 0.02s passed" in (await asyncio.wait_for(slow, 10)).message
 

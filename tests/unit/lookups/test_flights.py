@@ -3,7 +3,7 @@ from time import monotonic
 
 import pytest
 
-from proxy.lookups.single_flight import Flights
+from proxy.lookups.single_flight import SingleFlight
 from tests.support.waiting import soon
 
 
@@ -32,7 +32,7 @@ async def waiter(flights, gate, key="key", not_before=0):
 
 
 async def test_identical_reads_share_one_call():
-    flights, gate = Flights(), Gate()
+    flights, gate = SingleFlight(), Gate()
     tasks = [await waiter(flights, gate, key) for key in "aaab"]
     gate.open.set()
     assert [(await task)[0] for task in tasks] == [1, 1, 1, 2]
@@ -40,7 +40,7 @@ async def test_identical_reads_share_one_call():
 
 
 async def test_a_live_read_never_joins_a_call_that_began_before_its_request():
-    flights, gate = Flights(), Gate()
+    flights, gate = SingleFlight(), Gate()
     old = await waiter(flights, gate)
     arrival = monotonic()
     live = [await waiter(flights, gate, not_before=arrival) for _ in range(2)]
@@ -53,7 +53,7 @@ async def test_a_live_read_never_joins_a_call_that_began_before_its_request():
 
 
 async def test_a_cancelled_waiter_does_not_fail_the_rest():
-    flights, gate = Flights(), Gate()
+    flights, gate = SingleFlight(), Gate()
     first, second = await waiter(flights, gate), await waiter(flights, gate)
     first.cancel()
     await soon(first.cancelled)
@@ -62,7 +62,7 @@ async def test_a_cancelled_waiter_does_not_fail_the_rest():
 
 
 async def test_a_call_ends_with_its_last_waiter():
-    flights, gate = Flights(), Gate()
+    flights, gate = SingleFlight(), Gate()
     only = await waiter(flights, gate)
     await soon(lambda: gate.started)
     only.cancel()
@@ -75,7 +75,7 @@ async def test_an_error_is_not_kept():
     async def fail():
         raise OSError
 
-    flights = Flights()
+    flights = SingleFlight()
     with pytest.raises(OSError):
         await flights.share("key", fail, 0)
     assert len(flights) == 0

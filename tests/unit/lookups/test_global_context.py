@@ -84,4 +84,4 @@ def test_a_bad_entry_is_refused_at_load(spec, complaint):
 
 
 def test_a_sidecar_confines_entries():
-    assert load(entry(kubernetesResource={"version": "v1", "resource": "pods"}), confine_to="own").findings
+    assert load(entry(kubernetesResource={"version": "v1", "resource": "pods"}), sidecar_namespace="own").findings

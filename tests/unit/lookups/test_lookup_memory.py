@@ -13,7 +13,7 @@ from proxy.lookups.api import backoff, live
 from proxy.lookups.api.memory import ApiMemory
 from proxy.lookups.api.watch import Extent, Watch
 from proxy.lookups.settings import LookupSettings
-from proxy.model.lookup import ApiCall, Failure, GlobalRead, ServiceCall
+from proxy.model.lookup import ApiCall, GlobalRead, LookupFailure, ServiceCall
 from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
 from proxy.model.request import Request
 from proxy.policy.lookups.api_path import parse_api_path
@@ -127,7 +127,7 @@ async def test_ignore_covers_a_late_list_only_if_its_objects_are_of_a_usual_size
 async def test_a_list_that_cannot_fit_is_fetched_again_only_after_a_pause(serving, monkeypatch):
     async with serving([ingress(number, "x" * 10_000) for number in range(300)], max_cache_size=2 * MIB) as rig:
         for namespace in "abc":
-            assert (await read(rig, call(INGRESSES), namespace, live=False)).failure is Failure.PAST_CACHE_SIZE
+            assert (await read(rig, call(INGRESSES), namespace, live=False)).failure is LookupFailure.PAST_CACHE_SIZE
         assert (rig.listing.lists, metric(rig, "lookup_cache_bytes")) == (1, 0)
         rig.listing.store([ingress(1)])
         later = backoff.monotonic() + 16
@@ -145,7 +145,7 @@ async def test_a_long_list_outlasts_its_rule_to_find_that_it_cannot_fit(serving,
         first.cancel()
         go_on.set()
         await soon(lambda: metric(rig, "lookup_cache_bytes") == 0)
-        assert (await read(rig, call(INGRESSES))).failure is Failure.PAST_CACHE_SIZE
+        assert (await read(rig, call(INGRESSES))).failure is LookupFailure.PAST_CACHE_SIZE
         assert rig.listing.lists == 1
 
 
@@ -177,7 +177,7 @@ async def test_a_shared_call_does_not_fail_on_the_share_of_the_namespace_that_be
     async with serving([ingress(0)], budget=budget) as rig:
         for lookup in (call(INGRESSES), ServiceCall(rig.url, True)):
             replies = await asyncio.gather(read(rig, lookup, "greedy"), read(rig, lookup, "quiet"))
-            assert [reply.failure for reply in replies] == [Failure.PAST_CACHE_SIZE, None]
+            assert [reply.failure for reply in replies] == [LookupFailure.PAST_CACHE_SIZE, None]
 
 
 async def test_a_watch_and_live_lists_hold_one_copy_that_counts_until_the_last_lets_go(serving):

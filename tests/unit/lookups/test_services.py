@@ -12,7 +12,7 @@ from proxy.egress.settings import EgressSettings
 from proxy.lookups.services import client as services
 from proxy.lookups.services.cache_control import lifetime
 from proxy.lookups.services.client import ServiceClient
-from proxy.model.lookup import Failure, ServiceCall
+from proxy.model.lookup import LookupFailure, ServiceCall
 from proxy.model.request import Request
 from tests.support import forbidden, reviews
 from tests.support.pki import Authority
@@ -69,7 +69,7 @@ def counting(cache_control="max-age=600"):
 async def test_no_forbidden_host_is_dialled_or_resolved(client_of, network, literal):
     client = client_of(network.guard(*forbidden.PLAIN_ORIGINS))
     for host in forbidden.HOSTS + forbidden.LOOPBACK_HOSTS:
-        assert (await load(client, f"http://{host}/", literal=literal)).failure is Failure.REFUSED, host
+        assert (await load(client, f"http://{host}/", literal=literal)).failure is LookupFailure.REFUSED, host
     assert network.dialled == network.resolved == []
 
 
@@ -77,7 +77,7 @@ async def test_one_forbidden_answer_refuses_the_name(client, network):
     for address in [*forbidden.ADDRESSES, *forbidden.LOOPBACK_ADDRESSES, "fd12::1%eth0"]:
         for answers in ([address], ["10.0.0.1", address], [address, "10.0.0.1"]):
             network.names["api.example"] = answers
-            assert (await load(client)).failure is Failure.REFUSED, answers
+            assert (await load(client)).failure is LookupFailure.REFUSED, answers
     assert network.dialled == []
 
 
@@ -86,14 +86,14 @@ async def test_an_answer_that_changes_is_not_asked_for_twice(client, network, se
     network.names["api.example"] = lambda: [next(answers, "169.254.169.254")]
     service.answer = lambda call: call.reply(1, headers={"Connection": "close"})
     assert (await load(client)).value == 1
-    assert (await load(client)).failure is Failure.REFUSED
+    assert (await load(client)).failure is LookupFailure.REFUSED
     assert network.dialled == [(["10.0.0.1"], 80)]
 
 
 async def test_a_wildcard_does_not_open_loopback(client_of, network):
     network.names = {"a.example": ["127.0.0.1"], "b.example": ["127.0.0.1"]}
     client = client_of(network.guard("http://*.example", "http://b.example"))
-    assert (await load(client, "http://a.example/", literal=False)).failure is Failure.REFUSED
+    assert (await load(client, "http://a.example/", literal=False)).failure is LookupFailure.REFUSED
     assert (await load(client, "http://b.example/", literal=False)).failure is None
 
 
@@ -118,7 +118,7 @@ async def test_the_api_server_and_our_listeners_are_refused_under_any_name(clien
 async def test_neither_a_connection_nor_a_kept_reply_crosses_trust(client, service):
     service.answer = counting()
     assert (await load(client)).value == 1
-    assert (await load(client, literal=False)).failure is Failure.REFUSED
+    assert (await load(client, literal=False)).failure is LookupFailure.REFUSED
     assert len(service.requests) == 1
 
 
@@ -136,7 +136,7 @@ async def test_an_idle_connection_is_closed(client, network, monkeypatch):
     assert len(network.dialled) == 2
 
 
-@pytest.mark.parametrize(("method", "sent", "failure"), [("GET", 3, None), ("POST", 2, Failure.UNAVAILABLE)])
+@pytest.mark.parametrize(("method", "sent", "failure"), [("GET", 3, None), ("POST", 2, LookupFailure.UNAVAILABLE)])
 async def test_only_a_get_is_sent_again_when_a_kept_connection_drops(client, service, method, sent, failure):
     service.answer = lambda call: call.connection.shutdown(2) if len(service.requests) == 2 else call.reply({})
     await load(client)
@@ -210,13 +210,13 @@ async def test_the_real_resolver_and_dialer_reach_an_allowed_origin(client_of, s
     origin = f"http://localhost:{service.port}"
     client = client_of(EgressGuard(EgressSettings(allow_egress=(origin,))))
     assert (await load(client, origin)).value == {"ok": True}
-    assert (await load(client, service.url)).failure is Failure.REFUSED
+    assert (await load(client, service.url)).failure is LookupFailure.REFUSED
 
 
 @pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
 async def test_a_redirect_is_not_followed(client, service, status):
     service.answer = lambda call: call.reply({}, status, {"Location": "http://other.example/"})
-    assert (await load(client)).failure is Failure.BAD_REPLY
+    assert (await load(client)).failure is LookupFailure.BAD_REPLY
     assert len(service.requests) == 1
 
 
@@ -241,7 +241,7 @@ async def test_cookies_are_not_sent_back(client, service):
 
 @pytest.mark.parametrize("header", [("hOsT", "a"), ("Transfer-Encoding", "chunked"), ("A", "b\r\nC: d"), ("A: b", "")])
 async def test_a_header_cannot_steer_the_request(client, service, header):
-    assert (await load(client, headers=(header,))).failure is Failure.REFUSED
+    assert (await load(client, headers=(header,))).failure is LookupFailure.REFUSED
     assert service.connections == 0
 
 
@@ -262,7 +262,7 @@ async def test_a_compressed_bomb_is_stopped_while_it_streams(client, service):
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert reply.failure is Failure.TOO_LARGE
+    assert reply.failure is LookupFailure.TOO_LARGE
     assert peak < 16 << 20
 
 
@@ -270,7 +270,7 @@ async def test_the_size_limit_is_exact(client_of, network, service):
     client = client_of(network.guard(max_reply_size=5))
     service.answer = lambda call: call.reply(int(call.path[1:]))
     assert (await load(client, "http://api.example/12345")).value == 12345
-    assert (await load(client, "http://api.example/123456")).failure is Failure.TOO_LARGE
+    assert (await load(client, "http://api.example/123456")).failure is LookupFailure.TOO_LARGE
 
 
 def dripping(gone):
@@ -302,14 +302,14 @@ async def test_a_dripping_reply_has_a_deadline_of_its_own(client, service, monke
 @pytest.mark.parametrize(
     ("answer", "failure"),
     [
-        (lambda call: call.reply(MARKER.encode()), Failure.BAD_REPLY),
-        (lambda call: call.reply(b""), Failure.BAD_REPLY),
-        (lambda call: call.reply(MARKER, 404), Failure.NOT_FOUND),
-        (lambda call: call.reply(MARKER, 403), Failure.FORBIDDEN),
-        (lambda call: call.reply(MARKER, 500), Failure.UNAVAILABLE),
-        (lambda call: call.reply(MARKER, headers={"Content-Encoding": "gzip"}), Failure.UNAVAILABLE),
-        (lambda call: call.wfile.write(f"{MARKER}\r\n\r\n".encode()), Failure.UNAVAILABLE),
-        (lambda call: call.connection.shutdown(2), Failure.UNAVAILABLE),
+        (lambda call: call.reply(MARKER.encode()), LookupFailure.BAD_REPLY),
+        (lambda call: call.reply(b""), LookupFailure.BAD_REPLY),
+        (lambda call: call.reply(MARKER, 404), LookupFailure.NOT_FOUND),
+        (lambda call: call.reply(MARKER, 403), LookupFailure.FORBIDDEN),
+        (lambda call: call.reply(MARKER, 500), LookupFailure.UNAVAILABLE),
+        (lambda call: call.reply(MARKER, headers={"Content-Encoding": "gzip"}), LookupFailure.UNAVAILABLE),
+        (lambda call: call.wfile.write(f"{MARKER}\r\n\r\n".encode()), LookupFailure.UNAVAILABLE),
+        (lambda call: call.connection.shutdown(2), LookupFailure.UNAVAILABLE),
     ],
 )
 async def test_a_failure_quotes_nothing_and_is_not_kept(client, service, answer, failure):
@@ -324,7 +324,7 @@ async def test_a_failure_quotes_nothing_and_is_not_kept(client, service, answer,
 async def test_a_name_that_does_not_resolve_is_unavailable(client, network):
     network.names["api.example"] = None
     reply = await load(client)
-    assert (reply.failure, reply.cause) == (Failure.UNAVAILABLE, "the host's name did not resolve")
+    assert (reply.failure, reply.cause) == (LookupFailure.UNAVAILABLE, "the host's name did not resolve")
 
 
 @pytest.mark.parametrize(
@@ -438,7 +438,7 @@ async def test_the_replies_that_one_namespaces_requests_hold_are_bounded(client_
         return client.load(ServiceCall(URL, True), request, False)
 
     held = [await load_for("greedy") for _ in range(3)]
-    assert [reply.failure for reply in held] == [None, None, Failure.PAST_CACHE_SIZE]
+    assert [reply.failure for reply in held] == [None, None, LookupFailure.PAST_CACHE_SIZE]
     assert (await load_for("other")).failure is None
     held.clear()
     assert (await load_for("greedy")).failure is None

@@ -1,7 +1,7 @@
 import pytest
 
 from proxy.model.lookup import Reply
-from proxy.model.scope import Host
+from proxy.model.scope import Runtime
 from tests.support.engine import Engine, problems_of
 from tests.support.reviews import deployment, label_policy, pod
 
@@ -71,7 +71,7 @@ def test_conditions_see_the_context_of_the_rule(wrap):
     assert [engine.status(wrap(pod(image=image))) for image in ("old", "new")] == ["skip", "fail"]
 
 
-class Settings(Host):
+class Settings(Runtime):
     def peek(self, lookup, scope):
         return Reply({"data": {"word": "right"}})
 

@@ -1,12 +1,12 @@
 import pytest
 
 from proxy.model.lookup import NamespaceRead, Reply
-from proxy.model.scope import Host
+from proxy.model.scope import Runtime
 from tests.support.engine import Engine, problems_of, thing
 from tests.support.reviews import deployment, pod, policy
 
 
-class Cluster(Host):
+class Cluster(Runtime):
     def peek(self, lookup, scope):
         if isinstance(lookup, NamespaceRead):
             return Reply({"metadata": {"labels": {"stage": lookup.namespace}}})

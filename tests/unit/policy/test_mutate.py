@@ -1,7 +1,7 @@
 import pytest
 
 from proxy.model.lookup import Reply
-from proxy.model.scope import Host
+from proxy.model.scope import Runtime
 from tests.support import reviews
 from tests.support.rule_runs import NO_AUTOGEN, Run, data, load, problems
 
@@ -148,7 +148,7 @@ def test_a_long_loop_keeps_to_the_deadline():
     assert "deadline" in run.message
 
 
-class Replying(Host):
+class Replying(Runtime):
     def peek(self, lookup, scope):
         return Reply({"data": {"key": FETCHED}})
 

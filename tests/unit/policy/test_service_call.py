@@ -16,7 +16,7 @@ from proxy.lookups.services.client import ServiceClient
 from proxy.model.lookup import Reply, ServiceCall
 from proxy.model.result import Status
 from proxy.model.rule import Phase
-from proxy.model.scope import Host
+from proxy.model.scope import Runtime
 from proxy.policy.lookups.service_url import UrlTemplate
 from proxy.review.driver import Driver
 from tests.support import forbidden
@@ -220,7 +220,7 @@ async def test_values_reach_the_service_as_text(network):
     assert json.loads(body) == {"value": value, "all": {"data": {"value": value}}}
 
 
-class SecretHost(Host):
+class SecretHost(Runtime):
     def __init__(self):
         self.calls = []
 

@@ -145,7 +145,7 @@ def test_an_exception_is_checked_against_the_context_of_its_policy():
     assert problems_of(excusing("{{ requests.name }}")) == problems_of(excused, excusing("{{ requests.name }}")) == []
     bundle = load(excusing("{{ limits.name || 'a' }}"), excused)
     assert 'unknown variable "limits"' in str(*bundle.findings)
-    assert bundle.exemptions == []
+    assert bundle.exceptions == []
 
 
 def test_an_exception_alone_cannot_misspell_the_request():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from proxy.documents.fields import Field
 from proxy.lang.template.variables import Names
-from proxy.model.scope import Host, Scope
+from proxy.model.scope import Runtime, Scope
 from proxy.rules.pattern.compiler import compile_pattern_rule
 from proxy.rules.pattern.mismatch import leaves
 from tests.support.engine import Engine, thing
@@ -186,7 +186,7 @@ def test_an_exhaustive_match_gives_the_verdict_of_a_plain_one(pattern, values):
         for flag in (False, True)
     )
     for value in values:
-        scope = Scope(Engine().request(thing(value)), Host())
+        scope = Scope(Engine().request(thing(value)), Runtime())
         scope.fuel = 10**9
         first, every = plain(scope), exhaustive(scope)
         assert (first and first.skip) == (every and every.skip)

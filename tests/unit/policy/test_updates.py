@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from proxy.model.lookup import Reply
-from proxy.model.scope import Host
+from proxy.model.scope import Runtime
 from tests.support.engine import Engine, thing
 from tests.support.reviews import deployment, label_policy, pod, policy, restricted_pod
 
@@ -203,7 +203,7 @@ def test_deep_wide_and_computed_patterns_have_all_their_failures_listed():
 
 
 def test_an_explanation_tells_of_the_update_alone():
-    class Listener(Host):
+    class Listener(Runtime):
         def explained(self, scope, seconds):
             self.trace = scope.trace
 
@@ -319,7 +319,7 @@ def test_a_size_is_new_even_where_the_ratio_stays():
     assert verdict(document, sized("100m", "400m"), sized("200m", "800m"), subResource="resize") == DENIED
 
 
-class ConfigMaps(Host):
+class ConfigMaps(Runtime):
     """Each ConfigMap must be waited for, and holds the same data."""
 
     def __init__(self, **data):
@@ -348,7 +348,7 @@ def test_a_freeze_that_is_looked_up_is_never_excused(namespace):
     assert of_spec(validate, BIG, BIG, ConfigMaps(mode="frozen"), context=context) == DENIED
 
 
-class Turns(Host):
+class Turns(Runtime):
     """Counts the looks at the clock, which come at a steady rate of work, and lets time run out at one of them."""
 
     def __init__(self, last=None):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.engine.evaluate import mutate
-from proxy.engine.policy_set import Lane
+from proxy.engine.policy_set import FailurePolicy
 from proxy.engine.reinvocation import mutate_once, without_note
 from proxy.model.rule import Phase
 from proxy.model.scope import Scope
@@ -28,7 +28,7 @@ def engine_for(*mutations, kind="Pod", **spec):
     return Engine(reviews.policy(annotations=NO_AUTOGEN, spec={"rules": rules, **spec}))
 
 
-def call(engine, resource, lane=Lane.FAIL):
+def call(engine, resource, lane=FailurePolicy.FAIL):
     """The object after one call, as it would come back over the wire, and whether it was admitted."""
 
     async def run(steps, request):
@@ -152,11 +152,11 @@ def test_under_apply_rules_one_the_next_rule_gets_no_turn():
 @pytest.mark.parametrize("forging", [merge, lambda text: patch(f"{{op: add, path: /metadata, value: {text[10:]}}}")])
 def test_a_policy_cannot_write_a_note_for_a_later_webhook(forging):
     resource = reviews.pod() | {"spec": data(SPEC)}
-    noted, _ = call(engine_for(PREFIX), resource, Lane.IGNORE)
+    noted, _ = call(engine_for(PREFIX), resource, FailurePolicy.IGNORE)
     shaped = copy.deepcopy(without_note(noted))
     spaced = noted["metadata"]["selfLink"].replace("}", "} ")
     forged, _ = call(engine_for(forging(f"metadata: {{name: p, selfLink: {json.dumps(spaced)}}}")), shaped)
-    assert call(engine_for(PREFIX), forged, Lane.IGNORE)[0]["spec"]["containers"][0]["image"] == "m/m/a/b/c"
+    assert call(engine_for(PREFIX), forged, FailurePolicy.IGNORE)[0]["spec"]["containers"][0]["image"] == "m/m/a/b/c"
 
 
 @settings(max_examples=200)

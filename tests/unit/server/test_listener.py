@@ -11,9 +11,9 @@ from proxy.model.memory_budget import MemoryBudget, Tenure
 from proxy.server.endpoints import Health, WebhookSite
 from proxy.server.http.connection import OPEN_WEIGHT
 from proxy.server.http.listener import GRACE, Listener, bind
-from proxy.server.review_queue import Turns
+from proxy.server.review_queue import ReviewQueue
 from proxy.server.routes import Router
-from proxy.server.settings import Limits
+from proxy.server.settings import ServerLimits
 from proxy.settings.types import Address
 from tests.support.waiting import soon
 
@@ -53,7 +53,7 @@ class Server:
         self.decided, self.clients, self.release = [], [], asyncio.Event()
         self.socket = bind(Address("127.0.0.1", 0))
         self.address = self.socket.getsockname()
-        self.turns = Turns(self.decide)
+        self.turns = ReviewQueue(self.decide)
         site = WebhookSite(Router(10, has_upstream=False, reviews_policies=False), self.turns, Health())
         self.listener = Listener("test", self.socket, None, site, limits, budget)
         self.task = asyncio.create_task(self.listener.run())
@@ -82,7 +82,7 @@ async def serve():
     servers = []
 
     def start(budget=None, **limits):
-        servers.append(Server(Limits(**limits), budget or MemoryBudget()))
+        servers.append(Server(ServerLimits(**limits), budget or MemoryBudget()))
         return servers[-1]
 
     yield start

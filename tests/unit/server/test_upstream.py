@@ -17,7 +17,7 @@ from proxy.model.rule import Phase
 from proxy.review.decode import LimitExceeded
 from proxy.review.review_memory import ReviewClaim, ReviewMemory
 from proxy.rules.patch.json_patch import apply_patch
-from proxy.server.settings import Limits
+from proxy.server.settings import ServerLimits
 from proxy.sidecar import upstream as upstream_module
 from proxy.sidecar.settings import UpstreamSettings
 from proxy.sidecar.upstream import Upstream
@@ -51,7 +51,7 @@ async def front(neighbour):
         async def forward(phase=Phase.VALIDATE, rest="", seconds=30, operation="CREATE", memory=1 << 29, **ours):
             review = reviews.review(OBJECT, operation)
             request, body = Request(review["request"]), json.dumps(review).encode()
-            claim = ReviewClaim(ReviewMemory(MemoryBudget(memory), Limits()))
+            claim = ReviewClaim(ReviewMemory(MemoryBudget(memory), ServerLimits()))
             forwarded = await upstream.forward(phase, rest, body, request, monotonic() + seconds, claim, **ours)
             response = json.loads(forwarded.body)["response"]
             assert (response["uid"], response["allowed"]) == (request.uid, forwarded.allowed)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from proxy.documents.files import (
     Document,
+    DocumentLimits,
     InputError,
-    Limits,
     dump_yaml,
     find_files,
     parse_documents,
@@ -66,7 +66,7 @@ SCALARS = {
 
 def values(data, limits=None):
     data = data.encode() if isinstance(data, str) else data
-    return [document.value for document in parse_documents(data, "in.yaml", limits or Limits())]
+    return [document.value for document in parse_documents(data, "in.yaml", limits or DocumentLimits())]
 
 
 def same(left, right):
@@ -157,9 +157,9 @@ def test_nesting_limit(opening, closing):
 
 def test_aliases_count_towards_nesting():
     text = "a: &x [[1]]\nb: [[*x]]"
-    assert values(text, Limits(max_depth=5))
+    assert values(text, DocumentLimits(max_depth=5))
     with pytest.raises(InputError, match="max-depth"):
-        values(text, Limits(max_depth=4))
+        values(text, DocumentLimits(max_depth=4))
 
 
 def test_alias_growth_limit():

@@ -21,7 +21,7 @@ _ESCAPED_PATH: Final = r"[A-Za-z0-9._:~!$&'()*+,;=%@/\[\]-]*+"
 
 
 @dataclass(frozen=True, slots=True)
-class Url:
+class CelUrl:
     cel_name: ClassVar[str] = "kubernetes.URL"
 
     scheme: str
@@ -33,7 +33,7 @@ class Url:
     opaque: str = ""
 
 
-def _split(text: str, fragment: str = "", *, request: bool) -> Url | None:
+def _split(text: str, fragment: str = "", *, request: bool) -> CelUrl | None:
     """A request's URL has no fragment, and without a scheme no host."""
     if re.search(r"[\x00-\x1f\x7f]", text) or re.search(_BAD_ESCAPE, fragment):
         return None
@@ -41,7 +41,7 @@ def _split(text: str, fragment: str = "", *, request: bool) -> Url | None:
     scheme = found[1].lower() if found else ""
     rest, _, query = text[found.end() if found else 0 :].partition("?")
     if not rest.startswith("/") and text != "*":
-        return Url(scheme, "", "", "", query, fragment, rest) if scheme else None
+        return CelUrl(scheme, "", "", "", query, fragment, rest) if scheme else None
     user = host = ""
     if rest.startswith("//") and (scheme or not (request or rest.startswith("///"))):
         authority, slash, path = rest[2:].partition("/")
@@ -52,10 +52,10 @@ def _split(text: str, fragment: str = "", *, request: bool) -> Url | None:
             return None
     if re.search(_BAD_ESCAPE, rest) or re.search(_BAD_ESCAPE, user):
         return None
-    return Url(scheme, user, unquote(host), rest, query, fragment)
+    return CelUrl(scheme, user, unquote(host), rest, query, fragment)
 
 
-def request_url(scope: Scope, text: str) -> Url:
+def request_url(scope: Scope, text: str) -> CelUrl:
     """An absolute URL or an absolute path."""
     build(scope, 8 * len(text))
     url = _split(text, request=True)
@@ -64,8 +64,8 @@ def request_url(scope: Scope, text: str) -> Url:
     return url
 
 
-@LIBRARY.define("url", str, returns=Url, scoped=True)
-def _url(scope: Scope, text: str) -> Url:
+@LIBRARY.define("url", str, returns=CelUrl, scoped=True)
+def _url(scope: Scope, text: str) -> CelUrl:
     request_url(scope, text)
     before, _, fragment = text.partition("#")
     url = _split(before, fragment, request=False)
@@ -74,7 +74,7 @@ def _url(scope: Scope, text: str) -> Url:
     return url
 
 
-def _host_and_port(scope: Scope, url: Url) -> tuple[str, str]:
+def _host_and_port(scope: Scope, url: CelUrl) -> tuple[str, str]:
     build(scope, len(url.host))
     host, colon, port = url.host.rpartition(":")
     if not colon or not re.fullmatch("[0-9]*+", port):
@@ -82,14 +82,14 @@ def _host_and_port(scope: Scope, url: Url) -> tuple[str, str]:
     return host[1:-1] if host.startswith("[") and host.endswith("]") else host, port
 
 
-@LIBRARY.define(".getEscapedPath", Url, returns=str, scoped=True)
-def _escaped_path(scope: Scope, url: Url) -> str:
+@LIBRARY.define(".getEscapedPath", CelUrl, returns=str, scoped=True)
+def _escaped_path(scope: Scope, url: CelUrl) -> str:
     build(scope, 12 * len(url.path))
     return url.path if re.fullmatch(_ESCAPED_PATH, url.path) else quote(unquote_to_bytes(url.path), safe="$&+,/:;=@")
 
 
-@LIBRARY.define(".getQuery", Url, returns=dict, scoped=True)
-def _query(scope: Scope, url: Url) -> dict[str, list[str]]:
+@LIBRARY.define(".getQuery", CelUrl, returns=dict, scoped=True)
+def _query(scope: Scope, url: CelUrl) -> dict[str, list[str]]:
     build(scope, len(url.query) + 4 * ITEM * url.query.count("&"))
     values: dict[str, list[str]] = {}
     for parameter in scope.each(url.query.split("&")):
@@ -100,7 +100,7 @@ def _query(scope: Scope, url: Url) -> dict[str, list[str]]:
 
 
 LIBRARY.add("isURL", (str,), bool, succeeds(request_url), scoped=True)
-LIBRARY.add(".getScheme", (Url,), str, lambda url: url.scheme)
-LIBRARY.add(".getHost", (Url,), str, lambda url: url.host)
-LIBRARY.add(".getHostname", (Url,), str, lambda scope, url: _host_and_port(scope, url)[0], scoped=True)
-LIBRARY.add(".getPort", (Url,), str, lambda scope, url: _host_and_port(scope, url)[1], scoped=True)
+LIBRARY.add(".getScheme", (CelUrl,), str, lambda url: url.scheme)
+LIBRARY.add(".getHost", (CelUrl,), str, lambda url: url.host)
+LIBRARY.add(".getHostname", (CelUrl,), str, lambda scope, url: _host_and_port(scope, url)[0], scoped=True)
+LIBRARY.add(".getPort", (CelUrl,), str, lambda scope, url: _host_and_port(scope, url)[1], scoped=True)

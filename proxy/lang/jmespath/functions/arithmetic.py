@@ -13,7 +13,7 @@ from proxy.values.json import Json, type_name
 from proxy.values.kubernetes.quantity import NANO, Quantity, parse_quantity
 
 
-class Duration(NamedTuple):
+class DurationOperand(NamedTuple):
     nanos: int
 
     @property
@@ -23,7 +23,7 @@ class Duration(NamedTuple):
         return whole + (self.nanos - whole * SECOND) / SECOND
 
 
-def _operand(value: Json) -> float | Quantity | Duration:
+def _operand(value: Json) -> float | Quantity | DurationOperand:
     if type(value) in NUMBERS:
         number: float = tidy_number(value)
         return number
@@ -35,13 +35,13 @@ def _operand(value: Json) -> float | Quantity | Duration:
         if (nanos := exact_duration(value)) is not None:
             if not isinstance(nanos, int):
                 raise FunctionError("a duration is finer than 1ns or too long to compute with", quoted(value))
-            return Duration(nanos)
+            return DurationOperand(nanos)
     found = quoted(value) if type(value) is str else type_name(value)
     raise FunctionError("an operand is not a number, a quantity or a duration", f"it is {found}")
 
 
 def _mismatch(left: Json, right: Json) -> FunctionError:
-    names = {Quantity: "quantity", Duration: "duration"}
+    names = {Quantity: "quantity", DurationOperand: "duration"}
     first, second = (names.get(type(_operand(value)), "number") for value in (left, right))
     return FunctionError("the types of the operands do not go together", f"a {first} and a {second}")
 
@@ -92,7 +92,7 @@ def _plus(left: Json, right: Json, sign: int) -> Json:
             return _number(a + sign * b)
         case Quantity() as p, Quantity() as q:
             return str(Quantity(p.nanos + sign * q.nanos, (p if p.nanos else q).notation))
-        case Duration(m), Duration(n):
+        case DurationOperand(m), DurationOperand(n):
             return _duration(m + sign * n)
     raise _mismatch(left, right)
 
@@ -125,7 +125,7 @@ def multiply(left: Json, right: Json) -> Json:
             product = quantity.nanos * _as_quantity(factor).nanos
             away_from_zero = -(-product // NANO) if product > 0 else product // NANO
             return str(Quantity(away_from_zero, quantity.notation))
-        case Duration() as duration, int() | float() as factor:
+        case DurationOperand() as duration, int() | float() as factor:
             return _duration(duration.seconds * factor * SECOND)
     raise _mismatch(left, right)
 
@@ -144,10 +144,10 @@ def divide(left: Json, right: Json) -> Json:
             # Kyverno keeps as many places as the operands were written with, so '1k' / 3 is 333.
             step = 10 ** (9 - max(p.places, q.places))
             return str(Quantity(_quotient(p.nanos * NANO, q.nanos * step) * step, p.notation))
-        case Duration() as m, Duration() as n:
+        case DurationOperand() as m, DurationOperand() as n:
             _nonzero(n.nanos)
             return _number(m.seconds / n.seconds)
-        case Duration() as m, int() | float() as b:
+        case DurationOperand() as m, int() | float() as b:
             _nonzero(b)
             return _duration(m.seconds / b * SECOND)
     raise _mismatch(left, right)
@@ -166,7 +166,7 @@ def modulo(left: Json, right: Json) -> Json:
         case Quantity() as p, Quantity() as q:
             if not p.nanos % NANO and not q.nanos % NANO:
                 return str(Quantity(_remainder(p.nanos, q.nanos), p.notation))
-        case Duration(m), Duration(n):
+        case DurationOperand(m), DurationOperand(n):
             return _duration(_remainder(m, n))
         case _:
             raise _mismatch(left, right)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Final
 
 from proxy.lang.cel.overloads import Library, Overload
-from proxy.lang.cel.tree import Node, Op, constant
+from proxy.lang.cel.tree import CelNode, Op, constant
 from proxy.lang.cel.values import Value
 from proxy.model.lookup import ApiPath
 from proxy.model.scope import Scope
@@ -27,7 +27,7 @@ class Question:
 
 
 @dataclass(frozen=True, slots=True)
-class Decision:
+class AuthorizationDecision:
     cel_name: ClassVar[str] = "kubernetes.authorization.Decision"
 
     allowed: bool
@@ -43,7 +43,7 @@ def _about_the_request(scope: Scope) -> Question:
 
 AUTHORIZER_NAMES: Final = {
     "authorizer": constant(Question()),
-    "authorizer.requestResource": Node(Op.READ, Question, _about_the_request),
+    "authorizer.requestResource": CelNode(Op.READ, Question, _about_the_request),
 }
 AUTHORIZER_FUNCTIONS: Final = Library()
 
@@ -58,25 +58,27 @@ def _add_attribute(name: str) -> None:
 for _name in ("path", "group", "resource", "subresource", "namespace", "name", *_SELECTORS):
     _add_attribute(_name)
 AUTHORIZER_FUNCTIONS.add(".serviceAccount", (Question, str, str), Question, lambda _, *account: Question((), account))
-AUTHORIZER_FUNCTIONS.add(".allowed", (Decision,), bool, lambda decision: decision.allowed)
-AUTHORIZER_FUNCTIONS.add(".reason", (Decision,), str, lambda decision: decision.reason)
-AUTHORIZER_FUNCTIONS.add(".errored", (Decision,), bool, lambda decision: bool(decision.error))
-AUTHORIZER_FUNCTIONS.add(".error", (Decision,), str, lambda decision: decision.error)
+AUTHORIZER_FUNCTIONS.add(".allowed", (AuthorizationDecision,), bool, lambda decision: decision.allowed)
+AUTHORIZER_FUNCTIONS.add(".reason", (AuthorizationDecision,), str, lambda decision: decision.reason)
+AUTHORIZER_FUNCTIONS.add(".errored", (AuthorizationDecision,), bool, lambda decision: bool(decision.error))
+AUTHORIZER_FUNCTIONS.add(".error", (AuthorizationDecision,), str, lambda decision: decision.error)
 
 
 def authorizer_overloads(site: CallSite) -> Sequence[Overload]:
     access = site.env.access
     access.check_api(site.field, _REVIEWS, "POST")
 
-    def check(scope: Scope, question: Question, verb: str) -> Decision:
+    def check(scope: Scope, question: Question, verb: str) -> AuthorizationDecision:
         # Here the receiver holds what is sent.
         if any(argument.fetches or argument.locals for argument in site.arguments):
             access.check_outgoing(site.entry, scope.taint)
         body = encode_body(_review(scope, question, verb))
         status = map_at(access.read_api(scope, site.entry, _REVIEWS, "POST", body), "status")
-        return Decision(status.get("allowed") is True, status.get("reason", ""), status.get("evaluationError", ""))
+        return AuthorizationDecision(
+            status.get("allowed") is True, status.get("reason", ""), status.get("evaluationError", "")
+        )
 
-    return [Overload((Question, str), check, Decision, scoped=True, fetches=True)]
+    return [Overload((Question, str), check, AuthorizationDecision, scoped=True, fetches=True)]
 
 
 def _review(scope: Scope, question: Question, verb: str) -> Json:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from proxy.documents.fields import Field
-from proxy.lang.cel.tree import Node
+from proxy.lang.cel.tree import CelNode
 from proxy.lang.cel.values import Value, no_overload
 from proxy.model.scope import Scope
 from proxy.policy.environment import Environment
@@ -14,7 +14,7 @@ class CallSite(NamedTuple):
     field: Field
     entry: str
     """The lookup's name in errors and annotations: that of the enclosing variable, or else of the function."""
-    arguments: list[Node]
+    arguments: list[CelNode]
     """The receiver first. A library may replace one with the form that it wants to be given."""
 
     def check_outgoing(self, scope: Scope) -> None:

@@ -12,7 +12,7 @@ from proxy.egress.rules.url import UrlRefused
 from proxy.lang.cel.export import to_json, with_doubles
 from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.pieces import text_pieces
-from proxy.lang.cel.tree import Node, Op
+from proxy.lang.cel.tree import CelNode, Op
 from proxy.lang.cel.values import Value, no_overload
 from proxy.model.lookup import ServiceCall
 from proxy.model.scope import Scope
@@ -41,14 +41,14 @@ def http_overloads(site: CallSite, method: str) -> Library:
         return library
     if len(site.arguments) < 2 or site.arguments[1].kind not in (str, object):
         raise site.field.error(f"http.{method} takes a URL first")
-    call = _Call(site, site.arguments)
+    call = _HttpCall(site, site.arguments)
     parameters, run = ((HttpClient, list), call.get) if method == "Get" else ((HttpClient, list, object), call.post)
     library.add(method, parameters, object, run, fetches=True)
     library.add(method, (*parameters, dict), object, run, fetches=True)
     return library
 
 
-def _url_pieces(node: Node) -> Iterator[Node]:
+def _url_pieces(node: CelNode) -> Iterator[CelNode]:
     """A URL that a variable puts together is read as if it were written in place."""
     for piece in text_pieces(node):
         if piece.op is Op.VARIABLE and piece.kind is str and not piece.fetches:
@@ -57,10 +57,10 @@ def _url_pieces(node: Node) -> Iterator[Node]:
             yield piece
 
 
-class _Call:
+class _HttpCall:
     """In `'https://host/users/' + name` the name fills only its own part of the URL."""
 
-    def __init__(self, site: CallSite, arguments: list[Node]) -> None:
+    def __init__(self, site: CallSite, arguments: list[CelNode]) -> None:
         self._site = site
         pieces = list(islice(_url_pieces(arguments[1]), _MOST_PIECES + 1))
         if len(pieces) > _MOST_PIECES:
@@ -81,7 +81,7 @@ class _Call:
                 Fault.NEEDS_SETTING,
                 f"--allow-egress {origin or ''}".strip(),
             )
-        arguments[1] = Node(Op.LIST, list, (False,) * len(computed), *computed)
+        arguments[1] = CelNode(Op.LIST, list, (False,) * len(computed), *computed)
 
     def get(self, scope: Scope, client: HttpClient, values: list[Value], headers: Value = EMPTY) -> Value:
         return self._send(scope, client, values, headers, None)

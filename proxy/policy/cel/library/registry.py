@@ -8,7 +8,7 @@ from typing import ClassVar, Final
 from proxy.documents.fields import Field
 from proxy.lang.cel.checker import Binder
 from proxy.lang.cel.overloads import Library, Overload
-from proxy.lang.cel.tree import Node, constant
+from proxy.lang.cel.tree import CelNode, constant
 from proxy.lang.cel.values import Value
 from proxy.model.scope import Scope
 from proxy.policy.cel.library.authorizer import AUTHORIZER_FUNCTIONS, authorizer_overloads
@@ -19,26 +19,26 @@ from proxy.policy.environment import Environment
 
 
 @dataclass(frozen=True, slots=True)
-class GlobalContext:
+class GlobalContextLibrary:
     cel_name: ClassVar[str] = "globalContext"
 
 
 def _global_overloads(site: CallSite, _: str) -> Library:
     site.env.access.check_global(site.field)
 
-    def get(scope: Scope, _: GlobalContext, name: str, projection: str = "") -> Value:
+    def get(scope: Scope, _: GlobalContextLibrary, name: str, projection: str = "") -> Value:
         return site.env.access.read_global(scope, site.entry, name, projection, may_be_absent=True)
 
     library = Library()
-    library.add("Get", (GlobalContext, str), object, get, fetches=True)
-    library.add("Get", (GlobalContext, str, str), object, get, fetches=True)
+    library.add("Get", (GlobalContextLibrary, str), object, get, fetches=True)
+    library.add("Get", (GlobalContextLibrary, str, str), object, get, fetches=True)
     return library
 
 
 _CLIENTS: Final[dict[str, tuple[type, tuple[str, ...], Callable[[CallSite, str], Library]]]] = {
     "resource": (ResourceClient, ("Get", "List", "Post", "ToGVR"), resource_overloads),
     "http": (HttpClient, ("Get", "Post", "Client"), http_overloads),
-    "globalContext": (GlobalContext, ("Get",), _global_overloads),
+    "globalContext": (GlobalContextLibrary, ("Get",), _global_overloads),
 }
 CLIENTS: Final = {name: constant(kind()) for name, (kind, _, _) in _CLIENTS.items()}
 
@@ -46,14 +46,14 @@ CLIENTS: Final = {name: constant(kind()) for name, (kind, _, _) in _CLIENTS.item
 def lookup_functions(env: Environment, field: Field, entry: str) -> dict[str, Sequence[Overload] | Binder]:
     """For one expression. Binding a call raises FieldError if no values could make it legal."""
 
-    def bind(method: str, arguments: list[Node]) -> Sequence[Overload]:
+    def bind(method: str, arguments: list[CelNode]) -> Sequence[Overload]:
         for name, (kind, methods, overloads) in _CLIENTS.items():
             if arguments[0].kind is kind and method in methods:
                 return overloads(CallSite(env, field, entry or f"{name}.{method}", arguments), method)[method]
         # The load-time checks need to know the library, so it cannot hide in a `dyn`.
         raise field.error(f"{method} must be called on {' or '.join(n for n in _CLIENTS if method in _CLIENTS[n][1])}")
 
-    def bind_check(arguments: list[Node]) -> Sequence[Overload]:
+    def bind_check(arguments: list[CelNode]) -> Sequence[Overload]:
         return authorizer_overloads(CallSite(env, field, entry or "authorizer", arguments))
 
     functions: dict[str, Sequence[Overload] | Binder] = {**AUTHORIZER_FUNCTIONS, ".check": bind_check}

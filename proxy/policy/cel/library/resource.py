@@ -5,10 +5,10 @@ from typing import ClassVar
 
 from proxy.lang.cel.export import to_json
 from proxy.lang.cel.overloads import Library
-from proxy.lang.cel.tree import Node, Op
+from proxy.lang.cel.tree import CelNode, Op
 from proxy.lang.cel.values import Value
 from proxy.model.errors import LookupFailed
-from proxy.model.lookup import ApiPath, Failure, ResourceOfKind
+from proxy.model.lookup import ApiPath, LookupFailure, ResourceOfKind
 from proxy.model.scope import Scope
 from proxy.policy.cel.library.call_site import CallSite, text_pairs
 from proxy.policy.lookups.access import refused
@@ -41,7 +41,9 @@ def resource_overloads(site: CallSite, method: str) -> Library:
     """A resource is named by apiVersion and plural, or by `ToGVR`. A namespaced policy may leave out the namespace."""
     library = Library()
     if method == "ToGVR":
-        library.add(method, (ResourceClient, str, str), ResourceType, _Calls(site, 0, 0).find_type, fetches=True)
+        library.add(
+            method, (ResourceClient, str, str), ResourceType, _ResourceCalls(site, 0, 0).find_type, fetches=True
+        )
         return library
     tails: tuple[tuple[type, ...], ...] = {"Get": ((str,),), "List": ((), (dict,)), "Post": ((dict,),)}[method]
     may_omit_namespace = bool(site.env.access.tenant) or method == "Post"
@@ -49,7 +51,7 @@ def resource_overloads(site: CallSite, method: str) -> Library:
     fitting = []
     for head in ((str, str), (ResourceType,)):
         for middle in ((str,), ()) if may_omit_namespace else ((str,),):
-            calls = _Calls(site, len(head), len(middle))
+            calls = _ResourceCalls(site, len(head), len(middle))
             for tail in tails:
                 library.add(method, (ResourceClient, *head, *middle, *tail), dict, calls.of(method), fetches=True)
                 if library[method][-1].may_take(kinds):
@@ -59,7 +61,7 @@ def resource_overloads(site: CallSite, method: str) -> Library:
     return library
 
 
-class _Calls:
+class _ResourceCalls:
     def __init__(self, site: CallSite, head: int, middle: int) -> None:
         """`head` arguments name the resource, and then `middle` the namespace."""
         self._site = site
@@ -95,7 +97,7 @@ class _Calls:
             if method == "List":
                 return access.read_api(scope, entry, path._replace(query=self._selecting(*rest)))
             if not rest[0]:
-                raise LookupFailed(entry, Failure.NOT_FOUND, "the name is empty")
+                raise LookupFailed(entry, LookupFailure.NOT_FOUND, "the name is empty")
             return access.read_api(scope, entry, path._replace(name=rest[0]))
 
         return call
@@ -112,5 +114,5 @@ class _Calls:
         return ResourceType(api_version, scope.fetch(ResourceOfKind(api_version, kind), self._site.entry)["resource"])
 
 
-def _known(argument: Node) -> str:
+def _known(argument: CelNode) -> str:
     return str(argument.value) if argument.op is Op.CONST else HOLE

@@ -7,7 +7,7 @@ from proxy.documents.fields import Field
 from proxy.lang.template.variables import Names
 from proxy.model.errors import EvaluationError, LookupFailed
 from proxy.model.scope import Scope
-from proxy.policy.classic.updates.origins import Origin, Origins
+from proxy.policy.classic.updates.origins import Origins, Provenance
 from proxy.policy.classic.updates.tallies import compile_tallies
 from proxy.rules.conditions.compiler import Condition, Conditions
 from proxy.rules.conditions.sets import SET_OPERATORS, Members, Wildcards, set_operator
@@ -21,7 +21,7 @@ class Ground(NamedTuple):
     """One thing that a condition objects to."""
 
     values: bytes
-    origin: Origin
+    origin: Provenance
 
 
 class DenialGrounds:
@@ -40,7 +40,7 @@ class DenialGrounds:
             if comparison.origin.content or comparison.origin.write:
                 yield from comparison.grounds(scope, places)
         if not self._some and not rests_on_content:
-            yield Ground(b"", Origin())
+            yield Ground(b"", Provenance())
         for comparison in self._some:
             origin = comparison.origin
             try:

@@ -15,7 +15,7 @@ from proxy.policy.match.classic import settled
 from proxy.values.json import Json
 
 if TYPE_CHECKING:
-    from proxy.policy.classic.updates.survey import Census, Failure
+    from proxy.policy.classic.updates.survey import Census, Violation
 
 _EXCUSED: Final = "skipping the rule evaluation as pre-existing violations are allowed"
 _WORSE: Final = " (the stored object fails this rule too, but the update adds or changes a violation)"
@@ -62,12 +62,12 @@ def _ratcheted(failed: Outcome, scope: Scope, with_exceptions: Callable[[Body], 
     return Outcome(Status.SKIP, f"{_EXCUSED}: {failed.message}", excused=True)
 
 
-def _all_among(failures: "list[Failure]", census: "Census") -> bool:
+def _all_among(failures: "list[Violation]", census: "Census") -> bool:
     """Failures are counted, so a second one that is just like the first is new."""
     return Counter(each.identity for each in failures) <= Counter(each.identity for each in census.failures)
 
 
-def _may_forbid_the_write(failure: "Failure", request: Request) -> bool:
+def _may_forbid_the_write(failure: "Violation", request: Request) -> bool:
     """Whether the rule may use the content only to say which objects are frozen, or may not be scaled or debugged.
 
     Such a rule lets the same content be created, so what is stored is no violation that predates it.
@@ -95,11 +95,11 @@ def _census(
 @contextmanager
 def _supposing(scope: Scope, changes: Mapping[str, Json], *, explain: bool) -> Iterator[None]:
     request, subject, variable = scope.request, scope.object, scope.request_value
-    bindings, exemptions, trace = scope.bindings, scope.exemptions, scope.trace if explain else []
+    bindings, exceptions, trace = scope.bindings, scope.exceptions, scope.trace if explain else []
     scope.request, scope.request_value = request.changed(changes), {**variable, **changes}
     scope.object, scope.bindings, scope.trace = changes.get("object", subject), {}, []
     try:
         yield
     finally:
         scope.request, scope.object, scope.request_value = request, subject, variable
-        scope.bindings, scope.exemptions, scope.trace = bindings, exemptions, trace
+        scope.bindings, scope.exceptions, scope.trace = bindings, exceptions, trace

@@ -27,7 +27,7 @@ class Input(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class Provenance:
     content: bool = False
     """Whether it reads the new object."""
     write: bool = False
@@ -37,18 +37,18 @@ class Origin:
     """The fields and functions that it names."""
     expressions: frozenset[str] = frozenset()
 
-    def __or__(self, other: "Origin") -> "Origin":
+    def __or__(self, other: "Provenance") -> "Provenance":
         content, write = self.content or other.content, self.write or other.write
         inputs, expressions = self.inputs | other.inputs, self.expressions | other.expressions
-        return Origin(content, write, inputs, self.words | other.words, expressions)
+        return Provenance(content, write, inputs, self.words | other.words, expressions)
 
 
 @dataclass(frozen=True, slots=True)
 class Origins:
     """The origins of the variables that are visible at one place in a rule."""
 
-    entries: Mapping[str, Origin] = field(default_factory=dict)
-    lists: tuple[Origin, ...] = ()
+    entries: Mapping[str, Provenance] = field(default_factory=dict)
+    lists: tuple[Provenance, ...] = ()
     """Of the enclosing loops, outermost first."""
 
     def with_context(self, context: Json) -> "Origins":
@@ -66,29 +66,29 @@ class Origins:
 
     def with_loop(self, expression: str) -> "Origins":
         whole = self.of_expression(expression)
-        return replace(self, lists=(*self.lists, Origin(whole.content, whole.write, words=whole.words)))
+        return replace(self, lists=(*self.lists, Provenance(whole.content, whole.write, words=whole.words)))
 
-    def of_tree(self, value: Json) -> Origin:
+    def of_tree(self, value: Json) -> Provenance:
         """Of the placeholders in a value."""
         return self._of_texts(_texts(value), first=1)
 
-    def of_expression(self, text: str) -> Origin:
+    def of_expression(self, text: str) -> Provenance:
         return self._of_texts([text], first=0)
 
-    def _of_texts(self, texts: Iterable[str], first: int) -> Origin:
+    def _of_texts(self, texts: Iterable[str], first: int) -> Provenance:
         """`first` is 0 if a text is an expression itself, and 1 if only its placeholders are."""
         parts = [_unnested(text) for text in texts]
         expressions = [each for unnested in parts for each in unnested[first:]]
         written = frozenset(_written(each, unnested) for unnested in parts for each in unnested[first:])
         words: set[str] = set()
-        roots = {Origin(content=True)} if any(each.strip("- ") == "@" for each in expressions) else set()
+        roots = {Provenance(content=True)} if any(each.strip("- ") == "@" for each in expressions) else set()
         for expression in expressions:
             for token in _TOKEN.finditer(expression):
                 path = tuple(step.strip('"') for step in _STEP.findall(token["path"] or ""))
                 words.update(path)
                 if path and not token["dot"]:
                     roots.add(self._of_path(path))
-        return Origin(
+        return Provenance(
             any(root.content for root in roots),
             any(root.write for root in roots),
             frozenset().union(*(root.inputs for root in roots)),
@@ -96,19 +96,19 @@ class Origins:
             written.union(*(root.expressions for root in roots)),
         )
 
-    def _of_path(self, path: tuple[str, ...]) -> Origin:
+    def _of_path(self, path: tuple[str, ...]) -> Provenance:
         name = path[0]
         if name in self.entries:
             return self.entries[name]
         if path[:2] == ("request", "object"):
-            return Origin(content=True, inputs=frozenset({Input(None, path[2:])}))
+            return Provenance(content=True, inputs=frozenset({Input(None, path[2:])}))
         if name == "request":
-            return Origin(write=len(path) == 1 or path[1] in _OF_THE_WRITE)
+            return Provenance(write=len(path) == 1 or path[1] in _OF_THE_WRITE)
         if element := _ELEMENT.fullmatch(name):
             level = int(element[2]) if element[2] else len(self.lists) - 1
             if 0 <= level < len(self.lists):
                 return replace(self.lists[level], inputs=frozenset(() if element[1] else {Input(level, path[1:])}))
-        return Origin(content=name == "images", write=name in _SERVICE_ACCOUNT)
+        return Provenance(content=name == "images", write=name in _SERVICE_ACCOUNT)
 
 
 def _texts(value: Json) -> Iterator[str]:

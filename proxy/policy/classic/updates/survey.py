@@ -10,7 +10,7 @@ from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.policy.classic.foreach import Loop
 from proxy.policy.classic.updates.denial_grounds import DenialGrounds
-from proxy.policy.classic.updates.origins import Origin, Origins
+from proxy.policy.classic.updates.origins import Origins, Provenance
 from proxy.policy.classic.validate import loop_scopes, pattern_subject
 from proxy.policy.environment import Environment
 from proxy.rules.conditions.compiler import compile_conditions
@@ -21,7 +21,7 @@ from proxy.rules.pod_security.pod import MalformedPod
 from proxy.values.json import Json, dig
 from proxy.values.kubernetes.workloads import CONTAINER_LISTS
 
-_CONTENT: Final = Origin(content=True)
+_CONTENT: Final = Provenance(content=True)
 _INHERITED: Final = (
     "runAsUser",
     "runAsNonRoot",
@@ -33,7 +33,7 @@ _INHERITED: Final = (
 _FIELD_STEP: Final = re.compile(r"\[([0-9]+)\]|\[(.*)\]|([^.\[]+)", re.DOTALL)
 
 
-class Failure(NamedTuple):
+class Violation(NamedTuple):
     identity: bytes
     """Equal for two failures of one check at the same place with the same value."""
     excusable: bool
@@ -48,7 +48,7 @@ class Census:
 
     def __init__(self, scope: Scope) -> None:
         self.places = Places(scope)
-        self.failures: list[Failure] = []
+        self.failures: list[Violation] = []
         self.complete = True
         """False if an error hid a part of the object from the rule."""
 
@@ -111,7 +111,7 @@ class _Surveyor:
             if found := list(grounds.find(scope, census.places)):
                 place = digest(name, *_element_places(scope, census))
                 for values, origin in scope.each(found):
-                    failure = Failure(digest(place, values), self._excusable(origin), origin.words, is_denial=True)
+                    failure = Violation(digest(place, values), self._excusable(origin), origin.words, is_denial=True)
                     census.failures.append(failure)
 
         return run
@@ -145,12 +145,12 @@ class _Surveyor:
 
         return run
 
-    def _of_mismatch(self, whole: Mismatch, check: bytes, scope: Scope, places: Places) -> Iterator[Failure]:
+    def _of_mismatch(self, whole: Mismatch, check: bytes, scope: Scope, places: Places) -> Iterator[Violation]:
         subject = pattern_subject(scope, self._scoped)[0]
         level = next((level for level in self._scoped if scope.elements[level][0] is subject), None)
         start = places.root if level is None else places.of_element(subject)
         of_subject = _CONTENT if level is None else self._origins.lists[level]
-        origins: dict[int, Origin] = {}
+        origins: dict[int, Provenance] = {}
         for mismatch in leaves(whole):
             if id(mismatch.written) not in origins:
                 origins[id(mismatch.written)] = of_subject | self._origins.of_tree(mismatch.written)
@@ -159,7 +159,7 @@ class _Surveyor:
             words = origin.words.union(step for step in steps if isinstance(step, str))
             place = digest(check, places.below(start, steps).place, places.fingerprint(mismatch.expected))
             for value in scope.each(_offending(mismatch.found)):
-                yield Failure(digest(place, places.fingerprint(value)), self._excusable(origin), words)
+                yield Violation(digest(place, places.fingerprint(value)), self._excusable(origin), words)
 
     def _pod_security(self, field: Field) -> Survey:
         from proxy.policy.classic.pod_security import PodSecurity
@@ -180,15 +180,15 @@ class _Surveyor:
                         identity = digest(
                             control.reason, location.place, places.fingerprint(location.value), heir.place
                         )
-                        census.failures.append(Failure(identity, True, words | {heir.group}))
+                        census.failures.append(Violation(identity, True, words | {heir.group}))
                     # Each added capability is a failure, and the allowed ones beside it are none.
                     for value in scope.each(violation.value) if steps[-1] == "add" else (location.value,):
                         identity = digest(control.reason, location.place, places.fingerprint(value))
-                        census.failures.append(Failure(identity, True, words))
+                        census.failures.append(Violation(identity, True, words))
 
         return run
 
-    def _excusable(self, origin: Origin) -> bool:
+    def _excusable(self, origin: Provenance) -> bool:
         return origin.content and not origin.write and not self._loops_over_write
 
 

@@ -7,8 +7,8 @@ from typing import Final, NamedTuple
 from proxy.documents.fields import Field, FieldError
 from proxy.lang.codegen import Source
 from proxy.lang.jmespath.analysis import leading_fields
-from proxy.lang.jmespath.emitter import ROOT, Emitter
-from proxy.lang.jmespath.syntax import Node, parse
+from proxy.lang.jmespath.emitter import ROOT, JmesPathEmitter
+from proxy.lang.jmespath.syntax import JmesPathNode, parse
 from proxy.lang.template.placeholders import compile_filled
 from proxy.lang.template.variables import Names
 from proxy.model.errors import EvaluationError, LookupFailed
@@ -18,7 +18,7 @@ from proxy.values.json import Json, dig
 
 _MOST_TALLIES: Final = 32
 """For one expression. Each repeats a part of it, so their total size is its square."""
-_CURRENT: Final = Node("current")
+_CURRENT: Final = JmesPathNode("current")
 _LENGTH: Final = parse("length(@)")
 _KEYS: Final = parse("keys(@)")
 _PROJECTIONS: Final = ("projection", "filter_projection", "value_projection")
@@ -26,7 +26,7 @@ _OPERATORS: Final = ("function_expression", "comparator", "not_expression", "and
 
 
 class _Selection(NamedTuple):
-    node: Node
+    node: JmesPathNode
     """An expression for the selected items."""
     tested: tuple[tuple[str, ...], ...] = ()
     """The paths in an item that decide whether it is selected."""
@@ -37,7 +37,7 @@ class Tally:
 
     def __init__(self, selection: _Selection, names: Names) -> None:
         source = Source("scope")
-        emitter = Emitter(source, names.for_placeholder(), source.variable())
+        emitter = JmesPathEmitter(source, names.for_placeholder(), source.variable())
         source.line(f"return {emitter.emit_whole(selection.node, ROOT)}")
         self._read = source.build()
         self._tested = selection.tested
@@ -82,22 +82,22 @@ def compile_tallies(expression: str, names: Names) -> Callable[[Places, Scope], 
     return items
 
 
-def _selections(node: Node) -> Iterator[_Selection]:
+def _selections(node: JmesPathNode) -> Iterator[_Selection]:
     parts = node.children
     if node.kind in ("pipe", "path"):
         for index, stage in enumerate(parts):
             for inner in _selections(stage):
-                yield inner._replace(node=Node(node.kind, (*parts[:index], inner.node)))
+                yield inner._replace(node=JmesPathNode(node.kind, (*parts[:index], inner.node)))
             if index and stage == _LENGTH:
                 for inner in _holders(parts[index - 1]):
-                    yield inner._replace(node=Node(node.kind, (*parts[: index - 1], inner.node)))
+                    yield inner._replace(node=JmesPathNode(node.kind, (*parts[: index - 1], inner.node)))
     elif node.kind in _PROJECTIONS:
         left, right, *test = parts
         yield from _selections(left)
         if test:
-            yield _Selection(Node(node.kind, (left, _CURRENT, *test)), tuple(_paths(test[0])))
+            yield _Selection(JmesPathNode(node.kind, (left, _CURRENT, *test)), tuple(_paths(test[0])))
         for inner in _selections(right):
-            yield inner._replace(node=Node(node.kind, (left, inner.node, *test)))
+            yield inner._replace(node=JmesPathNode(node.kind, (left, inner.node, *test)))
     elif node.kind == "comparator" and all(part.kind != "literal" for part in parts):
         return  # Of two counts that are compared, either may be of the items that are in order.
     elif node.kind in (*_OPERATORS, "flatten", "multi_select_list"):
@@ -105,25 +105,25 @@ def _selections(node: Node) -> Iterator[_Selection]:
             yield _Selection(node)
             yield from _holders(parts[0])
         elif node.value == "contains" and parts[1].kind == "literal":
-            sought = Node("comparator", (_CURRENT, parts[1]), "eq")
-            yield _Selection(Node("filter_projection", (parts[0], _CURRENT, sought)))
+            sought = JmesPathNode("comparator", (_CURRENT, parts[1]), "eq")
+            yield _Selection(JmesPathNode("filter_projection", (parts[0], _CURRENT, sought)))
         for part in parts:
             yield from _selections(part)
 
 
-def _holders(counted: Node) -> Iterator[_Selection]:
+def _holders(counted: JmesPathNode) -> Iterator[_Selection]:
     """A projection drops nulls, so to count `volumes[].hostPath` is to count `volumes[?hostPath]`."""
     if counted.kind == "or_expression":
         yield from _holders(counted.children[0])
     elif counted.kind == "path":
         *start, last = counted.children
-        yield from (inner._replace(node=Node("path", (*start, inner.node))) for inner in _holders(last))
+        yield from (inner._replace(node=JmesPathNode("path", (*start, inner.node))) for inner in _holders(last))
     elif counted.kind == "projection" and (keys := leading_fields(counted.children[1])):
         left, right = counted.children
-        yield _Selection(Node("filter_projection", (left, _CURRENT, right)), (keys,))
+        yield _Selection(JmesPathNode("filter_projection", (left, _CURRENT, right)), (keys,))
 
 
-def _paths(test: Node) -> Iterator[tuple[str, ...]]:
+def _paths(test: JmesPathNode) -> Iterator[tuple[str, ...]]:
     if keys := leading_fields(test):
         yield keys
     elif test.value == "contains" and test.children[:1] == (_KEYS,) and type(test.children[1].value) is str:

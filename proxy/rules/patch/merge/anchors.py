@@ -41,7 +41,7 @@ _REPLACE: Final = Directive.REPLACE
 _DELETE: Final = Directive.DELETE
 
 
-class Condition(NamedTuple):
+class ConditionAnchor(NamedTuple):
     holds: Callable[[dict[str, Json], Values, Scope], bool]
     otherwise: object
     name_slot: int | None = None
@@ -87,7 +87,7 @@ class Member(NamedTuple):
 
 @dataclass(slots=True)
 class MapPatch:
-    conditions: list[Condition]
+    conditions: list[ConditionAnchor]
     members: list[Member]
     directive: Directive
 

@@ -16,7 +16,7 @@ from proxy.rules.anchor import Anchor, parse_anchor
 from proxy.rules.patch.merge.anchors import (
     UNMET,
     UNMET_GLOBAL,
-    Condition,
+    ConditionAnchor,
     Directive,
     ListPatch,
     MapPatch,
@@ -51,7 +51,7 @@ def compile_merge(field: Field, names: Names) -> Patcher:
     field = Field(resolve_references(field), field.path)
     if not (type(field.value) is str and has_variables(field.value)) and _directive(field) is Directive.DELETE:
         raise field[_DIRECTIVE].error("a patch cannot delete the whole object")
-    compiler = _Compiler(names)
+    compiler = _MergeCompiler(names)
     root = compiler.part(field)
     constants, written, compared = compiler.constants, compiler.written, compiler.compared
 
@@ -75,7 +75,7 @@ def compile_merge(field: Field, names: Names) -> Patcher:
     return patch
 
 
-class _Compiler:
+class _MergeCompiler:
     def __init__(self, names: Names) -> None:
         self._names = names
         self.constants: list[Json] = []
@@ -113,7 +113,7 @@ class _Compiler:
             anchor, name = parse_anchor(key)
             if anchor in _FOR_VALIDATION:
                 if self._names.explain:
-                    patch.conditions.append(Condition(_noted_as_idle(child), UNMET))
+                    patch.conditions.append(ConditionAnchor(_noted_as_idle(child), UNMET))
             elif anchor in _CONDITIONS:
                 self._condition(patch, anchor, name, child)
             else:
@@ -141,7 +141,7 @@ class _Compiler:
             name_slot = pattern_slot if name == "name" else None
         if self._names.explain:
             holds = _explained(holds, key_slot, field)
-        patch.conditions.append(Condition(holds, UNMET_GLOBAL if anchor is Anchor.GLOBAL else UNMET, name_slot))
+        patch.conditions.append(ConditionAnchor(holds, UNMET_GLOBAL if anchor is Anchor.GLOBAL else UNMET, name_slot))
 
     def _matches_pattern(self, key_slot: int, pattern: Field) -> _Test:
         check_pattern(pattern)

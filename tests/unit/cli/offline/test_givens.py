@@ -5,7 +5,7 @@ import json
 import pytest
 
 from proxy.offline.mock_inputs import nested
-from proxy.offline.static_discovery import KnownKinds
+from proxy.offline.static_discovery import StaticDiscovery
 from tests.support.offline import command, needs_team, pod, policy, rule, says, write
 
 SETTINGS = [{"name": "cm", "configMap": {"name": "settings", "namespace": "default"}}]
@@ -157,12 +157,12 @@ def test_lookups_read_the_context_file():
     [("Ingress", "ingresses"), ("NetworkPolicy", "networkpolicies"), ("Gateway", "gateways"), ("Redis", "redis")],
 )
 def test_plurals(kind, plural):
-    assert KnownKinds({"redis"}).plural("example.com", kind) == plural
+    assert StaticDiscovery({"redis"}).plural("example.com", kind) == plural
 
 
 @pytest.mark.parametrize(("group", "kind"), [("", "Pod"), ("networking.k8s.io", "Ingress"), ("example.com", "Widget")])
 def test_a_singular_in_lower_case_is_no_plural(group, kind):
-    assert KnownKinds({kind.lower()}).plural(group, kind) != kind.lower()
+    assert StaticDiscovery({kind.lower()}).plural(group, kind) != kind.lower()
 
 
 def test_a_definition_gives_the_plural():
