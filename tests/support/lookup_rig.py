@@ -66,7 +66,7 @@ async def rig_for(kubeconfig=None, *, allow_egress=(), sidecar_namespace="", bud
     lookups = Lookups(LookupSettings(**settings), client, services, sidecar_namespace, budget)
     tidying = asyncio.create_task(lookups.run())
     try:
-        yield Rig(lookups, client, {"allow_egress": allow_egress, "confine_to": sidecar_namespace})
+        yield Rig(lookups, client, {"allow_egress": allow_egress, "sidecar_namespace": sidecar_namespace})
     finally:
         tidying.cancel()
         await lookups.close()
