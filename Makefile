@@ -9,14 +9,14 @@ run: $(INSTALLED)
 	$(BIN)/admission-proxy serve --example $(ARGS)
 
 demo: $(INSTALLED)
-	$(BIN)/python -m tests.support.tools etcd kube-apiserver kubectl
-	@$(BIN)/python -m tests.demo
+	$(BIN)/python -m tests.tools.programs etcd kube-apiserver kubectl
+	@$(BIN)/python -m tests.tools.demo
 
 manifests: $(INSTALLED)
-	$(BIN)/python -m tests.support.manifests
+	$(BIN)/python -m tests.tools.manifests
 
 test: $(INSTALLED)
-	$(BIN)/python -m tests.support.tools etcd kube-apiserver kubectl helm
+	$(BIN)/python -m tests.tools.programs etcd kube-apiserver kubectl helm
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(INSTALLED)
@@ -41,7 +41,7 @@ soak: $(INSTALLED)
 	$(BIN)/python -m tests.soak $(ARGS)
 
 memory: $(INSTALLED)
-	$(BIN)/python -m tests.support.tools etcd kube-apiserver kubectl
+	$(BIN)/python -m tests.tools.programs etcd kube-apiserver kubectl
 	$(BIN)/python -m tests.memory $(ARGS)
 
 fuzz: $(INSTALLED)

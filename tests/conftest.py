@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.tools import ROOT
+from tests.tools.programs import ROOT
 
 # The same examples on every run, and no verdict that depends on how busy the machine is.
 settings.register_profile(

@@ -14,8 +14,8 @@ from tests.bench.load import BenchError, Figures
 from tests.support.pki import Authority
 from tests.support.ports import free_port
 from tests.support.proxy import Proxy
-from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually
+from tests.tools.programs import ROOT, tool
 
 
 class Row(NamedTuple):

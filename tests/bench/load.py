@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import uvloop
 
-from tests.support.tools import tool
+from tests.tools.programs import tool
 
 
 class BenchError(Exception):

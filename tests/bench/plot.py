@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.bench.__main__ import hardware
 from tests.bench.harness import Bench
 from tests.bench.load import BenchError
-from tests.support.tools import ROOT
+from tests.tools.programs import ROOT
 
 SHARES = (0.05, 0.15, 0.3, 0.45, 0.6, 0.75, 0.9)
 """Of each server's own capacity."""

@@ -13,7 +13,7 @@ from tests.bench.__main__ import hardware, table
 from tests.bench.harness import Bench, memory
 from tests.bench.load import BenchError
 from tests.support.cluster import Cluster
-from tests.support.tools import ROOT, tool
+from tests.tools.programs import ROOT, tool
 
 SCRIPT = ROOT / "k8s/load/admission.js"
 WARM_UP = 3

@@ -11,7 +11,7 @@ from tests.differential.jmespath_cases import DOCUMENT, generate
 from tests.differential.jmespath_known import CRASH, ERROR, UNKNOWN_KEY, known_difference
 from tests.differential.report import Report
 from tests.support.expressions import query
-from tests.support.tools import tool
+from tests.tools.programs import tool
 
 COUNT = 12_000
 BATCH = 200

@@ -16,7 +16,7 @@ from tests.differential.mutation_known import CAPS, CRASHES, Prediction
 from tests.differential.report import Report, same
 from tests.support import reviews
 from tests.support.rule_runs import NO_AUTOGEN, Run, load
-from tests.support.tools import tool
+from tests.tools.programs import tool
 
 COUNT = 6000
 OBJECTS_A_PATCH = 4

@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.differential.report import Report
 from tests.support import insecure_pods, reviews
 from tests.support.rule_runs import NO_AUTOGEN, Run, load
-from tests.support.tools import tool
+from tests.tools.programs import tool
 
 COUNT = 1500
 RULES_A_RUN = 100

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.support.engine import Engine, thing
 from tests.support.reviews import policy
-from tests.support.tools import tool
+from tests.tools.programs import tool
 
 
 def verdicts(rules, specs):

@@ -3,7 +3,7 @@
 from tests.support.cluster import Cluster
 from tests.support.installed import Installed
 from tests.support.waiting import eventually
-from tests.unit.cel.test_custom_list_keys import DEFINITION, EAST, WEST, configuring, router
+from tests.unit.policy.cel.test_custom_list_keys import DEFINITION, EAST, WEST, configuring, router
 
 
 def test_lists_merge_by_the_keys_of_the_stored_definition(tmp_path):

@@ -14,7 +14,7 @@ from tests.e2e.test_api_client import WHO_AM_I, connected, username
 from tests.support.kube_objects import config_map
 from tests.support.lookup_rig import reading, recording_server, rig_for
 from tests.support.reviews import pod
-from tests.support.tools import tool
+from tests.tools.programs import tool
 
 PLUGIN_VERSION = "client.authentication.k8s.io/v1"
 

@@ -7,10 +7,10 @@ import pytest
 
 from tests.support.cluster import Cluster
 from tests.support.installed import LEASE, MANIFESTS, MUTATING, NAME, SECRET, VALIDATING, Installed, crd
-from tests.support.manifests import CHART, helm, render
 from tests.support.proxy import COMMAND
 from tests.support.reviews import label_policy, policy
 from tests.support.waiting import eventually
+from tests.tools.manifests import CHART, helm, render
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 DEPLOYMENT = f"/apis/apps/v1/namespaces/{NAME}/deployments/{NAME}"

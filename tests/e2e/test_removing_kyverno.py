@@ -11,8 +11,8 @@ import yaml
 
 from tests.support.cluster import Cluster
 from tests.support.installed import crd
-from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually
+from tests.tools.programs import ROOT, tool
 
 SUBCHARTS = {
     "crds": crd("kyverno.io", "ClusterPolicy", "clusterpolicies", scope="Cluster"),

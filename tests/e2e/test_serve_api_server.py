@@ -9,7 +9,7 @@ from proxy.documents.files import read_documents
 from proxy.sources.files import bundled_policies
 from tests.support.proxy import Proxy
 from tests.support.reviews import config_map, deployment, label_policy, policy, restricted_pod
-from tests.support.tools import ROOT
+from tests.tools.programs import ROOT
 
 CUSTOM = ROOT / "tests" / "conformance" / "field" / "custom-resources"
 

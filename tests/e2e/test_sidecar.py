@@ -15,8 +15,8 @@ from tests.support.pki import Authority
 from tests.support.ports import free_port
 from tests.support.proxy import COMMAND, Proxy, write_documents
 from tests.support.services import Service
-from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually
+from tests.tools.programs import ROOT, tool
 
 EXAMPLE = ROOT / "k8s" / "sidecar"
 NAMESPACE, NAME = "payments", "admission-sidecar"

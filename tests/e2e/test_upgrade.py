@@ -12,8 +12,8 @@ from tests.support.cluster import Cluster
 from tests.support.installed import LEASE, MUTATING, NAME, SECRET, VALIDATING, Installed, ready_condition
 from tests.support.reviews import label_policy, pod, policy, review
 from tests.support.steady_writes import SteadyWrites
-from tests.support.tools import ROOT
 from tests.support.waiting import eventually
+from tests.tools.programs import ROOT
 
 RELEASE = "daf49c4"
 SWITCH = f"/api/v1/namespaces/{NAME}/configmaps/{NAME}-switch"

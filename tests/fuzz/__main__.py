@@ -14,7 +14,7 @@ import time
 import traceback
 from pathlib import Path
 
-from tests.support.tools import ROOT
+from tests.tools.programs import ROOT
 
 SLOW = 1.0
 """Seconds of processor time, so that a busy machine makes no findings."""

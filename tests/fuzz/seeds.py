@@ -9,7 +9,7 @@ import orjson
 
 from proxy.documents.files import InputError, parse_documents
 from tests.support.reviews import restricted_pod
-from tests.support.tools import ROOT
+from tests.tools.programs import ROOT
 
 LONGEST = 8192
 _FOLDERS = (ROOT / "config/policies", ROOT / "tests/conformance", ROOT.parent / "shared/conformance")

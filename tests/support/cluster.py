@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from tests.support.pki import Authority, key_pem, new_key
 from tests.support.ports import free_port
-from tests.support.tools import tool
 from tests.support.waiting import eventually
+from tests.tools.programs import tool
 
 USERS = {"admin": "system:masters", "alice": "developers"}
 

@@ -6,8 +6,8 @@ from proxy.control.callers.tokens import Keyring
 from tests.support.balancer import Balancer
 from tests.support.proxy import Proxy
 from tests.support.reviews import pod
-from tests.support.tools import ROOT
 from tests.support.waiting import eventually
+from tests.tools.programs import ROOT
 
 MANIFESTS = ROOT / "k8s"
 NAME = "admission-proxy"

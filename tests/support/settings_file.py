@@ -5,7 +5,7 @@ import textwrap
 
 from proxy.app.settings import GROUPS
 from proxy.settings.parser import default_text, name_of, title_of
-from tests.support.tools import ROOT
+from tests.tools.programs import ROOT
 
 PATH = ROOT / "config" / "admission-proxy.yaml"
 

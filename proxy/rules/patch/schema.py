@@ -1,4 +1,4 @@
-"""How the lists and maps of built-in kinds merge. tests/support/generate_merge_schema.py writes the table."""
+"""How the lists and maps of built-in kinds merge. tests/tools/generate_merge_schema.py writes the table."""
 
 from functools import cache
 from typing import Final

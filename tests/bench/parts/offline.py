@@ -14,7 +14,7 @@ from proxy.documents.files import dump_yaml, read_documents
 from tests.bench import reviews
 from tests.bench.harness import memory
 from tests.bench.load import BenchError
-from tests.support.tools import tool
+from tests.tools.programs import tool
 
 OURS = str(Path(sys.executable).with_name("admission-proxy"))
 COUNTS = re.compile(r"pass: \d+, fail: \d+, warn: \d+, error: \d+, skip: \d+")

@@ -17,7 +17,7 @@ from proxy.documents.files import (
     parse_yaml,
     read_documents,
 )
-from tests.support.tools import tool
+from tests.tools.programs import tool
 
 SCALARS = {
     "2024-01-02": "2024-01-02",

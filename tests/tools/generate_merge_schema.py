@@ -1,6 +1,6 @@
 """Writes proxy/rules/patch/schema.json from the OpenAPI document of a running API server.
 
-    kubectl get --raw /openapi/v2 | python -m tests.support.generate_merge_schema
+    kubectl get --raw /openapi/v2 | python -m tests.tools.generate_merge_schema
 
 Use a cluster with no CRDs. Only what changes a merge is kept: merge keys, list types, atomic maps, fields that
 hold an integer or a string, and the fields that lead to these.

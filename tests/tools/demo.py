@@ -12,8 +12,8 @@ import yaml
 
 from tests.support.cluster import Cluster
 from tests.support.installed import Installed
-from tests.support.tools import tool
 from tests.support.waiting import eventually
+from tests.tools.programs import tool
 
 POLICY = """\
 apiVersion: kyverno.io/v1

@@ -1,4 +1,4 @@
-"""The outside programs that tests run. `python -m tests.support.tools NAME...` fetches them ahead of need."""
+"""The outside programs that tests run. `python -m tests.tools.programs NAME...` fetches them ahead of need."""
 
 import asyncio
 import fcntl

@@ -6,7 +6,7 @@ import subprocess
 import yaml
 
 from proxy.policy.kind_registry import RUN_KINDS
-from tests.support.tools import ROOT, tool
+from tests.tools.programs import ROOT, tool
 
 NAME = "admission-proxy"
 CHART = ROOT / "k8s" / "chart"

@@ -1,6 +1,6 @@
 import yaml
 
-from tests.support.tools import ROOT
+from tests.tools.programs import ROOT
 
 
 def test_only_the_control_plane_reaches_the_examples_webhook_port():

@@ -7,10 +7,10 @@ import yaml
 from proxy.cli.commands import serve, unregister
 from proxy.cli.main import main
 from proxy.policy.kind_registry import POLICY_KINDS
-from tests.support.manifests import CHART, NAME, generated, helm, render
 from tests.support.pki import Authority
 from tests.support.proxy import write_documents
-from tests.support.tools import ROOT
+from tests.tools.manifests import CHART, NAME, generated, helm, render
+from tests.tools.programs import ROOT
 
 EVERY_OPTION = (
     "--set=name=second,shadow=true,hostNetwork=true,priorityClassName=high,serviceMonitor.enabled=true",

@@ -10,8 +10,8 @@ from proxy.policy.classic import rule
 from proxy.policy.classic import spec_fields as settings
 from tests.support.engine import Engine
 from tests.support.reviews import config_map, label_policy, pod
-from tests.unit.control.test_policy_quota import Replica, stored
 from tests.unit.policy.test_salvage import CEL
+from tests.unit.sources.test_policy_quota import Replica, stored
 
 
 def replica():
