@@ -177,7 +177,7 @@ class Service:
         self.health.conditions["the cluster's policies are not loaded"] = lambda: cluster.ready
         self._add(cluster)
         if cluster.writer is not None:
-            from proxy.doctor.monitor import Monitor
+            from proxy.control.doctor_monitor import Monitor
 
             events = cluster.writer.events if in_cluster_use.events and not chosen.shadow else None
             monitor = Monitor(client, self._guard if chosen.kubeconfig is None else None, events)

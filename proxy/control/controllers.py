@@ -8,9 +8,7 @@ from proxy.control.callers.gate import Gate
 from proxy.control.callers.issuer import Issuer
 from proxy.control.callers.roll_call import RollCall
 from proxy.control.certificates.controller import CertificateController
-from proxy.control.certificates.issue import read_bundle, write_bundle
 from proxy.control.events import Events
-from proxy.control.installation import Installation
 from proxy.control.leader_election import LeaderElection
 from proxy.control.policy_status import StatusWriter
 from proxy.control.settings import ClusterSettings
@@ -18,8 +16,10 @@ from proxy.control.webhooks.controller import WebhookController
 from proxy.control.webhooks.render import Webhooks
 from proxy.control.webhooks.state import WebhookState
 from proxy.documents.files import InputError
+from proxy.kube.ca_bundle import read_bundle, write_bundle
 from proxy.kube.client import KubeClient
 from proxy.kube.discovery_poller import DiscoveryPoller
+from proxy.kube.installation import Installation
 from proxy.kube.reconciler import Reconciler, Task
 from proxy.model.sample import Sample
 from proxy.sources.cluster.source import ClusterPolicies

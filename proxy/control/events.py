@@ -10,9 +10,9 @@ from urllib.parse import quote
 import structlog
 
 from proxy.control.own_objects import timestamp
-from proxy.control.settings import DEFAULT_NAME
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import KubeError
+from proxy.kube.installation import DEFAULT_NAME
 from proxy.kube.reconciler import describe
 from proxy.model.request import Request
 from proxy.model.result import Result, Status

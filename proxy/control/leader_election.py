@@ -10,10 +10,10 @@ from typing import Final
 
 import structlog
 
-from proxy.control.installation import ObjectRef
 from proxy.control.own_objects import blank, fetch, timestamp, with_metadata
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError, KubeError
+from proxy.kube.installation import ObjectRef
 from proxy.kube.reconciler import Reconciler, Task
 from proxy.values.json import Json, dig, map_at, text_at
 

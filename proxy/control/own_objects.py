@@ -4,11 +4,10 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Final
 
-from proxy.control.installation import LABELS, ObjectRef
-from proxy.control.settings import DEFAULT_NAME
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
 from proxy.kube.informer import Informer
+from proxy.kube.installation import DEFAULT_NAME, LABELS, ObjectRef
 from proxy.kube.paths import name_selector
 from proxy.values.json import Json, dig, map_at
 

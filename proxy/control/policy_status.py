@@ -3,12 +3,12 @@
 import asyncio
 from typing import Final, NamedTuple
 
-from proxy.control.installation import REGISTRATION_API, ObjectRef
 from proxy.control.own_objects import MERGE_PATCH, Watched, timestamp
 from proxy.control.webhooks.state import WebhookState
 from proxy.documents.fields import Fault
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
+from proxy.kube.installation import REGISTRATION_API, ObjectRef
 from proxy.kube.reconciler import Reconciler
 from proxy.policy.kind_registry import CEL_GROUP
 from proxy.sources.cluster.admission import expiry_problem

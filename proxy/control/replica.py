@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Final
 
-from proxy.control.installation import Installation
 from proxy.control.last_good_writer import LastGoodWriter
 from proxy.control.settings import ClusterSettings
 from proxy.control.webhooks.note_hooks import clears_notes
@@ -13,6 +12,7 @@ from proxy.engine.policy_set import FailurePolicy
 from proxy.engine.step import Step
 from proxy.kube.client import KubeClient
 from proxy.kube.discovery_poller import DiscoveryPoller
+from proxy.kube.installation import Installation
 from proxy.kube.reconciler import Task
 from proxy.model.request import Request
 from proxy.model.result import Result

@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Final
 from urllib.parse import urlsplit
 
+from proxy.kube.installation import DEFAULT_NAME
+from proxy.kube.paths import DNS_LABEL
 from proxy.settings.definition import setting
 from proxy.settings.types import parse_count, parse_size
 from proxy.values.go.duration import parse_seconds
 
-DEFAULT_NAME: Final = "admission-proxy"
 LONGEST_WEBHOOK_TIMEOUT: Final = 30
-
-DNS_LABEL: Final = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 def parse_name(text: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Final, TypeVar
 
-from proxy.doctor.checks import lockout as reach
+from proxy.doctor.checks import lockout
 from proxy.doctor.checks.ca_bundle import check_bundle
 from proxy.doctor.checks.tls_probe import Contact, Prober, ProbeTarget
 from proxy.doctor.dependencies import Backend, Dependencies
@@ -27,12 +27,12 @@ async def audit(
     """The findings, in the order of the webhooks. Raises KubeError."""
     backends = await _each_once(dependencies.backend, (hook.service for hook in hooks), _READS_AT_ONCE)
 
-    async def own_pod(name: ServiceName) -> reach.OwnPod:
+    async def own_pod(name: ServiceName) -> lockout.OwnPod:
         selector = map_at(backends[name].service, "spec", "selector")
         labels = await dependencies.namespace_labels(name.namespace)
-        return reach.OwnPod(name.namespace, labels, selector, await dependencies.pod(name.namespace, selector))
+        return lockout.OwnPod(name.namespace, labels, selector, await dependencies.pod(name.namespace, selector))
 
-    gating = (hook.service for hook in hooks if hook.service and reach.gates_pods(hook))
+    gating = (hook.service for hook in hooks if hook.service and lockout.gates_pods(hook))
     own_pods = await _each_once(own_pod, (name for name in gating if _may_have_pods(backends[name])), _READS_AT_ONCE)
     targets = [target_of(hook, backends) if prober else None for hook in hooks]
     contacts = await _each_once(prober.probe, targets, _PROBES_AT_ONCE) if prober else {}
@@ -41,15 +41,15 @@ async def audit(
     findings: list[AuditFinding] = []
     now = datetime.now(UTC)
     async for hook, target in paced(zip(hooks, targets, strict=True)):
-        findings += reach.virtual_resources(hook)
+        findings += lockout.virtual_resources(hook)
         if hook.service and (finding := _check_service(hook, backends[hook.service])):
             findings.append(finding)
         if target and (finding := _check_contact(hook, target, *contacts[target])):
             findings.append(finding)
         findings += check_bundle(hook, now)
-        if hook.service in own_pods and reach.gates_pods(hook):
-            findings += reach.own_pods(hook, own_pods[hook.service])
-        findings += reach.kube_system(hook, system_labels)
+        if hook.service in own_pods and lockout.gates_pods(hook):
+            findings += lockout.own_pods(hook, own_pods[hook.service])
+        findings += lockout.kube_system(hook, system_labels)
     return findings
 
 

@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Final, NamedTuple
 
-from proxy.control.settings import DNS_LABEL
 from proxy.doctor.webhook_config import ServiceName
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
-from proxy.kube.paths import encode_path
+from proxy.kube.paths import DNS_LABEL, encode_path
 from proxy.model.lookup import ApiPath
 from proxy.values.json import Json, dig, list_at, map_at, text_at
 

@@ -4,8 +4,8 @@ from base64 import b64decode
 from collections.abc import Mapping
 from typing import Final, NamedTuple
 
-from proxy.control.installation import REGISTRATION_API, ObjectRef
 from proxy.documents.fields import Field
+from proxy.kube.installation import REGISTRATION_API, ObjectRef
 from proxy.values.json import Json, text_at
 from proxy.values.kubernetes.selector import Selector, from_label_selector
 

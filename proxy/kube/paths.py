@@ -1,8 +1,12 @@
 """Request targets, built from parts."""
 
+import re
+from typing import Final
 from urllib.parse import quote
 
 from proxy.model.lookup import ApiPath
+
+DNS_LABEL: Final = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 def encode_path(path: ApiPath) -> str:

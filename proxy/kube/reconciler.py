@@ -7,9 +7,9 @@ from typing import Final
 
 import structlog
 
-from proxy.control.callers.tokens import without_secrets
 from proxy.documents.files import InputError
 from proxy.kube.errors import ApiError, KubeError
+from proxy.kube.redaction import without_secrets
 from proxy.model.sample import Sample
 
 log = structlog.get_logger()

@@ -1,58 +1,30 @@
-"""What our own account may do, asked of the API server so that nothing forbidden has to be tried."""
+"""Warns of policies whose lookups the sidecar's account has no right to make."""
 
 import asyncio
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Final, NamedTuple
+from typing import TYPE_CHECKING, Final
 
 import structlog
 
 from proxy.documents.fields import Fault, FieldPath, Problem
+from proxy.kube.access_review import Right, Rights
 from proxy.kube.errors import KubeError
 from proxy.model.lookup import ApiPath
 from proxy.model.rule import Policy
 from proxy.policy.lookups.api_path import HOLE
 from proxy.sources.store import PolicyStore
-from proxy.values.json import Json, dig
+from proxy.values.json import Json
 
 if TYPE_CHECKING:
     from proxy.kube.client import KubeClient
 
 log = structlog.get_logger()
 
-_ACCESS_REVIEWS: Final = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _RETRY_AFTER: Final = 5.0
 _ROLE_BINDINGS: Final = ApiPath("rbac.authorization.k8s.io", "v1", "clusterrolebindings")
 _IMPLYING_KEYS: Final = ("namespaceSelector", "roles", "clusterRoles")
 _OBJECT_KEYS: Final = frozenset(("context", "mutate", "validate"))
 """Below these, a key may be a field of the admitted object."""
-
-
-class Right(NamedTuple):
-    verb: str
-    group: str
-    resource: str
-    namespace: str
-    name: str = ""
-    subresource: str = ""
-
-    def __str__(self) -> str:
-        resource = ".".join(filter(None, (self.resource, self.group)))
-        named = f' "{self.name}"' if self.name else ""
-        target = "/".join(filter(None, (resource, self.subresource)))
-        return f"{self.verb} {target}{named} in {self.namespace or 'the cluster'}"
-
-
-class Rights:
-    def __init__(self, client: "KubeClient") -> None:
-        self._client = client
-
-    async def allows(
-        self, verb: str, group: str, resource: str, namespace: str, name: str = "", subresource: str = ""
-    ) -> bool:
-        """Every authenticated account may ask this. Raises KubeError."""
-        attributes = Right(verb, group, resource, namespace, name, subresource)._asdict()
-        reply = await self._client.request("POST", _ACCESS_REVIEWS, body={"spec": {"resourceAttributes": attributes}})
-        return dig(reply, "status", "allowed") is True
 
 
 class RightsReport:

@@ -7,7 +7,7 @@ from base64 import b64encode
 
 import pytest
 
-from proxy.control.callers.tokens import Keyring, prefix_of
+from proxy.control.webhooks.tokens import Keyring, prefix_of
 from tests.support.cluster import Cluster
 from tests.support.installed import MUTATING, NAME, VALIDATING, Installed
 from tests.support.pki import Authority

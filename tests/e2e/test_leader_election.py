@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from proxy.control.installation import Installation
 from proxy.control.leader_election import LeaderElection
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiUnreachable
+from proxy.kube.installation import Installation
 from tests.support.waiting import soon
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from proxy.control.callers.tokens import prefix_of
+from proxy.control.webhooks.tokens import prefix_of
 from tests.support.cluster import Cluster
 from tests.support.installed import LEASE, MUTATING, NAME, SECRET, VALIDATING, Installed, ready_condition
 from tests.support.reviews import label_policy, pod, policy, review

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack, suppress
 
-from proxy.control.callers.tokens import Keyring
+from proxy.control.webhooks.tokens import Keyring
 from tests.support.balancer import Balancer
 from tests.support.proxy import Proxy
 from tests.support.reviews import pod

@@ -8,15 +8,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from proxy.cli.loading import (
-    add_cluster_flags,
-    add_loading_flags,
-    cluster_of,
-    exception_is_unlisted,
-    limits_of,
-    load_policies,
-    options_of,
-)
+from proxy.cli.cluster_flags import add_cluster_flags, cluster_of, exception_is_unlisted
+from proxy.cli.compile_flags import add_loading_flags, limits_of, options_of
 from proxy.cli.output.apply import WORDS, PolicyReport, Report, TableReport, TextReport
 from proxy.cli.output.mutated_objects import ManifestFiles, manifest
 from proxy.cli.output.terminal import Progress, Terminal, counted
@@ -27,6 +20,7 @@ from proxy.model.request import Shape
 from proxy.model.result import Status
 from proxy.offline.evaluator import Evaluation, Evaluator, is_broken, result_word
 from proxy.offline.input_files import STDIN, InputFiles
+from proxy.offline.load_policies import load_policies
 from proxy.offline.mock_inputs import MockInputs, nested, operation_problem
 from proxy.offline.requests import Subject
 from proxy.policy.dispatch import is_policy_document

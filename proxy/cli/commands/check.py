@@ -6,19 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from proxy.cli.loading import (
-    add_cluster_flags,
-    add_loading_flags,
-    cluster_of,
-    exception_is_unlisted,
-    limits_of,
-    load_policies,
-    options_of,
-)
+from proxy.cli.cluster_flags import add_cluster_flags, cluster_of, exception_is_unlisted
+from proxy.cli.compile_flags import add_loading_flags, limits_of, options_of
 from proxy.cli.output.terminal import Terminal, counted
 from proxy.documents.fields import Fault, Problem
 from proxy.documents.files import Document, InputError
 from proxy.offline.input_files import STDIN, InputFiles
+from proxy.offline.load_policies import load_policies
 from proxy.policy.load import Bundle, Finding
 from proxy.values.json import Json, list_at, text_at
 

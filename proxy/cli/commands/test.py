@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import Final
 
-from proxy.cli.loading import add_loading_flags, limits_of, options_of
+from proxy.cli.compile_flags import add_loading_flags, limits_of, options_of
 from proxy.cli.output.terminal import Progress, Terminal
 from proxy.cli.output.test import formatted, print_failures, print_suite
 from proxy.documents.files import InputError, find_files

@@ -6,13 +6,13 @@ import shlex
 from pathlib import Path
 from typing import Final
 
-from proxy.control.installation import NAMESPACE_ANNOTATION, Installation
 from proxy.control.own_objects import fetch, remove
-from proxy.control.settings import DEFAULT_NAME, ClusterSettings, parse_name
+from proxy.control.settings import ClusterSettings, parse_name
 from proxy.control.webhooks.emergency_switch import set_switch
 from proxy.documents.files import InputError
 from proxy.kube.client import KubeClient, in_cluster
 from proxy.kube.errors import KubeError
+from proxy.kube.installation import DEFAULT_NAME, NAMESPACE_ANNOTATION, Installation
 from proxy.kube.reconciler import describe
 from proxy.values.json import text_at
 

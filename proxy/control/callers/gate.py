@@ -5,8 +5,9 @@ from hmac import compare_digest
 from time import monotonic
 from typing import Final
 
-from proxy.control.callers.tokens import TOKEN, Keyring, key_id, prefix_of, sign
-from proxy.control.installation import NAMESPACE_ANNOTATION
+from proxy.control.webhooks.tokens import Keyring, key_id, prefix_of, sign
+from proxy.kube.installation import NAMESPACE_ANNOTATION
+from proxy.kube.redaction import TOKEN
 from proxy.model.sample import Sample
 from proxy.values.json import Json, list_at, map_at
 

@@ -6,7 +6,7 @@ from time import time
 from typing import Final
 
 from proxy.control.callers.gate import Gate
-from proxy.control.callers.tokens import Keyring, new_key
+from proxy.control.webhooks.tokens import Keyring, new_key
 
 KEY_LIFETIME: Final = 12 * 3600
 """A replica can be cut off for this long. Whoever read the keyring can make tokens for twice as long."""

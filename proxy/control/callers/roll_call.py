@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 import structlog
 
 from proxy.control.callers.gate import Gate
-from proxy.control.callers.tokens import sign
 from proxy.control.leader_election import LeaderElection
 from proxy.control.webhooks.state import WebhookState
+from proxy.control.webhooks.tokens import sign
 from proxy.doctor.audit import target_of
 from proxy.doctor.checks.tls_probe import TIMEOUT, ProbeTarget, trusting
 from proxy.doctor.dependencies import Dependencies

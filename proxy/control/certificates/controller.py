@@ -13,12 +13,13 @@ from typing import Final, NamedTuple
 import structlog
 from cryptography import x509
 
-from proxy.control.certificates.issue import CLOCK_SKEW, Pair, issue, names_all, read_bundle, signed_by, write_bundle
-from proxy.control.installation import ObjectRef
+from proxy.control.certificates.issue import CLOCK_SKEW, Pair, issue, names_all, signed_by
 from proxy.control.own_objects import Watched, blank, fetch, save, with_metadata
 from proxy.control.settings import ClusterSettings
 from proxy.documents.files import InputError
+from proxy.kube.ca_bundle import read_bundle, write_bundle
 from proxy.kube.client import KubeClient
+from proxy.kube.installation import ObjectRef
 from proxy.kube.reconciler import Reconciler
 from proxy.values.json import Json, map_at, text_at
 

@@ -11,16 +11,16 @@ from typing import Final, NamedTuple
 
 import structlog
 
-from proxy.control.callers.tokens import KEYRING_ANNOTATION, Keyring, with_prefix
-from proxy.control.installation import NAMESPACE_ANNOTATION
 from proxy.control.own_objects import Watched, blank, fetch, ownership, remove, save, with_metadata
 from proxy.control.webhooks.coverage import Coverage, beyond, widened
 from proxy.control.webhooks.emergency_switch import is_thrown
 from proxy.control.webhooks.layout import read_coverage
 from proxy.control.webhooks.render import Webhooks
 from proxy.control.webhooks.state import WebhookState
+from proxy.control.webhooks.tokens import KEYRING_ANNOTATION, Keyring, with_prefix
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import KubeError
+from proxy.kube.installation import NAMESPACE_ANNOTATION
 from proxy.kube.reconciler import Reconciler
 from proxy.model.rule import Phase
 from proxy.model.sample import Sample

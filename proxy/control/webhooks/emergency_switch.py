@@ -2,9 +2,9 @@
 
 from typing import Final
 
-from proxy.control.installation import Installation
 from proxy.control.own_objects import MERGE_PATCH, blank, fetch, save, timestamp
 from proxy.kube.client import KubeClient
+from proxy.kube.installation import Installation
 from proxy.values.json import Json, map_at
 
 _KEY: Final = "unregistered"

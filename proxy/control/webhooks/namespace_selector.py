@@ -7,7 +7,7 @@ still does the exact matching, so to leave a requirement out is always safe.
 from collections.abc import Iterable, Iterator
 from typing import Final, NamedTuple
 
-from proxy.control.settings import DNS_LABEL
+from proxy.kube.paths import DNS_LABEL
 from proxy.model.request import NAME_LABEL
 from proxy.model.rule import Rule
 from proxy.values.json import Json, dig, list_at, map_at, text_at

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Final, NamedTuple
 
-from proxy.control.installation import Installation
 from proxy.control.settings import LONGEST_WEBHOOK_TIMEOUT, ClusterSettings
 from proxy.control.webhooks.coverage import Channel, Coverage, CoverageKey, Path
 from proxy.control.webhooks.layout import PlannedWebhook, lay_out, write_rules
@@ -14,6 +13,7 @@ from proxy.control.webhooks.namespace_selector import name_term
 from proxy.control.webhooks.note_hooks import note_hooks
 from proxy.control.webhooks.rule_needs import Write
 from proxy.engine.bypass import SYSTEM_NAMESPACES
+from proxy.kube.installation import Installation
 from proxy.model.rule import Phase, Rule
 from proxy.policy.kind_registry import watched_kinds
 from proxy.values.json import Json

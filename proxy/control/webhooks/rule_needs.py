@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Final, NamedTuple
 
-from proxy.control.settings import DNS_LABEL
 from proxy.engine.bypass import UNWATCHED_KINDS
 from proxy.engine.subresource_steps import follows_into
 from proxy.kube.discovery import Resource
+from proxy.kube.paths import DNS_LABEL
 from proxy.model.request import OPERATIONS, Shape
 from proxy.model.rule import Rule, Target
 from proxy.model.subresources import POD_EDITS

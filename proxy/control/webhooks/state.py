@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
 from typing import Final
 
-from proxy.control.installation import Installation
 from proxy.control.own_objects import Watched
 from proxy.control.webhooks.coverage import Coverage, Path, beyond
 from proxy.control.webhooks.coverer import Coverer
@@ -20,6 +19,7 @@ from proxy.engine.policy_set import FailurePolicy, PolicySet
 from proxy.engine.step import Step
 from proxy.kube.client import KubeClient
 from proxy.kube.discovery_poller import DiscoveryPoller
+from proxy.kube.installation import Installation
 from proxy.kube.reconciler import Reconciler
 from proxy.model.request import Request, Shape
 from proxy.model.rule import Phase, Rule

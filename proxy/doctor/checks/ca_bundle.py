@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Final
 
-from proxy.control.certificates.issue import read_bundle
 from proxy.doctor.findings import AuditFinding, Reason, Severity, outage
 from proxy.doctor.webhook_config import AuditedWebhook
+from proxy.kube.ca_bundle import read_bundle
 
 EXPIRING_WITHIN: Final = timedelta(days=30)
 

@@ -6,10 +6,10 @@ import ssl
 from enum import Enum, auto
 from typing import Final, NamedTuple
 
-from proxy.control.certificates.issue import read_bundle, write_bundle
 from proxy.egress.guard import EgressGuard, EgressRefused
 from proxy.egress.rules.origins import Trust
 from proxy.egress.rules.url import UrlRefused, parse_origin
+from proxy.kube.ca_bundle import read_bundle, write_bundle
 
 TIMEOUT: Final = 3.0
 _ATTEMPTS: Final = 2

@@ -5,12 +5,12 @@ from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
 
-from proxy.cli.loading import load_policies
 from proxy.documents.fields import Field
 from proxy.documents.files import Document, InputError
 from proxy.model.rule import Policy
 from proxy.offline.evaluator import Evaluation, Evaluator
 from proxy.offline.input_files import InputFiles, fields_of
+from proxy.offline.load_policies import load_policies
 from proxy.offline.requests import Identity
 from proxy.offline.suites.expectations import ExpectationChecker, Judgement
 from proxy.offline.suites.file import read_suite

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from proxy.control.installation import Installation, ObjectRef
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
 from proxy.kube.informer import Informer, Key
+from proxy.kube.installation import Installation, ObjectRef
 from proxy.sources.cluster.policy_object import Bodies, PolicyVersion, identity_of, meaning_of
 from proxy.values.json import Json, dig, map_at, text_at
 

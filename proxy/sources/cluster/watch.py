@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 
 import structlog
 
+from proxy.kube.access_review import Rights
 from proxy.kube.client import KubeClient
 from proxy.kube.discovery import Resource
 from proxy.kube.discovery_poller import DiscoveryPoller
@@ -15,7 +16,6 @@ from proxy.kube.paths import encode_path
 from proxy.kube.reconciler import Reconciler
 from proxy.model.lookup import ApiPath
 from proxy.policy.kind_registry import PolicyKind
-from proxy.sidecar.rbac_report import Rights
 from proxy.sources.cluster.policy_object import PolicyObject
 from proxy.values.json import Json, dig, text_at
 

@@ -6,9 +6,9 @@ from proxy.control.callers import gate as gate_module
 from proxy.control.callers import issuer as issuer_module
 from proxy.control.callers.gate import Gate
 from proxy.control.callers.issuer import KEY_LIFETIME, Issuer
-from proxy.control.callers.tokens import KEYRING_ANNOTATION, Keyring, sign, with_prefix
-from proxy.control.installation import NAMESPACE_ANNOTATION
+from proxy.control.webhooks.tokens import KEYRING_ANNOTATION, Keyring, sign, with_prefix
 from proxy.kube.errors import ApiError
+from proxy.kube.installation import NAMESPACE_ANNOTATION
 from proxy.kube.reconciler import describe
 
 HOOK = {"name": "validate.fail.admission-proxy", "clientConfig": {"service": {"path": "/validate/fail"}}}

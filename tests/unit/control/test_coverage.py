@@ -2,7 +2,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.control.installation import Installation
 from proxy.control.settings import ClusterSettings
 from proxy.control.webhooks.coverage import beyond
 from proxy.control.webhooks.coverer import Coverer
@@ -10,6 +9,7 @@ from proxy.control.webhooks.layout import read_coverage
 from proxy.control.webhooks.render import Webhooks, left_out_namespaces
 from proxy.engine.policy_set import PolicySet
 from proxy.kube.discovery import Resource
+from proxy.kube.installation import Installation
 from proxy.model.lookup import Reply
 from proxy.model.request import Request
 from proxy.model.rule import Phase

@@ -4,7 +4,8 @@ import pytest
 
 from proxy.control.certificates import controller as certificates
 from proxy.control.certificates.controller import Keys, Renewal
-from proxy.control.certificates.issue import Pair, read_bundle
+from proxy.control.certificates.issue import Pair
+from proxy.kube.ca_bundle import read_bundle
 
 DAY = 86400
 RENEWAL = Renewal(["proxy.example", "127.0.0.1"], lifetime=90 * DAY, overlap=600)

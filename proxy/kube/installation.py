@@ -1,15 +1,15 @@
 """The names of what one installation keeps in the cluster. docs/cluster.md gives the stored formats."""
 
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, Protocol
 
-from proxy.control.settings import DEFAULT_NAME, ClusterSettings
 from proxy.kube.credentials import SERVICE_ACCOUNT, in_cluster
 
+DEFAULT_NAME: Final = "admission-proxy"
 REGISTRATION_API: Final = "admissionregistration.k8s.io/v1"
 LABELS: Final = {"app.kubernetes.io/name": DEFAULT_NAME}
-"""As the chart has it. A `managed-by` of ours would conflict with Helm's at the next upgrade."""
+"""The labels of our objects, as in the chart. A `managed-by` of ours would conflict with Helm's at an upgrade."""
 NAMESPACE_ANNOTATION: Final = "admission-proxy/namespace"
-"""On a webhook configuration, so that `unregister` finds the switch."""
+"""Names our namespace on a webhook configuration, so that `unregister` finds the emergency switch."""
 
 
 class ObjectRef(NamedTuple):
@@ -33,12 +33,20 @@ class ObjectRef(NamedTuple):
         return "/".join(filter(None, (self.kind, self.namespace, self.name)))
 
 
+class InstallationSettings(Protocol):
+    @property
+    def install_name(self) -> str: ...
+
+    @property
+    def install_namespace(self) -> str: ...
+
+
 class Installation(NamedTuple):
     name: str
     namespace: str
 
     @classmethod
-    def of(cls, settings: ClusterSettings) -> "Installation":
+    def of(cls, settings: InstallationSettings) -> "Installation":
         namespace = settings.install_namespace
         if not namespace and in_cluster():
             namespace = (SERVICE_ACCOUNT / "namespace").read_text().strip()

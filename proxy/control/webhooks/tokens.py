@@ -6,18 +6,15 @@ tokens in its errors. It never quotes the keyring.
 
 import hashlib
 import hmac
-import re
 import secrets
 from typing import Final, NamedTuple
 
 import orjson
 
+from proxy.kube.redaction import TOKEN
 from proxy.values.json import Json, text_at
 
 KEYRING_ANNOTATION: Final = "admission-proxy/callers"
-
-TOKEN: Final = re.compile(r"/t-(?P<key>[0-9a-f]{8})-(?P<serial>[0-9]{1,18})-[0-9a-f]{32}")
-"""One path segment. The API server allows only DNS names as the segments of a Service's path."""
 
 
 def new_key() -> str:
@@ -31,11 +28,6 @@ def key_id(key: str) -> str:
 def sign(key: str, serial: int) -> str:
     digest = hmac.digest(key.encode(), b"%d" % serial, "sha256")
     return f"/t-{key_id(key)}-{serial}-{digest[:16].hex()}"
-
-
-def without_secrets(text: str) -> str:
-    """For the API server's words, which may quote a webhook's path or the keyring."""
-    return re.sub(r"[0-9a-f]{64}", "[redacted]", TOKEN.sub("/[redacted]", text))
 
 
 class Keyring(NamedTuple):

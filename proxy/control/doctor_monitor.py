@@ -10,7 +10,6 @@ from typing import Final
 import structlog
 
 from proxy.control.events import Events
-from proxy.control.installation import REGISTRATION_API
 from proxy.doctor.audit import audit
 from proxy.doctor.checks.tls_probe import Prober
 from proxy.doctor.dependencies import Dependencies
@@ -20,6 +19,7 @@ from proxy.documents.fields import Field, FieldError
 from proxy.egress.guard import EgressGuard
 from proxy.kube.client import KubeClient
 from proxy.kube.informer import Informer
+from proxy.kube.installation import REGISTRATION_API
 from proxy.kube.pacing import paced
 from proxy.kube.reconciler import Reconciler
 from proxy.model.sample import Sample
