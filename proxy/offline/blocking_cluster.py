@@ -21,13 +21,12 @@ from proxy.lookups.services.client import ServiceClient
 from proxy.lookups.settings import LookupSettings
 from proxy.model.lookup import ApiPath, Lookup, Reply
 from proxy.model.scope import Scope
+from proxy.policy.kind_registry import is_kyverno_policy_kind
 from proxy.policy.options import CompileOptions
 from proxy.values.json import Json, text_at
 
 T = TypeVar("T")
 
-_POLICY_GROUPS: Final = ("kyverno.io", "policies.kyverno.io")
-_POLICY_KINDS: Final = ("Policy", "PolicyException", "GlobalContextEntry")
 _LIST_TIMEOUT: Final = 60.0
 
 
@@ -51,8 +50,11 @@ class BlockingCluster:
                 yield {"apiVersion": resource.api_version, "kind": resource.kind, **item}
 
     def policy_documents(self, *, only_exceptions: bool = False) -> list[Document]:
-        endings = "PolicyException" if only_exceptions else _POLICY_KINDS
-        kinds = [each for each in self.resources if each.group in _POLICY_GROUPS and each.kind.endswith(endings)]
+        kinds = [
+            each
+            for each in self.resources
+            if is_kyverno_policy_kind(each.group, each.kind, only_exceptions=only_exceptions)
+        ]
         return [_document(item) for resource in first_versions(kinds) for item in self.objects(resource)]
 
     def fetch(self, lookups: Sequence[Lookup], scope: Scope) -> Sequence[Reply] | None:

@@ -6,6 +6,7 @@ from typing import Final
 from proxy.model.lookup import CustomSchemaRead
 from proxy.rules.patch.custom_schema import merge_entry
 from proxy.values.json import Json, list_at, text_at
+from proxy.values.kubernetes.plurals import custom_plurals, plural_of, regular_plural
 
 _CLUSTER_SCOPED: Final = {
     "": ("ComponentStatus", "Namespace", "Node", "PersistentVolume"),
@@ -40,7 +41,7 @@ class StaticDiscovery:
         """`named_resources` are the names that policies match by. They settle a plural that is not regular."""
         self._named = named_resources
         self._merge_entries: dict[CustomSchemaRead, Json] = {}
-        self._plurals: dict[tuple[str, str], str] = {("", "Endpoints"): "endpoints"}
+        self._plurals: dict[tuple[str, str], str] = {("", "Endpoints"): plural_of("Endpoints")}
         self._cluster_scoped = {(group, kind) for group, kinds in _CLUSTER_SCOPED.items() for kind in kinds}
 
     def learn(self, resource: Json) -> None:
@@ -73,16 +74,9 @@ class StaticDiscovery:
 
     def plural(self, group: str, kind: str) -> str:
         if (group, kind) not in self._plurals:
-            word = kind.lower()
-            if word.endswith(("s", "x", "z", "ch", "sh")):
-                regular = f"{word}es"
-            elif word.endswith("y") and word[-2:-1] not in "aeiou":
-                regular = f"{word[:-1]}ies"
-            else:
-                regular = f"{word}s"
-            forms = [regular]
+            regular = regular_plural(kind)
             # Built-in plurals are regular, and a rule for `pod` matches nothing in a cluster.
-            if "." in group and not group.endswith(".k8s.io"):
-                forms += (f"{word}s", f"{word}es", *([word] if word.endswith("s") else []))
+            is_custom = "." in group and not group.endswith(".k8s.io")
+            forms = (regular, *custom_plurals(kind)) if is_custom else ()
             self._plurals[group, kind] = next((form for form in forms if form in self._named), regular)
         return self._plurals[group, kind]

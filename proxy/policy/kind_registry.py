@@ -1,51 +1,115 @@
-"""The kinds of policy object that a cluster may hold."""
+"""The one table of policy kinds. Loading, watching, `check --cluster` and the chart's CRDs all follow it."""
 
-from typing import Final, NamedTuple
+from enum import Enum, auto
+from typing import Final, NamedTuple, Protocol
 
-from proxy.control.settings import ClusterSettings
+from proxy.values.kubernetes.plurals import plural_of
 
 CLASSIC_GROUP: Final = "kyverno.io"
 CEL_GROUP: Final = "policies.kyverno.io"
+KUBERNETES_GROUP: Final = "admissionregistration.k8s.io"
+KYVERNO_GROUPS: Final = (CLASSIC_GROUP, CEL_GROUP)
+
+
+class Compiler(Enum):
+    """`dispatch` imports each one when a document first needs it."""
+
+    CLASSIC_POLICY = auto()
+    CLASSIC_EXCEPTION = auto()
+    GLOBAL_ENTRY = auto()
+    CEL_POLICY = auto()
+    CEL_EXCEPTION = auto()
+    ADMISSION_POLICY = auto()
+    ADMISSION_BINDING = auto()
 
 
 class PolicyKind(NamedTuple):
     group: str
-    plural: str
     kind: str
-    namespaced: bool
-    versions: tuple[str, ...]
-    """Those that we read, the best first. A CRD that serves none of them is read in its preferred version."""
+    compiler: Compiler | None
+    """None for a kind that is refused as not supported."""
+    namespaced: bool = False
+    versions: tuple[str, ...] = ()
+    """Those that we watch, the best first. A CRD that serves none of them is read in its preferred version. A kind
+    that has none is not watched."""
+    accepted_versions: tuple[str, ...] = ()
+    """Those that a document may have."""
+
+    @property
+    def plural(self) -> str:
+        return plural_of(self.kind)
 
     @property
     def is_exception(self) -> bool:
-        return self.kind == "PolicyException"
+        return self.compiler in (Compiler.CLASSIC_EXCEPTION, Compiler.CEL_EXCEPTION)
 
 
-_CEL_VERSIONS: Final = ("v1", "v1beta1", "v1alpha1")
+_V1: Final = ("v1", "v2beta1")
+_V2: Final = ("v2", "v2beta1", "v2alpha1")
+_CEL: Final = ("v1", "v1beta1", "v1alpha1")
+_CEL_ACCEPTED: Final = _CEL[::-1]
 
-RUN_KINDS: Final = (
-    PolicyKind(CLASSIC_GROUP, "clusterpolicies", "ClusterPolicy", False, ("v1", "v2beta1")),
-    PolicyKind(CLASSIC_GROUP, "policies", "Policy", True, ("v1", "v2beta1")),
-    PolicyKind(CLASSIC_GROUP, "policyexceptions", "PolicyException", True, ("v2", "v2beta1")),
-    PolicyKind(CLASSIC_GROUP, "globalcontextentries", "GlobalContextEntry", False, ("v2", "v2beta1", "v2alpha1")),
-    PolicyKind(CEL_GROUP, "validatingpolicies", "ValidatingPolicy", False, _CEL_VERSIONS),
-    PolicyKind(CEL_GROUP, "namespacedvalidatingpolicies", "NamespacedValidatingPolicy", True, _CEL_VERSIONS),
-    PolicyKind(CEL_GROUP, "mutatingpolicies", "MutatingPolicy", False, _CEL_VERSIONS),
-    PolicyKind(CEL_GROUP, "namespacedmutatingpolicies", "NamespacedMutatingPolicy", True, _CEL_VERSIONS),
-    PolicyKind(CEL_GROUP, "policyexceptions", "PolicyException", True, _CEL_VERSIONS),
+ALL_KINDS: Final = (
+    PolicyKind(CLASSIC_GROUP, "ClusterPolicy", Compiler.CLASSIC_POLICY, False, _V1, _V1),
+    PolicyKind(CLASSIC_GROUP, "Policy", Compiler.CLASSIC_POLICY, True, _V1, _V1),
+    PolicyKind(CLASSIC_GROUP, "PolicyException", Compiler.CLASSIC_EXCEPTION, True, ("v2", "v2beta1"), _V2),
+    PolicyKind(CLASSIC_GROUP, "GlobalContextEntry", Compiler.GLOBAL_ENTRY, False, _V2, _V2),
+    PolicyKind(CLASSIC_GROUP, "ClusterCleanupPolicy", None),
+    PolicyKind(CLASSIC_GROUP, "CleanupPolicy", None, True),
+    PolicyKind(CEL_GROUP, "ValidatingPolicy", Compiler.CEL_POLICY, False, _CEL, _CEL_ACCEPTED),
+    PolicyKind(CEL_GROUP, "NamespacedValidatingPolicy", Compiler.CEL_POLICY, True, _CEL, _CEL_ACCEPTED),
+    PolicyKind(CEL_GROUP, "MutatingPolicy", Compiler.CEL_POLICY, False, _CEL, _CEL_ACCEPTED),
+    PolicyKind(CEL_GROUP, "NamespacedMutatingPolicy", Compiler.CEL_POLICY, True, _CEL, _CEL_ACCEPTED),
+    PolicyKind(CEL_GROUP, "PolicyException", Compiler.CEL_EXCEPTION, True, _CEL, _CEL_ACCEPTED),
+    PolicyKind(CEL_GROUP, "GeneratingPolicy", None),
+    PolicyKind(CEL_GROUP, "NamespacedGeneratingPolicy", None, True),
+    PolicyKind(CEL_GROUP, "DeletingPolicy", None),
+    PolicyKind(CEL_GROUP, "NamespacedDeletingPolicy", None, True),
+    # These two are watched only to be refused or marked, or they would end unnoticed when Kyverno is removed.
+    PolicyKind(CEL_GROUP, "ImageValidatingPolicy", None, False, _CEL),
+    PolicyKind(CEL_GROUP, "NamespacedImageValidatingPolicy", None, True, _CEL),
+    # The API server runs its own kinds, so they are read only from the files of `apply`, `test` and `check`.
+    *(
+        PolicyKind(KUBERNETES_GROUP, kind, compiler, accepted_versions=_CEL_ACCEPTED)
+        for kind, compiler in (
+            ("ValidatingAdmissionPolicy", Compiler.ADMISSION_POLICY),
+            ("MutatingAdmissionPolicy", Compiler.ADMISSION_POLICY),
+            ("ValidatingAdmissionPolicyBinding", Compiler.ADMISSION_BINDING),
+            ("MutatingAdmissionPolicyBinding", Compiler.ADMISSION_BINDING),
+        )
+    ),
 )
 
-POLICY_KINDS: Final = (
-    *RUN_KINDS,
-    # Watched only to be refused or marked, or their enforcement would end unnoticed when Kyverno is removed.
-    PolicyKind(CEL_GROUP, "imagevalidatingpolicies", "ImageValidatingPolicy", False, _CEL_VERSIONS),
-    PolicyKind(CEL_GROUP, "namespacedimagevalidatingpolicies", "NamespacedImageValidatingPolicy", True, _CEL_VERSIONS),
-)
-
+POLICY_KINDS: Final = tuple(kind for kind in ALL_KINDS if kind.versions)
+"""The kinds that are watched in a cluster."""
+RUN_KINDS: Final = tuple(kind for kind in POLICY_KINDS if kind.compiler)
+"""The watched kinds that run. The chart has a CRD for each."""
 POLICY_RESOURCES: Final = frozenset((kind.group, kind.plural) for kind in POLICY_KINDS)
 
+_BY_NAME: Final = {(kind.group, kind.kind): kind for kind in ALL_KINDS}
 
-def watched_kinds(settings: ClusterSettings) -> tuple[PolicyKind, ...]:
+
+def find_kind(group: str, kind: str) -> PolicyKind | None:
+    return _BY_NAME.get((group, kind))
+
+
+def is_kyverno_policy_kind(group: str, kind: str, *, only_exceptions: bool = False) -> bool:
+    """A policy kind of a later Kyverno counts too, so that its objects are reported and not passed over."""
+    known = find_kind(group, kind)
+    if only_exceptions:
+        return known is not None and known.is_exception
+    return group in KYVERNO_GROUPS and (known is not None or kind.endswith("Policy"))
+
+
+class WatchSettings(Protocol):
+    @property
+    def cluster_policies(self) -> bool: ...
+
+    @property
+    def exception_namespace(self) -> tuple[str, ...]: ...
+
+
+def watched_kinds(settings: WatchSettings) -> tuple[PolicyKind, ...]:
     """Exceptions to the policies of files count even without `cluster_policies`."""
     exceptions = bool(settings.exception_namespace)
     return tuple(kind for kind in POLICY_KINDS if settings.cluster_policies or (exceptions and kind.is_exception))

@@ -111,7 +111,7 @@ def _add(bundle: Bundle, document: Document, compiled: Compiled) -> None:
 def _check_exemptions(bundle: Bundle, loaded: Iterable[tuple[Document, Compiled]], options: CompileOptions) -> None:
     """An exception with a mistake excuses nothing, also where only its policies show the mistake."""
     policies = {policy.key: policy for policy in bundle.policies if policy.kind in ("ClusterPolicy", "Policy")}
-    faulty = set()
+    faulty: set[PolicyException] = set()
     for document, compiled in loaded:
         is_classic = text_at(document.value, "apiVersion").startswith("kyverno.io/")
         if not (isinstance(compiled, PolicyException) and is_classic) or compiled.problems:
@@ -120,8 +120,8 @@ def _check_exemptions(bundle: Bundle, loaded: Iterable[tuple[Document, Compiled]
 
         if problem := unknown_variable(compiled, policies, options):
             bundle.findings.append(Finding(document, problem))
-            faulty.add(id(compiled))
-    bundle.exceptions = [exception for exception in bundle.exceptions if id(exception) not in faulty]
+            faulty.add(compiled)
+    bundle.exceptions = [exception for exception in bundle.exceptions if exception not in faulty]
 
 
 def _identity(compiled: Compiled) -> tuple[str, ...]:

@@ -156,8 +156,8 @@ class PolicyFiles:
                 self._sources = {document.source for document in documents if _is_object(document)}
                 break
             problems += map(str, findings)
-            faulty = {id(finding.document) for finding in findings}
-            remaining = [file for file in good if faulty.isdisjoint(map(id, file.documents))]
+            faulty = {finding.document for finding in findings}
+            remaining = [file for file in good if faulty.isdisjoint(file.documents)]
             if len(remaining) == len(good):
                 break
             good = remaining

@@ -7,17 +7,19 @@ from proxy.documents.fields import Field
 from proxy.model.rule import Target
 from proxy.policy.cel.expressions import Rewrite
 from proxy.policy.match.constraints import Constraints, ResourceRule
+from proxy.values.kubernetes.plurals import plural_of
 from proxy.values.kubernetes.workloads import TEMPLATE_PATHS
 
-_CONTROLLERS: Final = {
-    "daemonsets": ("apps", "DaemonSet"),
-    "deployments": ("apps", "Deployment"),
-    "replicasets": ("apps", "ReplicaSet"),
-    "statefulsets": ("apps", "StatefulSet"),
-    "jobs": ("batch", "Job"),
-    "cronjobs": ("batch", "CronJob"),
-    "replicationcontrollers": ("", "ReplicationController"),
+_GROUPS: Final = {
+    "DaemonSet": "apps",
+    "Deployment": "apps",
+    "ReplicaSet": "apps",
+    "StatefulSet": "apps",
+    "Job": "batch",
+    "CronJob": "batch",
+    "ReplicationController": "",
 }
+_CONTROLLERS: Final = {plural_of(kind): kind for kind in _GROUPS}
 _BY_DEFAULT: Final = [name for name in _CONTROLLERS if name != "replicationcontrollers"]
 
 SPEC: Final = r"\??spec"
@@ -52,13 +54,13 @@ def controller_rules(
         return {}
     targets: dict[PodTemplatePath, list[Target]] = {}
     for name in names:
-        group, kind = _CONTROLLERS[name]
-        target = Target(group, "v1", name, "", rule.targets[0].operations, implied=not (listed or offline))
+        kind = _CONTROLLERS[name]
+        target = Target(_GROUPS[kind], "v1", name, "", rule.targets[0].operations, implied=not (listed or offline))
         targets.setdefault(PodTemplatePath(TEMPLATE_PATHS[kind]), []).append(target)
     return {template: ResourceRule(each) for template, each in targets.items()}
 
 
 def _controller(field: Field) -> str:
     """Published policies also name controllers by their kinds."""
-    plural = f"{field.text().lower().removesuffix('s')}s"
-    return plural if plural in _CONTROLLERS else field.choice(*_CONTROLLERS)
+    spellings = (field.text().lower(), plural_of(field.text()))
+    return next((name for name in spellings if name in _CONTROLLERS), "") or field.choice(*_CONTROLLERS)

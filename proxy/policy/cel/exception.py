@@ -8,15 +8,12 @@ from proxy.model.rule import Policy, PolicyException, Rule
 from proxy.policy.cel.conditions import MatchConditions
 from proxy.policy.cel.expressions import Expressions
 from proxy.policy.environment import Environment
+from proxy.policy.kind_registry import ALL_KINDS, CEL_GROUP
 from proxy.policy.metadata import expiry, new_exception
 from proxy.policy.options import CompileOptions
 from proxy.values.json import Json
 
-_KINDS: Final = tuple(
-    f"{scope}{job}Policy"
-    for job in ("Validating", "Mutating", "Generating", "Deleting", "ImageValidating")
-    for scope in ("", "Namespaced")
-)
+_KINDS: Final = tuple(kind.kind for kind in ALL_KINDS if kind.group == CEL_GROUP and not kind.is_exception)
 
 
 def compile_exception(document: Json, options: CompileOptions) -> PolicyException:

@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 from proxy.model.request import Shape
 from proxy.model.subresources import edits_pod
 from proxy.values.json import Json
+from proxy.values.kubernetes.plurals import possible_plurals
 from proxy.values.wildcard import has_wildcard, matches
 
 UNWATCHED_KINDS: Final = frozenset(
@@ -38,9 +39,8 @@ class KindPattern(NamedTuple):
         if not shape.subresource:
             return matches(self.kind, shape.kind) or (has_wildcard(self.kind) and matches(self.kind, shape.resource))
         # The object of a subresource may be of another kind than its parent, which only the plural names.
-        lower = self.kind.lower()
         return matches(self.kind, shape.kind) or any(
-            matches(plural, shape.resource) for plural in (lower, lower + "s", lower + "es", lower[:-1] + "ies")
+            matches(plural, shape.resource) for plural in possible_plurals(self.kind)
         )
 
 

@@ -45,7 +45,7 @@ class ClusterPolicies:
         self._store = store
         self._on_change = on_change
         self._held = Holding(store.account, "")
-        self._findings: dict[int, list[Problem]] = {}
+        self._findings: dict[Document, list[Problem]] = {}
         self._in_force: list[Document] | None = None
         self._stand_ins: dict[tuple[str, frozenset[Claim]], Document] = {}
         self._stale_since: float | None = monotonic()
@@ -56,7 +56,7 @@ class ClusterPolicies:
         return self.loaded and live == {(uid, each.item.generation) for uid, each in self.stored.items()}
 
     def problems_of(self, stored: StoredPolicy) -> Sequence[Problem]:
-        return stored.problems or self._findings.get(id(stored.running and stored.running.document), ())
+        return stored.problems or (self._findings.get(stored.running.document, ()) if stored.running else ())
 
     def samples(self) -> Iterable[Sample]:
         since = self._stale_since
@@ -81,7 +81,7 @@ class ClusterPolicies:
             findings = await self._store.replace("cluster", documents)
             self._in_force, self._findings = documents, {}
             for finding in findings:
-                self._findings.setdefault(id(finding.document), []).append(finding.problem)
+                self._findings.setdefault(finding.document, []).append(finding.problem)
             log.info("cluster policies loaded", objects=len(documents))
         for uid, each in stored.items():
             before = self.stored.get(uid)

@@ -1,0 +1,42 @@
+"""The installed CRDs and roles follow the table of policy kinds, with nothing missing and nothing left over."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+from proxy.policy.kind_registry import KYVERNO_GROUPS, POLICY_KINDS, RUN_KINDS
+
+K8S = Path(__file__).parents[3] / "k8s"
+
+
+@pytest.mark.parametrize("file", ["crds.yaml", "chart/files/crds.yaml"])
+def test_there_is_a_definition_for_each_kind_that_runs(file):
+    specs = [each["spec"] for each in yaml.safe_load_all((K8S / file).read_text())]
+    assert {
+        (spec["group"], spec["names"]["kind"]): (
+            spec["names"]["plural"],
+            spec["scope"] == "Namespaced",
+            tuple(version["name"] for version in spec["versions"]),
+        )
+        for spec in specs
+    } == {(kind.group, kind.kind): (kind.plural, kind.namespaced, kind.versions) for kind in RUN_KINDS}
+
+
+def test_the_roles_reach_exactly_the_watched_kinds():
+    """install.yaml is the chart's own output, which another test keeps current."""
+    roles = [each for each in yaml.safe_load_all((K8S / "install.yaml").read_text()) if each and "rules" in each]
+    granted = {
+        (group, resource, verb)
+        for role in roles
+        for rule in role["rules"]
+        for group in set(rule["apiGroups"]).intersection(KYVERNO_GROUPS)
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+    reads = {(kind.group, kind.plural, verb) for kind in POLICY_KINDS for verb in ("get", "list", "watch")}
+    assert granted == reads | {(kind.group, f"{kind.plural}/status", "patch") for kind in POLICY_KINDS}
+
+
+def test_every_watched_version_of_a_kind_that_runs_compiles():
+    assert [kind.kind for kind in RUN_KINDS if not set(kind.versions) <= set(kind.accepted_versions)] == []
