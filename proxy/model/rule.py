@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
-from proxy.documents.fields import FieldPath, Problem
-from proxy.model.lookup import ApiPath
+from proxy.documents.fields import Problem
+from proxy.model.facts import NO_FACTS, RuleFacts
 from proxy.model.request import Shape
 from proxy.model.result import Action, Outcome, Status
 from proxy.model.scope import Scope, Test
@@ -78,8 +78,8 @@ class Policy:
     rules: list["Rule"] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     """A rule with a problem is still in `rules` if its match is known, and gives an error when it runs."""
-    reads: list[tuple[FieldPath, ApiPath, str]] = field(default_factory=list)
-    """The place, outline and method of each API call that it may make, for the report of missing rights."""
+    rule_names: tuple[str, ...] = ()
+    """Those of all rules that its author wrote, even of one that cannot run. Empty for kinds without named rules."""
 
     @property
     def key(self) -> str:
@@ -90,7 +90,7 @@ class Policy:
         return self.document["metadata"].get("annotations") or {}
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, kw_only=True)
 class Rule:
     policy: Policy
     name: str
@@ -109,8 +109,11 @@ class Rule:
     for_update: Callable[[Body, Callable[[Body], Body]], Body] | None = None
     """Wraps the body for an UPDATE. Its second argument puts another body under the rule's exceptions."""
 
-    idempotent: bool = False
-    """Whether a mutation is known to change nothing more when it runs on its own result."""
+    facts: RuleFacts = NO_FACTS
+
+    @property
+    def idempotent(self) -> bool:
+        return self.facts.idempotent
 
     def action_for(self, scope: Scope) -> Action:
         return self.action if isinstance(self.action, Action) else self.action(scope)

@@ -1,14 +1,11 @@
 """Handing the given values to each rule just before it runs."""
 
 from collections.abc import Iterator, Mapping
-from typing import Final
 
 from proxy.model.rule import Policy, Rule
 from proxy.model.scope import Scope
 from proxy.offline.mock_inputs import MockInputs, Variables, nested, overlay
 from proxy.values.json import MISSING, Json, map_at
-
-_LOOKUP_KEYS: Final = ("configMap", "apiCall", "globalReference")
 
 
 class _PerElement(Mapping[str, Json]):
@@ -60,7 +57,8 @@ class VariableOverrides:
     def _absent_lookups(self, policy: Policy) -> Variables:
         """With nothing to read from, a lookup is a variable that does not exist, and `||` can stand in for it."""
         if policy not in self._absent:
-            names = () if self._can_look_up else _lookup_names(policy.document.get("spec"))
+            rules = () if self._can_look_up else policy.rules
+            names = (name.partition(".")[0] for rule in rules for name in rule.facts.lookup_names)
             self._absent[policy] = dict.fromkeys(names, MISSING)
         return self._absent[policy]
 
@@ -83,15 +81,3 @@ def _request_value(scope: Scope, shared: Variables, own: Variables) -> Json:
         if key not in ("object", "oldObject") or raw.get(key) is None
     }
     return overlay(overlay({**raw, "object": scope.object}, given), dict(map_at(own, "request")))
-
-
-def _lookup_names(value: Json, key: str = "") -> Iterator[str]:
-    if type(value) is list:
-        for item in value:
-            yield from _lookup_names(item, key)
-    elif type(value) is dict and key == "context":
-        if type(value.get("name")) is str and any(each in value for each in _LOOKUP_KEYS):
-            yield value["name"].partition(".")[0]
-    elif type(value) is dict:
-        for inner in ("rules", "validate", "mutate", "foreach", "context"):
-            yield from _lookup_names(value.get(inner), inner)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from proxy.lang.template.known_names import NameCheck, declared_names
 from proxy.lang.template.variables import Names
 from proxy.model.rule import Policy
+from proxy.policy.facts import FactRecorder
 from proxy.policy.lookups.access import Access
 from proxy.policy.options import CompileOptions
 
@@ -15,12 +16,16 @@ class Environment:
     options: CompileOptions
     access: Access
     policy: Policy
+    recorder: FactRecorder
 
     @classmethod
     def of(cls, policy: Policy, options: CompileOptions) -> "Environment":
         others = NameCheck(options.given_names, frozenset(declared_names(policy.document.get("spec"))))
-        names = Names(explain=options.explain, offline=options.offline, others=others)
-        return cls(names, options, Access(policy, options), policy)
+        recorder = FactRecorder()
+        names = Names(
+            explain=options.explain, offline=options.offline, others=others, note_roles_read=recorder.note_roles_read
+        )
+        return cls(names, options, Access(policy, options, recorder), policy, recorder)
 
     def with_names(self, names: Names) -> "Environment":
         return replace(self, names=names)

@@ -16,6 +16,13 @@ def lone_scope(timeout: float = _RULE_TIMEOUT) -> Scope:
     scope = Scope(Request({"uid": "", "kind": {"version": "", "kind": ""}, "operation": "CREATE"}), Runtime())
     policy = Policy("", "", "", {"metadata": {}})
     scope.rule = Rule(
-        policy, "", Phase.VALIDATE, cast(Matcher, None), lambda: lambda _: None, timeout, Action.DENY, True
+        policy=policy,
+        name="",
+        phase=Phase.VALIDATE,
+        match=cast(Matcher, None),
+        build=lambda: lambda _: None,
+        timeout=timeout,
+        action=Action.DENY,
+        may_deny=True,
     )
     return scope

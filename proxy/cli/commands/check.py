@@ -14,7 +14,7 @@ from proxy.documents.files import Document, InputError
 from proxy.offline.input_files import STDIN, InputFiles
 from proxy.offline.load_policies import load_policies
 from proxy.policy.load import Bundle, Finding
-from proxy.values.json import Json, list_at, text_at
+from proxy.values.json import Json, text_at
 
 RUNS: Final = "runs unchanged"
 
@@ -90,10 +90,12 @@ def _entries(bundle: Bundle, findings: Sequence[Finding]) -> list[CheckRow]:
         place = problem.rule, problem.fault, problem.setting, document.where(problem.path), str(problem)
         entries.append(CheckRow(*_identity(document.value), *place))
     at_fault = {entry[:3] for entry in entries}
-    loaded = (*bundle.policies, *bundle.exceptions, *bundle.global_entries)
-    for value in (each.document for each in loaded):  # type: ignore[attr-defined]
+    loaded = [(policy.document, policy.rule_names) for policy in bundle.policies]
+    loaded += [(exception.document, ()) for exception in bundle.exceptions]
+    loaded += [(entry.document, ()) for entry in bundle.global_entries]
+    for value, rule_names in loaded:
         identity = _identity(value)
-        for name in [text_at(rule, "name") for rule in list_at(value, "spec", "rules")] or [""]:
+        for name in rule_names or [""]:
             if not {(*identity, ""), (*identity, name)} & at_fault:
                 entries.append(CheckRow(*identity, name))
     return sorted(entries, key=lambda entry: (entry.name, entry.kind))

@@ -4,59 +4,27 @@ A namespace that every rule excludes then works with every replica dead, as that
 still does the exact matching, so to leave a requirement out is always safe.
 """
 
-from collections.abc import Iterable, Iterator
-from typing import Final, NamedTuple
+from collections.abc import Iterable
 
 from proxy.kube.paths import DNS_LABEL
 from proxy.model.request import NAME_LABEL
 from proxy.model.rule import Rule
-from proxy.values.json import Json, dig, list_at, map_at, text_at
-from proxy.values.wildcard import has_wildcard
+from proxy.values.json import Json, list_at, text_at
+from proxy.values.kubernetes.selector import OPPOSITE_OPERATORS, LabelTerm
 
-_OPPOSITES: Final = {"In": "NotIn", "NotIn": "In", "Exists": "DoesNotExist", "DoesNotExist": "Exists"}
-
-
-class Requirement(NamedTuple):
-    """A NotIn has one value, so that what two rules both exclude is an intersection of sets."""
-
-    key: str
-    operator: str
-    values: tuple[str, ...]
-
-
-NamespaceRequirements = frozenset[Requirement]
+NamespaceRequirements = frozenset[LabelTerm]
+"""Each is normalized, so that what two rules both require is an intersection of sets."""
 
 
 def limits_of(rule: Rule, *, names_only: bool = False) -> NamespaceRequirements:
     """`names_only` is for a Namespace itself, to which Kyverno's `namespaceSelector` does not apply."""
-    if rule.policy.problems:
-        return frozenset()  # A broken rule may match more than it says.
-    spec = map_at(rule.policy.document, "spec")
-    name = rule.generated_from or rule.name
-    written = next((each for each in list_at(spec, "rules") if each["name"] == name), None)
-    selected = set(_selected(spec.get("matchConstraints")))
-    if written is not None:
-        alternatives = _alternatives(written["match"])
-        selected = set.intersection(
-            *({limit for each in filters for limit in _selected(each.get("resources"))} for filters in alternatives)
-        )
-    excluded = [filters[0] for filters in _alternatives(dig(written, "exclude")) if len(filters) == 1]
-    expressions = [
-        name_term("NotIn", filter(DNS_LABEL.fullmatch, names))
-        for each in excluded
-        if (names := _alone(each, "namespaces"))
-    ]
-    if names_only:
-        return read_limits(expressions)
-    for each in excluded:
-        terms = _expressions(_alone(each, "namespaceSelector"))
-        if len(terms) == 1 and _is_literal(terms[0]):
-            expressions.append(_opposite(terms[0]))
-    return read_limits(expressions) | selected
+    needs = rule.facts.namespaces
+    by_name = LabelTerm(NAME_LABEL, "NotIn", tuple(filter(DNS_LABEL.fullmatch, needs.excluded_names)))
+    return frozenset(part for term in (by_name, *(() if names_only else needs.labels)) for part in term.normalized())
 
 
 def read_limits(expressions: Iterable[Json]) -> NamespaceRequirements:
-    return frozenset(limit for each in expressions for limit in _requirements(each))
+    return frozenset(limit for each in expressions for limit in _term(each).normalized())
 
 
 def write_limits(limits: NamespaceRequirements) -> list[Json]:
@@ -98,42 +66,9 @@ def spared_by_name(limits: NamespaceRequirements, namespaces: frozenset[str]) ->
 
 
 def _opposite(term: Json) -> Json:
-    return term | {"operator": _OPPOSITES[term["operator"]]}
+    return term | {"operator": OPPOSITE_OPERATORS[term["operator"]]}
 
 
-def _requirements(expression: Json) -> Iterator[Requirement]:
-    key, operator = text_at(expression, "key"), text_at(expression, "operator")
-    values = tuple(sorted({value or "" for value in list_at(expression, "values")}))
-    if operator == "NotIn":
-        yield from (Requirement(key, operator, (value,)) for value in values)
-    else:
-        yield Requirement(key, operator, values)
-
-
-def _alternatives(block: Json) -> list[list[Json]]:
-    """A `match` or `exclude` holds if all the filters of one of these do."""
-    return [[each or {}] for each in list_at(block, "any")] or [
-        [each or {} for each in list_at(block, "all") or [block]]
-    ]
-
-
-def _alone(resource_filter: Json, field: str) -> Json:
-    """That field of its `resources`, if the filter asks for nothing else."""
-    resources = map_at(resource_filter, "resources")
-    others = [value for key, value in resources.items() if key != field]
-    others += (resource_filter.get(key) for key in ("subjects", "roles", "clusterRoles"))
-    return None if any(others) else resources.get(field)
-
-
-def _selected(holder: Json) -> NamespaceRequirements:
-    return read_limits(filter(_is_literal, _expressions(dig(holder, "namespaceSelector"))))
-
-
-def _expressions(selector: Json) -> list[Json]:
-    labels = map_at(selector, "matchLabels").items()
-    as_expressions = [{"key": key, "operator": "In", "values": [value]} for key, value in labels]
-    return as_expressions + list_at(selector, "matchExpressions")
-
-
-def _is_literal(expression: Json) -> bool:
-    return not any(has_wildcard(text or "") for text in (expression["key"], *list_at(expression, "values")))
+def _term(expression: Json) -> LabelTerm:
+    values = tuple(value or "" for value in list_at(expression, "values"))
+    return LabelTerm(text_at(expression, "key"), text_at(expression, "operator"), values)

@@ -103,7 +103,9 @@ def emit_value(source: Source, field: Field, names: Names) -> str:
     whole = _INNERMOST.fullmatch(text) if type(text) is str and "$(" not in text else None
     if whole is not None:
         expression = _expression_of(whole, field)
-        return _compiled(field, expression, lambda each: emit_expression(source, each, names.for_placeholder()))
+        return _compiled(
+            field, expression, lambda each: emit_expression(source, each, names.for_placeholder(field.path))
+        )
     if not has_variables(text):
         return source.const(resolve_references(field))
     name = source.variable()
@@ -149,14 +151,14 @@ def shown(value: Json, taint: int) -> str:
 def compile_path(field: Field, names: Names) -> Reader:
     """A JMESPath expression over the rule's variables, written without braces."""
     text, placeholders = _extract(field, names)
-    return _reader(field, text, placeholders, names)
+    return _reader(field, text, placeholders, names.at(field.path))
 
 
 def compile_list(field: Field, names: Names) -> Reader:
     """`compile_path`, where braces round the whole expression change nothing."""
     text, placeholders = _extract(field, names)
     whole = HOLE.fullmatch(text.strip())
-    return placeholders[int(whole[1])].read if whole else _reader(field, text, placeholders, names)
+    return placeholders[int(whole[1])].read if whole else _reader(field, text, placeholders, names.at(field.path))
 
 
 def compile_filter(field: Field, names: Names) -> Callable[[Json, Scope], Json]:
@@ -189,7 +191,7 @@ def _extract(field: Field, names: Names) -> tuple[str, list[Placeholder]]:
 
     def compile_one(text: str) -> Placeholder:
         written = HOLE.sub(lambda inner: f"{{{{ {placeholders[int(inner[1])].expression} }}}}", text)
-        return Placeholder(written, _reader(field, text, placeholders, names.for_placeholder()))
+        return Placeholder(written, _reader(field, text, placeholders, names.for_placeholder(field.path)))
 
     text, count = field.text(), 1
     while count:

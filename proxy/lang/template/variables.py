@@ -1,10 +1,11 @@
 """The variables that are visible at one place in a classic rule, resolved when it compiles."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Final
 
+from proxy.documents.fields import FieldPath
 from proxy.lang.jmespath.emitter import Use
 from proxy.lang.template.images import images_of
 from proxy.lang.template.known_names import ELEMENT, NameCheck, refuse_misspelt_member
@@ -27,6 +28,10 @@ class Names:
     others: NameCheck = field(default_factory=NameCheck)
     requesters: frozenset[str | int] = frozenset()
     """The entries, and the levels of the loops, whose text the requester wrote."""
+    place: FieldPath = field(default=(), compare=False)
+    """The field whose expression is being compiled."""
+    note_roles_read: Callable[[FieldPath], None] = field(default=lambda _: None, compare=False)
+    """Told of each place that reads the requester's roles, which takes a lookup."""
 
     def __hash__(self) -> int:
         return hash((self.offline, tuple(self.entries.values()), self.loops, self.in_placeholder))
@@ -47,8 +52,11 @@ class Names:
             return (int(element[2]) if element[2] else self.loops - 1) in self.requesters
         return True if name == "request" or name in _BUILT_IN else None
 
-    def for_placeholder(self) -> "Names":
-        return replace(self, in_placeholder=True)
+    def at(self, place: FieldPath) -> "Names":
+        return replace(self, place=place)
+
+    def for_placeholder(self, place: FieldPath = ()) -> "Names":
+        return replace(self, in_placeholder=True, place=place)
 
     def with_fallback(self) -> "Names":
         return replace(self, others=self.others._replace(has_fallback=True))
@@ -86,6 +94,7 @@ class Names:
         if member == "object" and self.in_placeholder:
             return _object_in_braces, 2
         if member in _ROLE_FIELDS:
+            self.note_roles_read(self.place)
             return (lambda scope: requester_roles(scope, member)), 2
         return attrgetter("request_value"), 1
 

@@ -59,7 +59,7 @@ def compile_admission_policy(joined: Json, options: CompileOptions) -> Policy:
                 match = draft.matcher(constraints, Constraints(spec["matchResources"]))
                 action = read_actions(spec["validationActions"]) if draft.phase is Phase.VALIDATE else Action.DENY
                 draft.add_rule(match, _with_parameters(recipe, draft, spec["paramRef"]), action)
-    return draft.policy
+    return draft.finish()
 
 
 def _with_parameters(recipe: Recipe | None, draft: CelPolicyBuilder, reference: Field) -> Recipe | None:

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from typing import Final
 
 from proxy.documents.fields import Field
+from proxy.model.facts import NO_FACTS
 from proxy.model.result import Action
 from proxy.model.rule import Body, Matcher, Phase, Policy, Rule
 from proxy.policy.environment import Environment
+from proxy.policy.facts import mentions_replicas
 from proxy.policy.match.constraints import ConstraintMatcher, Constraints, ResourceRule
-from proxy.policy.match.kind_pattern import mentions_replicas
 from proxy.policy.match.salvage import resources_meant, spec_meant
 from proxy.policy.metadata import broken_body, new_policy, problem_of, rule_timeouts
 from proxy.policy.options import CompileOptions
@@ -39,6 +41,7 @@ class CelPolicyBuilder:
         self.env = Environment.of(self.policy, options)
         self.phase = Phase.MUTATE if "Mutating" in kind else Phase.VALIDATE
         self._timeout = options.rule_timeout
+        self._facts = NO_FACTS
         with self.noting_problems():
             self.policy.fail_closed = self.spec["failurePolicy"].choice("Fail", "Ignore", default="Fail") == "Fail"
             reinvocation = self.spec["reinvocationPolicy"].choice("Never", "IfNeeded", default="Never")
@@ -62,6 +65,8 @@ class CelPolicyBuilder:
             constraints = Constraints(field.required())
             if not constraints.rules:
                 raise field["resourceRules"].error("at least one resource rule is required")
+            constraints.note_reads(self.env.recorder)
+            self._facts = replace(self._facts, namespaces=constraints.namespace_needs())
             return constraints
         anywhere = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"]}
         rule = ResourceRule.read(Field(anywhere | {"resources": resources_meant(self.spec.value)}))
@@ -76,6 +81,20 @@ class CelPolicyBuilder:
     def add_rule(self, match: Matcher, recipe: Recipe | None, action: Action, *, generated: bool = False) -> None:
         problems = self.policy.problems
         build = cache(recipe) if recipe and not problems else partial(broken_body, problems[0])
-        source = "" if generated else None
-        rule = Rule(self.policy, "", self.phase, match, build, self._timeout, action, Action.DENY in action, source)
+        self._facts = self.env.recorder.take(self._facts)
+        rule = Rule(
+            policy=self.policy,
+            name="",
+            phase=self.phase,
+            match=match,
+            build=build,
+            timeout=self._timeout,
+            action=action,
+            may_deny=Action.DENY in action,
+            generated_from="" if generated else None,
+            facts=self._facts,
+        )
         self.policy.rules.append(rule)
+
+    def finish(self) -> Policy:
+        return self.env.recorder.finish(self.policy)

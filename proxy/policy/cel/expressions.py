@@ -129,9 +129,18 @@ class Expressions:
         self._operations += node.size
         if self._operations > _MOST_OPERATIONS:
             raise field.error(f"the rule's expressions have more than {_MOST_OPERATIONS} operations in all")
+        if _reads_namespace(node):
+            self.env.recorder.note_namespace_read(field.path)
         last_list = max(index for index, step in enumerate(field.path) if type(step) is int)
         label = dotted(field.path[last_list - 1 : last_list + 1])
         return Expression(text, label, node, self.env.options.explain, late=self._operations > _EARLY_OPERATIONS)
+
+
+def _reads_namespace(tree: CelNode) -> bool:
+    nodes = [tree]
+    for node in nodes:
+        nodes += node.parts
+    return _NAMES["namespaceObject"] in nodes
 
 
 def _made_on_first_use(make: Callable[[], Reader]) -> Reader:

@@ -57,7 +57,7 @@ def compile_policy(document: Json, options: CompileOptions) -> Policy:
         # Added last, since the policy still runs at admission.
         field = spec["evaluation"]["mutateExisting"]
         draft.policy.problems.append(field.error("mutateExisting is not supported", Fault.UNSUPPORTED).problem)
-    return draft.policy
+    return draft.finish()
 
 
 def _is_for_payloads(spec: Field) -> bool:

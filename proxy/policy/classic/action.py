@@ -6,6 +6,7 @@ from typing import NamedTuple
 from proxy.documents.fields import Field
 from proxy.model.result import Action
 from proxy.model.scope import Scope, Test
+from proxy.policy.facts import FactRecorder
 from proxy.policy.match.classic_filter import label_selector, namespace_labels
 from proxy.values.wildcard import matches
 
@@ -15,7 +16,7 @@ class Actions(NamedTuple):
     may_deny: bool
 
 
-def compile_actions(spec: Field, validate: Field) -> Actions:
+def compile_actions(spec: Field, validate: Field, recorder: FactRecorder) -> Actions:
     """The rule's overrides come first, then its own action, then the policy's overrides and action."""
     audit = Action.WARN if spec["emitWarning"].flag() else Action.AUDIT
 
@@ -24,7 +25,7 @@ def compile_actions(spec: Field, validate: Field) -> Actions:
         return Action.DENY if enforces else audit
 
     def overrides_of(field: Field) -> list[tuple[Test, Action]]:
-        return [(_override_test(item), action_of(item["action"].required())) for item in field]
+        return [(_override_test(item, recorder), action_of(item["action"].required())) for item in field]
 
     overrides, otherwise = (
         overrides_of(spec["validationFailureActionOverrides"]),
@@ -39,10 +40,12 @@ def compile_actions(spec: Field, validate: Field) -> Actions:
     return Actions(lambda scope: next((action for test, action in overrides if test(scope)), otherwise), may_deny)
 
 
-def _override_test(field: Field) -> Test:
+def _override_test(field: Field, recorder: FactRecorder) -> Test:
     field.only("action", "namespaces", "namespaceSelector")
     namespaces = field["namespaces"].texts()
     selector = label_selector(field["namespaceSelector"]) if field["namespaceSelector"] else None
+    if field["namespaceSelector"].value:
+        recorder.note_namespace_read(field["namespaceSelector"].path)
 
     def test(scope: Scope) -> bool:
         if namespaces and not any(matches(pattern, scope.request.shape.namespace) for pattern in namespaces):

@@ -23,6 +23,7 @@ _Steps = tuple[Reader, Callable[[Scope, Any], Json]]
 
 def compile_lookup_entry(entry: Field, name: str, env: Environment) -> Reader:
     """The reader of a context entry that has one of the three keys."""
+    env.recorder.note_lookup(name)
     if entry["configMap"]:
         return _config_map(entry["configMap"].only("name", "namespace"), name, env)
     if entry["apiCall"]:

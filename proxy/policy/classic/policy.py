@@ -6,6 +6,7 @@ from functools import partial
 from typing import Final, TypeVar
 
 from proxy.documents.fields import Field, FieldError, Problem
+from proxy.model.facts import ANY_NAMESPACE, RuleFacts
 from proxy.model.result import Action
 from proxy.model.rule import Body, Phase, Policy, Rule
 from proxy.policy.classic import raw_rule as outline
@@ -36,17 +37,20 @@ def compile_policy(document: Json, options: CompileOptions) -> Policy:
         policy.problems.append(error.problem)
     fields = [outline.without_blanks(field) for field in Field(rules_meant(spec.value), (*spec.path, "rules"))]
     settings = SpecFields(spec, fields, env)
-    sources = [_RuleSource(field, settings, env) for field in fields]
+    shared = env.recorder.take()
+    sources = [_RuleSource(field, settings, env, shared) for field in fields]
+    policy.rule_names = tuple(text_at(rule, "name") for rule in list_at(document, "spec", "rules"))
     policy.rules = [rule for source in sources for rule in source.written()]
     taken = {rule.name for rule in policy.rules}
     policy.rules += [rule for source in sources for rule in source.generated() if rule.name not in taken]
-    return policy
+    return env.recorder.finish(policy)
 
 
 class _RuleSource:
     """One entry of `spec.rules`. Its parts compile one by one, so that a mistake in one does not end enforcement."""
 
-    def __init__(self, field: Field, settings: SpecFields, env: Environment) -> None:
+    def __init__(self, field: Field, settings: SpecFields, env: Environment, shared: RuleFacts) -> None:
+        """`shared` are the facts of the policy's own fields, which hold for each of its rules."""
         self._field, self._settings, self._env = field, settings, env
         self._name = text_at(field.value, "name")
         self._phase = outline.phase_of(field.value)
@@ -60,6 +64,18 @@ class _RuleSource:
             self._widen_match()
         if self._fault and not self._actions.may_deny and meant_to_enforce(settings.spec.value, field.value):
             self._actions = _DENY
+        self._facts = self._gather_facts(shared)
+
+    def _gather_facts(self, shared: RuleFacts) -> RuleFacts:
+        if self._match is not None:
+            self._match.note_reads(self._env.recorder)
+        noted = self._env.recorder.take(shared)
+        return RuleFacts(
+            reads=noted.reads,
+            lookup_names=noted.lookup_names,
+            namespaces=self._match.namespace_needs() if self._match else ANY_NAMESPACE,
+            idempotent=outline.is_idempotent(self._field.value) and not self._env.policy.apply_one,
+        )
 
     def written(self) -> list[Rule]:
         if self._match is None or outline.acts_on_other_objects(self._field.value):
@@ -82,11 +98,20 @@ class _RuleSource:
         if self._fault is not None:
             build = partial(broken_body, self._fault)
         timeout = self._settings.timeouts.get(self._name, self._env.options.rule_timeout)
-        rule = Rule(self._env.policy, name, self._phase, match, build, timeout, *self._actions, generated_from)
-        if rule.may_deny and outline.allows_existing_violations(self._field.value):
-            rule.for_update = allowing_existing
-        rule.idempotent = outline.is_idempotent(self._field.value) and not self._env.policy.apply_one
-        return rule
+        spares_existing = self._actions.may_deny and outline.allows_existing_violations(self._field.value)
+        return Rule(
+            policy=self._env.policy,
+            name=name,
+            phase=self._phase,
+            match=match,
+            build=build,
+            timeout=timeout,
+            action=self._actions.action,
+            may_deny=self._actions.may_deny,
+            generated_from=generated_from,
+            for_update=allowing_existing if spares_existing else None,
+            facts=self._facts,
+        )
 
     def _matcher(self, selection: Field, implied: bool = False) -> ClassicMatcher:
         operations = outline.operations_of(self._field.value)
@@ -107,7 +132,7 @@ class _RuleSource:
         validate["allowExistingViolations"].flag()
         if image_checks := list_at(self._field.value, "verifyImages"):
             validate = Field({"failureAction": dig(image_checks[0], "failureAction")})
-        return compile_actions(self._settings.spec, validate)
+        return compile_actions(self._settings.spec, validate, self._env.recorder)
 
     def _attempt(self, compile_part: Callable[[], T]) -> T | None:
         try:

@@ -6,10 +6,12 @@ from typing import Final
 
 from proxy.documents.fields import Fault, Field, FieldError
 from proxy.model.errors import Abort
+from proxy.model.facts import ApiRead
 from proxy.model.lookup import ApiCall, ApiPath, GlobalRead, Lookup, ServiceCall
 from proxy.model.rule import Policy
 from proxy.model.scope import Reader, Scope
 from proxy.model.taint import FROM_CLUSTER, FROM_SECRET, FROM_SERVICE, NO_EGRESS, revealed
+from proxy.policy.facts import FactRecorder
 from proxy.policy.lookups.api_path import PathRefused, check_parts
 from proxy.policy.lookups.confinement import holds_secrets, refusal
 from proxy.policy.lookups.global_entry import Projection
@@ -34,8 +36,8 @@ def refused(entry: str, reason: str) -> Abort:
 class Access:
     """Bound to one policy. Problems with its `reveal` and `cache` annotations are added to `policy.problems`."""
 
-    def __init__(self, policy: Policy, options: CompileOptions) -> None:
-        self._policy = policy
+    def __init__(self, policy: Policy, options: CompileOptions, recorder: FactRecorder) -> None:
+        self._recorder = recorder
         self.tenant = policy.namespace
         self.home = self.tenant or options.sidecar_namespace
         """The only namespace that it may read, if there is such a bound."""
@@ -57,8 +59,7 @@ class Access:
         """At load: raises FieldError if no value could make this call legal. Unknown parts hold `api_path.HOLE`."""
         if reason := refusal(outline, method, self.tenant, self._sidecar):
             raise field.error(reason, Fault.UNSAFE)
-        if (read := (field.path, outline, method)) not in self._policy.reads:
-            self._policy.reads.append(read)
+        self._recorder.note_read(ApiRead(field.path, outline, method))
 
     def check_service(self, field: Field) -> None:
         if self.tenant:

@@ -4,11 +4,14 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from proxy.documents.fields import Field, dotted
 from proxy.lang.template.placeholders import has_variables, shown
+from proxy.model.facts import ANY_NAMESPACE, NamespaceNeeds
 from proxy.model.request import Shape
 from proxy.model.rule import Target
 from proxy.model.scope import Scope, Test
+from proxy.policy.facts import FactRecorder, mentions_replicas
 from proxy.policy.match.classic_filter import FILTER_FIELDS, ResourceFilter
-from proxy.policy.match.kind_pattern import KindPattern, mentions_replicas
+from proxy.policy.match.kind_pattern import KindPattern
+from proxy.values.kubernetes.selector import LabelTerm
 
 
 class FilterGroup:
@@ -37,6 +40,27 @@ class FilterGroup:
             for each in self.filters
         )
         return joined(verdicts, every=self.needs_all)
+
+    def required_labels(self) -> set[LabelTerm]:
+        """What the labels of a namespace satisfy wherever the group holds."""
+        asked = [
+            {part for term in each.namespace_terms() if not term.has_wildcard for part in term.normalized()}
+            for each in self.filters
+        ]
+        return set.union(*asked) if self.needs_all else set.intersection(*asked)
+
+    def namespaces_left(self) -> NamespaceNeeds:
+        """What is true of a namespace wherever the group does not hold. Only a filter that decides alone tells."""
+        labels: list[LabelTerm] = []
+        names: list[str] = []
+        for each in () if self.needs_all and len(self.filters) > 1 else self.filters:
+            if (field := each.sole_check()) is None:
+                continue
+            if field.path[-1] == "namespaces":
+                names += field.texts()
+            elif len(terms := each.namespace_terms()) == 1 and not terms[0].has_wildcard:
+                labels.append(terms[0].opposite())
+        return NamespaceNeeds(tuple(labels), tuple(names))
 
     def holds(self, scope: Scope) -> bool:
         return settled(self.narrow(scope.request.shape), scope)
@@ -91,6 +115,15 @@ class ClassicMatcher:
             return None
         # A Namespace is in no namespace, but `namespaces` selects it by its name.
         return frozenset({""}).union(*known)
+
+    def namespace_needs(self) -> NamespaceNeeds:
+        left = self._exclude.namespaces_left() if self._exclude else ANY_NAMESPACE
+        required = self._match.required_labels()
+        return left._replace(labels=(*sorted(required), *left.labels)) if required else left
+
+    def note_reads(self, recorder: FactRecorder) -> None:
+        for each in (*self._match.filters, *(self._exclude.filters if self._exclude else ())):
+            each.note_reads(recorder)
 
     def covers(self, shape: Shape) -> bool:
         return shape.operation in self._operations and self._match.covers(shape)

@@ -8,13 +8,15 @@ from proxy.lang.template.variables import requester_roles, subject_of
 from proxy.model.lookup import NamespaceRead
 from proxy.model.request import OPERATIONS, Shape
 from proxy.model.scope import Scope, Test
+from proxy.policy.facts import FactRecorder
 from proxy.policy.match.kind_pattern import KindPattern, parse_kind
 from proxy.rules.patch.schema import kind_names
 from proxy.values.json import EMPTY, Json, map_at, text_at
-from proxy.values.kubernetes.selector import Selector, from_label_selector
+from proxy.values.kubernetes.selector import LabelTerm, Selector, from_label_selector, label_terms_of
 from proxy.values.wildcard import has_wildcard, matcher
 
 FILTER_FIELDS: Final = ("resources", "subjects", "roles", "clusterRoles")
+_ROLE_FIELDS: Final = ("roles", "clusterRoles")
 _RESOURCE_FIELDS: Final = (
     "kinds",
     "name",
@@ -48,6 +50,21 @@ class ResourceFilter:
         self.checks += [
             _always(where, _or_nobody(test) if lenient_user else test) for where, test in _user_tests(field)
         ]
+
+    def namespace_terms(self) -> list[LabelTerm]:
+        return label_terms_of(self._resources["namespaceSelector"].value)
+
+    def sole_check(self) -> Field | None:
+        """The field of its one check, if it asks for nothing else. An empty selector asks for nothing."""
+        fields = [check.field for check in self.checks if check.field.value]
+        return fields[0] if len(fields) == 1 else None
+
+    def note_reads(self, recorder: FactRecorder) -> None:
+        for check in self.checks:
+            if check.field.path[-1] == "namespaceSelector" and check.field.value:
+                recorder.note_namespace_read(check.field.path)
+            elif check.field.path[-1] in _ROLE_FIELDS:
+                recorder.note_roles_read(check.field.path)
 
     def covers(self, shape: Shape) -> bool:
         return self._covers_operation(shape) and self._covers_kind(shape)
@@ -164,7 +181,7 @@ def _annotated(field: Field) -> Test:
 def _user_tests(field: Field) -> Iterator[tuple[Field, Test]]:
     if field["subjects"].value:
         yield field["subjects"], _is_subject(field["subjects"])
-    for member in ("roles", "clusterRoles"):
+    for member in _ROLE_FIELDS:
         if roles := field[member].texts():
             yield field[member], _has_role(member, frozenset(roles))
 

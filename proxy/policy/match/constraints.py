@@ -6,15 +6,17 @@ from typing import Final, NamedTuple
 
 from proxy.documents.fields import Field
 from proxy.lang.template.variables import subject_of
+from proxy.model.facts import ANY_NAMESPACE, NamespaceNeeds
 from proxy.model.request import OPERATIONS, Shape
 from proxy.model.rule import Target
 from proxy.model.scope import Scope, Test
 from proxy.model.subresources import edits_pod
+from proxy.policy.facts import FactRecorder
 from proxy.policy.match.classic import joined
 from proxy.policy.match.classic_filter import label_selector, namespace_labels
 from proxy.policy.match.kind_pattern import UNWATCHED_KINDS
 from proxy.values.json import Json, map_at, text_at
-from proxy.values.kubernetes.selector import Selector
+from proxy.values.kubernetes.selector import Selector, label_terms_of
 
 _RULE_FIELDS: Final = ("apiGroups", "apiVersions", "resources", "operations", "resourceNames", "scope")
 
@@ -68,7 +70,19 @@ class Constraints:
         self.excluded = list(map(ResourceRule.read, field["excludeResourceRules"]))
         self.objects = label_selector(field["objectSelector"])
         self.namespaces = label_selector(field["namespaceSelector"])
+        self._namespace_selector = field["namespaceSelector"] if field["namespaceSelector"].value else None
         self._exact = field["matchPolicy"].choice("Exact", "Equivalent", default="Equivalent") == "Exact"
+
+    def namespace_needs(self) -> NamespaceNeeds:
+        if self._namespace_selector is None:
+            return ANY_NAMESPACE
+        return NamespaceNeeds(
+            tuple(term for term in label_terms_of(self._namespace_selector.value) if not term.has_wildcard)
+        )
+
+    def note_reads(self, recorder: FactRecorder) -> None:
+        if self._namespace_selector is not None:
+            recorder.note_namespace_read(self._namespace_selector.path)
 
     def checks(self, shape: Shape) -> Iterator[tuple[str, bool | Test]]:
         """Each with what to say if it does not hold. The one that needs a lookup comes last."""

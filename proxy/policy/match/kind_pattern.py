@@ -6,7 +6,6 @@ from typing import Final, NamedTuple
 
 from proxy.model.request import Shape
 from proxy.model.subresources import edits_pod
-from proxy.values.json import Json
 from proxy.values.kubernetes.plurals import possible_plurals
 from proxy.values.wildcard import has_wildcard, matches
 
@@ -15,7 +14,6 @@ UNWATCHED_KINDS: Final = frozenset(
 )
 """Group and kind. Wildcards and autogen leave these out; a policy that names one gets it."""
 
-_REPLICAS: Final = re.compile(r"replicas\b")
 _VERSION: Final = re.compile(r"v[0-9][0-9a-z]*|v[0-9a-z]*[*?][0-9a-z*?]*|\*")
 
 
@@ -63,12 +61,3 @@ def parse_kind(text: str) -> KindPattern:
     if starts_with_version:
         return KindPattern("*", parts[0], parts[1], parts[2])
     return KindPattern(parts[0], parts[1], parts[2], "")
-
-
-def mentions_replicas(written: Json) -> bool:
-    """Whether a rule, as it is written, may read or set the field that `scale` changes."""
-    if type(written) is dict:
-        return any(mentions_replicas(key) or mentions_replicas(value) for key, value in written.items())
-    if type(written) is list:
-        return any(map(mentions_replicas, written))
-    return type(written) is str and _REPLICAS.search(written) is not None

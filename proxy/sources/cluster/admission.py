@@ -12,9 +12,10 @@ from proxy.documents.files import Document
 from proxy.model.memory_budget import Holding
 from proxy.model.request import Request
 from proxy.policy.load import Loader
+from proxy.policy.meaning import meaning_of
 from proxy.policy.metadata import EXPIRES, expiry
 from proxy.policy.weight import weigh
-from proxy.sources.cluster.policy_object import as_document, identity_of, is_tenants, meaning_of
+from proxy.sources.cluster.policy_object import as_document, identity_of, is_tenants
 from proxy.sources.cluster.quota import PolicyQuota
 from proxy.sources.store import PolicyStore
 from proxy.values.json import Json, dig, map_at, text_at

@@ -13,6 +13,7 @@ from proxy.kube.errors import ApiError, KubeError
 from proxy.kube.pacing import Pacer
 from proxy.policy.kind_registry import PolicyKind
 from proxy.policy.load import BadEdit
+from proxy.policy.meaning import meaning_of
 from proxy.sources.cluster.admission import PolicyCheck
 from proxy.sources.cluster.last_good import Record
 from proxy.sources.cluster.policy_object import (
@@ -23,7 +24,6 @@ from proxy.sources.cluster.policy_object import (
     as_document,
     digest_of,
     encode,
-    meaning_of,
 )
 from proxy.sources.cluster.quota import PolicyQuota
 from proxy.sources.cluster.watch import Held, path_of

@@ -7,7 +7,8 @@ from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
 from proxy.kube.informer import Informer, Key
 from proxy.kube.installation import Installation, ObjectRef
-from proxy.sources.cluster.policy_object import Bodies, PolicyVersion, identity_of, meaning_of
+from proxy.policy.meaning import meaning_of
+from proxy.sources.cluster.policy_object import Bodies, PolicyVersion, identity_of
 from proxy.values.json import Json, dig, map_at, text_at
 
 LABEL: Final = "admission-proxy/last-good-for"

@@ -9,37 +9,18 @@ import orjson
 
 from proxy.documents.files import Document
 from proxy.model.memory_budget import Account, Holding
-from proxy.policy.metadata import EXPIRES, TOO_DEEP
+from proxy.policy.meaning import meaning_of
+from proxy.policy.metadata import EXPIRES
+from proxy.policy.stand_in import Claim, claim_of
 from proxy.policy.weight import weigh
-from proxy.sources.cluster.stand_in import Claim, claim_of
-from proxy.values.json import Json, dig, list_at, map_at, text_at
-from proxy.values.nesting import cut_value
+from proxy.values.json import Json, dig, list_at, text_at
 
 OBJECT_WEIGHT: Final = 1500
 """Bytes for a PolicyObject, its place in the watch and what became of it."""
 LONGEST_MESSAGE: Final = 4096
 
-_READ_ANNOTATIONS: Final = ("admission-proxy/", "pod-policies.")
 _EARLIER_VERSIONS: Final = 4
 _BODY_OVERHEAD: Final = 200
-_DEPTH_OF_MATCHES: Final = 16
-"""Enough of a policy that is too deep to tell which requests it would have judged."""
-
-
-def meaning_of(item: Json) -> Json:
-    """All of an object that a verdict can depend on. Labels, other annotations and the status are left out."""
-    metadata = map_at(item, "metadata")
-    kept = {key: metadata[key] for key in ("name", "namespace", "uid") if key in metadata}
-    annotations = {
-        key: text for key, text in map_at(metadata, "annotations").items() if key.startswith(_READ_ANNOTATIONS)
-    }
-    parts = {key: part for key, part in item.items() if key != "status"}
-    meaning = parts | {"metadata": kept | ({"annotations": annotations} if annotations else {})}
-    try:
-        orjson.dumps({"data": meaning})  # As its record would hold it.
-    except orjson.JSONEncodeError:
-        return cut_value(meaning, _DEPTH_OF_MATCHES) | {TOO_DEEP: True}
-    return meaning
 
 
 def as_document(meaning: Json) -> Document:

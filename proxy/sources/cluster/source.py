@@ -11,10 +11,10 @@ from proxy.documents.files import Document
 from proxy.kube.reconciler import Reconciler
 from proxy.model.memory_budget import Holding
 from proxy.model.sample import Sample
+from proxy.policy.stand_in import Claim, stand_in
 from proxy.sources.cluster.choice import Chooser, StoredPolicy
 from proxy.sources.cluster.last_good import LastGoodVersions
 from proxy.sources.cluster.policy_object import OBJECT_WEIGHT
-from proxy.sources.cluster.stand_in import Claim, stand_in
 from proxy.sources.cluster.watch import PolicyWatch
 from proxy.sources.store import PolicyStore
 

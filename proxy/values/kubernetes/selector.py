@@ -1,8 +1,8 @@
 """Kubernetes label selectors, in their object form and their text form."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Final
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Final, NamedTuple
 
 from proxy.values.json import Json, type_name
 from proxy.values.suggest import suggestion
@@ -10,7 +10,9 @@ from proxy.values.wildcard import has_wildcard, matcher
 
 Requirement = Callable[[Mapping[str, Json]], bool]
 
-_OPERATORS: Final = ("In", "NotIn", "Exists", "DoesNotExist")
+OPPOSITE_OPERATORS: Final = {"In": "NotIn", "NotIn": "In", "Exists": "DoesNotExist", "DoesNotExist": "Exists"}
+
+_OPERATORS: Final = tuple(OPPOSITE_OPERATORS)
 _NAME: Final = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _SUBDOMAIN: Final = re.compile(r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*")
 _INTEGER: Final = re.compile(r"[+-]?[0-9]{1,18}")
@@ -21,6 +23,27 @@ _TERM: Final = re.compile(
     r"\s*+(?:,(?!\s*+\Z)|\Z)",
     re.ASCII,
 )
+
+
+class LabelTerm(NamedTuple):
+    """One requirement of a selector, as data."""
+
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    @property
+    def has_wildcard(self) -> bool:
+        return any(map(has_wildcard, (self.key, *self.values)))
+
+    def opposite(self) -> "LabelTerm":
+        return self._replace(operator=OPPOSITE_OPERATORS[self.operator])
+
+    def normalized(self) -> list["LabelTerm"]:
+        """A NotIn becomes one term for each value, so that what two selectors both ask is an intersection of sets."""
+        values = tuple(sorted(set(self.values)))
+        parts = [(value,) for value in values] if self.operator == "NotIn" else [values]
+        return [LabelTerm(self.key, self.operator, part) for part in parts]
 
 
 class Selector:
@@ -41,13 +64,24 @@ class Selector:
 def from_label_selector(spec: Json, *, wildcards: bool = False) -> Selector:
     """From `matchLabels` and `matchExpressions`. With `wildcards`, the former may hold `*` and `?`."""
     spec = _fields(spec, "a selector", ("matchLabels", "matchExpressions"))
-    requirements = []
+    requirements = [
+        _wildcard_requirement(term.key, *term.values) if wildcards and term.has_wildcard else _requirement(*term)
+        for term in _match_labels(spec)
+    ]
+    return Selector([*requirements, *(_requirement(*term) for term in _match_expressions(spec))])
+
+
+def label_terms_of(spec: Json) -> list[LabelTerm]:
+    """The terms of a selector that `from_label_selector` has accepted."""
+    return [*_match_labels(spec), *_match_expressions(spec)] if spec else []
+
+
+def _match_labels(spec: Json) -> Iterator[LabelTerm]:
     for key, value in _typed(spec.get("matchLabels"), dict, "matchLabels").items():
-        value = _typed(value, str, f'the value of label "{key}"')
-        if wildcards and (has_wildcard(key) or has_wildcard(value)):
-            requirements.append(_wildcard_requirement(key, value))
-        else:
-            requirements.append(_requirement(key, "In", [value]))
+        yield LabelTerm(key, "In", (_typed(value, str, f'the value of label "{key}"'),))
+
+
+def _match_expressions(spec: Json) -> Iterator[LabelTerm]:
     for entry in _typed(spec.get("matchExpressions"), list, "matchExpressions"):
         entry = _fields(entry, "an entry of matchExpressions", ("key", "operator", "values"))
         key, operator = _typed(entry.get("key"), str, "key"), _typed(entry.get("operator"), str, "operator")
@@ -56,8 +90,7 @@ def from_label_selector(spec: Json, *, wildcards: bool = False) -> Selector:
             raise ValueError(f'unknown selector operator "{operator}"{suggestion(operator, _OPERATORS)}')
         if bool(values) != (operator in ("In", "NotIn")):
             raise ValueError(f"the operator {operator} {'takes no' if values else 'needs'} values")
-        requirements.append(_requirement(key, operator, values))
-    return Selector(requirements)
+        yield LabelTerm(key, operator, tuple(values))
 
 
 def parse_selector(text: str) -> Selector:
@@ -108,7 +141,7 @@ def _check_label(key: str, values: Iterable[str]) -> None:
             raise ValueError(f'"{value}" is not a valid label value')
 
 
-def _requirement(key: str, operator: str, values: list[str]) -> Requirement:
+def _requirement(key: str, operator: str, values: Sequence[str]) -> Requirement:
     _check_label(key, values)
     # A tuple, since a label of a malformed object may be a list or a map, which a set cannot be asked about.
     allowed = tuple(values)

@@ -11,7 +11,7 @@ from proxy.model.request import OPERATIONS
 from proxy.policy.classic import raw_rule as outline
 from proxy.policy.match.kind_pattern import parse_kind
 from proxy.policy.match.salvage import EVERYTHING, kinds_meant, resources_meant, rules_meant
-from proxy.values.json import Json, dig, list_at
+from proxy.values.json import Json, dig, list_at, map_at
 
 NAME: Final = "policies-past-the-size-limit"
 
@@ -37,9 +37,9 @@ def claim_of(policy: Json) -> Claim | None:
     if dig(spec, "admission") is False or dig(spec, "evaluation", "admission", "enabled") is False:
         return None
     if policy["kind"] == "Policy":
-        kinds, operations = _classic_reach(rules_meant(spec))
-        text = orjson.dumps(spec)
-        enforces = b'nforce"' in text or b'"mutate":{"' in text
+        rules = rules_meant(spec)
+        kinds, operations = _classic_reach(rules)
+        enforces = _says_enforce(spec) or any(map(_may_refuse, filter(None, rules)))
     else:
         kinds = {"Pod" if name == "pods" else name for name in resources_meant(spec)}
         operations = _operations(list_at(spec, "matchConstraints", "resourceRules"))
@@ -78,6 +78,18 @@ def _classic_reach(rules: list[Json]) -> tuple[set[str], set[str]]:
             kinds.update(kinds_meant(rule))
             operations |= outline.operations_of(rule) & _operations(filter(None, outline.descriptions(rule, "match")))
     return kinds, operations
+
+
+def _may_refuse(rule: Json) -> bool:
+    """Any part may hold the action, since the name of `validate` may have a slip in it."""
+    return bool(map_at(rule, "mutate")) or _says_enforce(rule) or any(map(_says_enforce, map_at(rule).values()))
+
+
+def _says_enforce(holder: Json) -> bool:
+    """Whether a field of it does, or a field of an entry in one of its lists, as overrides and image checks are."""
+    values = list(map_at(holder).values())
+    values += [value for each in values if type(each) is list for item in each for value in map_at(item).values()]
+    return "Enforce" in values or "enforce" in values
 
 
 def _operations(filters: Iterable[Json]) -> set[str]:
