@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import structlog
@@ -16,6 +16,7 @@ from proxy.app.api_server_addresses import forbid_advertised_addresses
 from proxy.app.memory import keep_memory_level
 from proxy.app.memory_limit import budget_within, memory_limit
 from proxy.app.settings import PolicySettings
+from proxy.control.component import Component
 from proxy.control.settings import ClusterSettings
 from proxy.documents import files as documents
 from proxy.documents.files import InputError
@@ -30,6 +31,8 @@ from proxy.model.memory_budget import MemoryBudget
 from proxy.model.sample import Sample
 from proxy.policy.options import CompileOptions
 from proxy.review.driver import Driver
+from proxy.review.reviewer import Reviewer
+from proxy.review.routing import Jurisdiction
 from proxy.server.decision_log import DecisionLog
 from proxy.server.endpoints import Health, MetricsSite, WebhookSite
 from proxy.server.http.listener import Listener, bind, fit_open_files
@@ -57,20 +60,14 @@ log = structlog.get_logger()
 METRICS_LIMITS = ServerLimits(max_connections=128)
 
 
-class _Component(Protocol):
-    async def run(self) -> None: ...
-
-    def samples(self) -> Iterable[Sample]: ...
-
-
 class Service:
     """All that runs in `serve`."""
 
     listener: Listener
     address: Address
+    health: Health
 
     def __init__(self, settings: Settings, cleanup: AsyncExitStack) -> None:
-        self.health = Health()
         self.jobs: list[Callable[[], Coroutine[None, None, None]]] = [keep_memory_level]
         self.facts: dict[str, object] = {}
         """For the first log line."""
@@ -99,6 +96,9 @@ class Service:
         if chosen.namespace:
             self.jobs.append(RightsReport(client, store, chosen.namespace).run)
         await self._load_files(store, has_cluster=client is not None)
+        self.health = Health()
+        self.health.conditions["no certificate yet"] = lambda: tls.ready
+        self.health.conditions["the cluster's policies are not loaded"] = self._is_loaded
         counts = ReviewCounts()
         self._listen(self._make_webhook(store, driver, counts), tls)
         self._listen_for_metrics(counts)
@@ -108,9 +108,16 @@ class Service:
         if self._cluster is not None:
             await self._cluster.stop()
 
-    def _add(self, component: _Component) -> None:
+    def _is_loaded(self) -> bool:
+        return self._cluster is None or self._cluster.ready
+
+    def _add(self, component: Component) -> None:
         self.jobs.append(component.run)
         self._sources.append(component.samples)
+
+    def _samples(self) -> Iterable[Sample]:
+        for source in self._sources:
+            yield from source()
 
     def _forbid(self, url: str) -> None:
         parts = urlsplit(url)
@@ -146,7 +153,6 @@ class Service:
             cert, key = own_certificate(folder, chosen.listen.host)
             self.facts["own_ca"] = folder.absolute() / "ca.crt"
         tls = ServerTls(cert, key, chosen.client_ca)
-        self.health.conditions["no certificate yet"] = lambda: tls.ready
         self._add(tls)
         return tls
 
@@ -172,18 +178,16 @@ class Service:
             shadow=chosen.shadow,
             sidecar_namespace=chosen.namespace,
             has_files=bool(chosen.policies),
+            shutdown_delay=self._settings[ListenSettings].shutdown_delay,
             install_certificate=tls.install if makes_certificate else None,
         )
-        self.health.conditions["the cluster's policies are not loaded"] = lambda: cluster.ready
         self._add(cluster)
-        if cluster.writer is not None:
+        if cluster.controllers is not None:
             from proxy.control.doctor_monitor import Monitor
 
-            events = cluster.writer.events if in_cluster_use.events and not chosen.shadow else None
+            events = cluster.controllers.events if in_cluster_use.events and not chosen.shadow else None
             monitor = Monitor(client, self._guard if chosen.kubeconfig is None else None, events)
-            cluster.writer.leader_tasks.append(monitor.run)
-            cluster.writer.roll_call.shutdown_delay = self._settings[ListenSettings].shutdown_delay
-            self._sources.append(monitor.samples)
+            cluster.controllers.add(monitor, leader_only=True)
         if in_cluster_use.webhook_url:
             self._forbid(in_cluster_use.webhook_url)
         service = f"{in_cluster_use.install_name}.{cluster.installation.namespace}"
@@ -208,25 +212,24 @@ class Service:
 
     def _make_webhook(self, store: PolicyStore, driver: Driver, counts: ReviewCounts) -> Webhook:
         chosen, cluster = self._settings[PolicySettings], self._cluster
-        decision_log = DecisionLog(
-            counts, logs_all=self._settings[ListenSettings].log_level == "debug", shadow=chosen.shadow
-        )
-        if cluster is not None:
-            decision_log.on_violation = cluster.on_results
+        own_namespace = cluster.installation.namespace if cluster else self._settings[ClusterSettings].install_namespace
         return Webhook(
-            plan=cluster.plan if cluster else lambda phase, request, lane: store.current.plan(phase, request, lane),
-            driver=driver,
-            decision_log=decision_log,
+            reviewer=Reviewer(
+                cluster.snapshot if cluster else lambda: store.current,
+                driver,
+                jurisdiction=Jurisdiction(own_namespace, chosen.namespace),
+            ),
+            decision_log=DecisionLog(
+                counts,
+                logs_all=self._settings[ListenSettings].log_level == "debug",
+                shadow=chosen.shadow,
+                on_violation=cluster.on_results if cluster else None,
+            ),
             review_policy=cluster.review_policy if cluster else None,
-            is_loaded=lambda: cluster is None or cluster.ready,
+            is_loaded=self._is_loaded,
             upstream=self._make_upstream(),
             max_depth=self._settings[ServerLimits].max_depth,
             shadow=chosen.shadow,
-            own_namespace=cluster.installation.namespace
-            if cluster
-            else self._settings[ClusterSettings].install_namespace,
-            sidecar_namespace=chosen.namespace,
-            trusts_notes=cluster.trusts_notes if cluster else lambda: False,
         )
 
     def _make_upstream(self) -> "Upstream | None":
@@ -249,7 +252,7 @@ class Service:
             limits.review_timeout,
             has_upstream=webhook.upstream is not None,
             reviews_policies=webhook.review_policy is not None,
-            callers=self._cluster.writer.gate if self._cluster and self._cluster.writer else None,
+            callers=self._cluster.controllers.gate if self._cluster and self._cluster.controllers else None,
         )
         listening, self.address = self._bind(self._settings[ListenSettings].listen, "address")
         site = WebhookSite(router, turns, self.health)
@@ -258,7 +261,7 @@ class Service:
 
     def _listen_for_metrics(self, counts: ReviewCounts) -> None:
         if address := self._settings[ListenSettings].metrics_listen:
-            site = MetricsSite(Exposition(counts, self._sources), self.health)
+            site = MetricsSite(Exposition(counts, [self._samples]), self.health)
             listening, _ = self._bind(address, "metrics_address")
             listener = Listener("metrics", listening, None, site, METRICS_LIMITS, self._budget)
             self._cleanup.push_async_callback(listener.drain, 0)

@@ -1,6 +1,7 @@
 """All that `--register` adds: what every replica watches, and what the leader writes."""
 
-from collections.abc import Callable, Iterable, Sequence
+import asyncio
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -8,7 +9,9 @@ from proxy.control.callers.gate import Gate
 from proxy.control.callers.issuer import Issuer
 from proxy.control.callers.roll_call import RollCall
 from proxy.control.certificates.controller import CertificateController
+from proxy.control.component import Component, Job
 from proxy.control.events import Events
+from proxy.control.last_good_writer import LastGoodWriter
 from proxy.control.leader_election import LeaderElection
 from proxy.control.policy_status import StatusWriter
 from proxy.control.settings import ClusterSettings
@@ -20,7 +23,7 @@ from proxy.kube.ca_bundle import read_bundle, write_bundle
 from proxy.kube.client import KubeClient
 from proxy.kube.discovery_poller import DiscoveryPoller
 from proxy.kube.installation import Installation
-from proxy.kube.reconciler import Reconciler, Task
+from proxy.kube.reconciler import Reconciler
 from proxy.model.sample import Sample
 from proxy.sources.cluster.source import ClusterPolicies
 from proxy.sources.store import PolicyStore
@@ -38,7 +41,9 @@ class Controllers:
         policies: ClusterPolicies | None,
         on_change: Callable[[], None],
         *,
+        last_good: LastGoodWriter | None,
         shadow: bool,
+        shutdown_delay: float,
         install_certificate: InstallCertificate | None,
     ) -> None:
         _check_certificate_source(settings, own=install_certificate is not None)
@@ -47,24 +52,29 @@ class Controllers:
         self._served = served
         self._policies = policies
         self._on_change = on_change
+        self._everywhere: list[Component] = []
+        self._on_leader: list[Component] = []
+        self._leader_reconcilers: list[Reconciler] = []
         self.registration = registration = WebhookState(client, installation, served, store, self._observed)
-        webhooks = Webhooks(installation, settings, shadow, store.options.rule_timeout)
-        self._tasks: list[Task] = [registration.reconciler.run, *(each.run for each in registration.watched)]
-        self.leader_tasks: list[Task] = []
-        """Started on winning the Lease, and cancelled on losing it."""
-        self.leader = LeaderElection(client, installation.lease, settings.lease_duration, self.leader_tasks)
+        self.add(Job(registration.reconciler.run, registration.samples))
+        for watched in registration.watched:
+            self.add(Job(watched.run))
+        self.leader = LeaderElection(client, installation.lease, settings.lease_duration, [self._lead])
+        self.events = Events(client, self.leader.identity)
+        self.add(self.events)
 
         required, rotation = settings.caller_token, settings.token_rotation
         self.gate = Gate(required=required, rotation=rotation)
-        self.roll_call = RollCall(client, registration, self.gate, self.leader, settings.webhook_url)
-        issuer = Issuer(self.gate, self.roll_call.all_know_tokens, required=required, rotation=rotation)
-        self.leader_tasks.append(issuer.run)
+        roll_call = RollCall(client, registration, self.gate, self.leader, settings.webhook_url, shutdown_delay)
+        issuer = Issuer(self.gate, roll_call.all_know_tokens, required=required, rotation=rotation)
+        self.add(Job(issuer.run), leader_only=True)
+        webhooks = Webhooks(installation, settings, shadow, store.options.rule_timeout)
         self._registrar = WebhookController(
             client, registration, webhooks, self._ca_bundle, self._confirm, issuer.wanted
         )
-        self._leader_reconcilers: list[Reconciler] = [self._registrar.reconciler]
+        self._add_reconciler(self._registrar.reconciler)
         if required:
-            self._leader_reconcilers.append(self.roll_call.reconciler)
+            self._add_reconciler(roll_call.reconciler)
 
         self._certificates = None
         if install_certificate is not None:
@@ -78,31 +88,40 @@ class Controllers:
                 registration.bundles,
                 self._observed,
             )
-            self._tasks.append(self._certificates.secret.run)
-            self._leader_reconcilers.append(self._certificates.reconciler)
+            self.add(Job(self._certificates.secret.run))
+            self._add_reconciler(self._certificates.reconciler)
+        if last_good is not None:
+            self.add(Job(last_good.lead), leader_only=True)
         if policies is not None and not shadow:
-            status = StatusWriter(client, policies, registration)
-            self.leader_tasks.append(status.kyverno.run)
-            self._leader_reconcilers.append(status.reconciler)
-        self.leader_tasks += (reconciler.run for reconciler in self._leader_reconcilers)
-        self.events = Events(client, self.leader.identity)
+            status = StatusWriter(client, policies, registration, last_good.about_to_store if last_good else frozenset)
+            self.add(Job(status.kyverno.run), leader_only=True)
+            self._add_reconciler(status.reconciler)
 
-    @property
-    def tasks(self) -> Sequence[Task]:
-        """Those of every replica, but for `leader.run`."""
-        return [*self._tasks, self.events.run]
+    def add(self, component: Component, *, leader_only: bool = False) -> None:
+        """Call it before `run`. With `leader_only` it starts on winning the Lease, and is cancelled on losing it."""
+        (self._on_leader if leader_only else self._everywhere).append(component)
+
+    def _add_reconciler(self, reconciler: Reconciler) -> None:
+        """It runs on the leader, and is woken by every change that we observe."""
+        self._leader_reconcilers.append(reconciler)
+        self.add(Job(reconciler.run, lambda: [reconciler.sample()]), leader_only=True)
+
+    async def run(self) -> None:
+        """Runs what every replica does. `leader.run` contends for the rest."""
+        await _run_together(self._everywhere)
+
+    async def _lead(self) -> None:
+        await _run_together(self._on_leader)
 
     def changed(self) -> None:
         self.registration.reconciler.wake()
 
     def samples(self) -> Iterable[Sample]:
         yield Sample("leader", "gauge", "1 on the replica that writes to the cluster.", self.leader.leading)
-        yield from (
-            reconciler.sample()
-            for reconciler in (self.registration.reconciler, self.leader.reconciler, *self._leader_reconcilers)
-        )
-        for part in (self.registration, self._registrar, self.gate, self.events):
-            yield from part.samples()
+        yield from (self.registration.reconciler.sample(), self.leader.reconciler.sample())
+        yield from (*self._registrar.samples(), *self.gate.samples())
+        for component in (*self._everywhere, *self._on_leader):
+            yield from component.samples()
 
     def _observed(self) -> None:
         watched = self.registration.configurations.values()
@@ -119,6 +138,12 @@ class Controllers:
     async def _confirm(self) -> bool:
         await self._served.refresh()
         return self._policies is None or await self._policies.confirmed()
+
+
+async def _run_together(components: Iterable[Component]) -> None:
+    async with asyncio.TaskGroup() as group:
+        for component in components:
+            group.create_task(component.run())
 
 
 def _hosts(settings: ClusterSettings, installation: Installation) -> list[str]:

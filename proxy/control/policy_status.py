@@ -1,6 +1,7 @@
 """The Ready condition of policy objects. Nothing but `status` is ever written."""
 
 import asyncio
+from collections.abc import Callable, Container
 from typing import Final, NamedTuple
 
 from proxy.control.own_objects import MERGE_PATCH, Watched, timestamp
@@ -43,7 +44,15 @@ class ReadyCondition(NamedTuple):
 
 
 class StatusWriter:
-    def __init__(self, client: KubeClient, policies: ClusterPolicies, registration: WebhookState) -> None:
+    def __init__(
+        self,
+        client: KubeClient,
+        policies: ClusterPolicies,
+        registration: WebhookState,
+        about_to_store: Callable[[], Container[str]],
+    ) -> None:
+        """`about_to_store` gives the uids of policies whose version in force is not stored yet, but soon will be."""
+        self._about_to_store = about_to_store
         self.reconciler = Reconciler("status", self._write_all, rest=0.1)
         self.kyverno = Watched(client, KYVERNO_WEBHOOKS, self.reconciler.wake)
         self._client = client
@@ -85,7 +94,7 @@ class StatusWriter:
             called[key] = called.get(key, False) or not registration.coverer.is_out_of_reach(rule)
             if rule.generated_from is None:
                 absent.setdefault(key, set()).update(registration.coverer.not_served(rule))
-        verdicts, unstored = [], self._policies.about_to_store()
+        verdicts, unstored = [], self._about_to_store()
         for uid, stored in self._policies.stored.items():
             if uid in unstored:
                 continue  # Whoever waits for the status can then count on it after a restart.

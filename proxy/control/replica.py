@@ -1,24 +1,21 @@
 """Everything that a replica does in a cluster apart from lookups, behind one object."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Final
 
 from proxy.control.last_good_writer import LastGoodWriter
 from proxy.control.settings import ClusterSettings
-from proxy.control.webhooks.note_hooks import clears_notes
 from proxy.control.webhooks.render import left_out_namespaces
-from proxy.engine.policy_set import FailurePolicy
-from proxy.engine.step import Step
 from proxy.kube.client import KubeClient
 from proxy.kube.discovery_poller import DiscoveryPoller
 from proxy.kube.installation import Installation
 from proxy.kube.reconciler import Task
 from proxy.model.request import Request
 from proxy.model.result import Result
-from proxy.model.rule import Phase
 from proxy.model.sample import Sample
 from proxy.policy.kind_registry import watched_kinds
+from proxy.review.routing import RoutingSnapshot
 from proxy.sources.cluster.admission import Placement, PolicyCheck
 from proxy.sources.cluster.choice import Chooser
 from proxy.sources.cluster.last_good import LastGoodVersions
@@ -48,6 +45,7 @@ class Replica:
         shadow: bool,
         sidecar_namespace: str,
         has_files: bool,
+        shutdown_delay: float,
         install_certificate: Callable[[bytes, bytes], object] | None,
     ) -> None:
         self.installation = Installation.of(settings)
@@ -66,22 +64,22 @@ class Replica:
             optional = not settings.register and (has_files or bool(sidecar_namespace))
             writes = settings.register and not shadow
             self._follow_policies(settings, client, sidecar_namespace, optional=optional, writes=writes)
-        self.writer: Controllers | None = None
+        self.controllers: Controllers | None = None
         if settings.register:
-            from proxy.control import controllers as writer  # It loads the cryptography package.
+            from proxy.control import controllers  # It loads the cryptography package.
 
-            self.writer = writer.Controllers(
+            self.controllers = controllers.Controllers(
                 settings,
                 client,
                 store,
                 self._served,
                 self._policies,
                 self._update_readiness,
+                last_good=self._last_good,
                 shadow=shadow,
+                shutdown_delay=shutdown_delay,
                 install_certificate=install_certificate,
             )
-            if self._last_good:
-                self.writer.leader_tasks.append(self._last_good.lead)
         store.subscribe(self._changed)
 
     def _follow_policies(
@@ -106,7 +104,6 @@ class Replica:
         self._policies = policies = ClusterPolicies(watch, records, chooser, self._store, self._changed)
         if records and writes:
             self._last_good = LastGoodWriter(client, policies, records)
-            policies.about_to_store = self._last_good.about_to_store
 
     @property
     def ready(self) -> bool:
@@ -115,35 +112,34 @@ class Replica:
 
     async def run(self) -> None:
         tasks: list[Task] = []
-        if self._policies or self.writer:
+        if self._policies or self.controllers:
             tasks.append(self._served.reconciler.run)
         if self._policies:
             tasks += self._policies.watch.run, self._policies.reconciler.run
             tasks += [self._policies.records.run] if self._policies.records else []
         if self._last_good:
             tasks.append(self._last_good.reconciler.run)
+        if self.controllers:
+            tasks.append(self.controllers.run)
         async with asyncio.TaskGroup() as group:
-            for task in (*tasks, *(self.writer.tasks if self.writer else ())):
+            for task in tasks:
                 group.create_task(task())
             self._changed()
             await self._ready.wait()
             # A replica that has not read the policies must not write webhooks for them.
-            await (self.writer.leader.run() if self.writer else asyncio.Future())
+            await (self.controllers.leader.run() if self.controllers else asyncio.Future())
 
     async def stop(self) -> None:
         """Stops writing. Policies and the certificate are still followed, for the reviews that are yet to come."""
-        if self.writer:
-            await self.writer.leader.resign()
+        if self.controllers:
+            await self.controllers.leader.resign()
 
-    def plan(self, phase: Phase, request: Request, lane: FailurePolicy | None) -> Sequence[Step]:
-        return (self.writer.registration if self.writer else self._store.current).plan(phase, request, lane)
-
-    def trusts_notes(self) -> bool:
-        return self.writer is not None and clears_notes(self.writer.registration.configurations[Phase.MUTATE].value)
+    def snapshot(self) -> RoutingSnapshot:
+        return self.controllers.registration.snapshot if self.controllers else self._store.current
 
     def on_results(self, request: Request, results: Iterable[Result]) -> None:
-        if self.writer and self._records_events:
-            self.writer.events.record_violations(request, results)
+        if self.controllers and self._records_events:
+            self.controllers.events.record_violations(request, results)
 
     async def review_policy(self, request: Request) -> str:
         return await self._check.review(request)
@@ -155,8 +151,8 @@ class Replica:
             yield from self._policies.samples()
         if self._last_good:
             yield self._last_good.reconciler.sample()
-        if self.writer:
-            yield from self.writer.samples()
+        if self.controllers:
+            yield from self.controllers.samples()
 
     def _resources_changed(self) -> None:
         if self._policies:
@@ -166,12 +162,12 @@ class Replica:
     def _changed(self) -> None:
         if self._last_good:
             self._last_good.reconciler.wake()
-        if self.writer:
-            self.writer.changed()
+        if self.controllers:
+            self.controllers.changed()
         self._update_readiness()
 
     def _update_readiness(self) -> None:
         loaded = self._policies is None or self._policies.loaded
-        registration = self.writer.registration if self.writer else None
+        registration = self.controllers.registration if self.controllers else None
         if loaded and (registration is None or (self._served.current and registration.current and registration.known)):
             self._ready.set()

@@ -48,7 +48,8 @@ def decide(request: Request, results: Sequence[Result]) -> Decision:
 def _denial(request: Request, refusals: Mapping[str, Sequence[Result]]) -> str:
     name = request.name
     name = name if name.isprintable() else _scalar(name)
-    lines = [f"\n\nresource {request.kind}/{request.key[6]}/{name} was blocked due to the following policies \n"]
+    resource = f"{request.kind}/{request.scoped_namespace}/{name}"
+    lines = [f"\n\nresource {resource} was blocked due to the following policies \n"]
     for results in refusals.values():
         policy = _name(results[0].rule.policy.name)
         if not results[0].rule.name:

@@ -1,18 +1,17 @@
 """An immutable set of policies, indexed by the shape of a request."""
 
 from collections.abc import Iterable, Sequence
-from enum import StrEnum
 from functools import partial
 from itertools import groupby
 from typing import Final
 
-from proxy.engine.bypass import only_removes_finalizers
 from proxy.engine.step import Step, make_step
 from proxy.engine.subresource_steps import with_parent_rules
 from proxy.model.memory_budget import Account, Holding, MemoryBudget, Tenure
 from proxy.model.request import Request, Shape
 from proxy.model.rule import Phase, Policy, PolicyException, Rule
 from proxy.model.scope import Test
+from proxy.model.webhook_path import FailurePolicy
 
 _PLANS_PART: Final = 8
 """Past one part in so many of the memory budget, plans are made afresh. What follows is in bytes."""
@@ -21,13 +20,6 @@ _SHARED_STEP: Final = 8
 _STEP: Final = 400
 _TEST: Final = 300
 _CANDIDATE: Final = 120
-
-
-class FailurePolicy(StrEnum):
-    """The two webhooks of a phase: what the API server does when it gets no answer."""
-
-    FAIL = "fail"
-    IGNORE = "ignore"
 
 
 class _Candidates:
@@ -77,8 +69,6 @@ class PolicySet:
 
     def plan(self, phase: Phase, request: Request, lane: FailurePolicy | None = None) -> Sequence[Step]:
         """The steps that may apply to a request, in order. Plans are kept by shape; verdicts never are."""
-        if request.operation == "UPDATE" and only_removes_finalizers(request):
-            return ()
         steps = self._plans.get((request.key, phase, lane))
         if steps is None:
             if self._weight > self._most_weight:

@@ -14,7 +14,7 @@ from proxy.model.request import Request, Shape
 from proxy.model.result import Outcome
 from proxy.model.rule import Phase, Rule
 from proxy.model.scope import Scope
-from proxy.model.subresources import CONTROL_PLANE_ACCOUNTS, CONTROL_PLANE_USERS, edits_pod, parent_of
+from proxy.model.subresources import CONTROL_PLANE_ACCOUNTS, CONTROL_PLANE_USERS, edits_pod, follows_into, parent_of
 from proxy.policy.lookups.api_path import PathRefused, check_parts
 from proxy.values.json import Json, dig, list_at, map_at, text_at
 from proxy.values.wildcard import matches
@@ -52,15 +52,6 @@ def with_parent_rules(
     }
     steps = [*(step for step in own if step.rule not in added), *added.values()]
     return sorted(steps, key=lambda step: (step.rule.policy.name, step.rule.policy.namespace, step.rule.policy.kind))
-
-
-def follows_into(rule: Rule, shape: Shape) -> bool:
-    """Whether a rule for an object also judges this subresource of it, which it does not name."""
-    parent = parent_of(shape)
-    # An autoscaler must not wait for, or be stopped by, a rule that has nothing to say about replicas.
-    if parent is None or (shape.subresource == "scale" and not rule.match.follows_scale):
-        return False
-    return rule.match.covers(parent) and not rule.match.covers(shape)
 
 
 def _mutates_unaware(rule: Rule, shape: Shape) -> bool:

@@ -36,14 +36,19 @@ class Request:
     __slots__ = (
         "_arrival_time",
         "_seed",
+        "group",
         "key",
+        "kind",
         "namespace",
         "object",
         "old_object",
         "operation",
         "raw",
         "received",
+        "resource",
+        "scoped_namespace",
         "uid",
+        "version",
     )
 
     _arrival_time: float
@@ -55,15 +60,10 @@ class Request:
             group = resource.get("group") or ""
             plural = resource.get("resource") or ""
             namespace = raw.get("namespace") or ""
-            key = (
-                group,
-                resource["version"],
-                plural,
-                raw.get("subResource") or "",
-                raw["kind"]["kind"],
-                raw["operation"],
-                "" if plural == "namespaces" and not group else namespace,
-            )
+            is_namespace = plural == "namespaces" and not group
+            scoped_namespace = "" if is_namespace else namespace
+            version, kind, operation = resource["version"], raw["kind"]["kind"], raw["operation"]
+            key = (group, version, plural, raw.get("subResource") or "", kind, operation, scoped_namespace)
             uid = raw["uid"]
             "".join((*key, uid, namespace))  # The quickest check that all are strings.
         except KeyError as error:
@@ -73,14 +73,21 @@ class Request:
                 "request, request.kind and request.resource must be maps, and uid, operation, namespace and the "
                 "parts of kind and resource must be strings"
             ) from None
-        if key[5] not in OPERATIONS:
+        if operation not in OPERATIONS:
             raise MalformedRequest(f"request.operation must be one of {', '.join(OPERATIONS)}")
-        if plural == "namespaces" and not group:
+        if is_namespace:
             raw = _without_forged_name(raw)
         self.raw: dict[str, Json] = raw
         self.key: tuple[str, str, str, str, str, str, str] = key
+        """The shape as a plain tuple, which is quicker to make. It is for use as a key, and not to be read."""
         self.uid: str = uid
-        self.operation: str = key[5]
+        self.group: str = group
+        self.version: str = version
+        self.resource: str = plural
+        self.kind: str = kind
+        self.operation: str = operation
+        self.scoped_namespace: str = scoped_namespace
+        """Empty for a cluster-scoped object, Namespaces included."""
         self.namespace: str = namespace
         """As the API server sends it: for a Namespace, its own name."""
         self.object: Json = raw.get("object")
@@ -90,10 +97,6 @@ class Request:
     @property
     def shape(self) -> Shape:
         return Shape(*self.key)
-
-    @property
-    def kind(self) -> str:
-        return self.key[4]
 
     @property
     def subject(self) -> Json:

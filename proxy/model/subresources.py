@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Final
 
 from proxy.model.request import Shape
+from proxy.model.rule import Rule
 
 POD_EDITS: Final = ("ephemeralcontainers", "resize")
 """Their requests hold the whole Pod, so a rule for Pods matches them as they are."""
@@ -36,3 +37,12 @@ def parent_of(shape: Shape) -> Shape | None:
     if shape.subresource == "scale" and (kind := SCALABLE.get((shape.group, shape.resource))):
         return shape._replace(subresource="", kind=kind)
     return shape._replace(subresource="") if writes_metadata(shape.group, shape.subresource) else None
+
+
+def follows_into(rule: Rule, shape: Shape) -> bool:
+    """Whether a rule for an object also judges this subresource of it, which it does not name."""
+    parent = parent_of(shape)
+    # An autoscaler must not wait for, or be stopped by, a rule that has nothing to say about replicas.
+    if parent is None or (shape.subresource == "scale" and not rule.match.follows_scale):
+        return False
+    return rule.match.covers(parent) and not rule.match.covers(shape)

@@ -1,20 +1,22 @@
 """One object through every policy: mutations, then validations of what they made."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
-from proxy.engine.evaluate import mutate, validate
-from proxy.engine.policy_set import PolicySet
-from proxy.model.result import Action, Result, Status
-from proxy.model.rule import Phase, Policy, Rule
-from proxy.model.scope import Scope
+from proxy.model.result import Result
+from proxy.model.rule import Phase, Policy
 from proxy.offline.file_lookups import FileLookups, LiveSource
 from proxy.offline.mock_inputs import MockInputs, Variables, overlay
 from proxy.offline.requests import Identity, Subject, build_request
 from proxy.offline.static_discovery import StaticDiscovery
 from proxy.offline.variable_overrides import VariableOverrides
 from proxy.policy.load import Bundle
+from proxy.review.reviewer import Reviewer
+from proxy.review.routing import Delivery, RoutingSnapshot
+from proxy.review.runner import OFFLINE, InlineRunner
 from proxy.values.json import Json
+
+_DELIVERIES: Final = tuple(Delivery(phase) for phase in Phase)
 
 
 class Evaluation(NamedTuple):
@@ -26,31 +28,11 @@ class Evaluation(NamedTuple):
     """The object after each policy's mutations, where policies ran one by one."""
 
 
-def is_scored(policy: Policy) -> bool:
-    return policy.annotations.get("policies.kyverno.io/scored") != "false"
+class _Stage(NamedTuple):
+    """Policies that run together, on one request."""
 
-
-def is_broken(rule: Rule) -> bool:
-    """Whether its errors repeat a problem that was found at load."""
-    return any(problem.rule in ("", rule.name, rule.generated_from) for problem in rule.policy.problems)
-
-
-def result_word(result: Result, *, audit_warn: bool = False) -> str:
-    """The status, or `warn` for a failure that is not meant to count."""
-    status = result.outcome.status
-    if status is Status.FAIL and (
-        not is_scored(result.rule.policy) or (audit_warn and Action.DENY not in result.action)
-    ):
-        return "warn"
-    return status.value
-
-
-def result_message(result: Result) -> str:
-    """The engine builds none for a pass, but Kyverno's reports and checks have one."""
-    rule, outcome = result.rule, result.outcome
-    if outcome.status is Status.PASS and not outcome.message and rule.policy.kind in ("ClusterPolicy", "Policy"):
-        return f"validation rule '{rule.name}' passed."
-    return outcome.message
+    policies: Sequence[Policy]
+    reviewer: Reviewer
 
 
 class Evaluator:
@@ -75,10 +57,14 @@ class Evaluator:
             self.kinds.learn(resource)
         for resource in mocks.objects:
             self.host.add(resource)
-        whole = PolicySet(bundle.policies, bundle.exceptions, explain=explain)
+        whole = RoutingSnapshot.of(bundle.policies, bundle.exceptions, explain=explain)
         if order is None and mocks.by_resource:
             order = whole.policies  # Each policy may be given a request of its own.
-        self._sets = [whole] if order is None else [PolicySet([p], bundle.exceptions, explain=explain) for p in order]
+        alone = (RoutingSnapshot.of([policy], bundle.exceptions, explain=explain) for policy in order or ())
+        self._stages = [self._stage(snapshot) for snapshot in ([whole] if order is None else alone)]
+
+    def _stage(self, snapshot: RoutingSnapshot) -> _Stage:
+        return _Stage(snapshot.policies, Reviewer(lambda: snapshot, InlineRunner(self.host), OFFLINE))
 
     def evaluate(self, subject: Subject) -> Evaluation:
         if subject.identity.kind:
@@ -86,19 +72,19 @@ class Evaluator:
         results: list[Result] = []
         outputs: dict[Policy, Json] = {}
         current = subject.value
-        for phase in Phase:
-            for policies in self._sets:
-                variables = self._presets.variables = self._variables(policies.policies, subject.identity)
-                value = subject.value if subject.is_stored and phase is Phase.VALIDATE else current
+        for delivery in _DELIVERIES:
+            mutates = delivery.phase is Phase.MUTATE
+            for policies, reviewer in self._stages:
+                variables = self._presets.variables = self._variables(policies, subject.identity)
+                value = subject.value if subject.is_stored and not mutates else current
                 request = build_request(subject.identity, value, variables, self._mocks, self.kinds)
-                scope = Scope(request, self.host)
-                run = mutate if phase is Phase.MUTATE else validate
-                results += run(policies.plan(phase, request), scope, keep_passes=True)
-                if phase is Phase.MUTATE:
-                    if scope.object is not request.object:
-                        current = scope.object
-                    if len(policies.policies) == 1:
-                        outputs[policies.policies[0]] = current
+                review = reviewer.review_blocking(request, delivery)
+                results += review.results
+                if mutates:
+                    if review.object is not request.object:
+                        current = review.object
+                    if len(policies) == 1:
+                        outputs[policies[0]] = current
         return Evaluation(subject, results, current, outputs)
 
     def _variables(self, policies: Sequence[Policy], identity: Identity) -> Variables:

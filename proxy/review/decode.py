@@ -7,6 +7,7 @@ from typing import Final
 import orjson
 
 from proxy.model.request import MalformedRequest, Request
+from proxy.review.allowance import LimitExceeded
 from proxy.values.json import Json, type_name
 
 API_VERSION: Final = "admission.k8s.io/v1"
@@ -17,15 +18,6 @@ _NOT_OPENING: Final = bytes(set(range(256)) - set(b"{["))
 _UNREPRESENTABLE: Final = re.compile("surrogate|UTF-8|infinity")
 _UID: Final = re.compile(rb'"uid"\s*:\s*"([\w.:-]{1,128})"')
 _NAMESPACE: Final = re.compile(rb'"namespace"\s*:\s*"([^"]{0,63})')
-
-
-class LimitExceeded(Exception):
-    """A review that is answered with a denial, since an HTTP error would admit it under `failurePolicy: Ignore`."""
-
-    def __init__(self, setting: str, message: str, code: int = 413) -> None:
-        super().__init__(f"{message} ({setting})")
-        self.setting = setting
-        self.code = code
 
 
 class UnreadableObject(MalformedRequest):

@@ -7,7 +7,6 @@ the interpreter lock, and could not be given turns by tenant.
 
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
-from functools import partial
 from sys import getsizeof
 from time import monotonic
 from typing import Any, Final, Protocol
@@ -22,8 +21,10 @@ from proxy.model.lookup import Lookup, LookupFailure, Reply
 from proxy.model.request import Request
 from proxy.model.result import Result
 from proxy.model.scope import Runtime, Scope
+from proxy.review.allowance import UNBOUNDED, Allowance
 from proxy.review.cpu_scheduler import SLICE, CpuScheduler
-from proxy.review.rule_memory import GREENLET_WEIGHT, Allowance, RuleMeter, Unbounded
+from proxy.review.rule_memory import GREENLET_WEIGHT, RuleMeter
+from proxy.review.runner import ADMISSION, Mode
 from proxy.values.json import Json
 
 _STEPS_A_BATCH: Final = 32
@@ -31,7 +32,6 @@ _STEPS_A_BATCH: Final = 32
 _LOADS_AT_ONCE: Final = 32
 """For one rule, so that a long list in one request does not fill the queue that all reviews share."""
 _RESULT_WEIGHT: Final = 256
-_UNBOUNDED: Final = Unbounded()
 _TIMED_OUT: Final = Reply(failure=LookupFailure.TIMED_OUT)
 _TOO_SLOW: Final = Reply(failure=LookupFailure.TOO_SLOW, cause="the list holds many objects of more than 64 KiB")
 
@@ -101,17 +101,22 @@ class Driver:
         self._turns = CpuScheduler(clock)
 
     async def validate(
-        self, steps: Sequence[Step], request: Request, deadline: float, memory: Allowance = _UNBOUNDED
+        self,
+        steps: Sequence[Step],
+        request: Request,
+        deadline: float,
+        memory: Allowance = UNBOUNDED,
+        mode: Mode = ADMISSION,
     ) -> list[Result]:
         scope = Scope(request, self._in_place, deadline)
         suspended: list[Step] = []
         weighed = 0
         if len(steps) <= _STEPS_A_BATCH:
-            results = validate(steps, scope, False, suspended)
+            results = validate(steps, scope, mode.keeps_passes, suspended)
         else:
             results, slice_end = [], self._clock() + SLICE
             for start in range(0, len(steps), _STEPS_A_BATCH):
-                results += validate(steps[start : start + _STEPS_A_BATCH], scope, False, suspended)
+                results += validate(steps[start : start + _STEPS_A_BATCH], scope, mode.keeps_passes, suspended)
                 if self._clock() > slice_end:
                     memory.wait(_weigh(results[weighed:]))
                     weighed = len(results)
@@ -119,33 +124,41 @@ class Driver:
                     slice_end = self._clock() + SLICE
         if suspended:
             memory.wait(_weigh(results[weighed:]) + len(suspended) * GREENLET_WEIGHT)
-            runs = [self._finish(validate, (step,), self._own_scope(request, deadline), memory) for step in suspended]
+            runs = [
+                self._finish(validate, (step,), self._own_scope(request, deadline), memory, mode) for step in suspended
+            ]
             for found in [await runs[0]] if len(runs) == 1 else await _all_or_none(runs):
                 results += found
         return results
 
     async def mutate(
-        self, steps: Sequence[Step], request: Request, deadline: float, memory: Allowance = _UNBOUNDED
+        self,
+        steps: Sequence[Step],
+        request: Request,
+        deadline: float,
+        memory: Allowance = UNBOUNDED,
+        mode: Mode = ADMISSION,
     ) -> tuple[list[Result], Json]:
         scope = Scope(request, self._in_place, deadline)
         try:
-            return mutate(steps, scope), scope.object
+            return mutate(steps, scope, mode.keeps_passes), scope.object
         except Suspend:
             scope = self._own_scope(request, deadline)
         memory.wait(GREENLET_WEIGHT)
-        return await self._finish(mutate, steps, scope, memory), scope.object
+        return await self._finish(mutate, steps, scope, memory, mode), scope.object
 
     def _own_scope(self, request: Request, deadline: float) -> Scope:
         return Scope(request, _OnGreenlet(self._in_place, request.received + SLICE), deadline)
 
     async def _finish(
         self,
-        evaluate: Callable[[Sequence[Step], Scope], list[Result]],
+        evaluate: Callable[[Sequence[Step], Scope, bool], list[Result]],
         steps: Sequence[Step],
         scope: Scope,
         memory: Allowance,
+        mode: Mode,
     ) -> list[Result]:
-        worker, turns = greenlet(partial(evaluate, steps)), self._turns
+        worker, turns = greenlet(lambda own: evaluate(steps, own, mode.keeps_passes)), self._turns
         scope.rule = steps[0].rule
         answer: Any = scope
         meter, wanted = RuleMeter(memory), 0

@@ -7,8 +7,8 @@ from typing import Any, Final
 import orjson
 
 from proxy.model.memory_budget import FAIR_SHARES, INTERPRETER, Holding, MemoryBudget, Tenure
-from proxy.review.decode import ENVELOPE, LimitExceeded, find_namespace
-from proxy.server.settings import ServerLimits
+from proxy.review.allowance import LimitExceeded
+from proxy.review.decode import ENVELOPE, find_namespace
 from proxy.settings.types import format_size
 from proxy.values.json import Json
 from proxy.values.json_weight import HEAVIEST_BYTE, measure_json
@@ -51,10 +51,10 @@ class SharedBound:
 class ReviewMemory:
     """What the reviews of one listener share."""
 
-    def __init__(self, budget: MemoryBudget, limits: ServerLimits) -> None:
+    def __init__(self, budget: MemoryBudget, *, max_buffered: int, max_values: int) -> None:
         self.account = budget.account("reviews", Tenure.LIVE, preempt=self._preempt)
-        self.buffered = SharedBound(limits.max_buffered)
-        self.values = SharedBound(limits.max_values)
+        self.buffered = SharedBound(max_buffered)
+        self.values = SharedBound(max_values)
         self.waiting: dict[str, dict[ReviewClaim, asyncio.Task[Any]]] = {}
         """The reviews that wait, by namespace and oldest first."""
 

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Sequence
 from functools import cache
-from typing import Final, Protocol
+from typing import Final
 
 from proxy.model.lookup import ApiCall, Lookup, ServiceCall
 from proxy.model.scope import Scope
+from proxy.review.allowance import Allowance
 from proxy.values.json_weight import weigh_unshared
 
 GREENLET_WEIGHT: Final = 40 << 10
@@ -19,32 +20,6 @@ _LARGEST_OBJECT: Final = 256 << 20
 _LOOKUP_WEIGHT: Final = 512
 _SENT_COPIES: Final = 3
 _PAGE: Final = os.sysconf("SC_PAGE_SIZE")
-
-
-class Allowance(Protocol):
-    """A review's part of the memory budget. What it raises for lack of room ends the review, not only a rule."""
-
-    def wait(self, size: int = 0) -> None:
-        """The review is about to wait with `size` more in hand. Its own task makes the first such call."""
-
-    def take(self, size: int) -> None: ...
-
-    def give_back(self, size: int) -> None: ...
-
-    def check_room(self, size: int) -> None: ...
-
-    def accounted(self) -> float:
-        """How much of the process's memory the budget knows of."""
-
-
-class Unbounded:
-    def wait(self, size: int = 0) -> None:
-        pass
-
-    take = give_back = check_room = wait
-
-    def accounted(self) -> float:
-        return float("inf")
 
 
 class RuleMeter:

@@ -7,7 +7,7 @@ import structlog
 
 from proxy.model.request import Request
 from proxy.model.result import Action, Result, Status
-from proxy.review.decode import LimitExceeded
+from proxy.review.allowance import LimitExceeded
 from proxy.server.review_metrics import ReviewCounts
 
 LONGEST_TEXT: Final = 1000
@@ -15,10 +15,17 @@ LONGEST_TEXT: Final = 1000
 
 
 class DecisionLog:
-    def __init__(self, counts: ReviewCounts, *, logs_all: bool, shadow: bool) -> None:
+    def __init__(
+        self,
+        counts: ReviewCounts,
+        *,
+        logs_all: bool,
+        shadow: bool,
+        on_violation: Callable[[Request, Sequence[Result]], None] | None = None,
+    ) -> None:
         self.endpoints = counts.endpoints
         self.logs_all = logs_all
-        self.on_violation: Callable[[Request, Sequence[Result]], None] | None = None
+        self._on_violation = on_violation
         self._counts = counts
         self._shadow = shadow
         self._log = structlog.get_logger().bind(**({"shadow": True} if shadow else {}))
@@ -44,8 +51,8 @@ class DecisionLog:
                     entry["excused"] = True
                 rules.append(entry)
                 recorded.append(result)
-        if rules and self.on_violation is not None:
-            self.on_violation(request, recorded)
+        if rules and self._on_violation is not None:
+            self._on_violation(request, recorded)
         notable = bool(rules) or decision == "denied" or (decision == "patched" and self._shadow)
         if notable or self.logs_all:
             write = self._log.warning if erred else self._log.info if notable else self._log.debug

@@ -5,9 +5,10 @@ from functools import lru_cache, partial
 from typing import NamedTuple, Protocol
 from urllib.parse import parse_qsl
 
-from proxy.engine.policy_set import FailurePolicy
-from proxy.engine.reinvocation import NOTE_EDITS
 from proxy.model.rule import Phase
+from proxy.model.webhook_path import FailurePolicy
+from proxy.review.reinvocation import NOTE_EDITS
+from proxy.review.routing import Delivery
 from proxy.values.go.duration import parse_duration
 from proxy.values.json import Json
 
@@ -23,8 +24,8 @@ _LONGEST_TIMEOUT = 30.0
 class Route(NamedTuple):
     name: str
     """`validate`, `mutate` or `policies`."""
-    phase: Phase | None
-    lane: FailurePolicy | None
+    delivery: Delivery | None
+    """None for the review of a policy object."""
     rest: str
     """The path after the name, for the upstream."""
     budget: float
@@ -33,8 +34,10 @@ class Route(NamedTuple):
     """Whether the upstream gets the review after our policies."""
     edit_note: Callable[[Json], Json] | None = None
     """Set for a webhook that runs no policy, and only tends the note that mutations leave."""
-    converted: bool = False
-    """Whether another webhook brings the same write in the version in which it was made."""
+
+    @property
+    def lane(self) -> FailurePolicy | None:
+        return None if self.delivery is None else self.delivery.lane
 
 
 class CallerCheck(Protocol):
@@ -68,15 +71,16 @@ class Router:
         name, slash, rest = path.removeprefix("/").partition("/")
         rest = slash + rest
         if path == "/policies" and self._reviews_policies:
-            return Route(name, None, None, "", self._budget(query))
+            return Route(name, None, "", self._budget(query))
         if name == _WITHOUT_UPSTREAM and (phase := rest[1:].removesuffix(_CONVERTED)) in _PHASES:
-            return Route(phase, _PHASES[phase], None, "", self._budget(query), converted=rest.endswith(_CONVERTED))
+            delivery = Delivery(_PHASES[phase], converted=rest.endswith(_CONVERTED), hides_note=True)
+            return Route(phase, delivery, "", self._budget(query))
         if name == "mutate" and rest in NOTE_EDITS and self.callers is not None:
-            return Route(name, Phase.MUTATE, None, rest, self._budget(query), edit_note=NOTE_EDITS[rest])
+            return Route(name, Delivery(Phase.MUTATE), rest, self._budget(query), edit_note=NOTE_EDITS[rest])
         if name in _PHASES and self._has_upstream:
-            return Route(name, _PHASES[name], None, rest, self._budget(query), forwards=True)
+            return Route(name, Delivery(_PHASES[name]), rest, self._budget(query), forwards=True)
         if name in _PHASES and rest in _LANES:
-            return Route(name, _PHASES[name], _LANES[rest], rest, self._budget(query))
+            return Route(name, Delivery(_PHASES[name], _LANES[rest], hides_note=True), rest, self._budget(query))
         return None
 
     def _budget(self, query: str) -> float:

@@ -1,31 +1,25 @@
 """From a review that has arrived to its answer."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from time import monotonic
 from typing import TYPE_CHECKING, Final
 
 import structlog
 
-from proxy.engine.bypass import left_out
-from proxy.engine.conversion import steps_of_call
-from proxy.engine.decision import decide
-from proxy.engine.policy_set import FailurePolicy
-from proxy.engine.reinvocation import hide_note, mutate_once
-from proxy.engine.step import Step
 from proxy.model.request import MalformedRequest, Request
-from proxy.model.result import Result
-from proxy.model.rule import Phase
-from proxy.review.decode import LimitExceeded, UnreadableObject, find_uid, read_request
-from proxy.review.driver import Driver
+from proxy.model.webhook_path import FailurePolicy
+from proxy.review.allowance import LimitExceeded
+from proxy.review.decode import UnreadableObject, find_uid, read_request
 from proxy.review.encode import answer, plain_admission
 from proxy.review.review_memory import SMALL_BODY, UNCOUNTED
+from proxy.review.reviewer import Review, Reviewer
+from proxy.review.routing import OutsideJurisdiction
 from proxy.rules.patch.json_patch import diff
 from proxy.server.decision_log import DecisionLog
 from proxy.server.http.connection import Page, ReviewCall
 from proxy.server.routes import Route
-from proxy.values.json import Json, text_at
 
 if TYPE_CHECKING:
     from proxy.sidecar.upstream import Upstream
@@ -44,18 +38,13 @@ _NOT_READY: Final = Page(503, b"the policies are not loaded yet\n", headers="Ret
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Webhook:
-    plan: Callable[[Phase, Request, FailurePolicy | None], Sequence[Step]]
-    driver: Driver
+    reviewer: Reviewer
     decision_log: DecisionLog
     review_policy: Callable[[Request], Awaitable[str]] | None
     is_loaded: Callable[[], bool]
     upstream: "Upstream | None"
     max_depth: int
     shadow: bool
-    own_namespace: str
-    sidecar_namespace: str
-    trusts_notes: Callable[[], bool] = lambda: False
-    """Whether a note in an object can only be from an earlier call of ours."""
 
     def _never_denies(self, route: Route) -> bool:
         """Shadow mode mutes our own policies. It must not let a review past an upstream that has not seen it."""
@@ -72,7 +61,7 @@ class Webhook:
             request = read_request(body, self.max_depth)
             if not self.is_loaded():
                 return plain_admission(request.uid) if self._never_denies(route) else _NOT_READY
-            decision, review = await self._decide(call, request, body)
+            decision, reply = await self._decide(call, request, body)
         except MalformedRequest as error:
             log.warning("malformed review", cause=str(error))
             self.decision_log.endpoints[route.name].add("malformed", monotonic() - arrived)
@@ -80,23 +69,23 @@ class Webhook:
                 return answer(find_uid(body), self._never_denies(route), str(error))
             return Page(400, f"{error}\n".encode())
         except LimitExceeded as limit:
-            decision, review = "refused", self._refusal(route, request.uid if request else find_uid(body), limit)
+            decision, reply = "refused", self._refusal(route, request.uid if request else find_uid(body), limit)
         except asyncio.CancelledError:
             # A review is cancelled when its caller leaves, or when another namespace needs its memory.
             task = asyncio.current_task()
             if claim.refusal is None or task is None or task.uncancel():
                 raise
-            decision, review = "refused", self._refusal(route, request.uid if request else "", claim.refusal)
+            decision, reply = "refused", self._refusal(route, request.uid if request else "", claim.refusal)
         except Exception:
             uid = request.uid if request else find_uid(body)
             log.exception("review failed", uid=uid)
             allowed = self._never_denies(route) or route.lane is FailurePolicy.IGNORE
-            decision, review = "error", answer(uid, allowed, f"internal error in the webhook (request {uid})", code=500)
+            decision, reply = "error", answer(uid, allowed, f"internal error in the webhook (request {uid})", code=500)
         finally:
             if claim.holding is not None:
                 claim.stop_waiting()
         self.decision_log.endpoints[route.name].add(decision, monotonic() - arrived)
-        return review
+        return reply
 
     def _refusal(self, route: Route, uid: str, limit: LimitExceeded) -> bytes:
         # Its traceback would keep the body alive until the next collection.
@@ -106,57 +95,33 @@ class Webhook:
 
     async def _decide(self, call: ReviewCall, request: Request, body: bytes) -> Answered:
         route, arrived = call.route, call.arrived
-        phase, deadline = route.phase, arrived + route.budget
-        if phase is None:
+        delivery, budget = route.delivery, route.budget
+        if delivery is None:
             assert self.review_policy is not None
             call.claim.wait()
             return self._plain_verdict(route, request, await self.review_policy(request))
         if route.edit_note is not None:
             return "skipped", answer(request.uid, True, patch=diff(request.object, route.edit_note(request.object)))
-        if self.sidecar_namespace:
-            if request.key[6] != self.sidecar_namespace:
-                return self._plain_verdict(route, request, _outside(request, self.sidecar_namespace))
-            steps = self.plan(phase, request, route.lane)
-        else:
-            steps = () if left_out(request, self.own_namespace) else self.plan(phase, request, route.lane)
-        if route.converted:
-            asked = text_at(request.raw, "requestResource", "version")
-            steps = steps_of_call(steps, request.shape, asked, [asked])
+        overdue = request.received - arrived > budget / 2
+        try:
+            review = await self.reviewer.review(request, delivery, arrived + budget, call.claim, overdue)
+        except OutsideJurisdiction as outside:
+            return self._plain_verdict(route, request, str(outside))
+        if review.results or review.object is not request.object or route.forwards or self.decision_log.logs_all:
+            return await self._conclude(call, review, body)
+        return "skipped" if review.skipped else "allowed", plain_admission(request.uid)
 
-        results: Sequence[Result] = ()
-        mutated = request.object
-        if steps:
-            if request.received - arrived > route.budget / 2:
-                # Rules that began this late might run out of time, and under `failurePolicy: Ignore` that admits.
-                if any(step.rule.may_deny for step in steps):
-                    raise LimitExceeded("overload", "the webhook has more reviews than it can decide; try again", 429)
-                steps = ()
-            elif phase is Phase.VALIDATE:
-                if not route.forwards:
-                    hide_note(request)
-                results = await self.driver.validate(steps, request, deadline, call.claim)
-            elif self.trusts_notes():
-                results, mutated = await mutate_once(
-                    lambda own, given: self.driver.mutate(own, given, deadline, call.claim), steps, request, route.lane
-                )
-            else:
-                results, mutated = await self.driver.mutate(steps, request, deadline, call.claim)
-        if results or mutated is not request.object or route.forwards or self.decision_log.logs_all:
-            return await self._conclude(call, request, body, deadline, results, mutated)
-        return "allowed" if steps else "skipped", plain_admission(request.uid)
-
-    async def _conclude(
-        self, call: ReviewCall, request: Request, body: bytes, deadline: float, results: Sequence[Result], mutated: Json
-    ) -> Answered:
+    async def _conclude(self, call: ReviewCall, review: Review, body: bytes) -> Answered:
         route, claim = call.route, call.claim
+        request, results, mutated = review.request, review.results, review.object
         if (length := sum([len(result.outcome.message) for result in results if result.denies])) > UNCOUNTED:
             claim.take(length * _DENIAL_GROWTH)
-        verdict = decide(request, results)
+        verdict = review.decision()
         patch = diff(request.object, mutated) if verdict.allowed and mutated is not request.object else []
         decision = "denied" if not verdict.allowed else "patched" if patch else "allowed"
         self.decision_log.decided(request, decision, results)
         if self.shadow:
-            verdict, patch, mutated = decide(request, []), [], request.object
+            verdict, patch, mutated = Review(request, (), request.object).decision(), [], request.object
         if not (route.forwards and verdict.allowed):
             return decision, answer(
                 request.uid,
@@ -167,13 +132,13 @@ class Webhook:
                 patch=patch,
                 claim=claim,
             )
-        assert route.phase is not None and self.upstream is not None
+        assert route.delivery is not None and self.upstream is not None
         forwarded = await self.upstream.forward(
-            route.phase,
+            route.delivery.phase,
             route.rest,
             body,
             request,
-            deadline,
+            call.arrived + route.budget,
             claim,
             mutated=mutated,
             warnings=verdict.warnings,
@@ -185,8 +150,3 @@ class Webhook:
         decision = "denied" if denial else "allowed"
         self.decision_log.decided(request, decision, (), denial)
         return decision, answer(request.uid, self._never_denies(route) or not denial, denial)
-
-
-def _outside(request: Request, namespace: str) -> str:
-    place = f'namespace "{request.namespace}"' if request.key[6] else "a cluster-scoped object"
-    return f'this webhook serves only namespace "{namespace}", and the review is for {place}'

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from proxy.documents.fields import Problem
 from proxy.documents.files import Document
-from proxy.engine.policy_set import PolicySet
 from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
 from proxy.model.sample import Sample
 from proxy.policy.load import Bundle, Finding, Loader
 from proxy.policy.options import CompileOptions
 from proxy.policy.weight import weigh
+from proxy.review.routing import RoutingSnapshot
 
 Sources = Mapping[str, Sequence[Document]]
 
@@ -24,7 +24,7 @@ class PolicyStore:
         self._held = Holding(self.account, "")
         self._weights: dict[Document, int] = {}
         self.options = options
-        self.current = PolicySet(())
+        self.current = RoutingSnapshot.of(())
         self._loader = Loader(options)
         self.bundle: Bundle = self._loader.load(())
         self._sources: Sources = {}
@@ -52,23 +52,23 @@ class PolicyStore:
         identities = {id(document) for document in own}
         async with self._turn:
             sources = {**self._sources, source: own}
-            bundle, policy_set = await asyncio.to_thread(self._compile, sources)
+            bundle, snapshot = await asyncio.to_thread(self._compile, sources)
             findings = [finding for finding in bundle.findings if id(finding.document) in identities]
             if not (findings and only_if_clean):
-                self._sources, self.bundle, self.current = sources, bundle, policy_set
+                self._sources, self.bundle, self.current = sources, bundle, snapshot
                 self._held.resize(sum(self._weights.values()))
                 self._swaps += 1
                 for callback in self._subscribers:
                     callback()
         return findings
 
-    def _compile(self, sources: Sources) -> tuple[Bundle, PolicySet]:
+    def _compile(self, sources: Sources) -> tuple[Bundle, RoutingSnapshot]:
         # Files come first, so that nothing in the cluster can push out a policy that the operator gave.
         names = sorted(sources, key=lambda name: name != "files")
         documents = [document for name in names for document in sources[name]]
         bundle = self._loader.load(documents)
         self._weights = {each: self._weights.get(each) or weigh(each.value) for each in documents}
-        return bundle, PolicySet(bundle.policies, bundle.exceptions, account=self._plans)
+        return bundle, RoutingSnapshot.of(bundle.policies, bundle.exceptions, account=self._plans)
 
     def samples(self) -> Iterable[Sample]:
         policies = self.bundle.policies

@@ -15,7 +15,7 @@ from tests.differential.mutation_invariants import broken_invariants
 from tests.differential.mutation_known import CAPS, CRASHES, Prediction
 from tests.differential.report import Report, same
 from tests.support import reviews
-from tests.support.rule_runs import NO_AUTOGEN, Run, load
+from tests.support.engine import NO_AUTOGEN, Run, load
 from tests.tools.programs import tool
 
 COUNT = 6000

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.differential.report import Report
 from tests.support import insecure_pods, reviews
-from tests.support.rule_runs import NO_AUTOGEN, Run, load
+from tests.support.engine import NO_AUTOGEN, Run, load
 from tests.tools.programs import tool
 
 COUNT = 1500

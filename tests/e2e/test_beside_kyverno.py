@@ -7,10 +7,11 @@ from contextlib import asynccontextmanager
 import pytest
 
 from proxy.control.policy_status import KYVERNO_WEBHOOKS
-from proxy.engine.policy_set import FailurePolicy
 from proxy.kube.client import KubeClient
 from proxy.model.request import Request
 from proxy.model.rule import Phase
+from proxy.model.webhook_path import FailurePolicy
+from proxy.review.routing import Delivery, choose_steps
 from tests.support.cluster import Cluster
 from tests.support.in_process import in_process
 from tests.support.installed import MUTATING, NAME, SECRET, VALIDATING, Installed, crd, ready_condition
@@ -264,7 +265,7 @@ async def test_policies_stay_while_discovery_alone_says_that_their_kind_is_gone(
     async with in_process(client, register=True, service_port=foreign.balancer.port) as replica:
         await soon(lambda: "deployments" in foreign.resources())
         client.forgets = True
-        registration = replica.control.writer.registration
+        registration = replica.control.controllers.registration
         await soon(lambda: not any(resource.group for resource in registration.coverer.resources))
         foreign.store(label_policy(name="second", kinds=["Secret"]))
         await soon(lambda: "secrets" in foreign.resources())
@@ -278,7 +279,10 @@ async def test_a_replica_that_is_cut_off_validates_with_both_lanes(foreign, clus
     async with Relay(cluster, tmp_path) as relay:
         client = await KubeClient.connect(relay.kubeconfig)
         async with in_process(client, register=True, service_port=foreign.balancer.port) as replica:
-            plan = replica.control.plan
+
+            def plan(phase, request, lane):
+                return choose_steps(replica.control.snapshot(), None, Delivery(phase, lane), request)
+
             await soon(
                 lambda: (
                     plan(Phase.VALIDATE, request, FailurePolicy.FAIL)
@@ -309,7 +313,7 @@ async def test_a_replica_is_not_ready_before_it_knows_the_webhooks(foreign):
     foreign.store(label_policy())
     client = await SlowClient.connect(foreign.kubeconfig)
     async with in_process(client, register=True, service_port=foreign.balancer.port) as replica:
-        await soon(lambda: replica.control.writer.registration.wanted)
+        await soon(lambda: replica.control.controllers.registration.wanted)
         assert not replica.control.ready
         client.may_list.set()
         await soon(lambda: replica.control.ready)

@@ -4,8 +4,8 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 from tests.support import reviews
+from tests.support.engine import data
 from tests.support.proxy import Proxy
-from tests.support.rule_runs import data
 from tests.support.waiting import eventually
 
 PODS = [

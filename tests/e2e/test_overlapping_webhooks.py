@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from proxy.engine.reinvocation import NOTE_PREFIX
+from proxy.review.notes import NOTE_PREFIX
 from tests.support.cluster import Cluster
 from tests.support.installed import Installed, crd
 from tests.support.reviews import label_policy, pod, policy

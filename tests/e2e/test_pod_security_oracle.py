@@ -7,7 +7,7 @@ import pytest
 
 from proxy.rules.pod_security.controls import CHECKS
 from tests.support import insecure_pods, reviews
-from tests.support.rule_runs import Run, load
+from tests.support.engine import Run, load
 
 # Each side of every version at which a check changes.
 VERSIONS = [

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from proxy.engine.reinvocation import NOTE_PREFIX
+from proxy.review.notes import NOTE_PREFIX
 from tests.support.cluster import Cluster
 from tests.support.installed import Installed
 from tests.support.pki import Authority

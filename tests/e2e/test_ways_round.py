@@ -4,8 +4,8 @@ from functools import partial
 
 import pytest
 
-from proxy.engine.reinvocation import NOTE_PREFIX
 from proxy.model.request import NAME_LABEL
+from proxy.review.notes import NOTE_PREFIX
 from tests.support.cluster import Cluster
 from tests.support.installed import MUTATING, Installed, crd
 from tests.support.reviews import deployment, label_policy, pod, policy

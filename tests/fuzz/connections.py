@@ -11,6 +11,7 @@ from proxy.documents.files import find_files, read_documents
 from proxy.egress.rules.origins import Trust
 from proxy.model.memory_budget import MemoryBudget
 from proxy.review.driver import Driver
+from proxy.review.routing import Jurisdiction
 from proxy.server.decision_log import DecisionLog
 from proxy.server.endpoints import Health, WebhookSite
 from proxy.server.http.connection import Connection, ListenerState, State
@@ -100,16 +101,13 @@ def _site():
     documents = [each.value for file in find_files([bundled_policies()]) for each in read_documents(file)]
     labelling = reviews.policy("label", mutate={"patchStrategicMerge": {"metadata": {"labels": {"+(a)": "b"}}}})
     serving = Webhook(
-        plan=Engine(*documents, labelling).policies.plan,
-        driver=Driver(None, 1),
+        reviewer=Engine(*documents, labelling).reviewer(Driver(None, 1), jurisdiction=Jurisdiction()),
         decision_log=DecisionLog(ReviewCounts(), logs_all=False, shadow=False),
         review_policy=None,
         is_loaded=lambda: True,
         upstream=None,
         max_depth=_LIMITS.max_depth,
         shadow=False,
-        own_namespace="",
-        sidecar_namespace="",
     )
     return WebhookSite(Router(5, has_upstream=False, reviews_policies=False), ReviewQueue(serving.serve), Health())
 

@@ -11,9 +11,6 @@ from proxy.documents.fields import FieldError
 from proxy.documents.files import InputError, dump_yaml, parse_documents
 from proxy.egress.rules import url as origin
 from proxy.egress.rules.origins import EgressRules, Trust
-from proxy.engine.decision import decide
-from proxy.engine.evaluate import mutate, validate
-from proxy.engine.policy_set import PolicySet
 from proxy.lang.cel.errors import CompileError
 from proxy.lang.cel.export import to_json
 from proxy.lang.jmespath.errors import ExpressionError
@@ -21,12 +18,15 @@ from proxy.model.errors import Abort, EvaluationError
 from proxy.model.lookup import Reply, RolesRead
 from proxy.model.request import MalformedRequest, Request
 from proxy.model.rule import Phase, Policy
-from proxy.model.scope import Runtime, Scope
+from proxy.model.scope import Runtime
 from proxy.policy.dispatch import compile_document
 from proxy.policy.lone_scope import lone_scope
 from proxy.policy.lookups.api_path import HOLE, NamesNothing, PathRefused, PathTemplate, fill_path
 from proxy.policy.lookups.service_url import UrlTemplate
 from proxy.policy.options import CompileOptions
+from proxy.review.reviewer import Reviewer
+from proxy.review.routing import Delivery, RoutingSnapshot
+from proxy.review.runner import InlineRunner
 from proxy.rules.patch.json_patch import diff
 from proxy.values import semver, wildcard
 from proxy.values.go import duration
@@ -72,19 +72,19 @@ def run_policy(document, resource):
         return
     names = {key: text_at(resource, key) for key in ("apiVersion", "kind")}
     names["metadata"] = {"name": "one", "namespace": compiled.namespace or "default"}
-    policies = PolicySet([compiled])
+    snapshot = RoutingSnapshot.of([compiled])
+    reviewer = Reviewer(lambda: snapshot, InlineRunner(_Answering()))
     for operation, old in (("CREATE", None), ("UPDATE", resource)):
         try:
             request = Request(reviews.review(names, operation, old=old, object=resource)["request"])
         except MalformedRequest:
             return
-        for phase, evaluate in ((Phase.MUTATE, mutate), (Phase.VALIDATE, validate)):
-            scope = Scope(request, _Answering(), monotonic() + DEADLINE)
-            results = evaluate(policies.plan(phase, request), scope)
-            for outcome in (result.outcome for result in results):
+        for phase in Phase:
+            review = reviewer.review_blocking(request, Delivery(phase), monotonic() + DEADLINE)
+            for outcome in (result.outcome for result in review.results):
                 if outcome.message.startswith("internal error") and outcome.cause:
                     raise InternalError(outcome.cause)
-            orjson.dumps([decide(request, results).message, diff(resource, scope.object)])
+            orjson.dumps([review.decision().message, diff(resource, review.object)])
 
 
 def _rule(**rule):

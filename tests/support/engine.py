@@ -1,15 +1,18 @@
-"""Policies through the loader and the engine, with no server in between."""
+"""Policies through the loader and the reviewer, with no server in between."""
 
-from proxy.documents.files import Document
-from proxy.engine.decision import decide
-from proxy.engine.evaluate import mutate, validate
-from proxy.engine.policy_set import PolicySet
+from proxy.documents.files import Document, parse_yaml
 from proxy.model.request import Request
 from proxy.model.rule import Phase
-from proxy.model.scope import Runtime, Scope
+from proxy.model.scope import Runtime
 from proxy.policy.load import Loader
 from proxy.policy.options import CompileOptions
-from tests.support.reviews import review
+from proxy.review.reviewer import Reviewer
+from proxy.review.routing import Delivery, RoutingSnapshot
+from proxy.review.runner import ADMISSION, InlineRunner
+from tests.support import reviews
+
+NO_AUTOGEN = {"pod-policies.kyverno.io/autogen-controllers": "none"}
+WITH_PASSES = ADMISSION._replace(keeps_passes=True)
 
 
 def load(*documents, **options):
@@ -20,19 +23,37 @@ def problems_of(*documents, **options):
     return [str(finding.problem) for finding in load(*documents, **options).findings]
 
 
+def problems(**rule):
+    """What the loader says about a rule, as one text."""
+    return "\n".join(map(str, load(reviews.policy(**rule)).findings))
+
+
+def data(value):
+    return parse_yaml(value) if isinstance(value, str) else value
+
+
 class Engine:
-    def __init__(self, *documents, host=None, broken=False, **options):
-        self.bundle = load(*documents, **options)
+    """`bundle` stands in for documents that are loaded already."""
+
+    def __init__(self, *documents, bundle=None, host=None, broken=False, **options):
+        self.bundle = bundle or load(*documents, **options)
         assert broken or not self.bundle.findings, [str(finding) for finding in self.bundle.findings]
-        self.policies = PolicySet(self.bundle.policies, self.bundle.exceptions, explain=options.get("explain", False))
+        explain = options.get("explain", False)
+        self.snapshot = RoutingSnapshot.of(self.bundle.policies, self.bundle.exceptions, explain=explain)
+        self.policies = self.snapshot.policy_set
         self.host = host or Runtime()
 
     def request(self, resource, *arguments, **fields):
-        return Request(review(resource, *arguments, **fields)["request"])
+        return Request(reviews.review(resource, *arguments, **fields)["request"])
+
+    def reviewer(self, runner=None, mode=ADMISSION, jurisdiction=None):
+        return Reviewer(lambda: self.snapshot, runner or InlineRunner(self.host), mode, jurisdiction)
+
+    def review(self, request, phase=Phase.VALIDATE, mode=WITH_PASSES):
+        return self.reviewer(mode=mode).review_blocking(request, Delivery(phase))
 
     def results(self, resource, *arguments, **fields):
-        request = self.request(resource, *arguments, **fields)
-        return validate(self.policies.plan(Phase.VALIDATE, request), Scope(request, self.host), keep_passes=True)
+        return list(self.review(self.request(resource, *arguments, **fields)).results)
 
     def statuses(self, resource, *arguments, **fields):
         return {result.rule.name: result.outcome.status for result in self.results(resource, *arguments, **fields)}
@@ -48,13 +69,30 @@ class Engine:
         return outcome and outcome.status
 
     def decide(self, resource, *arguments, **fields):
-        return decide(self.request(resource, *arguments, **fields), self.results(resource, *arguments, **fields))
+        return self.review(self.request(resource, *arguments, **fields)).decision()
 
     def mutated(self, resource, *arguments, **fields):
-        request = self.request(resource, *arguments, **fields)
-        scope = Scope(request, self.host)
-        results = mutate(self.policies.plan(Phase.MUTATE, request), scope)
-        return scope.object, decide(request, results)
+        review = self.review(self.request(resource, *arguments, **fields), Phase.MUTATE, ADMISSION)
+        return review.object, review.decision()
+
+
+class Run:
+    """What an `Engine` makes of one object in both phases.
+
+    `outcome` is the last rule's, or None. `object` is the object after all mutations. With `explain`, `scope` is the
+    one that the last rule left its trace in.
+    """
+
+    def __init__(self, bundle, resource, operation="CREATE", host=None, explain=False, **fields):
+        engine = Engine(bundle=bundle, host=host, explain=explain)
+        engine.host.explained = lambda scope, _: setattr(self, "scope", scope)
+        request = engine.request(resource, operation, **fields)
+        mutation = engine.review(request, Phase.MUTATE)
+        self.object = mutation.object
+        results = [*mutation.results, *engine.review(request.changed({"object": self.object})).results]
+        self.outcome = results[-1].outcome if results else None
+        self.status = self.outcome and self.outcome.status.value
+        self.message = self.outcome and self.outcome.message
 
 
 def thing(spec=None, **metadata):

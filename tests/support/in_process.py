@@ -19,6 +19,7 @@ class InProcess:
             shadow=False,
             sidecar_namespace="",
             has_files=False,
+            shutdown_delay=0,
             install_certificate=lambda *_: None,
         )
 

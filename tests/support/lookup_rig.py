@@ -7,25 +7,17 @@ import time
 from contextlib import asynccontextmanager, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from proxy.documents.files import Document
 from proxy.egress.guard import EgressGuard
 from proxy.egress.settings import EgressSettings
-from proxy.engine.decision import decide
-from proxy.engine.policy_set import PolicySet
 from proxy.kube.client import KubeClient
 from proxy.lookups.resolver import Lookups
 from proxy.lookups.services.client import ServiceClient
 from proxy.lookups.settings import LookupSettings
-from proxy.model.request import Request
 from proxy.model.rule import Phase
-from proxy.policy.load import Loader
-from proxy.policy.options import CompileOptions
 from proxy.review.driver import Driver
+from proxy.review.routing import Delivery
 from tests.support import reviews
-
-
-def load(*documents, **options):
-    return Loader(CompileOptions(**options)).load([Document(document, "test") for document in documents])
+from tests.support.engine import Engine
 
 
 def deny_when(key, operator, value, message="denied"):
@@ -47,16 +39,13 @@ class Rig:
 
     def use(self, *documents, sound=True):
         """Puts these in force, and returns what loading found."""
-        bundle = load(*documents, **self._options)
-        assert not (sound and bundle.findings), [str(finding) for finding in bundle.findings]
-        self._policies = PolicySet(bundle.policies)
-        self.lookups.set_global_entries(bundle.global_entries)
-        return bundle.findings
+        self._engine = Engine(*documents, broken=not sound, **self._options)
+        self.lookups.set_global_entries(self._engine.bundle.global_entries)
+        return self._engine.bundle.findings
 
     async def decide(self, resource):
-        request = Request(reviews.review(resource)["request"])
-        steps = self._policies.plan(Phase.VALIDATE, request)
-        return decide(request, await self._driver.validate(steps, request, time.monotonic() + 30))
+        reviewer, request = self._engine.reviewer(self._driver), self._engine.request(resource)
+        return (await reviewer.review(request, Delivery(Phase.VALIDATE), time.monotonic() + 30)).decision()
 
 
 @asynccontextmanager

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from proxy.cli.cluster_flags import add_cluster_flags, cluster_of, exception_is_unlisted
 from proxy.cli.compile_flags import add_loading_flags, limits_of, options_of
-from proxy.cli.output.apply import WORDS, PolicyReport, Report, TableReport, TextReport
+from proxy.cli.output.apply import PolicyReport, Report, TableReport, TextReport
 from proxy.cli.output.mutated_objects import ManifestFiles, manifest
 from proxy.cli.output.terminal import Progress, Terminal, counted
 from proxy.cli.path_flags import OnePath, Paths, place_followers
@@ -18,13 +18,14 @@ from proxy.documents.fields import Fault
 from proxy.documents.files import Document, InputError
 from proxy.model.request import Shape
 from proxy.model.result import Status
-from proxy.offline.evaluator import Evaluation, Evaluator, is_broken, result_word
+from proxy.offline.evaluator import Evaluation, Evaluator
 from proxy.offline.input_files import STDIN, InputFiles
 from proxy.offline.load_policies import load_policies
 from proxy.offline.mock_inputs import MockInputs, nested, operation_problem
 from proxy.offline.requests import Subject
 from proxy.policy.dispatch import is_policy_document
 from proxy.policy.load import Bundle
+from proxy.review.report import WORDS, is_broken, result_word
 
 if TYPE_CHECKING:
     from proxy.offline.blocking_cluster import BlockingCluster

@@ -7,10 +7,9 @@ from typing import Final, Protocol, TextIO
 from proxy.cli.output.terminal import Terminal
 from proxy.documents.files import dump_yaml
 from proxy.model.result import Result
-from proxy.offline.evaluator import Evaluation, is_scored, result_message
+from proxy.offline.evaluator import Evaluation
+from proxy.review.report import WORDS, report_entry, result_message
 from proxy.values.json import Json, text_at
-
-WORDS: Final = ("pass", "fail", "warn", "error", "skip")
 
 Worded = list[tuple[Result, str]]
 """Results, each with the word that it is counted under."""
@@ -83,9 +82,12 @@ class PolicyReport:
         self._started = False
 
     def add(self, evaluation: Evaluation, results: Worded) -> None:
-        entries = [self._entry(evaluation, result, word) for result, word in results]
-        if not entries:
+        if not results:
             return
+        subject = evaluation.subject
+        resource = dict(zip(("apiVersion", "kind", "namespace", "name"), subject.identity, strict=True))
+        resource["uid"] = text_at(subject.value, "metadata", "uid")
+        entries = [report_entry(result, word, resource, self._seconds) for result, word in results]
         if not self._started:
             self._write_head()
         if self._as_json:
@@ -106,24 +108,6 @@ class PolicyReport:
     def _write_head(self) -> None:
         head = {"apiVersion": "wgpolicyk8s.io/v1alpha2", "kind": "ClusterPolicyReport", "metadata": {"name": "merged"}}
         self._stream.write(f'{_json(head)[:-1]}, "results": [' if self._as_json else f"{dump_yaml(head)}results:")
-
-    def _entry(self, evaluation: Evaluation, result: Result, word: str) -> Json:
-        policy, subject = result.rule.policy, evaluation.subject
-        resource = dict(zip(("apiVersion", "kind", "namespace", "name"), subject.identity, strict=True))
-        resource["uid"] = text_at(subject.value, "metadata", "uid")
-        entry = {
-            "policy": policy.key,
-            "rule": result.rule.name,
-            "result": word,
-            "message": result_message(result),
-            "resources": [{key: value for key, value in resource.items() if value}],
-            "category": policy.annotations.get("policies.kyverno.io/category", ""),
-            "severity": policy.annotations.get("policies.kyverno.io/severity", ""),
-            "scored": is_scored(policy),
-            "source": "admission-proxy",
-            "timestamp": {"seconds": self._seconds, "nanos": 0},
-        }
-        return {key: value for key, value in entry.items() if value != ""}
 
 
 def _json(value: Json) -> str:

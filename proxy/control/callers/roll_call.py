@@ -34,9 +34,15 @@ class RollCall:
     """For the leader."""
 
     def __init__(
-        self, client: KubeClient, registration: WebhookState, gate: Gate, leader: LeaderElection, webhook_url: str
+        self,
+        client: KubeClient,
+        registration: WebhookState,
+        gate: Gate,
+        leader: LeaderElection,
+        webhook_url: str,
+        shutdown_delay: float,
     ) -> None:
-        self.shutdown_delay = 0.0
+        self._shutdown_delay = shutdown_delay
         """How long a replica that is stopping still answers. It shows in neither way meanwhile."""
         self.reconciler = Reconciler("roll_call", self._call, rest=0.2)
         self._client = client
@@ -47,7 +53,7 @@ class RollCall:
         self._reported = False
 
     def all_know_tokens(self) -> bool:
-        return self._leader.offered_for >= max(self._leader.duration, LONGEST_RETRY) + self.shutdown_delay
+        return self._leader.offered_for >= max(self._leader.duration, LONGEST_RETRY) + self._shutdown_delay
 
     async def _call(self) -> float | None:
         if not self._gate.registered_plain:

@@ -12,8 +12,7 @@ from functools import cached_property
 from typing import Final, NamedTuple
 
 from proxy.control.webhooks.namespace_selector import NamespaceRequirements, label_terms, spared_by_name
-from proxy.control.webhooks.rule_needs import Write
-from proxy.model.rule import Phase
+from proxy.model.webhook_path import Path, Write
 
 _MOST_LEFTOVERS: Final = 4
 """Groups of namespaces that are still sent more than they need, kept apart until the webhooks may narrow."""
@@ -27,13 +26,6 @@ class Filter(StrEnum):
     """By its namespaceSelector, and then only the writes that change an object's metadata."""
     BY_NAME = "by-name"
     """By the request's namespace, where the API server would test the selector on labels that the requester wrote."""
-
-
-class Path(NamedTuple):
-    """One of the paths that we serve."""
-
-    phase: Phase
-    fails_closed: bool
 
 
 class Channel(NamedTuple):

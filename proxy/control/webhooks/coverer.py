@@ -5,12 +5,13 @@ from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Se
 from threading import Lock
 from typing import Final, NamedTuple
 
-from proxy.control.webhooks.coverage import Channel, Coverage, CoverageKey, Entries, Filter, Groups, Path
+from proxy.control.webhooks.coverage import Channel, Coverage, CoverageKey, Entries, Filter, Groups
 from proxy.control.webhooks.namespace_selector import NamespaceRequirements, label_terms, limits_of
-from proxy.control.webhooks.rule_needs import ANY_VERSION, Catalog, Need, Write
+from proxy.control.webhooks.rule_needs import ANY_VERSION, Catalog, Need
 from proxy.kube.discovery import Resource
 from proxy.kube.paths import DNS_LABEL
 from proxy.model.rule import Phase, Rule
+from proxy.model.webhook_path import Path, Write
 from proxy.values.wildcard import has_wildcard
 
 MOST_EXACT_GROUPS: Final = 16

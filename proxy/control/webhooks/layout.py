@@ -11,17 +11,7 @@ from typing import Final, NamedTuple
 
 import orjson
 
-from proxy.control.webhooks.coverage import (
-    Channel,
-    Coverage,
-    CoverageKey,
-    Entries,
-    Filter,
-    Groups,
-    Path,
-    overlaps,
-    united,
-)
+from proxy.control.webhooks.coverage import Channel, Coverage, CoverageKey, Entries, Filter, Groups, overlaps, united
 from proxy.control.webhooks.namespace_selector import (
     NamespaceRequirements,
     complement,
@@ -30,10 +20,10 @@ from proxy.control.webhooks.namespace_selector import (
     spared_by_name,
     write_limits,
 )
-from proxy.control.webhooks.rule_needs import Write
 from proxy.model.request import NAME_LABEL
 from proxy.model.rule import Phase
 from proxy.model.subresources import CONTROL_PLANE_ACCOUNTS, CONTROL_PLANE_USERS
+from proxy.model.webhook_path import Path, Write
 from proxy.values.json import Json, list_at, text_at
 from proxy.values.kubernetes.virtual_resources import is_virtual
 

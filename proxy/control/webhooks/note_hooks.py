@@ -1,11 +1,12 @@
-"""The mutating webhooks that tend the note of `engine/reinvocation.py`. Only an object with a note reaches them."""
+"""The mutating webhooks that tend the note of `review/reinvocation.py`. Only an object with a note reaches them."""
 
 from collections.abc import Callable, Sequence
 from typing import Final
 
 from proxy.control.webhooks.coverage import Filter
 from proxy.control.webhooks.layout import PlannedWebhook, write_rules
-from proxy.engine.reinvocation import BEGIN_PATH, DRY_RUN_PATH, NOTE_FIELD, NOTE_PREFIX
+from proxy.review.notes import NOTE_FIELD, NOTE_PREFIX
+from proxy.review.reinvocation import BEGIN_PATH, DRY_RUN_PATH
 from proxy.values.json import Json, list_at
 
 # The API server calls webhooks in their order, and we sort them by name, so these come first and last.

@@ -7,15 +7,15 @@ from functools import partial
 from typing import Final, NamedTuple
 
 from proxy.control.settings import LONGEST_WEBHOOK_TIMEOUT, ClusterSettings
-from proxy.control.webhooks.coverage import Channel, Coverage, CoverageKey, Path
+from proxy.control.webhooks.coverage import Channel, Coverage, CoverageKey
 from proxy.control.webhooks.layout import PlannedWebhook, lay_out, write_rules
 from proxy.control.webhooks.namespace_selector import name_term
 from proxy.control.webhooks.note_hooks import note_hooks
-from proxy.control.webhooks.rule_needs import Write
-from proxy.engine.bypass import SYSTEM_NAMESPACES
 from proxy.kube.installation import Installation
 from proxy.model.rule import Phase, Rule
+from proxy.model.webhook_path import Path, Write
 from proxy.policy.kind_registry import watched_kinds
+from proxy.review.bypass import SYSTEM_NAMESPACES
 from proxy.values.json import Json
 
 POLICY_HOOK: Final = "policies.check.admission-proxy"

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Final, NamedTuple
 
-from proxy.engine.bypass import UNWATCHED_KINDS
-from proxy.engine.subresource_steps import follows_into
 from proxy.kube.discovery import Resource
 from proxy.kube.paths import DNS_LABEL
 from proxy.model.request import OPERATIONS, Shape
 from proxy.model.rule import Rule, Target
-from proxy.model.subresources import POD_EDITS
+from proxy.model.subresources import POD_EDITS, follows_into
+from proxy.model.webhook_path import Write
 from proxy.policy.kind_registry import POLICY_RESOURCES
+from proxy.policy.match.kind_pattern import UNWATCHED_KINDS
+from proxy.review.routing import is_named
 from proxy.values.kubernetes.virtual_resources import is_virtual
 from proxy.values.wildcard import has_wildcard, matches
 
@@ -30,17 +31,6 @@ _SENT_WHOLE: Final = ("", "status", *POD_EDITS)
 _GROUP: Final = re.compile(r"\*|[a-z0-9.-]{0,253}")
 
 
-class Write(NamedTuple):
-    group: str
-    resource: str
-    """With its subresource."""
-    operation: str
-
-    @property
-    def plural(self) -> str:
-        return self.resource.partition("/")[0]
-
-
 class Need(NamedTuple):
     write: Write
     namespaced: bool
@@ -48,10 +38,6 @@ class Need(NamedTuple):
     """Whether only the writes that change the object's metadata are needed."""
     versions: frozenset[str]
     """The rule takes the request in any one of these. ANY_VERSION is for a kind that is not served yet."""
-
-
-def is_named(target: Target) -> bool:
-    return not has_wildcard(target.kind) or not has_wildcard(target.group)
 
 
 class Catalog:

@@ -2,32 +2,28 @@
 
 import asyncio
 from base64 import b64decode
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Final
 
 from proxy.control.own_objects import Watched
-from proxy.control.webhooks.coverage import Coverage, Path, beyond
+from proxy.control.webhooks.coverage import Coverage, beyond
 from proxy.control.webhooks.coverer import Coverer
 from proxy.control.webhooks.emergency_switch import is_thrown
 from proxy.control.webhooks.layout import read_coverage
+from proxy.control.webhooks.note_hooks import clears_notes
 from proxy.control.webhooks.render import left_out_namespaces
-from proxy.control.webhooks.rule_needs import Write, is_named
 from proxy.control.webhooks.storable_coverage import storable_coverage
-from proxy.engine.conversion import steps_of_call
-from proxy.engine.policy_set import FailurePolicy, PolicySet
-from proxy.engine.step import Step
 from proxy.kube.client import KubeClient
 from proxy.kube.discovery_poller import DiscoveryPoller
 from proxy.kube.installation import Installation
 from proxy.kube.reconciler import Reconciler
-from proxy.model.request import Request, Shape
 from proxy.model.rule import Phase, Rule
 from proxy.model.sample import Sample
-from proxy.policy.kind_registry import POLICY_RESOURCES
+from proxy.model.webhook_path import Path, Write
+from proxy.review.routing import RegisteredWebhooks, RoutingSnapshot
 from proxy.sources.store import PolicyStore
 from proxy.values.json import Json, list_at, text_at
-from proxy.values.wildcard import matches
 
 _CALLS_IN_FLIGHT: Final = 1.0
 """Seconds for which calls made under an earlier configuration may still arrive."""
@@ -45,24 +41,26 @@ class WebhookState:
         self.reconciler = Reconciler("coverage", self._update, rest=0)
         self.configurations = {
             Phase.VALIDATE: Watched(client, installation.validating, self.reconciler.wake),
-            Phase.MUTATE: Watched(client, installation.mutating, self.reconciler.wake),
+            Phase.MUTATE: Watched(client, installation.mutating, self._mutating_changed),
         }
         self.switch = Watched(client, installation.switch, self.reconciler.wake)
         self.wanted = Coverage()
         self.registered = Coverage()
         self.known = False
-        """Whether `registered` has ever been read. Before that, `plan` would take every webhook for missing."""
+        """Whether `registered` has ever been read. Before that, routing would take every webhook for missing."""
         self.rules: list[Rule] = []
         self.coverer = Coverer(served.resources, left_out_namespaces(installation))
         self.policies = store.current
-        """The set that `wanted` is for. Reviews use it, so that `plan` never meets a rule that it does not expect."""
+        """The set that `wanted` is for. Reviews use it, so that routing never meets a rule that it does not expect."""
         self._installation = installation
         self._served = served
         self._store = store
         self._on_change = on_change
-        self._blind = True
-        self._missing: set[tuple[Path, Write]] = set()
+        self._stale = True
+        self._missing: frozenset[tuple[Path, Write]] = frozenset()
         self._just_added: dict[tuple[Path, Write], float] = {}
+        self.snapshot = self._take_snapshot()
+        """What reviews are routed by."""
 
     @property
     def watched(self) -> list[Watched]:
@@ -92,39 +90,25 @@ class WebhookState:
     def bundles(self) -> set[bytes] | None:
         return {b64decode(text_at(hook, "clientConfig", "caBundle")) for hook in self.hooks()} if self.synced else None
 
-    def plan(self, phase: Phase, request: Request, lane: FailurePolicy | None) -> Sequence[Step]:
-        """The policy set's plan, fitted to the webhooks through which the request came."""
-        if lane is None:
-            return self.policies.plan(phase, request, None)
-        group, version, plural, *_ = request.key
-        fails_closed = lane is FailurePolicy.FAIL
-        if self._blind and phase is Phase.VALIDATE:
-            lane = None  # The webhook that we last saw for the other lane may be gone by now.
-        elif (self._missing or self._just_added) and self._stands_in_for(Path(phase, not fails_closed), request):
-            lane = None
-        steps = self.policies.plan(phase, request, lane)
-        if (group, plural) in POLICY_RESOURCES:
-            steps = [step for step in steps if _names(step.rule, request.shape)]
-        asked = text_at(request.raw, "requestResource", "version")
-        if asked != version:
-            calls = self.registered.versions(Path(phase, fails_closed), _write_of(request), request.namespace, asked)
-            steps = steps_of_call(steps, request.shape, asked, calls)
-        return steps
-
-    def _stands_in_for(self, other: Path, request: Request) -> bool:
-        """A rule that has just changed lanes would go unchecked until its new webhook is in place."""
-        write = _write_of(request)
-        if (other, write) in self._missing and (
-            other.phase is Phase.VALIDATE
-            or not self.registered.versions(other, write, request.namespace, request.shape.version)
-        ):
-            return True
-        return monotonic() < self._just_added.get((other, write), 0)
-
     def samples(self) -> Iterable[Sample]:
         lacking = bool(self._missing) and not self.unregistered
         yield Sample("unregistered", "gauge", "1 while the emergency switch keeps our webhooks out.", self.unregistered)
         yield Sample("webhooks_out_of_date", "gauge", "1 while our webhooks miss requests that policies need.", lacking)
+
+    def _take_snapshot(self) -> RoutingSnapshot:
+        webhooks = RegisteredWebhooks(
+            versions=self.registered.versions,
+            stale=self._stale,
+            missing=self._missing,
+            just_added=self._just_added,
+            clear_notes=clears_notes(self.configurations[Phase.MUTATE].value),
+        )
+        return self.policies._replace(webhooks=webhooks)
+
+    def _mutating_changed(self) -> None:
+        # Trust in notes ends with the webhook that clears them, and cannot wait for coverage to be worked out.
+        self.snapshot = self._take_snapshot()
+        self.reconciler.wake()
 
     async def _update(self) -> float | None:
         if not self.current:
@@ -134,34 +118,21 @@ class WebhookState:
             rules = _admission_rules(policies)
             self.wanted = await asyncio.to_thread(storable_coverage, coverer, rules)
             self.policies, self.rules, self.coverer = policies, rules, coverer
+            self.snapshot = self._take_snapshot()  # The new policies hold even if the webhooks cannot be read.
         self.registered = read_coverage(self.hooks())
-        self._blind = not all(each.synced for each in self.configurations.values())
-        self.known = self.known or not self._blind
+        self._stale = not all(each.synced for each in self.configurations.values())
+        self.known = self.known or not self._stale
         now = monotonic()
-        missing = {(entry.channel.path, entry.write) for entry in beyond(self.wanted, self.registered)}
-        self._just_added = {entry: until for entry, until in self._just_added.items() if until > now}
+        missing = frozenset((entry.channel.path, entry.write) for entry in beyond(self.wanted, self.registered))
+        recent = {entry: until for entry, until in self._just_added.items() if until > now}
         # To validate twice is harmless. To mutate twice is not.
         added = ((path, write) for path, write in self._missing - missing if path.phase is Phase.VALIDATE)
-        self._just_added |= dict.fromkeys(added, now + _CALLS_IN_FLIGHT)
+        self._just_added = recent | dict.fromkeys(added, now + _CALLS_IN_FLIGHT)
         self._missing = missing
+        self.snapshot = self._take_snapshot()
         self._on_change()
         return _CALLS_IN_FLIGHT if self._just_added else None
 
 
-def _write_of(request: Request) -> Write:
-    shape = request.shape
-    return Write(shape.group, f"{shape.resource}/{shape.subresource}".removesuffix("/"), shape.operation)
-
-
-def _admission_rules(policies: PolicySet) -> list[Rule]:
+def _admission_rules(policies: RoutingSnapshot) -> list[Rule]:
     return [rule for policy in policies.policies if policy.admission for rule in policy.rules]
-
-
-def _names(rule: Rule, shape: Shape) -> bool:
-    """A wildcard never covers policies, even where another rule has them sent to us: it must stay removable."""
-    return any(
-        is_named(target)
-        and matches(target.group, shape.group)
-        and (matches(target.kind, shape.kind) or matches(target.kind, shape.resource))
-        for target in rule.match.targets
-    )

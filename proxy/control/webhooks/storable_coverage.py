@@ -11,11 +11,12 @@ from typing import Final
 import orjson
 import structlog
 
-from proxy.control.webhooks.coverage import Coverage, Path
+from proxy.control.webhooks.coverage import Coverage
 from proxy.control.webhooks.coverer import Coverer
 from proxy.control.webhooks.layout import lay_out
 from proxy.control.webhooks.namespace_selector import NamespaceRequirements
 from proxy.model.rule import Phase, Rule
+from proxy.model.webhook_path import Path
 
 log = structlog.get_logger()
 

@@ -29,8 +29,8 @@ def must_be_live(call: ApiCall, request: Request) -> bool:
     """A rule that reads what is being admitted counts or compares, and the write before this one must be in it."""
     if call.max_age is not None:
         return not call.max_age
-    path, key = call.path, request.key
-    return path.resource == key[2] and path.group == key[0]
+    path = call.path
+    return path.resource == request.resource and path.group == request.group
 
 
 class ApiReads:

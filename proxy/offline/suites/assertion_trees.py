@@ -12,8 +12,9 @@ from proxy.model.request import Request
 from proxy.model.result import Result
 from proxy.model.rule import Phase
 from proxy.model.scope import Runtime, Scope
-from proxy.offline.evaluator import Evaluation, result_message
+from proxy.offline.evaluator import Evaluation
 from proxy.offline.suites.expectations import OK, Judgement
+from proxy.review.report import result_message
 from proxy.values.go.format import go_json
 from proxy.values.json import MISSING, Json, type_name
 

@@ -8,11 +8,12 @@ from proxy.documents.fields import Fault
 from proxy.documents.files import dump_yaml
 from proxy.model.result import Result
 from proxy.model.rule import Phase, Policy
-from proxy.offline.evaluator import Evaluation, result_word
+from proxy.offline.evaluator import Evaluation
 from proxy.offline.input_files import InputFiles
 from proxy.offline.requests import Identity, Subject
 from proxy.offline.suites.file import Expectation
 from proxy.policy.load import Bundle
+from proxy.review.report import result_word
 from proxy.values.json import Json, list_at, text_at
 from proxy.values.suggest import suggestion
 

@@ -89,7 +89,7 @@ class ListenerState:
         self.connections: set[Connection] = set()
         self.account = budget.account("connections", Tenure.STANDING, bound=budget.total // 4)
         self.pipelined = budget.account("pipelined requests", Tenure.LIVE, bound=budget.total // 32)
-        self.reviews = ReviewMemory(budget, limits)
+        self.reviews = ReviewMemory(budget, max_buffered=limits.max_buffered, max_values=limits.max_values)
         self.cut = Counter(dict.fromkeys(("handshake", "timeout", "displaced", "memory"), 0))
         self.draining = False
 

@@ -14,7 +14,7 @@ import structlog
 from proxy.documents.files import InputError
 from proxy.model.memory_budget import FAIR_SHARES, MemoryBudget
 from proxy.model.sample import Sample
-from proxy.review.decode import LimitExceeded
+from proxy.review.allowance import LimitExceeded
 from proxy.server.http.connection import Connection, ListenerState, Site, State
 from proxy.server.settings import ServerLimits
 from proxy.settings.types import Address

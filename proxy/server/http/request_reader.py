@@ -7,7 +7,8 @@ from typing import Final
 
 from httptools import HttpParserCallbackError, HttpParserError, HttpParserUpgrade, HttpRequestParser
 
-from proxy.review.decode import ENVELOPE, LimitExceeded
+from proxy.review.allowance import LimitExceeded
+from proxy.review.decode import ENVELOPE
 from proxy.review.review_memory import UNCOUNTED, ReviewClaim, ReviewMemory
 from proxy.server.routes import Route
 from proxy.settings.types import format_size

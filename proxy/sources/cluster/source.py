@@ -1,6 +1,6 @@
 """Puts the cluster's policy objects in force."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
 from typing import Final
 
@@ -39,8 +39,6 @@ class ClusterPolicies:
         """By uid, the cluster-scoped first, and then in the order in which namespaces got their shares."""
         self.loaded = False
         """Whether the policies that were there at the start are in force."""
-        self.about_to_store: Callable[[], Container[str]] = frozenset
-        """The uids of those whose version in force is not stored yet, but soon will be."""
         self._chooser = chooser
         self._store = store
         self._on_change = on_change

@@ -9,16 +9,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.control.settings import ClusterSettings
-from proxy.control.webhooks.coverage import Path, beyond, widened
+from proxy.control.webhooks.coverage import beyond, widened
 from proxy.control.webhooks.coverer import MOST_EXACT_GROUPS, Coverer
 from proxy.control.webhooks.layout import read_coverage
 from proxy.control.webhooks.render import Webhooks
-from proxy.control.webhooks.rule_needs import Write
-from proxy.engine.conversion import steps_of_call
-from proxy.engine.policy_set import FailurePolicy, PolicySet
+from proxy.engine.policy_set import PolicySet
 from proxy.kube.discovery import Resource
 from proxy.model.request import Request
 from proxy.model.rule import Phase
+from proxy.model.webhook_path import FailurePolicy, Path, Write
+from proxy.review.routing import steps_of_call
 from tests.support.reviews import policy, review
 from tests.support.webhook_calls import Attempt, calls_for
 from tests.unit.control.test_coverage import (

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.documents.files import parse_yaml
-from proxy.engine.bypass import left_out
+from proxy.review.bypass import left_out
 from tests.support.engine import Engine, thing
 from tests.support.reviews import label_policy, pod, policy
 

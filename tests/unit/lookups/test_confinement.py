@@ -22,7 +22,8 @@ from proxy.model.lookup import (
 )
 from proxy.model.request import Request
 from tests.support import reviews
-from tests.support.lookup_rig import deny_when, kubeconfig_of, load, reading, recording_server, rig_for
+from tests.support.engine import load
+from tests.support.lookup_rig import deny_when, kubeconfig_of, reading, recording_server, rig_for
 
 VALUE = "{{ request.object.spec.value }}"
 OWN = "/api/v1/namespaces/own"

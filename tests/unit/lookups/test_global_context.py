@@ -4,7 +4,8 @@ import time
 import pytest
 
 from tests.support import reviews
-from tests.support.lookup_rig import deny_when, load, recording_server, rig_for
+from tests.support.engine import load
+from tests.support.lookup_rig import deny_when, recording_server, rig_for
 
 
 def entry(**spec):

@@ -17,8 +17,9 @@ from proxy.model.lookup import ApiCall, GlobalRead, LookupFailure, ServiceCall
 from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
 from proxy.model.request import Request
 from proxy.policy.lookups.api_path import parse_api_path
+from tests.support.engine import load
 from tests.support.kube_objects import stored_pod
-from tests.support.lookup_rig import deny_when, kubeconfig_of, load, recording_server, rig_for
+from tests.support.lookup_rig import deny_when, kubeconfig_of, recording_server, rig_for
 from tests.support.reviews import pod, policy, review
 from tests.support.waiting import soon
 

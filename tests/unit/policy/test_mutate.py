@@ -3,7 +3,7 @@ import pytest
 from proxy.model.lookup import Reply
 from proxy.model.scope import Runtime
 from tests.support import reviews
-from tests.support.rule_runs import NO_AUTOGEN, Run, data, load, problems
+from tests.support.engine import NO_AUTOGEN, Run, data, load, problems
 
 FETCHED = "fetched-marker"
 

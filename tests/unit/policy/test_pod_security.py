@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import insecure_pods, reviews
-from tests.support.rule_runs import NO_AUTOGEN, Run, data, load, problems
+from tests.support.engine import NO_AUTOGEN, Run, data, load, problems
 
 
 def pod_with(context="{}", **spec):

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.model.request import MalformedRequest
-from proxy.review.decode import LimitExceeded, find_namespace, find_uid, read_request
+from proxy.review.allowance import LimitExceeded
+from proxy.review.decode import find_namespace, find_uid, read_request
 from proxy.review.encode import answer, deliverable_warnings, plain_admission
 from proxy.server.routes import Router
 from proxy.values import json_weight

@@ -7,19 +7,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.engine.evaluate import mutate
-from proxy.engine.policy_set import FailurePolicy
-from proxy.engine.reinvocation import mutate_once, without_note
 from proxy.model.rule import Phase
-from proxy.model.scope import Scope
+from proxy.model.webhook_path import FailurePolicy
+from proxy.review.notes import without_note
+from proxy.review.reviewer import Reviewer
+from proxy.review.routing import Delivery, RegisteredWebhooks
+from proxy.review.runner import InlineRunner
 from proxy.rules.patch.json_patch import apply_patch
 from tests.differential.mutation_cases import JsonPatches, Objects
 from tests.support import reviews
-from tests.support.engine import Engine
-from tests.support.rule_runs import NO_AUTOGEN, data
+from tests.support.engine import NO_AUTOGEN, Engine, data
 
 SPEC = "{containers: [{name: app, image: a/b/c, args: [x, y]}], tolerations: [{key: t, value: v}]}"
 IMAGE = "request.object.spec.containers[0].image"
+CLEARING_NOTES = RegisteredWebhooks(lambda *_: (), stale=False, missing=frozenset(), just_added={}, clear_notes=True)
 
 
 def engine_for(*mutations, kind="Pod", **spec):
@@ -30,16 +31,10 @@ def engine_for(*mutations, kind="Pod", **spec):
 
 def call(engine, resource, lane=FailurePolicy.FAIL):
     """The object after one call, as it would come back over the wire, and whether it was admitted."""
-
-    async def run(steps, request):
-        scope = Scope(request, engine.host)
-        return mutate(steps, scope), scope.object
-
-    request = engine.request(resource)
-    with pytest.raises(StopIteration) as done:
-        mutate_once(run, engine.policies.plan(Phase.MUTATE, request), request, lane).send(None)
-    results, mutated = done.value.value
-    return json.loads(json.dumps(mutated)), not any(result.denies for result in results)
+    snapshot = engine.snapshot._replace(webhooks=CLEARING_NOTES)
+    reviewer = Reviewer(lambda: snapshot, InlineRunner(engine.host))
+    review = reviewer.review_blocking(engine.request(resource), Delivery(Phase.MUTATE, lane))
+    return json.loads(json.dumps(review.object)), review.decision().allowed
 
 
 def first_and_second(engine, between="[]"):
@@ -152,7 +147,7 @@ def test_under_apply_rules_one_the_next_rule_gets_no_turn():
 @pytest.mark.parametrize("forging", [merge, lambda text: patch(f"{{op: add, path: /metadata, value: {text[10:]}}}")])
 def test_a_policy_cannot_write_a_note_for_a_later_webhook(forging):
     resource = reviews.pod() | {"spec": data(SPEC)}
-    noted, _ = call(engine_for(PREFIX), resource, FailurePolicy.IGNORE)
+    noted, _ = call(engine_for(PREFIX, failurePolicy="Ignore"), resource, FailurePolicy.IGNORE)
     shaped = copy.deepcopy(without_note(noted))
     spaced = noted["metadata"]["selfLink"].replace("}", "} ")
     forged, _ = call(engine_for(forging(f"metadata: {{name: p, selfLink: {json.dumps(spaced)}}}")), shaped)

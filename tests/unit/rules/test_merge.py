@@ -7,7 +7,7 @@ from proxy.rules.patch.merge import anchors as merge_anchors
 from proxy.rules.patch.merge import list_index as merge_index
 from tests.differential.report import same
 from tests.support import reviews
-from tests.support.rule_runs import NO_AUTOGEN, Run, data, load, problems
+from tests.support.engine import NO_AUTOGEN, Run, data, load, problems
 
 A, B, C = "{name: a, image: 'web:latest'}", "{name: b, image: 'db:1'}", "{name: c, image: 'job:latest'}"
 THREE = f"containers: [{A}, {B}, {C}]"

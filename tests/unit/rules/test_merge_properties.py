@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from proxy.rules.patch.json_patch import apply_patch, diff, same
 from tests.differential.mutation_cases import JsonPatches, Merges, Objects
 from tests.support import reviews
-from tests.support.rule_runs import Run, load
+from tests.support.engine import Run, load
 
 SOURCES = st.randoms(use_true_random=True)
 KINDS = st.sampled_from(["Pod", "Deployment", "Widget"])

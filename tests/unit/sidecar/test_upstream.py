@@ -14,7 +14,7 @@ from proxy.egress.rules.url import parse_url
 from proxy.model.memory_budget import MemoryBudget
 from proxy.model.request import Request
 from proxy.model.rule import Phase
-from proxy.review.decode import LimitExceeded
+from proxy.review.allowance import LimitExceeded
 from proxy.review.review_memory import ReviewClaim, ReviewMemory
 from proxy.rules.patch.json_patch import apply_patch
 from proxy.server.settings import ServerLimits
@@ -51,7 +51,9 @@ async def front(neighbour):
         async def forward(phase=Phase.VALIDATE, rest="", seconds=30, operation="CREATE", memory=1 << 29, **ours):
             review = reviews.review(OBJECT, operation)
             request, body = Request(review["request"]), json.dumps(review).encode()
-            claim = ReviewClaim(ReviewMemory(MemoryBudget(memory), ServerLimits()))
+            limits = ServerLimits()
+            shared = ReviewMemory(MemoryBudget(memory), max_buffered=limits.max_buffered, max_values=limits.max_values)
+            claim = ReviewClaim(shared)
             forwarded = await upstream.forward(phase, rest, body, request, monotonic() + seconds, claim, **ours)
             response = json.loads(forwarded.body)["response"]
             assert (response["uid"], response["allowed"]) == (request.uid, forwarded.allowed)

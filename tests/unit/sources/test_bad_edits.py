@@ -4,7 +4,6 @@ from copy import deepcopy
 
 import pytest
 
-from proxy.engine.policy_set import PolicySet
 from proxy.policy.cel import builder as draft
 from proxy.policy.classic import rule
 from proxy.policy.classic import spec_fields as settings
@@ -21,8 +20,7 @@ def replica():
 async def wants(replica, item):
     """The labels of which each alone gets a Pod admitted, once the replica has seen this version."""
     await replica.running([item])
-    engine = Engine()
-    engine.policies = PolicySet(replica.loader.load(each.running.document for each in replica.stored.values()).policies)
+    engine = Engine(bundle=replica.loader.load(each.running.document for each in replica.stored.values()), broken=True)
     assert engine.decide(config_map(namespace="a")).allowed
     return [label for label in ("one", "two") if engine.decide(pod(namespace="a", labels={label: "a"})).allowed]
 

@@ -3,7 +3,6 @@
 from typing import Final
 
 from proxy.model.request import Request
-from proxy.policy.match.kind_pattern import UNWATCHED_KINDS as UNWATCHED_KINDS
 from proxy.values.json import Json, list_at, map_at
 
 SYSTEM_NAMESPACES: Final = frozenset({"kube-system", "kube-public", "kube-node-lease"})

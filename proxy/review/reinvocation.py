@@ -10,17 +10,16 @@ from typing import Final, NamedTuple
 
 import orjson
 
-from proxy.engine.policy_set import FailurePolicy
 from proxy.engine.step import Step
 from proxy.model.request import Request
 from proxy.model.result import Result
 from proxy.model.rule import Rule
+from proxy.model.webhook_path import FailurePolicy
+from proxy.review.notes import NOTE_FIELD, NOTE_PREFIX, note_text, without_note
 from proxy.rules.patch.footprint import Mending, digest, footprint_of
 from proxy.rules.patch.json_patch import same
-from proxy.values.json import Json, map_at, text_at
+from proxy.values.json import Json, map_at
 
-NOTE_FIELD: Final = "selfLink"
-NOTE_PREFIX: Final = "admission-proxy:"
 BEGIN_PATH: Final = "/begin"
 DRY_RUN_PATH: Final = "/dry-run"
 _SECOND_ROUND: Final = " "
@@ -49,9 +48,9 @@ async def mutate_once(
 ) -> tuple[list[Result], Json]:
     """Like `mutate`, but a second call for the same write repeats nothing that the first did."""
     note = _read_note(request.object)
-    ending = _SECOND_ROUND if _note_text(request.object).endswith(_SECOND_ROUND) else ""
+    ending = _SECOND_ROUND if note_text(request.object).endswith(_SECOND_ROUND) else ""
     # One write can come through a webhook for each lane and each version.
-    webhook = f"{lane.name if lane else ''}/{request.shape.version}"
+    webhook = f"{lane.name if lane else ''}/{request.version}"
     bare = without_note(request.object)
     if webhook in note:
         first = FirstCall(*note[webhook])
@@ -119,31 +118,14 @@ def _is_misfit(result: Result, applied: list[str]) -> bool:
     return outcome.misfit and not rule.idempotent and _name(rule) in applied
 
 
-def without_note(resource: Json) -> Json:
-    if not _note_text(resource):
-        return resource
-    return {**resource, "metadata": {key: value for key, value in resource["metadata"].items() if key != NOTE_FIELD}}
-
-
-def hide_note(request: Request) -> None:
-    """Validation judges the object as it will be stored."""
-    if _note_text(request.object):
-        del request.object["metadata"][NOTE_FIELD]
-
-
 def with_note_touched(resource: Json) -> Json:
     """A dry run is not stored, so its note would show. This change has us called again, and we then remove it."""
-    text = _note_text(resource)
+    text = note_text(resource)
     return _with_note(resource, text + _SECOND_ROUND) if text else resource
 
 
-def _note_text(resource: Json) -> str:
-    text = text_at(resource, "metadata", NOTE_FIELD)
-    return text if text.startswith(NOTE_PREFIX) else ""
-
-
 def _read_note(resource: Json) -> dict[str, Json]:
-    text = _note_text(resource)
+    text = note_text(resource)
     return dict(orjson.loads(text.removeprefix(NOTE_PREFIX))) if text else {}
 
 
