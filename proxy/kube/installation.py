@@ -3,6 +3,7 @@
 from typing import Final, NamedTuple, Protocol
 
 from proxy.kube.credentials import SERVICE_ACCOUNT, in_cluster
+from proxy.values.kubernetes.plurals import plural_of
 
 DEFAULT_NAME: Final = "admission-proxy"
 REGISTRATION_API: Final = "admissionregistration.k8s.io/v1"
@@ -23,7 +24,7 @@ class ObjectRef(NamedTuple):
     @property
     def collection(self) -> str:
         root = f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
-        return f"{root}{f'/namespaces/{self.namespace}' if self.namespace else ''}/{self.kind.lower()}s"
+        return f"{root}{f'/namespaces/{self.namespace}' if self.namespace else ''}/{plural_of(self.kind)}"
 
     @property
     def path(self) -> str:

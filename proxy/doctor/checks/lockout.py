@@ -7,6 +7,7 @@ from proxy.doctor.checks.match_conditions import holds
 from proxy.doctor.findings import AuditFinding, Reason, Severity
 from proxy.doctor.webhook_config import AuditedWebhook, MatchedResource
 from proxy.values.json import Json, map_at
+from proxy.values.kubernetes.plurals import plural_of
 from proxy.values.kubernetes.virtual_resources import VIRTUAL_RESOURCES
 
 _VIRTUAL: Final = tuple(MatchedResource(*each) for each in VIRTUAL_RESOURCES)
@@ -23,7 +24,7 @@ _VITAL: Final = (
     ),
 )
 _KINDS: Final = {
-    kind.lower().removesuffix("s") + "s": kind
+    plural_of(kind): kind
     for kind in (
         *("Pod", "Lease", "EndpointSlice", "DaemonSet", "Deployment", "ReplicaSet", "ConfigMap", "Endpoints", "Secret"),
         *("ServiceAccount", "Service", "Binding", "SelfSubjectReview", "TokenReview", "SubjectAccessReview"),

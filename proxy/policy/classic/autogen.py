@@ -8,6 +8,7 @@ from proxy.documents.fields import Field
 from proxy.policy.classic.raw_rule import descriptions, kinds_in
 from proxy.policy.match.kind_pattern import KindPattern, parse_kind
 from proxy.values.json import Json, dig, list_at
+from proxy.values.kubernetes.plurals import plural_of
 from proxy.values.kubernetes.workloads import TEMPLATE_PATHS
 from proxy.values.suggest import suggestion
 
@@ -124,7 +125,7 @@ def _meaning(kinds: list[Json], group: str, name: str) -> list[KindPattern]:
         parsed = [parse_kind(kind) for kind in kinds if type(kind) is str]
     except ValueError:
         return []  # The rule's `match` reports it.
-    return [kind for kind in parsed if kind.kind in (name, f"{name.lower()}s") and kind.group in (group, "*")]
+    return [kind for kind in parsed if kind.kind in (name, plural_of(name)) and kind.group in (group, "*")]
 
 
 def _asks_for_autogen(rule: Json) -> bool:
