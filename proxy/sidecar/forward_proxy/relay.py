@@ -8,7 +8,7 @@ from typing import Any, Final, NamedTuple
 
 from proxy.egress.rules.url import Url
 from proxy.model.memory_budget import Account
-from proxy.sidecar.forward_proxy.messages import Malformed, RequestHead, chunk_size, response_head_for_client
+from proxy.sidecar.forward_proxy.messages import ChunkedBody, Malformed, RequestHead, response_head_for_client
 
 BUFFER: Final = 65536
 """The most that is read at a time, and the longest head."""
@@ -58,29 +58,28 @@ class Relay:
 
     async def _response(self) -> None:
         while not self.answered:
-            head, self.answered = response_head_for_client(await self._origin.reader.readuntil(b"\r\n\r\n"))
-            await self._send(self._client, head)
+            head = response_head_for_client(await self._origin.reader.readuntil(b"\r\n\r\n"))
+            self.answered = head.is_final
+            await self._send(self._client, head.text)
         await self._pour(self._origin, self._client)
 
     async def _chunks(self) -> None:
-        reader = self._client.reader
-        while size := chunk_size(await reader.readuntil(b"\r\n")):
-            await self._send(self._origin, b"%x\r\n" % size)
-            await self._copy(size)
-            if await reader.readexactly(2) != b"\r\n":
-                raise Malformed("a chunk is longer than it says")
-            await self._send(self._origin, b"\r\n")
-        while await reader.readuntil(b"\r\n") != b"\r\n":  # A proxy may drop trailers.
-            pass
+        body = ChunkedBody(longest_gap=BUFFER)
+        while not body.ended:
+            if content := body.feed(await self._read_body(BUFFER)):
+                await self._send(self._origin, b"%x\r\n%b\r\n" % (len(content), content))
         await self._send(self._origin, b"0\r\n\r\n")
 
     async def _copy(self, length: int) -> None:
         while length:
-            data = await self._client.reader.read(min(length, BUFFER))
-            if not data:
-                raise Malformed("the request's body ended early")
+            data = await self._read_body(min(length, BUFFER))
             length -= len(data)
             await self._send(self._origin, data)
+
+    async def _read_body(self, most: int) -> bytes:
+        if data := await self._client.reader.read(most):
+            return data
+        raise Malformed("the request's body ended early")
 
     async def _pour(self, source: RelayEnd, sink: RelayEnd) -> None:
         while data := await source.reader.read(BUFFER):
