@@ -1,7 +1,8 @@
-"""Raw JSON calls to the API server, with kubernetes-asyncio's credentials and connection pool."""
+"""Raw JSON calls to the API server, with the credentials that kubernetes-asyncio reads."""
 
 import asyncio
 import math
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -39,18 +40,16 @@ def unmetered(_: int) -> None:
 
 class KubeClient:
     def __init__(self, credentials: Credentials) -> None:
-        from kubernetes_asyncio.client.rest import RESTClientObject
-
         configuration = credentials.configuration
-        configuration.trust_env = False
-        configuration.connection_pool_maxsize = 0  # Watches hold connections, so callers set their own bounds.
         self.server = str(configuration.host)
         self.calls = 0
         """How many requests were sent, watches included."""
         self._credentials = credentials
         self._proxy: str | None = configuration.proxy
         self._server_name: str | None = configuration.tls_server_name
-        self._session: aiohttp.ClientSession = RESTClientObject(configuration).pool_manager
+        # Watches hold connections, so callers set their own bounds.
+        connector = aiohttp.TCPConnector(limit=0, ssl=_tls_context(credentials))
+        self._session = aiohttp.ClientSession(connector=connector, trust_env=False)
 
     @classmethod
     async def connect(cls, kubeconfig: Path | None, context: str | None = None) -> "KubeClient":
@@ -207,6 +206,19 @@ class KubeClient:
                     raise refusal
         except (aiohttp.ClientError, OSError) as error:
             raise ApiUnreachable(f"the API server cannot be reached ({type(error).__name__})") from None
+
+
+def _tls_context(credentials: Credentials) -> ssl.SSLContext:
+    configuration = credentials.configuration
+    context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
+    # Python 3.13 turns this on. Go does not ask for it, and the CAs of many clusters lack a key identifier.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if configuration.cert_file:
+        context.load_cert_chain(configuration.cert_file, configuration.key_file)
+    if not configuration.verify_ssl:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context
 
 
 def parse_reply(data: bytes) -> Json:
