@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any, Final, NamedTuple
 
 import yaml
-from yaml.cyaml import CParser  # type: ignore[attr-defined]
 
 from proxy.documents.yaml_scalars import key_text, plain_value, tagged_value
 from proxy.values.json import MISSING, Json
@@ -141,7 +140,7 @@ def read_values(
 
     One flat loop, since it is most of what `apply` spends on a large file.
     """
-    next_event: Any = CParser(source).get_event
+    next_event: Any = yaml.CSafeLoader(source).get_event
     scalar, mapping_start, mapping_end = yaml.ScalarEvent, yaml.MappingStartEvent, yaml.MappingEndEvent
     sequence_start, sequence_end = yaml.SequenceStartEvent, yaml.SequenceEndEvent
     anchors = _Anchors(size, max_depth, max_growth)
@@ -247,7 +246,7 @@ def read_places(source: bytes | IO[bytes], max_depth: int) -> dict[str | int, So
     awaited: Any = _ITEM
     try:
         event: Any
-        for event in iter(CParser(source).get_event, None):
+        for event in iter(yaml.CSafeLoader(source).get_event, None):
             if isinstance(event, yaml.CollectionEndEvent):
                 parent, awaited = enclosing.pop()
             elif isinstance(event, yaml.NodeEvent):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from gc import get_referents
 from itertools import compress
 from operator import methodcaller
 from sys import getsizeof
@@ -11,6 +10,7 @@ from typing import Final, NamedTuple
 import orjson
 
 from proxy.values.json import Json
+from proxy.values.levels import next_level
 
 HEAVIEST_BYTE: Final = 48
 """No JSON weighs more for each byte of its text."""
@@ -54,7 +54,7 @@ def weigh_value(value: Json) -> int:
         while level:
             weight += sum(map(getsizeof, level)) + _ROUNDING * len(level)
             keys = [key for each in level if type(each) is dict for key in each]
-            level = get_referents(*level) + keys
+            level = next_level(level) + keys
         return weight
 
 
@@ -62,7 +62,7 @@ def weigh_unshared(value: Json, enough: int) -> int:
     """For a value that may be too large to write out. A part counts each time it occurs, until `enough` is passed."""
     level, weight = [value], 0
     while level and (weight := weight + sum(map(getsizeof, level))) <= enough:
-        level = get_referents(*level)
+        level = next_level(level)
     return weight
 
 

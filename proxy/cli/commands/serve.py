@@ -18,8 +18,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     settings = Settings(GROUPS, arguments)
-    # Where rich is installed, structlog spends 4 MB on it for a console format that we do not use.
-    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
     import uvloop
 
     from proxy.app.lifecycle import serve

@@ -1,4 +1,8 @@
-"""Expression text to a tree, by the `jmespath` package's parser with the grammar of Kyverno's fork."""
+"""Expression text to a tree, by the `jmespath` package's parser with the grammar of Kyverno's fork.
+
+The package has no public way to change its grammar, so this module, and no other, overrides private members of its
+lexer and parser. pyproject.toml caps its version for that reason.
+"""
 
 from functools import lru_cache
 from itertools import islice
