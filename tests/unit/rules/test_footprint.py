@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.model.rule import Phase
-from proxy.model.webhook_path import FailurePolicy
+from proxy.model.webhook_path import FailurePolicy, Path, Write
 from proxy.review.notes import without_note
 from proxy.review.reviewer import Reviewer
 from proxy.review.routing import Delivery, RegisteredWebhooks
@@ -20,7 +20,9 @@ from tests.support.engine import NO_AUTOGEN, Engine, data
 
 SPEC = "{containers: [{name: app, image: a/b/c, args: [x, y]}], tolerations: [{key: t, value: v}]}"
 IMAGE = "request.object.spec.containers[0].image"
-CLEARING_NOTES = RegisteredWebhooks(lambda *_: (), stale=False, missing=frozenset(), just_added={}, clear_notes=True)
+# With no webhook that fails closed, the one that fails open runs every rule for Pods. So a test can choose either.
+MISSING = frozenset({(Path(Phase.MUTATE, fails_closed=True), Write("", "pods", "CREATE"))})
+CLEARING_NOTES = RegisteredWebhooks(lambda *_: (), stale=False, missing=MISSING, just_added={}, clear_notes=True)
 
 
 def engine_for(*mutations, kind="Pod", **spec):
@@ -147,7 +149,7 @@ def test_under_apply_rules_one_the_next_rule_gets_no_turn():
 @pytest.mark.parametrize("forging", [merge, lambda text: patch(f"{{op: add, path: /metadata, value: {text[10:]}}}")])
 def test_a_policy_cannot_write_a_note_for_a_later_webhook(forging):
     resource = reviews.pod() | {"spec": data(SPEC)}
-    noted, _ = call(engine_for(PREFIX, failurePolicy="Ignore"), resource, FailurePolicy.IGNORE)
+    noted, _ = call(engine_for(PREFIX), resource, FailurePolicy.IGNORE)
     shaped = copy.deepcopy(without_note(noted))
     spaced = noted["metadata"]["selfLink"].replace("}", "} ")
     forged, _ = call(engine_for(forging(f"metadata: {{name: p, selfLink: {json.dumps(spaced)}}}")), shaped)
