@@ -1,4 +1,11 @@
-"""The order in which reviews that have arrived are decided."""
+"""The order in which reviews that have arrived are decided.
+
+Most reviews never wait, and a task for each would cost more than their rules. So a worker task decides one review
+after another. A review that must wait, as for a lookup, holds up only its own worker, and new workers take the rest.
+
+Reviews are taken in the order of their arrival until the oldest has waited for BACKLOG_AGE. Then all are sorted into
+the backlog by namespace, and namespaces take turns, so that one namespace's flood does not delay the others.
+"""
 
 import asyncio
 from collections import deque
@@ -18,8 +25,6 @@ MOST_WORKERS: Final = 64
 
 
 class ReviewQueue:
-    """One task decides review after review. If one of them has to wait, it keeps that task and others take over."""
-
     def __init__(self, decide: Callable[[bytes, ReviewCall], Awaitable[bytes | Page]]) -> None:
         self._decide = decide
         self._loop = asyncio.get_running_loop()
@@ -28,7 +33,9 @@ class ReviewQueue:
         self._workers: set[asyncio.Task[None]] = set()
         self._answers: list[tuple[Connection, bytes | Page]] = []
         self._running = False
+        """Whether a `_follow_up` is due, which will see to any new arrival."""
         self._slice_end = 0.0
+        """When this round's workers stop taking reviews. The first of them to run sets it."""
         self._abandoned = 0
 
     def submit(self, connection: Connection) -> None:
@@ -44,6 +51,7 @@ class ReviewQueue:
         yield Sample("tasks", "gauge", "Tasks of the event loop.", len(asyncio.all_tasks(self._loop)))
 
     def _start(self, workers: int) -> None:
+        """Begins a round. The loop runs callbacks in order, so `_follow_up` comes once each worker has had its go."""
         self._slice_end = 0.0
         for _ in range(workers):
             self._workers.add(self._loop.create_task(self._work()))
@@ -61,7 +69,12 @@ class ReviewQueue:
                 connection = arrivals.popleft()
                 namespace = find_namespace(connection.call.claim.body) if connection.call else ""
                 self._backlog.setdefault(namespace, deque()).append(connection)
-        self._start(1 if now > self._slice_end else MOST_WORKERS if self._backlog else min(len(arrivals), MOST_WORKERS))
+        if now > self._slice_end:
+            # The workers ran out of time, not into a wait. The processor is the limit, and more would not help.
+            self._start(1)
+        else:
+            # Every worker is waiting within a review. The next reviews may wait too, so each gets its own worker.
+            self._start(MOST_WORKERS if self._backlog else min(len(arrivals), MOST_WORKERS))
 
     async def _work(self) -> None:
         task = asyncio.current_task()
@@ -75,6 +88,7 @@ class ReviewQueue:
                 if call is None or connection.state is closing:
                     self._abandoned += 1
                     continue
+                # The connection cancels this task if its caller leaves while the review waits.
                 connection.task = task
                 answer = await self._decide(call.claim.body, call)
                 connection.task = None
@@ -87,12 +101,13 @@ class ReviewQueue:
             self._send_answers()
 
     def _send_answers(self) -> None:
-        """Together, since rules and TLS in alternation push each other out of the processor's caches."""
+        """Answers go out in a batch, since rules and TLS in alternation push each other out of the CPU's caches."""
         answers, self._answers = self._answers, []
         for connection, answer in answers:
             connection.answer(answer)
 
     def _next_in_backlog(self) -> Connection:
+        """The oldest review of the first namespace, which then goes to the back of the line."""
         namespace = next(iter(self._backlog))
         queue = self._backlog.pop(namespace)
         connection = queue.popleft()
