@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import BadReply
+from proxy.kube.read_only_client import ReadOnlyClient
 from proxy.values.json import Json, list_at, text_at
 
 _AGGREGATED: Final = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
@@ -30,7 +31,7 @@ class _DiscoveryDocument(NamedTuple):
 
 
 class Discovery:
-    def __init__(self, client: KubeClient) -> None:
+    def __init__(self, client: KubeClient | ReadOnlyClient) -> None:
         self.resources: list[Resource] = []
         """Every served version, each group's preferred one first."""
         self._client = client

@@ -12,6 +12,7 @@ import structlog
 from proxy.kube.client import KubeClient, Meter, Query, parse_reply, unmetered
 from proxy.kube.errors import ApiError, BadReply, KubeError
 from proxy.kube.pacing import Pacer, drained
+from proxy.kube.read_only_client import ReadOnlyClient
 from proxy.values.json import Json, dig, text_at
 
 Key = tuple[str, str]
@@ -33,7 +34,12 @@ class Informer:
     """A collection of the API server, kept in memory. `on_change()` is called after `items` or `synced` changed."""
 
     def __init__(
-        self, client: KubeClient, path: str, *, query: Query = None, on_change: Callable[[], None] | None = None
+        self,
+        client: KubeClient | ReadOnlyClient,
+        path: str,
+        *,
+        query: Query = None,
+        on_change: Callable[[], None] | None = None,
     ) -> None:
         self.items: dict[Key, Json] = {}
         """Each has `kind` and `apiVersion`. They stay as last seen while the API server is away."""

@@ -2,10 +2,13 @@
 
 import asyncio
 from collections.abc import Iterable
-from typing import Final, Protocol
+from math import inf
+from typing import Final, NamedTuple
 
 from proxy.lookups.charges import Charge
-from proxy.model.lookup import ApiCall, GlobalRead, Lookup, LookupFailure, Reply, ServiceCall
+from proxy.lookups.protocol import LookupResolver
+from proxy.lookups.single_flight import SingleFlight
+from proxy.model.lookup import ApiCall, GlobalRead, LookupFailure, Reply, ServiceCall
 from proxy.model.memory_budget import Account
 from proxy.model.request import Request
 from proxy.policy.lookups.global_entry import GlobalEntry, Projection
@@ -16,21 +19,22 @@ _ITEM_BYTES: Final = 300
 """What a view takes for each object of a list. It copies the top of the object and shares the rest."""
 
 
-class EntrySource(Protocol):
-    def peek(self, lookup: Lookup, request: Request, live: bool) -> Reply | None: ...
+class _Views(NamedTuple):
+    """The data that an entry last had, and the replies made from it."""
 
-    async def load(self, lookup: Lookup, request: Request, live: bool) -> Reply: ...
+    data: Json
+    replies: dict[str, Reply]
+    """The key is a projection's name, or empty for the whole data."""
 
 
 class GlobalContext:
-    def __init__(self, source: EntrySource, account: Account) -> None:
+    def __init__(self, source: LookupResolver[ApiCall | ServiceCall], account: Account) -> None:
         self._account = account
         self._source = source
         self._entries: dict[str, GlobalEntry] = {}
         self._calls: dict[GlobalRead, ApiCall | ServiceCall] = {}
-        self._views: dict[str, tuple[Json, dict[str, Reply]]] = {}
-        """For each entry: the data last seen, and the reply for it and for each projection."""
-        self._refreshes: dict[ServiceCall, asyncio.Task[Reply]] = {}
+        self._views: dict[str, _Views] = {}
+        self._refreshes: SingleFlight[Reply] = SingleFlight(outlives_waiters=True)
 
     def replace(self, entries: Iterable[GlobalEntry]) -> None:
         self._entries = {entry.name: entry for entry in entries}
@@ -41,9 +45,7 @@ class GlobalContext:
         self._views.clear()
 
     async def close(self) -> None:
-        for task in self._refreshes.values():
-            task.cancel()
-        await asyncio.gather(*self._refreshes.values(), return_exceptions=True)
+        await self._refreshes.close()
 
     def peek(self, read: GlobalRead, request: Request, live: bool) -> Reply | None:
         call = self._call_for(read)
@@ -81,11 +83,9 @@ class GlobalContext:
 
     async def _refresh(self, entry: GlobalEntry, call: ServiceCall, request: Request) -> Reply:
         """The call outlives its waiters, so a service that is slower than the rule's deadline still gets cached."""
-        if task := self._refreshes.get(call):
-            return (await asyncio.shield(task))._replace(cached=True)
-        task = self._refreshes[call] = asyncio.create_task(self._fetch(entry, call, request, False))
-        task.add_done_callback(lambda _: self._refreshes.pop(call))
-        return await asyncio.shield(task)
+        joins = call in self._refreshes
+        reply, _ = await self._refreshes.share(call, lambda: self._fetch(entry, call, request, False), -inf)
+        return reply._replace(cached=True) if joins else reply
 
     async def _fetch(self, entry: GlobalEntry, call: ApiCall | ServiceCall, request: Request, live: bool) -> Reply:
         reply = await self._source.load(call, request, live)
@@ -100,8 +100,8 @@ class GlobalContext:
         if reply.failure:
             return reply
         known = self._views.get(entry.name)
-        if known and known[0] is reply.value and reply.cached:
-            return known[1][projection]
+        if known and known.data is reply.value and reply.cached:
+            return known.replies[projection]
         data = _items(reply.value) if entry.is_resource else reply.value
         values = {name: Projection(query, data) for name, query in entry.projections.items()} | {"": data}
         lease = (
@@ -110,7 +110,7 @@ class GlobalContext:
         )
         views = {name: Reply(value, reply.cached, entry.taint, lease=lease) for name, value in values.items()}
         if reply.cached and self._entries.get(entry.name) is entry:
-            self._views[entry.name] = reply.value, views
+            self._views[entry.name] = _Views(reply.value, views)
         return views[projection]
 
 

@@ -21,9 +21,13 @@ class _Flight(Generic[V]):
 
 
 class SingleFlight(Generic[V]):
-    """A call runs in a task of its own, so it outlives any one waiter. It is cancelled when the last one leaves."""
+    """A call runs in a task of its own, so it outlives any one waiter.
 
-    def __init__(self) -> None:
+    It is cancelled when the last waiter leaves. With `outlives_waiters` it runs on, and later callers may join it.
+    """
+
+    def __init__(self, *, outlives_waiters: bool = False) -> None:
+        self._outlives_waiters = outlives_waiters
         self._newest: dict[Hashable, _Flight[V]] = {}
         self._finishing: dict[Hashable, asyncio.Task[Any]] = {}
         self.joined = 0
@@ -32,17 +36,23 @@ class SingleFlight(Generic[V]):
     def __len__(self) -> int:
         return len(self._newest)
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._newest and not self._newest[key].task.done()
+
     def let_finish(self, key: Hashable) -> None:
-        """From inside a call: it goes on with no waiter, unless another call with this key does so already."""
+        """Lets the running call go on with no waiter, unless another call with this key does so already."""
         task = asyncio.current_task()
         if task is not None and key not in self._finishing:
             self._finishing[key] = task
             task.add_done_callback(lambda _: self._finishing.pop(key))
 
     async def close(self) -> None:
-        for task in self._finishing.values():
+        """Cancels the calls that no waiter would cancel."""
+        detached = self._newest.values() if self._outlives_waiters else ()
+        tasks = [*self._finishing.values(), *(flight.task for flight in detached)]
+        for task in tasks:
             task.cancel()
-        await asyncio.gather(*self._finishing.values(), return_exceptions=True)
+        await asyncio.gather(*tasks, return_exceptions=True)
 
     async def share(
         self, key: Hashable, call: Callable[[], Coroutine[Any, Any, V]], not_before: float
@@ -56,6 +66,8 @@ class SingleFlight(Generic[V]):
             deadline, context = CallDeadline(current_deadline()), copy_context()
             context.run(call_deadline.set, deadline)
             flight = self._newest[key] = _Flight(monotonic(), asyncio.create_task(call(), context=context), deadline)
+            if self._outlives_waiters:
+                flight.task.add_done_callback(lambda _: self._forget(key, flight))
         else:
             flight.deadline.at = max(flight.deadline.at, current_deadline())
             self.joined += 1
@@ -64,8 +76,11 @@ class SingleFlight(Generic[V]):
             return await asyncio.shield(flight.task), flight.began
         finally:
             flight.waiters -= 1
-            if not flight.waiters:
+            if not (flight.waiters or self._outlives_waiters):
                 if flight.task not in self._finishing.values():
                     flight.task.cancel()
-                if self._newest.get(key) is flight:
-                    del self._newest[key]
+                self._forget(key, flight)
+
+    def _forget(self, key: Hashable, flight: _Flight[V]) -> None:
+        if self._newest.get(key) is flight:
+            del self._newest[key]

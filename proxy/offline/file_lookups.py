@@ -1,7 +1,7 @@
 """Lookups answered from files, for `apply` and `test`."""
 
 from collections.abc import Callable, Sequence
-from typing import Final, NamedTuple, Protocol
+from typing import Any, Final, NamedTuple, Protocol
 
 from proxy.model.lookup import (
     ApiCall,
@@ -14,6 +14,7 @@ from proxy.model.lookup import (
     Reply,
     ResourceOfKind,
     RolesRead,
+    ServiceCall,
 )
 from proxy.model.memory_budget import MemoryBudget, Tenure
 from proxy.model.request import Request
@@ -21,6 +22,7 @@ from proxy.model.scope import Runtime, Scope
 from proxy.offline.static_discovery import StaticDiscovery, split_api_version
 from proxy.policy.lookups.global_entry import GlobalEntry
 from proxy.values.json import Json, dig, list_at, map_at, text_at
+from proxy.values.kubernetes.selector import parse_selector
 
 _NO_SOURCE: Final = Reply(failure=LookupFailure.UNAVAILABLE, cause="no call is made without --cluster")
 _NOT_FOUND: Final = Reply(failure=LookupFailure.NOT_FOUND, cause="the given files hold no such object")
@@ -43,6 +45,15 @@ class FileLookups(Runtime):
         self.before_rule: Callable[[Scope], None] | None = None
         self.after_rule: Callable[[Scope, float], None] | None = None
         self._objects: dict[tuple[str, str], dict[tuple[str, str], Json]] = {}
+        self._by_type: dict[type, Callable[[Any, Scope], Reply | None]] = {
+            ApiCall: self._api_call,
+            ServiceCall: lambda call, scope: self._assume(_NO_SOURCE),
+            GlobalRead: self._global_read,
+            NamespaceRead: self._namespace,
+            RolesRead: self._roles,
+            ResourceOfKind: self._resource_of_kind,
+            CustomSchemaRead: self._custom_schema,
+        }
 
     def add(self, resource: Json, *, replace: bool = True) -> None:
         """Makes an object readable, as if it were in the cluster."""
@@ -63,41 +74,51 @@ class FileLookups(Runtime):
             self.after_rule(scope, seconds)
 
     def peek(self, lookup: Lookup, scope: Scope) -> Reply | None:
-        reply = self._given(lookup, scope)
-        if reply is not None or self.live is not None:
-            return reply
-        if isinstance(lookup, GlobalRead):
-            from proxy.lookups.global_context import GlobalContext  # It brings asyncio with it.
-
-            context = GlobalContext(_FileEntrySource(self, scope), MemoryBudget().account("lookup_views", Tenure.CACHE))
-            context.replace(self._entries)
-            return context.peek(lookup, scope.request, False)
-        return self._assumed(lookup)
+        try:
+            answer = self._by_type[type(lookup)]
+        except KeyError:
+            raise TypeError(f"no resolver answers a {type(lookup).__name__}") from None
+        return answer(lookup, scope)
 
     def wait(self, lookups: Sequence[Lookup], scope: Scope) -> Sequence[Reply] | None:
         return self.live.fetch(lookups, scope) if self.live else None
 
-    def _given(self, lookup: Lookup, scope: Scope) -> Reply | None:
-        if isinstance(lookup, NamespaceRead):
-            return self._read(ApiPath("", "v1", "namespaces", name=lookup.namespace))
-        if isinstance(lookup, RolesRead):
-            return Reply({key: list_at(scope.request_value, key) for key in ("roles", "clusterRoles")})
-        if isinstance(lookup, ApiCall) and lookup.method == "GET":
-            return self._read(lookup.path)
-        if isinstance(lookup, CustomSchemaRead) and (entry := self.kinds.merge_entry(lookup)):
-            return Reply(entry)
-        return None
+    def _assume(self, reply: Reply) -> Reply | None:
+        """`reply` is what a cluster with only the given objects would answer. A real cluster is asked instead."""
+        return reply if self.live is None else None
 
-    def _assumed(self, lookup: Lookup) -> Reply:
-        """What a cluster that holds only the given objects would answer."""
-        if isinstance(lookup, NamespaceRead):
-            return Reply(bare_namespace(lookup.namespace))
-        if isinstance(lookup, ResourceOfKind):
-            key = split_api_version(lookup.api_version)[0], lookup.kind
-            return Reply({"resource": self.kinds.plural(*key), "namespaced": self.kinds.is_namespaced(*key)})
-        if isinstance(lookup, ApiCall) and lookup.method == "GET" and lookup.path.resource:
-            return _NOT_FOUND if lookup.path.name else _listed([], lookup.path)
-        return _NO_SOURCE
+    def _api_call(self, call: ApiCall, scope: Scope) -> Reply | None:
+        path = call.path
+        if call.method != "GET" or not path.resource:
+            return self._assume(_NO_SOURCE)
+        return self._read(path) or self._assume(_NOT_FOUND if path.name else _listed([], path))
+
+    def _global_read(self, read: GlobalRead, scope: Scope) -> Reply | None:
+        if self.live is not None:
+            return None
+        from proxy.lookups.global_context import GlobalContext  # It imports asyncio, which slows a command's start.
+
+        context = GlobalContext(_FileEntrySource(self, scope), MemoryBudget().account("lookup_views", Tenure.CACHE))
+        context.replace(self._entries)
+        return context.peek(read, scope.request, False)
+
+    def _namespace(self, read: NamespaceRead, scope: Scope) -> Reply | None:
+        given = self._read(ApiPath("", "v1", "namespaces", name=read.namespace))
+        return given or self._assume(Reply(bare_namespace(read.namespace)))
+
+    def _roles(self, read: RolesRead, scope: Scope) -> Reply:
+        return Reply({key: list_at(scope.request_value, key) for key in ("roles", "clusterRoles")})
+
+    def _resource_of_kind(self, read: ResourceOfKind, scope: Scope) -> Reply | None:
+        if self.live is not None:
+            return None
+        group, _ = split_api_version(read.api_version)
+        plural, namespaced = self.kinds.plural(group, read.kind), self.kinds.is_namespaced(group, read.kind)
+        return Reply({"resource": plural, "namespaced": namespaced})
+
+    def _custom_schema(self, read: CustomSchemaRead, scope: Scope) -> Reply | None:
+        entry = self.kinds.merge_entry(read)
+        return Reply(entry) if entry else self._assume(_NO_SOURCE)
 
     def _read(self, path: ApiPath) -> Reply | None:
         objects = self._objects.get((path.group, path.resource))
@@ -108,7 +129,8 @@ class FileLookups(Runtime):
                 return None
             # A file may leave the namespace out, and a custom kind does not say whether it has one.
             wanted = (path.namespace, "") if path.namespace == "default" else (path.namespace,)
-            return _listed([each for key, each in objects.items() if not path.namespace or key[0] in wanted], path)
+            items = [each for (namespace, _), each in objects.items() if not path.namespace or namespace in wanted]
+            return _listed(items, path)
         found = objects.get((path.namespace, path.name))
         if found is None and path.namespace in ("", "default"):
             found = objects.get(("" if path.namespace else "default", path.name))
@@ -116,13 +138,13 @@ class FileLookups(Runtime):
 
 
 class _FileEntrySource(NamedTuple):
-    """The fixtures, as that which global context reads from."""
+    """Lets GlobalContext read an entry's source from the given files."""
 
-    fixtures: FileLookups
+    files: FileLookups
     scope: Scope
 
     def peek(self, lookup: Lookup, request: Request, live: bool) -> Reply:
-        return self.fixtures.peek(lookup, self.scope) or _NO_SOURCE
+        return self.files.peek(lookup, self.scope) or _NO_SOURCE
 
     async def load(self, lookup: Lookup, request: Request, live: bool) -> Reply:
         return self.peek(lookup, request, live)
@@ -135,8 +157,6 @@ def bare_namespace(name: str, labels: Json = None) -> Json:
 
 
 def _listed(items: list[Json], path: ApiPath) -> Reply:
-    from proxy.values.kubernetes.selector import parse_selector
-
     for parameter, text in path.query:
         try:
             if parameter == "labelSelector":

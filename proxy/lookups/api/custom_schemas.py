@@ -7,11 +7,12 @@ from urllib.parse import quote
 
 import orjson
 
-from proxy.kube.client import KubeClient
 from proxy.kube.errors import KubeError
+from proxy.kube.read_only_client import ReadOnlyClient
 from proxy.lookups.api.live import failure_of
 from proxy.lookups.single_flight import SingleFlight
 from proxy.model.lookup import CustomSchemaRead, LookupFailure, Reply
+from proxy.model.request import Request
 from proxy.rules.patch.custom_schema import merge_entry
 
 _DEFINITIONS: Final = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -30,23 +31,23 @@ class _Cached(NamedTuple):
 class CustomSchemas:
     """A TTL cache, from which the oldest entries leave first."""
 
-    def __init__(self, client: KubeClient) -> None:
+    def __init__(self, client: ReadOnlyClient) -> None:
         self._client = client
         self._single_flight: SingleFlight[Reply] = SingleFlight()
         self._cache: dict[CustomSchemaRead, _Cached] = {}
 
-    def peek(self, read: CustomSchemaRead) -> Reply | None:
+    def peek(self, read: CustomSchemaRead, request: Request, live: bool) -> Reply | None:
         cached = self._cache.get(read)
         return cached.reply if cached and monotonic() < cached.expires else None
 
-    async def load(self, read: CustomSchemaRead) -> Reply:
+    async def load(self, read: CustomSchemaRead, request: Request, live: bool) -> Reply:
         reply, _ = await self._single_flight.share(read, partial(self._fetch, read), monotonic() - _LIFETIME)
         return reply
 
     async def _fetch(self, read: CustomSchemaRead) -> Reply:
         name = quote(f"{read.resource}.{read.group}", safe="")
         try:
-            reply = Reply(merge_entry(await self._client.request("GET", f"{_DEFINITIONS}/{name}"), read.version))
+            reply = Reply(merge_entry(await self._client.get(f"{_DEFINITIONS}/{name}"), read.version))
         except KubeError as error:
             reply = failure_of(error)
             if reply.failure not in (LookupFailure.NOT_FOUND, LookupFailure.FORBIDDEN):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from time import monotonic
 from typing import Final
 
-from proxy.kube.client import KubeClient
+from proxy.kube.read_only_client import ReadOnlyClient
 from proxy.lookups.api.live import LiveReads, is_list
 from proxy.lookups.api.memory import ApiMemory, size_of_call
 from proxy.lookups.api.watch import Watch
@@ -35,7 +35,7 @@ def must_be_live(call: ApiCall, request: Request) -> bool:
 
 class ApiReads:
     def __init__(
-        self, settings: LookupSettings, client: KubeClient, sidecar_namespace: str, budget: MemoryBudget
+        self, settings: LookupSettings, client: ReadOnlyClient, sidecar_namespace: str, budget: MemoryBudget
     ) -> None:
         memory = ApiMemory(settings, budget, self._evict)
         self._settings = settings

@@ -3,9 +3,9 @@
 from time import monotonic
 from typing import Final
 
-from proxy.kube.client import KubeClient
 from proxy.kube.discovery import Discovery
 from proxy.kube.errors import KubeError
+from proxy.kube.read_only_client import ReadOnlyClient
 from proxy.lookups.api.live import failure_of
 from proxy.lookups.single_flight import SingleFlight
 from proxy.model.lookup import LookupFailure, Reply, ResourceOfKind
@@ -16,18 +16,18 @@ _UNKNOWN: Final = Reply(failure=LookupFailure.NOT_FOUND, cause="the cluster has 
 
 
 class KindResolver:
-    def __init__(self, client: KubeClient) -> None:
+    def __init__(self, client: ReadOnlyClient) -> None:
         self._discovery = Discovery(client)
         self._single_flight: SingleFlight[Reply | None] = SingleFlight()
         self._asked_at = float("-inf")
 
-    def peek(self, read: ResourceOfKind, request: Request) -> Reply | None:
+    def peek(self, read: ResourceOfKind, request: Request, live: bool) -> Reply | None:
         """Discovery is large, so a request has it read at most once, however many unknown kinds it asks for."""
         if self._asked_at >= request.received:
             return self._find(read) or _UNKNOWN
         return self._find(read) if monotonic() < self._asked_at + _LIFETIME else None
 
-    async def load(self, read: ResourceOfKind, request: Request) -> Reply:
+    async def load(self, read: ResourceOfKind, request: Request, live: bool) -> Reply:
         failure, _ = await self._single_flight.share(None, self._refresh, request.received)
         return self._find(read) or failure or _UNKNOWN
 

@@ -6,9 +6,10 @@ from time import monotonic
 from typing import Final
 from weakref import WeakValueDictionary
 
-from proxy.kube.client import MAX_REPLY, KubeClient, parse_reply
+from proxy.kube.client import MAX_REPLY, parse_reply
 from proxy.kube.errors import ApiError, ApiReplyTooLarge, BadReply, KubeError
 from proxy.kube.paths import encode_path
+from proxy.kube.read_only_client import ReadOnlyClient
 from proxy.kube.retry import CallDeadline, call_deadline
 from proxy.lookups.api.backoff import ListBackoff
 from proxy.lookups.api.interning import Compacted
@@ -50,7 +51,7 @@ def failure_of(error: KubeError) -> Reply:
 
 
 class LiveReads:
-    def __init__(self, client: KubeClient, memory: ApiMemory) -> None:
+    def __init__(self, client: ReadOnlyClient, memory: ApiMemory) -> None:
         self.calls = 0
         self.recent_lists: TtlCache[Charge] = TtlCache(memory.cache)
         """They keep their objects in the store, since most of a long list is as it was the time before."""
@@ -128,10 +129,7 @@ class LiveReads:
 
     async def _single(self, call: ApiCall, limit: int, lease: Lease) -> Json:
         self.calls += 1
-        path = call.path
-        data = await self._client.read(
-            call.method, encode_path(path), path.query, call.body, limit=min(limit, MAX_REPLY), meter=lease.buffer
-        )
+        data = await self._client.read(call, limit=min(limit, MAX_REPLY), meter=lease.buffer)
         if (weight := weigh_json(data)) > limit:
             raise ApiReplyTooLarge(f"the reply takes more than {limit} bytes")
         lease.buffer(len(data))

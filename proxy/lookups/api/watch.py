@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Callable
 from time import monotonic
 from typing import Final, NamedTuple
 
-from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
 from proxy.kube.informer import Informer, Key, key_of
 from proxy.kube.pacing import Pacer
 from proxy.kube.paths import encode_path, name_selector
+from proxy.kube.read_only_client import ReadOnlyClient
 from proxy.lookups.api.interning import Compacted
 from proxy.lookups.api.memory import ApiMemory
 from proxy.lookups.api.objects import Collection
@@ -40,7 +40,7 @@ class Watch(Informer):
 
     def __init__(
         self,
-        client: KubeClient,
+        client: ReadOnlyClient,
         extent: Extent,
         memory: ApiMemory,
         on_change: "Callable[[Watch], None]",

@@ -8,8 +8,8 @@ from typing import Final
 
 import structlog
 
-from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError, ApiReplyTooLarge, BadReply
+from proxy.kube.read_only_client import ReadOnlyClient
 from proxy.lookups.api.memory import ApiMemory
 from proxy.lookups.api.watch import Extent, Watch
 from proxy.lookups.charges import NoRoom
@@ -36,7 +36,7 @@ class WatchCache:
     def __init__(
         self,
         settings: LookupSettings,
-        client: KubeClient,
+        client: ReadOnlyClient,
         memory: ApiMemory,
         drop_replies: Callable[[int, str | None], None],
         sidecar_namespace: str,
