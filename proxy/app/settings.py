@@ -6,11 +6,10 @@ from pathlib import Path
 from proxy.control.settings import ClusterSettings, parse_name
 from proxy.egress.settings import EgressSettings
 from proxy.lookups.settings import LookupSettings
+from proxy.policy.settings import max_alias_growth_setting, rule_timeout_setting
 from proxy.server.settings import ListenSettings, ServerLimits
 from proxy.settings.definition import setting
-from proxy.settings.types import parse_count
 from proxy.sidecar.settings import EgressListenerSettings, UpstreamSettings
-from proxy.values.go.duration import parse_seconds
 
 
 @dataclass(frozen=True)
@@ -30,12 +29,8 @@ class PolicySettings:
         "", "serve this namespace alone, and confine every policy to it", parse=parse_name, metavar="NS"
     )
     shadow: bool = setting(False, "decide, log and count, but never deny, patch or warn")
-    rule_timeout: float = setting(
-        5.0, "deadline of each rule, unless its policy sets one", parse=parse_seconds, metavar="DURATION"
-    )
-    max_alias_growth: int = setting(
-        100, "how many times its size a policy file may grow through YAML aliases", parse=parse_count, metavar="N"
-    )
+    rule_timeout: float = rule_timeout_setting()
+    max_alias_growth: int = max_alias_growth_setting()
 
 
 GROUPS = (

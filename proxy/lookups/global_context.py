@@ -11,7 +11,8 @@ from proxy.lookups.single_flight import SingleFlight
 from proxy.model.lookup import ApiCall, GlobalRead, LookupFailure, Reply, ServiceCall
 from proxy.model.memory_budget import Account
 from proxy.model.request import Request
-from proxy.policy.lookups.global_entry import GlobalEntry, Projection
+from proxy.policy.lookups.global_entry import GlobalEntry
+from proxy.policy.lookups.projection import Projection
 from proxy.values.json import Json, text_at
 
 _RETRY_DELAY: Final = 0.05

@@ -45,18 +45,23 @@ def add_flags(parser: argparse.ArgumentParser, groups: Sequence[type]) -> None:
     for group in groups:
         flags = parser.add_argument_group(title_of(group))
         for setting in dataclasses.fields(group):
-            default = default_text(setting)
-            options: dict[str, Any] = {"default": argparse.SUPPRESS}
-            summary = setting.metadata["help"].removesuffix(".") + (f" (default {default})" if default else "")
-            if type(setting.default) is bool:
-                options["action"] = "store_true" if setting.name.startswith("no_") else argparse.BooleanOptionalAction
-                summary += " (default on)" if setting.default else ""
-            else:
-                options |= {"type": _flag_reader(setting.metadata["parse"]), "metavar": setting.metadata["metavar"]}
-            if type(setting.default) is tuple:
-                options["action"] = "append"
-                summary += "; repeats"
-            flags.add_argument(f"--{name_of(setting)}", help=summary.replace("%", "%%"), **options)
+            flags.add_argument(f"--{name_of(setting)}", default=argparse.SUPPRESS, **flag_options(setting))
+
+
+def flag_options(setting: Setting) -> dict[str, Any]:
+    """The keywords of `add_argument` for a setting, apart from its default."""
+    default = default_text(setting)
+    options: dict[str, Any] = {}
+    summary = setting.metadata["help"].removesuffix(".") + (f" (default {default})" if default else "")
+    if type(setting.default) is bool:
+        options["action"] = "store_true" if setting.name.startswith("no_") else argparse.BooleanOptionalAction
+        summary += " (default on)" if setting.default else ""
+    else:
+        options |= {"type": _flag_reader(setting.metadata["parse"]), "metavar": setting.metadata["metavar"]}
+    if type(setting.default) is tuple:
+        options["action"] = "append"
+        summary += "; repeats"
+    return options | {"help": summary.replace("%", "%%")}
 
 
 def _flag_reader(parse: Callable[[str], T]) -> Callable[[str], T]:

@@ -2,18 +2,15 @@
 
 import base64
 import math
-from typing import Final
 
 from proxy.lang.cel.budget import ITEM, build
 from proxy.lang.cel.containers import plain_key
 from proxy.lang.cel.library.formatting import as_text
 from proxy.lang.cel.library.times import duration_text, timestamp_text
-from proxy.lang.cel.values import INT_MAX, Duration, Optional, Timestamp, Type, UInt, Value, name_of
+from proxy.lang.cel.values import INT_MAX, MAX_DEPTH, Duration, Optional, Timestamp, Type, UInt, Value, name_of
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.values.json import MISSING, Json
-
-MAX_DEPTH: Final = 200
 
 
 def to_json(scope: Scope, value: Value, *, for_display: bool = False, depth: int = 0) -> Json:
@@ -52,19 +49,3 @@ def to_json(scope: Scope, value: Value, *, for_display: bool = False, depth: int
     if kind is float or kind is Type:
         return as_text(scope, value)
     return str(value) if "__str__" in vars(kind) else f"<{name_of(kind)}>"
-
-
-def with_doubles(scope: Scope, value: Json, depth: int = 0) -> Value:
-    """Go reads every number of a JSON text as a double, unless the text is a Kubernetes object.
-
-    An integer that no double can hold stays an integer, or it would equal its neighbours.
-    """
-    kind = type(value)
-    if kind is not list and kind is not dict:
-        return float(value) if kind is int and float(value) == value else value
-    if depth > MAX_DEPTH:
-        raise EvaluationError(f"the document is nested more than {MAX_DEPTH} levels deep")
-    build(scope, ITEM * len(value))
-    if kind is list:
-        return [item if type(item) is str else with_doubles(scope, item, depth + 1) for item in scope.each(value)]
-    return {key: with_doubles(scope, item, depth + 1) for key, item in scope.each(value.items())}

@@ -10,6 +10,7 @@ from proxy.values.exact import Exact
 
 Value = Any
 
+MAX_DEPTH: Final = 200
 INT_MIN: Final = -(2**63)
 INT_MAX: Final = 2**63 - 1
 UINT_MAX: Final = 2**64 - 1

@@ -8,9 +8,10 @@ from typing import Final, NamedTuple
 from proxy.documents.fields import Fault, Field, dotted
 from proxy.lang.cel.checker import Declarations
 from proxy.lang.cel.compiler import Variable, check_expression
+from proxy.lang.cel.doubles import with_doubles
 from proxy.lang.cel.emitter import generate
 from proxy.lang.cel.errors import CompileError, Unsupported
-from proxy.lang.cel.export import to_json, with_doubles
+from proxy.lang.cel.export import to_json
 from proxy.lang.cel.tree import CelNode, Op
 from proxy.lang.cel.values import Value, name_of
 from proxy.lang.template.placeholders import shown

@@ -97,7 +97,8 @@ def _service(field: Field, entry: str, env: Environment) -> _Steps:
 
     access = env.access
     access.check_service(field["service"])
-    return compile_service_call(field, entry, env), lambda scope, call: access.call_service(scope, entry, call)
+    prepare = compile_service_call(field, entry, env.names, env.options)
+    return prepare, lambda scope, call: access.call_service(scope, entry, call)
 
 
 def _api_server(field: Field, entry: str, env: Environment) -> _Steps:

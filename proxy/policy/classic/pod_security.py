@@ -12,7 +12,7 @@ from proxy.model.scope import Scope
 from proxy.policy.environment import Environment
 from proxy.rules.pod_security.controls import LATEST, LEVELS, Finding, Standard
 from proxy.rules.pod_security.exclusions import compile_exclusions, unexcused
-from proxy.rules.pod_security.pod import TEMPLATES, MalformedPod, Pod, Violation
+from proxy.rules.pod_security.pod import TEMPLATES, MalformedPod, Pod, PodViolation
 from proxy.values.go.format import go_sprint
 from proxy.values.json import MISSING, dig
 
@@ -99,7 +99,7 @@ def _details(findings: list[Finding], prefix: str) -> str:
     )
 
 
-def _describe(violation: Violation) -> str:
+def _describe(violation: PodViolation) -> str:
     if violation.value is MISSING:
         return f"{violation.field}: Required value"
     if violation.value is None:

@@ -14,7 +14,7 @@ from proxy.model.taint import FROM_CLUSTER, FROM_SECRET, FROM_SERVICE, NO_EGRESS
 from proxy.policy.facts import FactRecorder
 from proxy.policy.lookups.api_path import PathRefused, check_parts
 from proxy.policy.lookups.confinement import holds_secrets, refusal
-from proxy.policy.lookups.global_entry import Projection
+from proxy.policy.lookups.projection import Projection
 from proxy.policy.options import CompileOptions
 from proxy.values.go.duration import parse_duration
 from proxy.values.json import Json

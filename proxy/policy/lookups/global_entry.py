@@ -17,7 +17,7 @@ from proxy.policy.lookups.confinement import holds_secrets, refusal
 from proxy.policy.metadata import check_whole
 from proxy.policy.options import CompileOptions
 from proxy.values.go.duration import parse_duration
-from proxy.values.json import MISSING, Json, text_at
+from proxy.values.json import Json, text_at
 
 DEFAULT_REFRESH: Final = "10m"
 
@@ -45,22 +45,6 @@ class GlobalEntry:
         if isinstance(self.source, ApiCall):
             return FROM_SECRET if holds_secrets(self.source.path) else FROM_CLUSTER
         return FROM_SERVICE
-
-
-class Projection:
-    """A view of an entry's data. The first rule that reads it computes it, within that rule's own deadline."""
-
-    __slots__ = ("_data", "_query", "_value")
-
-    def __init__(self, query: Callable[[Json, Scope], Json], data: Json) -> None:
-        self._query = query
-        self._data = data
-        self._value = MISSING
-
-    def value(self, scope: Scope) -> Json:
-        if self._value is MISSING:
-            self._value = self._query(self._data, scope)
-        return self._value
 
 
 def compile_global_entry(document: Json, options: CompileOptions) -> GlobalEntry:

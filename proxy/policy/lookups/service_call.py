@@ -10,9 +10,9 @@ from proxy.egress.rules.origins import EgressRules, Trust
 from proxy.egress.rules.url import Origin, Url, UrlRefused, parse_url
 from proxy.lang.template.nested import filled_text
 from proxy.lang.template.placeholders import as_text, compile_value, has_variables, split_template
+from proxy.lang.template.variables import Names
 from proxy.model.lookup import ServiceCall
 from proxy.model.scope import Scope
-from proxy.policy.environment import Environment
 from proxy.policy.lookups.access import refused
 from proxy.policy.lookups.call_body import call_data, call_method, encode_body, fixed_key
 from proxy.policy.lookups.service_url import UrlTemplate
@@ -21,20 +21,22 @@ from proxy.policy.options import CompileOptions
 _SETTING: Final = "--allow-egress"
 
 
-def compile_service_call(api_call: Field, entry: str, env: Environment) -> Callable[[Scope], ServiceCall]:
+def compile_service_call(
+    api_call: Field, entry: str, names: Names, options: CompileOptions
+) -> Callable[[Scope], ServiceCall]:
     """The caller traces it, and gives the marks to `Access.check_outgoing`."""
     service, method = _service_and_method(api_call)
-    parts = split_template(service["url"], env.names)
+    parts = split_template(service["url"], names)
     variables = [part.read for part in parts if not isinstance(part, str)]
     try:
         template = UrlTemplate([part if isinstance(part, str) else None for part in parts])
     except UrlRefused as error:
         raise service["url"].error(str(error), Fault.UNSAFE) from None
-    _check_origin(service["url"], template.origin, env.options)
-    headers = [(name, compile_value(value, env.names)) for name, value in _headers(service)]
-    data = [(key, compile_value(value, env.names)) for key, value in call_data(api_call)]
-    read_ca_bundle = compile_value(_ca_bundle(service), env.names)
-    literal, options = template.origin is not None, env.options
+    _check_origin(service["url"], template.origin, options)
+    headers = [(name, compile_value(value, names)) for name, value in _headers(service)]
+    data = [(key, compile_value(value, names)) for key, value in call_data(api_call)]
+    read_ca_bundle = compile_value(_ca_bundle(service), names)
+    literal = template.origin is not None
 
     def build(scope: Scope) -> ServiceCall:
         try:

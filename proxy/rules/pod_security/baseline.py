@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Final
 
-from proxy.rules.pod_security.pod import Pod, Violation, list_in, map_in
+from proxy.rules.pod_security.pod import Pod, PodViolation, list_in, map_in
 from proxy.values.json import Json
 
 _CONFINED: Final = ("RuntimeDefault", "Localhost")
@@ -38,41 +38,41 @@ _CONTAINER_SECCOMP_ANNOTATION: Final = "container.seccomp.security.alpha.kuberne
 _BLANK: Final = (None, "")
 
 
-def app_armor(pod: Pod, minor: int) -> Iterator[Violation]:
+def app_armor(pod: Pod, minor: int) -> Iterator[PodViolation]:
     yield from _unconfined(pod, "appArmorProfile")
     for key, profile in pod.scope.each(pod.annotations.items()):
         if key.startswith(_APP_ARMOR_ANNOTATION) and not _names_profile(profile, None, "", "runtime/default"):
-            yield Violation(f"metadata.annotations[{key}]", profile)
+            yield PodViolation(f"metadata.annotations[{key}]", profile)
 
 
-def capabilities(pod: Pod, minor: int) -> Iterator[Violation]:
+def capabilities(pod: Pod, minor: int) -> Iterator[PodViolation]:
     for container in pod.containers:
         added = list_in(map_in(container.context, "capabilities"), "add", str)
         if added and (forbidden := set(added) - _DEFAULT_CAPABILITIES):
             yield container.violation("securityContext.capabilities.add", sorted(forbidden))
 
 
-def host_namespaces(pod: Pod, minor: int) -> Iterator[Violation]:
+def host_namespaces(pod: Pod, minor: int) -> Iterator[PodViolation]:
     for field in ("hostNetwork", "hostPID", "hostIPC"):
         value = pod.spec.fields.get(field)
         if value is not None and value is not False:
             yield pod.spec.violation(field, value)
 
 
-def host_path_volumes(pod: Pod, minor: int) -> Iterator[Violation]:
+def host_path_volumes(pod: Pod, minor: int) -> Iterator[PodViolation]:
     for index, volume in enumerate(pod.scope.each(list_in(pod.spec.fields, "volumes", dict))):
         if volume.get("hostPath") is not None:
             yield pod.spec.violation(f"volumes[{index}].hostPath", map_in(volume, "hostPath").get("path"))
 
 
-def host_ports(pod: Pod, minor: int) -> Iterator[Violation]:
+def host_ports(pod: Pod, minor: int) -> Iterator[PodViolation]:
     for container in pod.containers:
         for index, port in enumerate(pod.scope.each(list_in(container.fields, "ports", dict))):
             if port.get("hostPort") not in (None, 0):
                 yield container.violation(f"ports[{index}].hostPort", port["hostPort"])
 
 
-def host_probes(pod: Pod, minor: int) -> Iterator[Violation]:
+def host_probes(pod: Pod, minor: int) -> Iterator[PodViolation]:
     for container in pod.containers:
         for prefix, parent, names in (
             ("", container.fields, ("livenessProbe", "readinessProbe", "startupProbe")),
@@ -86,28 +86,28 @@ def host_probes(pod: Pod, minor: int) -> Iterator[Violation]:
                             yield container.violation(f"{prefix}{name}.{action}.host", host)
 
 
-def host_process(pod: Pod, minor: int) -> Iterator[Violation]:
+def host_process(pod: Pod, minor: int) -> Iterator[PodViolation]:
     for holder in pod.holders:
         value = map_in(holder.context, "windowsOptions").get("hostProcess")
         if value is not None and value is not False:
             yield holder.violation("securityContext.windowsOptions.hostProcess", value)
 
 
-def privileged(pod: Pod, minor: int) -> Iterator[Violation]:
+def privileged(pod: Pod, minor: int) -> Iterator[PodViolation]:
     for container in pod.containers:
         value = container.context.get("privileged")
         if value is not None and value is not False:
             yield container.violation("securityContext.privileged", value)
 
 
-def proc_mount(pod: Pod, minor: int) -> Iterator[Violation]:
+def proc_mount(pod: Pod, minor: int) -> Iterator[PodViolation]:
     for container in pod.containers:
         value = container.context.get("procMount")
         if value not in (None, "Default"):
             yield container.violation("securityContext.procMount", value)
 
 
-def se_linux(pod: Pod, minor: int) -> Iterator[Violation]:
+def se_linux(pod: Pod, minor: int) -> Iterator[PodViolation]:
     for holder in pod.holders:
         if options := map_in(holder.context, "seLinuxOptions"):
             for name in ("type", "user", "role"):
@@ -116,7 +116,7 @@ def se_linux(pod: Pod, minor: int) -> Iterator[Violation]:
                     yield holder.violation(f"securityContext.seLinuxOptions.{name}", value)
 
 
-def seccomp(pod: Pod, minor: int) -> Iterator[Violation]:
+def seccomp(pod: Pod, minor: int) -> Iterator[PodViolation]:
     if minor >= _SECCOMP_FIELDS_SINCE:
         yield from _unconfined(pod, "seccompProfile")
         return
@@ -124,16 +124,16 @@ def seccomp(pod: Pod, minor: int) -> Iterator[Violation]:
     for key in (_POD_SECCOMP_ANNOTATION, *keys):
         profile = pod.annotations.get(key)
         if not _names_profile(profile, None, "runtime/default", "docker/default"):
-            yield Violation(f"metadata.annotations[{key}]", profile)
+            yield PodViolation(f"metadata.annotations[{key}]", profile)
 
 
-def sysctls(pod: Pod, minor: int) -> Iterator[Violation]:
+def sysctls(pod: Pod, minor: int) -> Iterator[PodViolation]:
     for index, sysctl in enumerate(pod.scope.each(list_in(pod.spec.context, "sysctls", dict))):
         if not _allowed(sysctl.get("name"), _SAFE_SYSCTLS_SINCE, minor):
             yield pod.spec.violation(f"securityContext.sysctls[{index}].name", sysctl.get("name"))
 
 
-def _unconfined(pod: Pod, profile: str) -> Iterator[Violation]:
+def _unconfined(pod: Pod, profile: str) -> Iterator[PodViolation]:
     for holder in pod.holders:
         if holder.context.get(profile) is not None:
             kind = map_in(holder.context, profile).get("type")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Final, NamedTuple
 
 from proxy.rules.pod_security import baseline, restricted
-from proxy.rules.pod_security.pod import Pod, Violation
+from proxy.rules.pod_security.pod import Pod, PodViolation
 
 LEVELS: Final = ("privileged", "baseline", "restricted")
 LATEST: Final = 34
@@ -18,7 +18,7 @@ class ControlCheck(NamedTuple):
     """Its name in the API server's messages."""
     level: str
     since: int
-    find: Callable[[Pod, int], Iterator[Violation]]
+    find: Callable[[Pod, int], Iterator[PodViolation]]
 
 
 CHECKS: Final = (
@@ -44,7 +44,7 @@ CHECKS: Final = (
     ControlCheck("HostProcess", "hostProcess", "baseline", 0, baseline.host_process),
 )
 
-Finding = tuple[ControlCheck, Violation]
+Finding = tuple[ControlCheck, PodViolation]
 
 
 class Standard:

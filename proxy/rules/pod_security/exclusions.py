@@ -6,7 +6,7 @@ from typing import Final
 
 from proxy.documents.fields import Field
 from proxy.rules.pod_security.controls import CHECKS, Finding
-from proxy.rules.pod_security.pod import Pod, Violation
+from proxy.rules.pod_security.pod import Pod, PodViolation
 from proxy.values.go.format import go_sprint
 from proxy.values.json import MISSING, text_at
 from proxy.values.wildcard import matcher
@@ -35,10 +35,10 @@ class Exclusion:
         if self._values and not self._field:
             raise field["restrictedField"].error("values need a restrictedField")
 
-    def excuses(self, violation: Violation, pod: Pod) -> bool:
+    def excuses(self, violation: PodViolation, pod: Pod) -> bool:
         return self._covers_place(violation, pod) and (not self._field or self._covers_value(violation, pod))
 
-    def _covers_place(self, violation: Violation, pod: Pod) -> bool:
+    def _covers_place(self, violation: PodViolation, pod: Pod) -> bool:
         if violation.container is None:
             return not self._images
         if not self._images:
@@ -47,7 +47,7 @@ class Exclusion:
         image = text_at(violation.container, "image")
         return any(matches(image) for matches in self._images)
 
-    def _covers_value(self, violation: Violation, pod: Pod) -> bool:
+    def _covers_value(self, violation: PodViolation, pod: Pod) -> bool:
         # Kyverno also writes * for the digits in an annotation's name, and its users' policies follow it.
         if self._field not in (re.sub(r"\[\d+]", "[*]", violation.field), re.sub(r"\d+", "*", violation.field)):
             return False

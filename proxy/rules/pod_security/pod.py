@@ -49,14 +49,14 @@ class Holder:
         self.group = group
         self.index = index
 
-    def violation(self, field: str, value: Json = MISSING, *, like_pod: bool = False) -> "Violation":
+    def violation(self, field: str, value: Json = MISSING, *, like_pod: bool = False) -> "PodViolation":
         if not self.group:
-            return Violation(f"spec.{field}", value)
+            return PodViolation(f"spec.{field}", value)
         like_pod = like_pod and self.group == "containers"
-        return Violation(f"spec.{self.group}[{self.index}].{field}", value, self.fields, like_pod)
+        return PodViolation(f"spec.{self.group}[{self.index}].{field}", value, self.fields, like_pod)
 
 
-class Violation(NamedTuple):
+class PodViolation(NamedTuple):
     field: str
     """As it would be in a Pod, also for a controller."""
     value: Json = MISSING

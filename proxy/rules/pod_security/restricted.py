@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Final
 
-from proxy.rules.pod_security.pod import Pod, Violation, list_in, map_in
+from proxy.rules.pod_security.pod import Pod, PodViolation, list_in, map_in
 from proxy.values.json import MISSING
 
 _VOLUME_TYPES: Final = frozenset(
@@ -22,7 +22,7 @@ _VOLUME_TYPES: Final = frozenset(
 _WINDOWS_EXEMPT_SINCE: Final = 25
 
 
-def privilege_escalation(pod: Pod, minor: int) -> Iterator[Violation]:
+def privilege_escalation(pod: Pod, minor: int) -> Iterator[PodViolation]:
     if _needs_linux_fields(pod, minor):
         for container in pod.containers:
             value = container.context.get("allowPrivilegeEscalation")
@@ -33,7 +33,7 @@ def privilege_escalation(pod: Pod, minor: int) -> Iterator[Violation]:
                 yield container.violation("securityContext.allowPrivilegeEscalation", value)
 
 
-def capabilities(pod: Pod, minor: int) -> Iterator[Violation]:
+def capabilities(pod: Pod, minor: int) -> Iterator[PodViolation]:
     if _needs_linux_fields(pod, minor):
         for container in pod.containers:
             settings = map_in(container.context, "capabilities")
@@ -45,7 +45,7 @@ def capabilities(pod: Pod, minor: int) -> Iterator[Violation]:
                 yield container.violation("securityContext.capabilities.add", sorted(forbidden))
 
 
-def volume_types(pod: Pod, minor: int) -> Iterator[Violation]:
+def volume_types(pod: Pod, minor: int) -> Iterator[PodViolation]:
     for index, volume in enumerate(pod.scope.each(list_in(pod.spec.fields, "volumes", dict))):
         # A volume with no source passes: the API server makes it an emptyDir.
         sources = [key for key, value in volume.items() if key != "name" and value is not None]
@@ -54,7 +54,7 @@ def volume_types(pod: Pod, minor: int) -> Iterator[Violation]:
                 yield pod.spec.violation(f"volumes[{index}].{source}", None)
 
 
-def run_as_non_root(pod: Pod, minor: int) -> Iterator[Violation]:
+def run_as_non_root(pod: Pod, minor: int) -> Iterator[PodViolation]:
     pod_sets_it = pod.spec.context.get("runAsNonRoot") is True
     for holder in pod.holders:
         value = holder.context.get("runAsNonRoot")
@@ -65,14 +65,14 @@ def run_as_non_root(pod: Pod, minor: int) -> Iterator[Violation]:
             yield holder.violation("securityContext.runAsNonRoot", value, like_pod=not pod_sets_it)
 
 
-def run_as_user(pod: Pod, minor: int) -> Iterator[Violation]:
+def run_as_user(pod: Pod, minor: int) -> Iterator[PodViolation]:
     for holder in pod.holders:
         user = holder.context.get("runAsUser")
         if user is not None and (type(user) is not int or user == 0):
             yield holder.violation("securityContext.runAsUser", user)
 
 
-def seccomp(pod: Pod, minor: int) -> Iterator[Violation]:
+def seccomp(pod: Pod, minor: int) -> Iterator[PodViolation]:
     """Every container needs a profile. The baseline has already judged those that are set."""
     if pod.spec.context.get("seccompProfile") is None and _needs_linux_fields(pod, minor):
         for container in pod.containers:

@@ -55,7 +55,7 @@ class PolicyVersion(NamedTuple):
     weight: int
 
 
-class ReadyCondition(NamedTuple):
+class StoredCondition(NamedTuple):
     status: str
     reason: str
     message: str
@@ -79,7 +79,7 @@ class PolicyObject:
     claim: Claim | None
     """For a namespaced policy."""
     expires: str
-    ready: ReadyCondition
+    ready: StoredCondition
 
     @property
     def source(self) -> str:
@@ -148,10 +148,10 @@ def summarize(item: Json, before: PolicyObject | None, bodies: Bodies, *, counts
     )
 
 
-def _ready_condition(conditions: list[Json]) -> ReadyCondition:
+def _ready_condition(conditions: list[Json]) -> StoredCondition:
     ready = next((each for each in conditions if text_at(each, "type") == "Ready"), None)
     observed = dig(ready, "observedGeneration")
-    return ReadyCondition(
+    return StoredCondition(
         intern(text_at(ready, "status")[:16]),
         intern(text_at(ready, "reason")[:64]),
         intern(text_at(ready, "message")[:LONGEST_MESSAGE]),
