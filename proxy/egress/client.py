@@ -1,34 +1,33 @@
-"""HTTP/1.1 over the guard's connections, with a bound on what is read.
-
-It uses aiohttp's parser without its session. So there are no redirects, proxies, cookies or rewritten URLs to turn
-off, and a call takes about half the processor time.
-"""
+"""Calls through an aiohttp session that dials through the guard, with a bound on what is read."""
 
 import asyncio
 import socket
 import ssl
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Final, NamedTuple
 
-from aiohttp import ClientConnectionError, ClientError, ClientPayloadError, StreamReader
-from aiohttp.http import HttpProcessingError, RawResponseMessage
-from aiohttp.streams import EofStream
+from aiohttp import (
+    ClientConnectionError,
+    ClientError,
+    ClientPayloadError,
+    ClientResponseError,
+    ClientSession,
+    ClientTimeout,
+    DummyCookieJar,
+    StreamReader,
+)
+from aiohttp.http import HttpProcessingError
 
-from proxy.egress.connection import ServiceConnection
+from proxy.egress.connector import GuardedConnector, OutgoingCall, current_call, stand_in_url
 from proxy.egress.guard import EgressGuard
-from proxy.egress.pool import CallLimiter, ConnectionPool, Peer
+from proxy.egress.limits import MOST_FOR_A_KEPT_CONNECTION, CallLimiter
 from proxy.egress.rules.origins import Trust
 from proxy.egress.rules.url import Url
 
-_DEFAULT_HEADERS: Final = {
-    "user-agent": "User-Agent: admission-proxy\r\n",
-    "accept": "Accept: application/json\r\n",
-    "accept-encoding": "Accept-Encoding: gzip\r\n",
-}
-_DEFAULT_POST_HEADERS: Final = {**_DEFAULT_HEADERS, "content-type": "Content-Type: application/json\r\n"}
-_MOST_FOR_A_KEPT_CONNECTION: Final = 64 << 10
-"""The buffers of a TLS connection stay as large as the most that it has carried."""
+_DEFAULT_HEADERS: Final = {"User-Agent": "admission-proxy", "Accept": "application/json", "Accept-Encoding": "gzip"}
+_DEFAULT_POST_HEADERS: Final = {**_DEFAULT_HEADERS, "Content-Type": "application/json"}
+_MALFORMED: Final = "the reply is cut short, or its HTTP or compression is malformed"
 
 
 class CallFailed(Exception):
@@ -48,18 +47,18 @@ class CallTimedOut(CallFailed):
 
 
 class Response(NamedTuple):
-    head: RawResponseMessage
+    status: int
+    raw_headers: Sequence[tuple[bytes, bytes]]
     body: bytes
     """Read only for a status of 2xx."""
 
     @property
-    def status(self) -> int:
-        return self.head.code
-
-    @property
     def headers(self) -> dict[str, str]:
         """By lower-case name, with repeated ones joined."""
-        return {name.lower(): ", ".join(self.head.headers.getall(name)) for name in self.head.headers}
+        values: dict[str, list[str]] = {}
+        for name, value in self.raw_headers:
+            values.setdefault(name.decode("latin-1").lower(), []).append(value.decode(errors="replace"))
+        return {name: ", ".join(each) for name, each in values.items()}
 
 
 @lru_cache(maxsize=64)
@@ -83,8 +82,10 @@ class GuardedClient:
     """Each level of trust has a client, so no connection serves a call that could not have opened it."""
 
     def __init__(self, guard: EgressGuard, trust: Trust) -> None:
-        self._pool = ConnectionPool(guard, trust)
-        self._places = CallLimiter()
+        self._guard = guard
+        self._trust = trust
+        self._limiter = CallLimiter()
+        self._session: ClientSession | None = None
 
     async def request(
         self,
@@ -105,58 +106,80 @@ class GuardedClient:
         A `repeatable` request is sent again if a kept connection turns out to be closed. `meter` is told how many bytes
         the reply's buffers are about to take, and what it raises ends the call.
         """
-        peer = Peer(url.origin, tls_context(ca_bundle) if url.origin.scheme == "https" else None, server_name)
-        message = _message(method, url, headers, body or b"")
-        place_at_origin, place = self._places.enter(url.origin)
+        origin = url.origin
+        tls = tls_context(ca_bundle) if origin.scheme == "https" else None
+        session = self._session or self._open_session()
+        deadline = asyncio.timeout(timeout)
+        call = OutgoingCall(origin, repeatable, deadline)
+        send = partial(
+            session.request,
+            method,
+            stand_in_url(url),
+            headers=_with_defaults(method, origin.authority, headers),
+            skip_auto_headers=("Content-Type",) if method == "GET" and body else None,
+            data=body or None,
+            ssl=tls or True,
+            server_hostname=(server_name or origin.host).removesuffix(".") if tls else None,
+            allow_redirects=False,
+        )
+        keep = False
+        place_at_origin, token = self._limiter.enter(origin), current_call.set(call)
         try:
-            async with asyncio.timeout(timeout), place_at_origin, place:
-                if (kept := self._pool.take(peer)) is not None:
-                    try:
-                        return await self._exchange(peer, kept, message, max_size, meter)
-                    except (ClientConnectionError, EofStream):
-                        if not repeatable:
-                            raise
-                return await self._exchange(peer, await self._pool.open(peer), message, max_size, meter)
+            async with deadline, place_at_origin, self._limiter.overall:
+                try:
+                    response = await send()
+                except ClientConnectionError:
+                    if not call.may_repeat:
+                        raise
+                    response = await send()  # aiohttp itself repeats no POST.
+                try:
+                    call.body = response.content
+                    is_success = response.status // 100 == 2
+                    if is_success and call.malformed:
+                        raise ReplyMalformed(_MALFORMED)
+                    content = await _read(response.content, max_size, meter) if is_success else b""
+                finally:
+                    response.release()
+                sent = len(url.target) + len(body or b"") + sum(len(value) for _, value in headers)
+                keep = tls is None or sent + len(content) <= MOST_FOR_A_KEPT_CONNECTION
+                return Response(response.status, response.raw_headers, content)
         except TimeoutError:
+            if call.malformed:
+                raise ReplyMalformed(_MALFORMED) from None
             raise CallTimedOut(f"no whole reply came within {timeout:.3g}s") from None
-        except (ClientPayloadError, HttpProcessingError):
-            raise ReplyMalformed("the reply is cut short, or its HTTP or compression is malformed") from None
-        except (ClientError, EofStream, OSError) as error:
+        except (ClientPayloadError, ClientResponseError, HttpProcessingError):
+            raise ReplyMalformed(_MALFORMED) from None
+        except (ClientError, OSError) as error:
             raise CallFailed(_describe(error)) from None
         finally:
-            self._places.leave(url.origin)
+            current_call.reset(token)
+            self._limiter.leave(origin)
+            self._connector.finish(call, keep=keep)
 
     async def close(self) -> None:
-        self._pool.close()
+        if self._session is not None:
+            session, self._session = self._session, None
+            await session.close()
 
-    async def _exchange(
-        self, peer: Peer, connection: ServiceConnection, message: bytes, max_size: int, meter: Callable[[int], None]
-    ) -> Response:
-        try:
-            connection.send(message)
-            head, content = await connection.read()
-            while head.code < 200 and head.code != 101:
-                head, content = await connection.read()
-            body = await _read(content, max_size, meter) if head.code // 100 == 2 else b""
-        except BaseException:
-            connection.abort()
-            raise
-        if peer.tls is not None and len(message) + len(body) > _MOST_FOR_A_KEPT_CONNECTION:
-            connection.abort()
-        else:
-            self._pool.give_back(peer, connection)
-        return Response(head, body)
+    def _open_session(self) -> ClientSession:
+        """A session needs a running loop, so the first call makes it."""
+        self._connector = GuardedConnector(self._guard, self._trust)
+        self._session = ClientSession(
+            connector=self._connector, cookie_jar=DummyCookieJar(), trust_env=False, timeout=ClientTimeout(total=None)
+        )
+        return self._session
 
 
-def _message(method: str, url: Url, headers: Sequence[tuple[str, str]], body: bytes) -> bytes:
-    defaults = dict(_DEFAULT_HEADERS if method == "GET" else _DEFAULT_POST_HEADERS)
-    lines = [f"{method} {url.target} HTTP/1.1\r\nHost: {url.origin.authority}\r\n"]
-    for name, value in headers:
-        defaults.pop(name.lower(), None)
-        lines.append(f"{name}: {value}\r\n")
-    if body or method != "GET":
-        lines.append(f"Content-Length: {len(body)}\r\n")
-    return "".join([*lines, *defaults.values(), "\r\n"]).encode() + body
+def _with_defaults(method: str, authority: str, headers: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+    defaults = _DEFAULT_HEADERS if method == "GET" else _DEFAULT_POST_HEADERS
+    # aiohttp keeps a repeated header only if its name is spelt the same each time.
+    spellings: dict[str, str] = {}
+    given = [(spellings.setdefault(name.lower(), name), value) for name, value in headers]
+    return [
+        ("Host", authority),
+        *given,
+        *[(name, value) for name, value in defaults.items() if name.lower() not in spellings],
+    ]
 
 
 async def _read(content: StreamReader, max_size: int, meter: Callable[[int], None]) -> bytes:

@@ -6,7 +6,7 @@ import tracemalloc
 
 import pytest
 
-from proxy.egress import pool
+from proxy.egress import limits
 from proxy.egress.guard import EgressGuard
 from proxy.egress.settings import EgressSettings
 from proxy.lookups.services import client as services
@@ -129,7 +129,7 @@ async def test_connections_are_used_again(client, network):
 
 
 async def test_an_idle_connection_is_closed(client, network, monkeypatch):
-    monkeypatch.setattr(pool, "KEEP_ALIVE", 0.01)
+    monkeypatch.setattr(limits, "KEEP_ALIVE", 0.01)
     await load(client)
     await asyncio.sleep(0.1)
     await load(client)
@@ -174,8 +174,8 @@ async def test_a_large_reply_leaves_the_next_call_unharmed(client, service, stat
 
 
 async def test_a_dead_service_leaves_room_for_others(client_of, network, service, monkeypatch):
-    monkeypatch.setattr(pool, "MAX_CALLS", 3)
-    monkeypatch.setattr(pool, "MAX_CALLS_PER_ORIGIN", 2)
+    monkeypatch.setattr(limits, "MAX_CALLS", 3)
+    monkeypatch.setattr(limits, "MAX_CALLS_PER_ORIGIN", 2)
     client = client_of(network.guard())
     service.answer = lambda call: call.hang() if call.headers["Host"] == "dead.example" else call.reply(1)
     stuck = [asyncio.create_task(load(client, f"http://dead.example/{number}")) for number in range(5)]

@@ -9,7 +9,7 @@ from structlog.testing import capture_logs
 
 from proxy.cli.main import main
 from proxy.documents.files import InputError
-from proxy.egress import pool
+from proxy.egress import limits
 from proxy.egress.rules.url import parse_url
 from proxy.model.memory_budget import MemoryBudget
 from proxy.model.request import Request
@@ -212,7 +212,7 @@ async def test_a_resting_connection_that_speaks_unasked_is_dropped(front, neighb
     neighbour.answer = answer
     assert (await front()())["allowed"]
     resting.set()
-    await soon(dropped.is_set, timeout=pool.KEEP_ALIVE - 5)
+    await soon(dropped.is_set, timeout=limits.KEEP_ALIVE - 5)
 
 
 async def test_a_patch_is_a_failure_where_none_can_be(front, neighbour):
