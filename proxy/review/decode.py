@@ -1,7 +1,6 @@
 """From the bytes of an AdmissionReview to a request."""
 
 import re
-from gc import get_referents
 from typing import Final
 
 import orjson
@@ -9,6 +8,7 @@ import orjson
 from proxy.model.request import MalformedRequest, Request
 from proxy.review.allowance import LimitExceeded
 from proxy.values.json import Json, type_name
+from proxy.values.levels import next_level
 
 API_VERSION: Final = "admission.k8s.io/v1"
 ENVELOPE: Final = 4096
@@ -50,8 +50,7 @@ def read_request(body: bytes, max_depth: int) -> Request:
 def _deeper_than(value: Json, limit: int) -> bool:
     level = [value]
     for _ in range(limit):
-        # The members of every map and list of one level, in a single call that runs in C.
-        level = get_referents(*level)
+        level = next_level(level)
         if not level:
             return False
     return any(type(member) in (dict, list) for member in level)
