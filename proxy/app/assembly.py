@@ -36,7 +36,9 @@ from proxy.review.routing import Jurisdiction
 from proxy.server.decision_log import DecisionLog
 from proxy.server.endpoints import Health, MetricsSite, WebhookSite
 from proxy.server.http.listener import Listener, bind, fit_open_files
-from proxy.server.http.tls import ServerTls, own_certificate
+from proxy.server.http.metrics_listener import MetricsListener
+from proxy.server.http.self_signed import own_certificate
+from proxy.server.http.tls import ServerTls
 from proxy.server.review_metrics import Exposition, ReviewCounts
 from proxy.server.review_queue import ReviewQueue
 from proxy.server.routes import Router
@@ -263,9 +265,7 @@ class Service:
         if address := self._settings[ListenSettings].metrics_listen:
             site = MetricsSite(Exposition(counts, [self._samples]), self.health)
             listening, _ = self._bind(address, "metrics_address")
-            listener = Listener("metrics", listening, None, site, METRICS_LIMITS, self._budget)
-            self._cleanup.push_async_callback(listener.drain, 0)
-            self._add(listener)
+            self._add(MetricsListener(listening, site.page, METRICS_LIMITS, self._budget))
 
     async def _listen_for_egress(self) -> None:
         chosen = self._settings[EgressListenerSettings]

@@ -70,4 +70,3 @@ class MetricsSite(_Pages):
         content_type = "text/plain; version=0.0.4; charset=utf-8"
         super().__init__({**health.pages(), "/metrics": lambda: Page(200, exposition.render(), content_type)})
         self.find_route = lambda _: None
-        self.submit: Callable[[Connection], None] = Connection.abort

@@ -29,6 +29,7 @@ OPENING_WEIGHT: Final = 96 << 10
 """The memory of a connection whose handshake is under way."""
 OPEN_WEIGHT: Final = 48 << 10
 """The memory of a connection after it: the TLS state, its buffers, and a head or a small body."""
+CUT_REASONS: Final = ("handshake", "timeout", "displaced", "memory")
 
 _PIPELINED_WEIGHT: Final = 512
 _ANSWER: Final = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
@@ -90,7 +91,7 @@ class ListenerState:
         self.account = budget.account("connections", Tenure.STANDING, bound=budget.total // 4)
         self.pipelined = budget.account("pipelined requests", Tenure.LIVE, bound=budget.total // 32)
         self.reviews = ReviewMemory(budget, max_buffered=limits.max_buffered, max_values=limits.max_values)
-        self.cut = Counter(dict.fromkeys(("handshake", "timeout", "displaced", "memory"), 0))
+        self.cut = Counter(dict.fromkeys(CUT_REASONS, 0))
         self.draining = False
 
     @property

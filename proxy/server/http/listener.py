@@ -5,7 +5,7 @@ import heapq
 import resource
 import socket
 import ssl
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from time import monotonic
 from typing import Final
 
@@ -54,6 +54,14 @@ def bind(address: Address) -> socket.socket:
         raise InputError(f"cannot listen on {address}: {getattr(error, 'strerror', error)}") from None
     listening.setblocking(False)
     return listening
+
+
+def listener_samples(name: str, connections: int, buffered: int, cut: Mapping[str, int]) -> Iterable[Sample]:
+    labels = {"listener": name}
+    yield Sample("connections", "gauge", "Open connections.", connections, labels)
+    yield Sample("buffered_bytes", "gauge", "Bytes of large reviews held.", buffered, labels)
+    for reason, count in cut.items():
+        yield Sample("connections_cut", "counter", "Connections cut off.", count, {**labels, "reason": reason})
 
 
 class Listener:
@@ -109,13 +117,8 @@ class Listener:
             connection.abort()
 
     def samples(self) -> Iterable[Sample]:
-        labels = {"listener": self._name}
-        yield Sample("connections", "gauge", "Open connections.", len(self._pool.connections), labels)
-        yield Sample(
-            "buffered_bytes", "gauge", "Bytes of large reviews held.", self._pool.reviews.buffered.used, labels
-        )
-        for reason, count in self._pool.cut.items():
-            yield Sample("connections_cut", "counter", "Connections cut off.", count, {**labels, "reason": reason})
+        pool = self._pool
+        return listener_samples(self._name, len(pool.connections), pool.reviews.buffered.used, pool.cut)
 
     def _resume(self) -> None:
         if self._socket.fileno() >= 0:

@@ -1,24 +1,32 @@
-"""Writes ca.crt, tls.crt and tls.key: `python -m proxy.server.http.self_signed DIR HOST...`.
-
-It runs as a process of its own, so that the server does not carry the cryptography package in its memory.
-"""
+"""The certificate of a server that is given none."""
 
 import os
-import sys
 from pathlib import Path
+from typing import Final
 
-from proxy.control.certificates.issue import issue
+from proxy.documents.files import InputError
 
-LIFETIME = 3650 * 86400
-
-
-def main(folder: str, *hosts: str) -> None:
-    authority, pair = issue(hosts, LIFETIME)
-    with open(Path(folder, "tls.key"), "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-        file.write(pair.key)
-    Path(folder, "ca.crt").write_bytes(authority)
-    Path(folder, "tls.crt").write_bytes(pair.certificate)
+LIFETIME: Final = 3650 * 86400
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def own_certificate(folder: Path, host: str) -> tuple[Path, Path]:
+    """The certificate and key in a folder, made with a new CA (`ca.crt`) if they are not there."""
+    cert, key = folder / "tls.crt", folder / "tls.key"
+    if cert.exists() and key.exists():
+        return cert, key
+    from proxy.control.certificates.issue import issue  # A server with a certificate is spared cryptography's 8 MB.
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}") from None
+    names = dict.fromkeys(("localhost", "127.0.0.1", "::1", os.uname().nodename, host))
+    try:
+        authority, pair = issue(filter(None, names), LIFETIME)
+        with open(key, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(pair.key)
+        (folder / "ca.crt").write_bytes(authority)
+        cert.write_bytes(pair.certificate)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot make a certificate in {folder}: {error}") from None
+    return cert, key

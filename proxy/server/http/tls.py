@@ -2,16 +2,11 @@
 
 import asyncio
 import os
-import re
 import ssl
-import subprocess
-import sys
 import tempfile
 import time
-from base64 import b64decode
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from pathlib import Path
 
 import structlog
@@ -22,8 +17,6 @@ from proxy.model.sample import Sample
 log = structlog.get_logger()
 
 POLL_INTERVAL = 0.25
-
-_DER_TIME = rb"(?:\x17\x0d|\x18\x0f)(\d{12,14}Z)"
 
 
 class ServerTls:
@@ -75,7 +68,8 @@ class ServerTls:
 
     def samples(self) -> Iterable[Sample]:
         if self._pair and (period := validity(self._pair[0])):
-            age, left = time.time() - period[0], period[1] - time.time()
+            start, end = period
+            age, left = time.time() - start, end - time.time()
             yield Sample("serving_certificate_age_seconds", "gauge", "Time since it became valid.", age)
             yield Sample("serving_certificate_remaining_seconds", "gauge", "Time until it expires.", left)
         yield Sample("certificate_reload_failing", "gauge", "1 while the TLS files cannot be used.", self._failing)
@@ -115,11 +109,14 @@ class ServerTls:
 
 
 def validity(cert_pem: bytes) -> list[float]:
-    """The first certificate's start and end. The ssl module does not give them, and cryptography would cost 8 MB."""
-    der = b64decode(cert_pem.partition(b"CERTIFICATE-----")[2].partition(b"-----")[0])
-    found = re.search(_DER_TIME * 2, der)
-    texts = [text.decode() for text in found.groups()] if found else []
-    return [datetime.strptime(text, f"%{'y' if len(text) == 13 else 'Y'}%m%d%H%M%S%z").timestamp() for text in texts]
+    """The first certificate's start and end, or nothing if only OpenSSL is lenient enough to read it."""
+    from cryptography import x509  # A server that is never scraped is spared its 8 MB.
+
+    try:
+        certificate = x509.load_pem_x509_certificate(cert_pem)
+        return [certificate.not_valid_before_utc.timestamp(), certificate.not_valid_after_utc.timestamp()]
+    except (ValueError, x509.InvalidVersion):
+        return []
 
 
 @contextmanager
@@ -134,20 +131,3 @@ def _as_file(content: bytes) -> Iterator[str]:
         with tempfile.NamedTemporaryFile(buffering=0) as file:
             file.write(content)
             yield file.name
-
-
-def own_certificate(folder: Path, host: str) -> tuple[Path, Path]:
-    """The certificate and key in a folder, made with a new CA if they are not there."""
-    cert, key = folder / "tls.crt", folder / "tls.key"
-    if not (cert.exists() and key.exists()):
-        names = dict.fromkeys(("localhost", "127.0.0.1", "::1", os.uname().nodename, host))
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{folder}: {error.strerror}") from None
-        command = [sys.executable, "-P", "-m", "proxy.server.http.self_signed", str(folder), *filter(None, names)]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode:
-            cause = done.stderr.strip().rpartition("\n")[2]
-            raise InputError(f"cannot make a certificate in {folder}: {cause}")
-    return cert, key
