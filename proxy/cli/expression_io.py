@@ -7,10 +7,16 @@ from typing import Final
 
 from proxy.cli.output.printable import printable
 from proxy.documents.files import DEFAULT_LIMITS, InputError, parse_yaml, unreadable
-from proxy.policy.lone_scope import lone_scope as lone_scope
+from proxy.model.scope import Scope, StandaloneScope
+from proxy.policy.options import CompileOptions
 from proxy.values.json import Json
 
 _STDIN: Final = "standard input"
+
+
+def expression_scope() -> Scope:
+    """An expression gets the time that a rule has by default."""
+    return StandaloneScope(CompileOptions().rule_timeout)
 
 
 def read_text(path: str | None, what: str) -> str:

@@ -1,6 +1,7 @@
 """Runs steps. Each has its own exception boundary, so one rule's failure leaves the others to decide."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Final, TypeVar
 
@@ -15,17 +16,15 @@ from proxy.model.errors import (
     Suspend,
     origin_of,
 )
-from proxy.model.lookup import LookupFailure, Reply
+from proxy.model.lookup import TIMED_OUT, LookupFailure
 from proxy.model.result import PASS, Action, Outcome, Result, Status
 from proxy.model.scope import Scope
-from proxy.model.taint import HIDDEN, REDACTED
+from proxy.model.taint import HIDDEN, error_text
 from proxy.values.json import Json
 
 T = TypeVar("T")
 
-_TIMED_OUT: Final = Reply(failure=LookupFailure.TIMED_OUT)
 _APPLIED: Final = (Status.PASS, Status.FAIL)
-_LONGEST_DETAIL: Final = 1024
 
 
 def validate(
@@ -33,11 +32,13 @@ def validate(
 ) -> list[Result]:
     """With `suspended`, a step that cannot finish in this scope is put there and the others go on."""
     results: list[Result] = []
+    run = scope.run
     for step in steps:
-        scope.rule = step.rule
+        scope.rule = step.rule  # `Scope.turn_to` is written out, as the call would cost more than many a rule.
         try:
             try:
-                outcome = step.run(scope)
+                body = step.run  # Python calls a slot's value sooner from a local name.
+                outcome = body(scope)
             except (Exception, Pending, Abort) as stop:
                 outcome = _recover(step, scope, stop)
             if outcome is not PASS or keep_passes:
@@ -46,8 +47,8 @@ def validate(
             if suspended is None:
                 raise
             suspended.append(step)
-        if scope.bindings or scope.replies is not None:
-            scope.restart()
+        if run.used:
+            run.reset()
     return results
 
 
@@ -64,32 +65,30 @@ def mutate(steps: Sequence[Step], scope: Scope, keep_passes: bool = False) -> li
         if scope.object is not left_behind:
             repeated = _mutate_by_policy(own, scope, keep_passes=False)
             results += [result for result in repeated if result.outcome.status in (Status.FAIL, Status.ERROR)]
-    scope.base = scope.object
     return results
 
 
 def _mutate_by_policy(steps: Sequence[Step], scope: Scope, keep_passes: bool) -> list[Result]:
-    results: list[Result] = []
-    untouched, deadline = scope.object, scope.review_deadline
-    if steps[0].rule.policy.namespace:
+    untouched, policy = scope.object, steps[0].rule.policy
+    if policy.namespace:
         # Or a namespace could leave no time for a cluster policy that comes later and fails open.
-        scope.review_deadline = (scope.request.received + deadline) / 2
-    for step in steps:
-        scope.started = scope.host.clock()
-        scope.base = scope.object
-        found = validate((step,), scope, keep_passes)
-        patched = found[-1].outcome.patched if found else None
-        _restore(scope, scope.base if patched is None else patched)
-        results += found
-    scope.review_deadline = deadline
-    if not steps[0].rule.policy.fail_closed and any(result.outcome.status is Status.ERROR for result in results):
-        _restore(scope, untouched)
+        results = scope.in_half_the_time(partial(_mutate_in_turn, steps, scope, keep_passes))
+    else:
+        results = _mutate_in_turn(steps, scope, keep_passes)
+    if not policy.fail_closed and any(result.outcome.status is Status.ERROR for result in results):
+        scope.settle(untouched)
     return results
 
 
-def _restore(scope: Scope, value: Json) -> None:
-    if scope.object is not value:
-        scope.replace_object(value)
+def _mutate_in_turn(steps: Sequence[Step], scope: Scope, keep_passes: bool) -> list[Result]:
+    results: list[Result] = []
+    for step in steps:
+        scope.start_clock()
+        found = validate((step,), scope, keep_passes)
+        patched = found[-1].outcome.patched if found else None
+        scope.settle(scope.base if patched is None else patched)
+        results += found
+    return results
 
 
 def _conclude(step: Step, scope: Scope, outcome: Outcome | None, keep_passes: bool) -> list[Result]:
@@ -98,8 +97,7 @@ def _conclude(step: Step, scope: Scope, outcome: Outcome | None, keep_passes: bo
         if results and results[-1].outcome.status in _APPLIED:
             break
         scope.restart()
-        _restore(scope, scope.base)
-        scope.rule = later.rule
+        scope.turn_to(later.rule)
         try:
             outcome = later.run(scope)
         except (Exception, Pending, Abort) as stop:
@@ -113,8 +111,8 @@ def _conclude(step: Step, scope: Scope, outcome: Outcome | None, keep_passes: bo
 
 def _final(step: Step, scope: Scope, outcome: Outcome) -> Result:
     result = _result(scope, outcome)
-    if scope.confirmable and result.denies:
-        return _confirmed(step, scope, result) or result._replace(outcome=PASS)
+    if scope.run.confirmable and result.denies:
+        return scope.reading_live(partial(_confirmed, step, scope, result)) or result._replace(outcome=PASS)
     return result
 
 
@@ -134,21 +132,13 @@ def _result(scope: Scope, outcome: Outcome) -> Result:
 
 def _confirmed(step: Step, scope: Scope, denial: Result) -> Result | None:
     """A denial that rests on cached data is decided again on live reads. If they fail, it stands."""
-    replies = scope.replies or {}
-    cached = [lookup for lookup, reply in replies.items() if reply.cached]
-    fresh = {lookup: reply for lookup, reply in replies.items() if not reply.cached}
-    scope.live = True
-    scope.replies = fresh
-    try:
-        outcome = _recover(step, scope, Pending(cached))
-        answered = all(
-            lookup in fresh and fresh[lookup].failure in (None, LookupFailure.NOT_FOUND) for lookup in cached
-        )
-        if not answered or (outcome is not None and outcome.timed_out):
-            return denial
-        return None if outcome is None else _result(scope, outcome)
-    finally:
-        scope.live = False
+    cached = scope.run.drop_cached_replies()
+    outcome = _recover(step, scope, Pending(cached))
+    fresh = scope.run.replies
+    answered = all(lookup in fresh and fresh[lookup].failure in (None, LookupFailure.NOT_FOUND) for lookup in cached)
+    if not answered or (outcome is not None and outcome.timed_out):
+        return denial
+    return None if outcome is None else _result(scope, outcome)
 
 
 def _recover(step: Step, scope: Scope, stop: BaseException) -> Outcome | None:
@@ -175,15 +165,11 @@ def _with_lookups(run: Callable[[Scope], T], scope: Scope, pending: Pending | No
 def _wait(pending: Pending, scope: Scope) -> None:
     lookups = list(dict.fromkeys(pending.lookups))
     scope.check_lookup_count(len(lookups))
-    replies = scope.replies if scope.replies is not None else {}
     # The rule runs again from its start, so it need not hold what it has built while it waits.
     pending.__traceback__ = None
-    confirmable = scope.confirmable
-    scope.restart(replies)
-    scope.confirmable = confirmable
-    _restore(scope, scope.base)
-    arrived = scope.host.wait(lookups, scope) or [_TIMED_OUT] * len(lookups)
-    replies.update(zip(lookups, arrived, strict=True))
+    scope.restart(keep_replies=True)
+    arrived = scope.host.wait(lookups, scope) or [TIMED_OUT] * len(lookups)
+    scope.run.keep_replies(dict(zip(lookups, arrived, strict=True)))
 
 
 def _error(stop: BaseException, scope: Scope) -> Outcome:
@@ -196,7 +182,7 @@ def _error(stop: BaseException, scope: Scope) -> Outcome:
     if isinstance(stop, LookupFailed):
         return Outcome(Status.ERROR, stop.kind + uid, cause=stop.cause)
     if isinstance(stop, EvaluationError):
-        detail, suffix = (REDACTED, uid) if scope.taint & HIDDEN else (stop.detail[:_LONGEST_DETAIL], "")
-        return Outcome(Status.ERROR, (f"{stop.kind}: {detail}" if stop.detail else stop.kind) + suffix, misfit=True)
+        taint = scope.run.taint
+        return Outcome(Status.ERROR, error_text(stop, taint) + (uid if taint & HIDDEN else ""), misfit=True)
     why = ": the rule's values or variables are nested too deeply" if isinstance(stop, RecursionError) else ""
     return Outcome(Status.ERROR, f"internal error{why}{uid}", cause=origin_of(stop))

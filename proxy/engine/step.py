@@ -72,21 +72,19 @@ def _unless_excused(run: Body, exceptions: Sequence[PolicyException], explain: b
             if any(exception.status is Status.PASS for exception in whole):
                 return Outcome(Status.PASS, f"rule is passed {reason}")
             return Outcome(Status.SKIP, f"rule is skipped {reason}")
-        scope.exceptions = tuple(exception.partial for exception in applying)
-        try:
+        if not (applying or scope.run.exceptions):
             return run(scope)
-        finally:
-            scope.exceptions = ()
+        return scope.run.excusing(tuple(exception.partial for exception in applying), run, scope)
 
     return excused
 
 
 def _explained(run: Body) -> Body:
     def explained(scope: Scope) -> Outcome | None:
-        scope.trace = []
+        scope.start_trace([])
         started = perf_counter()
         try:
-            scope.trace = [scope.rule.match.explain(scope)]
+            scope.start_trace([scope.rule.match.explain(scope)])
             started = perf_counter()
             return run(scope)
         finally:

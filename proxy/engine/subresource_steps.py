@@ -64,16 +64,11 @@ def _through(subresource: _SubresourceReader, step: Step, shape: Shape) -> Step:
         change = subresource.change(scope)
         if change is None:
             return None
-        request, sent, base, value = scope.request, scope.object, scope.base, scope.request_value
-        scope.request = _restated(request, shape, change)
-        scope.object = scope.base = change.after
-        scope.request_value = scope.request.raw
-        try:
-            outcome = step.run(scope)
-        finally:
-            scope.request, scope.object, scope.base, scope.request_value = request, sent, base, value
+        restated = _restated(scope.request, shape, change)
+        outcome = scope.supposing(step.run, restated, change.after, restated.raw)
         if outcome is None or outcome.patched is None:
             return outcome
+        sent = scope.object
         patched = subresource.carry(sent, change, outcome.patched)
         return outcome._replace(patched=None if patched == sent else patched)
 

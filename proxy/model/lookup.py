@@ -1,7 +1,7 @@
 """What a rule can ask of the world outside. A lookup is hashable, and is its own cache key."""
 
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from proxy.values.json import Json
 
@@ -112,3 +112,6 @@ class Reply(NamedTuple):
     """For the log: a status code or an error class, and never fetched text."""
     lease: object = None
     """Counts the value's memory in the budget for as long as this reply is held."""
+
+
+TIMED_OUT: Final = Reply(failure=LookupFailure.TIMED_OUT)

@@ -1,12 +1,19 @@
-"""Everything that a running rule can see, and its only way to the clock and the world outside."""
+"""Everything that a running rule can see, and its only way to the clock and the world outside.
 
+Each part has an owner, which alone assigns to it: `draft` has the object, `run` what one run of a rule has read and
+computed, `build_budget` the count of what it builds, and this module the time.
+"""
+
+import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Final, TypeVar
+from typing import TYPE_CHECKING, Final, TypeVar
 
+from proxy.model.draft import Draft
 from proxy.model.errors import Abort, DataTooLarge, DeadlineExceeded, LookupFailed, Pending
 from proxy.model.lookup import Lookup, LookupFailure, Reply
 from proxy.model.request import Request
+from proxy.model.run import Run, traced
 from proxy.values.json import EMPTY, Json
 
 if TYPE_CHECKING:
@@ -19,8 +26,9 @@ T = TypeVar("T")
 FUEL: Final = 256
 """Steps of work between two looks at the clock."""
 LARGE_STEP: Final = 8 << 20
-WIDEST_CHARACTER: Final = 4
-"""One emoji makes every character of its string take this many bytes."""
+
+SPEND_SOURCE: Final = "scope.fuel -= {steps}"
+"""`Scope.spend` for generated loops, where a call would cost more than the loop. They test the fuel themselves."""
 
 
 class Runtime:
@@ -51,76 +59,66 @@ class Runtime:
         """Called after each run of a rule in a set made with `explain`. A rule's last run is the one that counts."""
 
 
-class Scope:
-    __slots__ = (
-        "base",
-        "bindings",
-        "built",
-        "confirmable",
-        "elements",
-        "exceptions",
-        "fuel",
-        "host",
-        "live",
-        "object",
-        "presets",
-        "replies",
-        "request",
-        "request_value",
-        "review_deadline",
-        "rule",
-        "started",
-        "taint",
-        "trace",
-    )
+class Scope(Draft):
+    __slots__ = ("fuel", "host", "live", "presets", "review_deadline", "rule", "run", "started", "trace")
 
     rule: "Rule"
     trace: list[str]
     """What `--explain` prints for this rule. Only code compiled with `explain` touches it."""
 
     def __init__(self, request: Request, host: Runtime, review_deadline: float = float("inf")) -> None:
-        self.request = request
+        Draft.__init__(self, request)
         self.host = host
         self.review_deadline = review_deadline
         self.started = request.received
         """When the rule's own time began."""
-        self.object: Json = request.object
-        """The object after the mutations so far."""
-        self.base: Json = request.object
-        """The object as the running rule found it."""
-        self.request_value: Json = request.raw
-        """What `request` means in an expression."""
-        self.taint = 0
-        """The marks of all that was read since it was last cleared."""
         self.fuel = FUEL
-        self.built = 0
-        """Bytes of strings, lists and maps that a CEL rule has made in this run."""
-        self.replies: dict[Lookup, Reply] | None = None
         self.live = False
-        self.confirmable = False
-        """Whether the rule read something cached."""
-        self.exceptions: tuple[Json, ...] = ()
-        """The specs of matching exceptions that excuse only a part of the rule."""
         self.presets: Mapping[str, Json] = EMPTY
-        """Variables from a values file. They stand in for lookups and for variables that the rule lacks."""
-        self.bindings: dict[Any, Any] = {}
-        """Context entries and CEL variables that this run has computed."""
-        self.elements: list[tuple[Json, int, int]] = []
-        """Value, index and taint of each enclosing `foreach` element, outermost first."""
+        self.run = Run()
 
-    def restart(self, replies: dict[Lookup, Reply] | None = None) -> None:
-        """Forget what the last run of a rule left behind."""
-        self.bindings = {}
-        self.elements = []
-        self.taint = 0
-        if self.replies and self.replies is not replies:
-            self.replies.clear()  # A caught error's traceback may refer to it until the next collection.
-        self.replies = replies
-        self.confirmable = False
+    traced = traced
 
-    def replace_object(self, replacement: Json) -> None:
-        self.object = replacement
-        self.request_value = {**self.request_value, "object": replacement}
+    def turn_to(self, rule: "Rule") -> None:
+        self.rule = rule
+
+    def restart(self, *, keep_replies: bool = False) -> None:
+        """Undoes all that the rule has done, to the object too."""
+        if keep_replies:
+            self.run.reset_keeping_replies()
+        else:
+            self.run.reset()
+        self.replace_object(self.base)
+
+    def preset(self, variables: Mapping[str, Json]) -> None:
+        self.presets = variables
+
+    def start_trace(self, lines: list[str]) -> None:
+        self.trace = lines
+
+    def start_clock(self) -> None:
+        """The rule's own time begins now."""
+        self.started = self.host.clock()
+
+    def in_half_the_time(self, work: Callable[[], T]) -> T:
+        """Does the work with only the first half of the review's time."""
+        whole = self.review_deadline
+        self.review_deadline = (self.request.received + whole) / 2
+        try:
+            return work()
+        finally:
+            self.review_deadline = whole
+
+    def reading_live(self, work: Callable[[], T]) -> T:
+        """Does the work with no lookup answered from a cache."""
+        self.live = True
+        try:
+            return work()
+        finally:
+            self.live = False
+
+    def check_at_next_step(self) -> None:
+        self.fuel = 0
 
     @property
     def deadline(self) -> float:
@@ -132,20 +130,10 @@ class Scope:
 
     def random(self) -> "Random":
         """A generator that gives the same numbers each time this rule runs for this request."""
-        from random import Random  # Few policies need it.
+        return self.run.random(self._seed)
 
-        if Random not in self.bindings:
-            self.bindings[Random] = Random(f"{self.request.seed()}/{self.rule.policy.key}/{self.rule.name}")
-        generator: Random = self.bindings[Random]
-        return generator
-
-    def traced(self, read: "Callable[[Scope], T]") -> tuple[T, int]:
-        """A value, and the marks of what was read to make it."""
-        outer, self.taint = self.taint, 0
-        try:
-            return read(self), self.taint
-        finally:
-            self.taint |= outer
+    def _seed(self) -> str:
+        return f"{self.request.seed()}/{self.rule.policy.key}/{self.rule.name}"
 
     def spend(self, steps: int) -> None:
         """Account for work, a step being about a microsecond's worth."""
@@ -183,25 +171,20 @@ class Scope:
     def out_of_time(self, when: str = "") -> DeadlineExceeded:
         if self.review_deadline < self.started + self.rule.timeout:
             return DeadlineExceeded(f"the review's deadline passed{when}")
-        return DeadlineExceeded(f"the rule's deadline of {self.rule.timeout:g}s passed{when}")
+        return _past_timeout(self.rule.timeout, when)
 
     def fetch(self, lookup: Lookup, entry: str, marks: int = 0) -> Json:
         """The value of an authorized lookup, which carries `marks`. Raises Pending when it is not at hand."""
-        replies = self.replies
-        if replies is None:
-            replies = self.replies = {}
-        reply = replies.get(lookup) if replies else None
+        replies = self.run.replies
+        known = reply = replies.get(lookup) if replies else None
         if reply is None:
             if len(replies) >= self.host.max_lookups:
                 self.check_lookup_count(1)
             reply = self.host.peek(lookup, self)
             if reply is None:
                 raise Pending([lookup])
-            replies[lookup] = reply
-        if reply.cached:
-            self.confirmable = True
+        self.run.read_reply(lookup, reply, marks, known is None)
         if reply.failure is None:
-            self.taint |= marks | reply.taint
             return reply.value
         if reply.failure is LookupFailure.TIMED_OUT:
             raise self.out_of_time(f' while it waited for lookup "{entry}"')
@@ -212,8 +195,41 @@ class Scope:
         raise LookupFailed(entry, reply.failure, reply.cause)
 
     def check_lookup_count(self, more: int) -> None:
-        if len(self.replies or ()) + more > self.host.max_lookups:
+        if len(self.run.replies) + more > self.host.max_lookups:
             raise Abort(f"the rule needs more than {self.host.max_lookups} lookups (max-lookups)")
+
+
+class StandaloneScope(Scope):
+    """For an expression outside any policy. It has a deadline, but no request, rule or lookups."""
+
+    __slots__ = ("_now", "_secret", "_timeout")
+
+    def __init__(self, timeout: float) -> None:
+        self.host = Runtime()
+        self.fuel = FUEL
+        self.run = Run()
+        self._timeout, self._now, self._secret = timeout, time.time(), os.urandom(16).hex()
+        self.start_clock()
+
+    def restart(self, *, keep_replies: bool = False) -> None:
+        self.run.reset()
+
+    @property
+    def deadline(self) -> float:
+        return self.started + self._timeout
+
+    def now(self) -> float:
+        return self._now
+
+    def _seed(self) -> str:
+        return self._secret
+
+    def out_of_time(self, when: str = "") -> DeadlineExceeded:
+        return _past_timeout(self._timeout, when)
+
+
+def _past_timeout(timeout: float, when: str) -> DeadlineExceeded:
+    return DeadlineExceeded(f"the rule's deadline of {timeout:g}s passed{when}")
 
 
 Reader = Callable[[Scope], Json]

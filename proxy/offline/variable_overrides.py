@@ -17,8 +17,8 @@ class _PerElement(Mapping[str, Json]):
         self._scope = scope
 
     def _current(self) -> Variables:
-        elements = self._scope.elements
-        index = elements[-1][1] if elements else 0
+        elements = self._scope.run.elements
+        index = elements[-1].index if elements else 0
         values = {key: values[index] for key, values in self._lists.items() if index < len(values)}
         current: Variables = overlay(self._fixed, nested(values))
         return current
@@ -49,10 +49,10 @@ class VariableOverrides:
         if absent := self._absent_lookups(rule.policy):
             variables = {**absent, **variables}
         if "request" in variables or mocks.by_rule:
-            scope.request_value = _request_value(scope, self.variables, own or {})
+            scope.replace_request_value(_request_value(scope, self.variables, own or {}))
             variables = {name: value for name, value in variables.items() if name != "request"}
         lists = _for_rule(mocks.by_element, rule)
-        scope.presets = _PerElement(variables, lists, scope) if lists else variables
+        scope.preset(_PerElement(variables, lists, scope) if lists else variables)
 
     def _absent_lookups(self, policy: Policy) -> Variables:
         """With nothing to read from, a lookup is a variable that does not exist, and `||` can stand in for it."""

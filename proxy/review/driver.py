@@ -17,7 +17,7 @@ from proxy.engine.evaluate import mutate, validate
 from proxy.engine.step import Step
 from proxy.kube.retry import CallDeadline, call_deadline
 from proxy.model.errors import Suspend
-from proxy.model.lookup import Lookup, LookupFailure, Reply
+from proxy.model.lookup import TIMED_OUT, Lookup, LookupFailure, Reply
 from proxy.model.request import Request
 from proxy.model.result import Result
 from proxy.model.scope import Runtime, Scope
@@ -32,7 +32,6 @@ _STEPS_A_BATCH: Final = 32
 _LOADS_AT_ONCE: Final = 32
 """For one rule, so that a long list in one request does not fill the queue that all reviews share."""
 _RESULT_WEIGHT: Final = 256
-_TIMED_OUT: Final = Reply(failure=LookupFailure.TIMED_OUT)
 _TOO_SLOW: Final = Reply(failure=LookupFailure.TOO_SLOW, cause="the list holds many objects of more than 64 KiB")
 
 
@@ -159,7 +158,7 @@ class Driver:
         mode: Mode,
     ) -> list[Result]:
         worker, turns = greenlet(lambda own: evaluate(steps, own, mode.keeps_passes)), self._turns
-        scope.rule = steps[0].rule
+        scope.turn_to(steps[0].rule)
         answer: Any = scope
         meter, wanted = RuleMeter(memory), 0
         try:
@@ -196,11 +195,11 @@ class Driver:
     async def _take_turn(self, scope: Scope) -> None:
         """A namespace's own rules queue apart, or they could make a cluster policy that fails open run out of time."""
         if not await self._turns.take((scope.request.namespace, scope.rule.policy.namespace), scope.deadline):
-            scope.fuel = 0
+            scope.check_at_next_step()
 
     async def _load(self, lookups: Sequence[Lookup], scope: Scope) -> Sequence[Reply]:
         load, request, live = self._in_place.resolver.load, scope.request, scope.live
-        replies, left = [_TIMED_OUT] * len(lookups), enumerate(lookups)
+        replies, left = [TIMED_OUT] * len(lookups), enumerate(lookups)
 
         async def work() -> None:
             for index, lookup in left:
@@ -214,7 +213,7 @@ class Driver:
                 await (work() if workers == 1 else asyncio.gather(*(work() for _ in range(workers))))
         except TimeoutError:
             if deadline.spent_on_oversized_objects:
-                return [_TOO_SLOW if reply is _TIMED_OUT else reply for reply in replies]
+                return [_TOO_SLOW if reply is TIMED_OUT else reply for reply in replies]
         finally:
             call_deadline.reset(outer)
         return replies

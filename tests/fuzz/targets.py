@@ -20,7 +20,6 @@ from proxy.model.request import MalformedRequest, Request
 from proxy.model.rule import Phase, Policy
 from proxy.model.scope import Runtime
 from proxy.policy.dispatch import compile_document
-from proxy.policy.lone_scope import lone_scope
 from proxy.policy.lookups.api_path import HOLE, NamesNothing, PathRefused, PathTemplate, fill_path
 from proxy.policy.lookups.service_url import UrlTemplate
 from proxy.policy.options import CompileOptions
@@ -38,6 +37,7 @@ from proxy.values.kubernetes.quantity import parse_quantity
 from proxy.values.kubernetes.selector import parse_selector
 from tests.fuzz import connections, seeds
 from tests.support import cel, expressions, reviews
+from tests.support.scopes import lone_scope
 
 DEADLINE = 0.2
 """For a rule, so that an input which takes a second has escaped its deadline."""

@@ -4,7 +4,7 @@ from proxy.lang.cel.checker import Declarations
 from proxy.lang.cel.compiler import check_expression
 from proxy.lang.cel.emitter import generate
 from proxy.lang.cel.tree import CelNode, Op
-from proxy.policy.lone_scope import lone_scope
+from tests.support.scopes import lone_scope
 
 
 def evaluate(text, bindings=None, *, scope=None, functions=None, checked=True):

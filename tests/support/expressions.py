@@ -1,7 +1,7 @@
 """Runs a JMESPath expression on plain data."""
 
-from proxy.cli.expression_io import lone_scope
 from proxy.lang.jmespath.compiler import compile_query
+from tests.support.scopes import lone_scope
 
 
 def query(expression, data=None, timeout=120):

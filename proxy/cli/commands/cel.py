@@ -2,10 +2,9 @@
 
 import argparse
 import sys
-from time import monotonic
 from typing import Final
 
-from proxy.cli.expression_io import print_result, read_input, read_text
+from proxy.cli.expression_io import expression_scope, print_result, read_input, read_text
 from proxy.cli.output.printable import printable
 from proxy.documents.files import InputError
 from proxy.lang.cel.checker import Declarations
@@ -17,7 +16,6 @@ from proxy.lang.cel.tree import CelNode, Op
 from proxy.model.errors import Abort, EvaluationError
 from proxy.model.scope import Scope
 from proxy.policy.cel.patches import PATCH_FUNCTIONS
-from proxy.policy.lone_scope import lone_scope
 from proxy.values.go.format import go_json
 from proxy.values.json import Json, dig, map_at
 
@@ -64,7 +62,7 @@ class _Variables:
                 return self._given.get(name)
             if self._request is None:
                 self._request = self._read()
-                scope.started = monotonic()  # The wait for input is not the expression's time.
+                scope.start_clock()  # The wait for input is not the expression's time.
             return self._request if name == "request" else self._request.get(name)
 
         return CelNode(Op.READ, object, read)
@@ -87,7 +85,7 @@ def _evaluate(text: str, declarations: Declarations) -> Json:
         read = generate(check_expression(text, declarations))
     except CompileError as error:
         return _despite(error, text, declarations)
-    scope = lone_scope()
+    scope = expression_scope()
     try:
         return to_json(scope, read(scope), for_display=True)
     except (EvaluationError, Abort) as error:

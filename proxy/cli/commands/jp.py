@@ -2,7 +2,7 @@
 
 import argparse
 
-from proxy.cli.expression_io import lone_scope, print_result, read_input, read_text
+from proxy.cli.expression_io import expression_scope, print_result, read_input, read_text
 from proxy.cli.output.printable import printable
 from proxy.documents.files import InputError
 from proxy.lang.jmespath.compiler import compile_query
@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _evaluate(expression: str, data: Json) -> Json:
     try:
-        return compile_query(expression)(data, lone_scope())
+        return compile_query(expression)(data, expression_scope())
     except ExpressionError as error:
         raise InputError(printable(f"failed to compile JMESPath: {expression.strip()[:200]}, error: {error}")) from None
     except (EvaluationError, Abort) as error:

@@ -10,8 +10,7 @@ from proxy.lang.cel.emitter import generate
 from proxy.lang.cel.errors import CompileError
 from proxy.lang.cel.tree import CelNode, Op
 from proxy.model.errors import Abort, EvaluationError
-from proxy.model.scope import Reader, Scope
-from proxy.policy.lone_scope import lone_scope
+from proxy.model.scope import Reader, Scope, StandaloneScope
 from proxy.values.json import Json
 
 _TIMEOUT: Final = 0.25
@@ -45,8 +44,8 @@ def holds(expression: str, variables: Mapping[str, Json]) -> bool | None:
     read = _compile(expression)
     if read is None:
         return None
-    scope = lone_scope(_TIMEOUT)
-    scope.request_value = variables
+    scope = StandaloneScope(_TIMEOUT)
+    scope.replace_request_value(variables)
     try:
         value = read(scope)
     except (EvaluationError, Abort):

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Final
 
-from proxy.lang.cel.budget import ITEM, build
 from proxy.lang.cel.equality import equal
 from proxy.lang.cel.values import NUMBERS, BoolKey, Optional, UInt, Value, name_of, no_overload
 from proxy.lang.jmespath.errors import quoted
+from proxy.model.build_budget import ITEM, build
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.values.json import MISSING

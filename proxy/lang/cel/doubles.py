@@ -1,7 +1,7 @@
 """Numbers in JSON data, as CEL in Go sees them."""
 
-from proxy.lang.cel.budget import ITEM, build
 from proxy.lang.cel.values import MAX_DEPTH, Value
+from proxy.model.build_budget import ITEM, build
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.values.json import Json

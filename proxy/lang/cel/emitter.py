@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from proxy.lang.cel import containers
-from proxy.lang.cel.deferred import Deferred
 from proxy.lang.cel.equality import equal
 from proxy.lang.cel.loops import emit_loop
 from proxy.lang.cel.overloads import Overload, dispatch
 from proxy.lang.cel.tree import CelNode, Local, Op
 from proxy.lang.cel.values import Optional, name_of
 from proxy.lang.codegen import MAX_DEPTH, Source
+from proxy.model.deferred import Deferred
 from proxy.model.errors import EvaluationError
 from proxy.values.json import MISSING
 
@@ -103,7 +103,7 @@ class CelEmitter(Source):
 
     def _variable(self, node: CelNode) -> str:
         variable = self.const(node.value)
-        result = self.assign(f"scope.bindings.get({variable}, {self._missing})")
+        result = self.assign(f"scope.run.variables.get({variable}, {self._missing})")
         self.line(f"if {result} is {self._missing}: {result} = {variable}.compute(scope)")
         return result
 

@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Iterable
 from typing import Final
 
-from proxy.lang.cel.budget import scan
 from proxy.lang.cel.values import INT_MAX, NUMBERS, Duration, Optional, Timestamp, UInt, Value, no_overload
+from proxy.model.build_budget import scan
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.values.json import MISSING

@@ -3,11 +3,11 @@
 import base64
 import math
 
-from proxy.lang.cel.budget import ITEM, build
 from proxy.lang.cel.containers import plain_key
 from proxy.lang.cel.library.formatting import as_text
 from proxy.lang.cel.library.times import duration_text, timestamp_text
 from proxy.lang.cel.values import INT_MAX, MAX_DEPTH, Duration, Optional, Timestamp, Type, UInt, Value, name_of
+from proxy.model.build_budget import ITEM, build
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.values.json import MISSING, Json

@@ -4,11 +4,11 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from proxy.lang.cel import containers
-from proxy.lang.cel.budget import ITEM, SLOT, build
 from proxy.lang.cel.tree import CelNode, Fold, Op
+from proxy.model.build_budget import ITEM, SLOT, build
 from proxy.model.errors import Pending
 from proxy.model.lookup import Lookup
-from proxy.model.scope import Scope
+from proxy.model.scope import SPEND_SOURCE, Scope
 
 if TYPE_CHECKING:
     from proxy.lang.cel.emitter import CelEmitter
@@ -32,7 +32,7 @@ def emit_loop(emitter: "CelEmitter", node: CelNode) -> str:
     wanted = emitter.assign("{}") if test.fetches or element.fetches else ""
 
     with emitter.block(f"for {', '.join(names)} in {items}"):
-        emitter.line(f"scope.fuel -= {1 + (test.size + element.size) // 16}")
+        emitter.line(SPEND_SOURCE.format(steps=1 + (test.size + element.size) // 16))
         emitter.line("if scope.fuel < 0: scope.check()")
         with emitter.block("try") if error or wanted else nullcontext():
             _emit_step(emitter, node, result, names[0])

@@ -14,11 +14,11 @@ from proxy.lang.codegen import MAX_DEPTH, Source
 from proxy.lang.jmespath import analysis
 from proxy.lang.jmespath.errors import ExpressionError, FunctionError
 from proxy.lang.jmespath.functions.catalog import EXPRESSION, Function, find_function
-from proxy.lang.jmespath.limits import Budget
 from proxy.lang.jmespath.runtime import NUMBERS, equal, unknown_key, without_nulls
 from proxy.lang.jmespath.syntax import JmesPathNode
+from proxy.model.build_budget import Budget
 from proxy.model.errors import EvaluationError
-from proxy.model.scope import Reader, Scope
+from proxy.model.scope import SPEND_SOURCE, Reader, Scope
 from proxy.values.json import MISSING, Json
 
 ROOT: Final = "None"
@@ -253,7 +253,7 @@ class JmesPathEmitter:
     def _loop(self, items: str) -> Iterator[str]:
         """A `for` with `Scope.each` written out, since the call would cost more than most loops."""
         item = self._source.variable()
-        self._line(f"scope.fuel -= len({items})")
+        self._line(SPEND_SOURCE.format(steps=f"len({items})"))
         with self._block(f"for {item} in {items} if scope.fuel > 0 else {self._const(_paced)}({items}, scope)"):
             yield item
 

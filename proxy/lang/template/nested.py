@@ -9,9 +9,9 @@ from typing import ClassVar, Final
 import orjson
 
 from proxy.lang.jmespath.errors import ExpressionError, MissingKey
-from proxy.lang.jmespath.limits import MAX_CHARACTERS, reserve_parsed
-from proxy.model.errors import Abort, EvaluationError
-from proxy.model.scope import WIDEST_CHARACTER, Reader, Scope
+from proxy.model.build_budget import fill_in, reserve_parsed
+from proxy.model.errors import EvaluationError
+from proxy.model.scope import Reader, Scope
 from proxy.values.go.format import go_json
 from proxy.values.json import Json
 from proxy.values.json_text import load_json
@@ -60,12 +60,7 @@ def filled_text(value: Json, scope: Scope) -> str:
     """`as_text` for a placeholder. A short policy can repeat a large value, so long ones count against the rule."""
     text = value if type(value) is str else go_json(value)
     if len(text) > _LONGEST_UNCOUNTED:
-        total = scope.bindings[filled_text] = scope.bindings.get(filled_text, 0) + len(text)
-        if total > MAX_CHARACTERS:
-            raise Abort(f"the rule's variables fill in more than the limit of {MAX_CHARACTERS >> 20} MiB of text")
-        scope.spend(len(text) >> 6)
-        if total >> 20 != (total - len(text)) >> 20:
-            scope.reserve(total * WIDEST_CHARACTER)
+        fill_in(scope, len(text))
     return text
 
 

@@ -11,11 +11,11 @@ from proxy.documents.fields import Field, FieldPath
 from proxy.lang.codegen import Source
 from proxy.lang.jmespath.compiler import compile_expression, compile_query, emit_expression
 from proxy.lang.jmespath.errors import ExpressionError, UnknownVariable
-from proxy.lang.jmespath.limits import MAX_CHARACTERS, Budget
 from proxy.lang.template.nested import HOLE, STAND_IN, compile_spliced, filled_text, hole, with_stand_ins
 from proxy.lang.template.nested import as_text as as_text
 from proxy.lang.template.references import resolve_references, without_anchor
 from proxy.lang.template.variables import Names
+from proxy.model.build_budget import MAX_CHARACTERS, Budget
 from proxy.model.errors import Abort, EvaluationError
 from proxy.model.scope import Reader, Scope
 from proxy.model.taint import HIDDEN, REDACTED
@@ -133,7 +133,7 @@ def compile_message(field: Field, names: Names) -> Callable[[Scope], str]:
                 continue
             except Abort:
                 # Past the deadline or the limit on text, each further placeholder would only add to the excess.
-                if monotonic() > scope.deadline or scope.bindings.get(filled_text, 0) > MAX_CHARACTERS:
+                if monotonic() > scope.deadline or scope.run.filled > MAX_CHARACTERS:
                     break
         return "".join(texts)
 

@@ -105,13 +105,13 @@ class Names:
         level = int(match[2]) if match[2] else self.loops - 1
         if not 0 <= level < self.loops:
             return None
-        part = 1 if match[1] else 0
+        wants_index = bool(match[1])
 
         def read(scope: Scope) -> Json:
-            element = scope.elements[level]
-            if element[2]:
-                scope.taint |= element[2]
-            return element[part]
+            element = scope.run.elements[level]
+            if element.taint:
+                scope.run.mark(element.taint)
+            return element.index if wants_index else element.value
 
         return read
 
@@ -153,9 +153,11 @@ def _service_account(part: int) -> Reader:
 
 
 def _images(scope: Scope) -> Json:
-    if _images not in scope.bindings:
-        scope.bindings[_images] = images_of(subject_of(scope), scope)
-    return scope.bindings[_images]
+    return scope.run.images(_find_images, scope)
+
+
+def _find_images(scope: Scope) -> Json:
+    return images_of(subject_of(scope), scope)
 
 
 def _nothing(_: Scope) -> Json:

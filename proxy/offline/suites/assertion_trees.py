@@ -8,10 +8,9 @@ from proxy.documents.fields import Fault, Field
 from proxy.lang.jmespath.compiler import compile_query
 from proxy.lang.jmespath.errors import ExpressionError, MissingKey
 from proxy.model.errors import Abort, EvaluationError
-from proxy.model.request import Request
 from proxy.model.result import Result
 from proxy.model.rule import Phase
-from proxy.model.scope import Runtime, Scope
+from proxy.model.scope import Scope, StandaloneScope
 from proxy.offline.evaluator import Evaluation
 from proxy.offline.suites.expectations import OK, Judgement
 from proxy.review.report import result_message
@@ -45,8 +44,7 @@ class AssertionCheck:
 
     def _judge(self, evaluation: Evaluation, result: Result) -> Iterator[Judgement]:
         rule, outcome = result.rule, result.outcome
-        scope = Scope(Request({"uid": "", "kind": {"version": "", "kind": ""}, "operation": "CREATE"}), Runtime())
-        scope.rule = rule
+        scope = StandaloneScope(rule.timeout)
         seen = {"resource": evaluation.subject.value, "policy": rule.policy.document, "rule": {"name": rule.name}}
         if any(any(matches(seen[name], "", scope)) for name, matches in self._filters.items()):
             return

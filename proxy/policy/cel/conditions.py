@@ -26,7 +26,6 @@ class MatchConditions:
         tests = [(name or each.label, each.reader(boolean=True)) for name, each in self._conditions]
 
         def first_false(scope: Scope) -> str | None:
-            scope.built = 0
             failure = None
             for name, test in tests:
                 try:

@@ -18,7 +18,6 @@ from proxy.lang.template.placeholders import shown
 from proxy.model.errors import EvaluationError
 from proxy.model.lookup import NamespaceRead
 from proxy.model.scope import Reader, Scope
-from proxy.model.taint import revealed
 from proxy.policy.cel.library.registry import CLIENTS, lookup_functions
 from proxy.policy.cel.patches import PATCH_FUNCTIONS
 from proxy.policy.environment import Environment
@@ -51,7 +50,7 @@ def _namespace_object(scope: Scope) -> Json:
 
 def _exceptions(scope: Scope) -> Json:
     return {
-        name: [item for spec in scope.exceptions for item in list_at(spec, field)]
+        name: [item for spec in scope.run.exceptions for item in list_at(spec, field)]
         for name, field in (("allowedImages", "images"), ("allowedValues", "allowedValues"))
     }
 
@@ -87,7 +86,7 @@ class Expression(NamedTuple):
         if self.explain:
             return partial(_explained, read, f"{self.label}: {' '.join(self.text.split())}")
         # A call's arguments are judged by the marks of their own expression, not of those that ran before it.
-        return (lambda scope: scope.traced(read)[0]) if self.node.fetches else read
+        return partial(_apart, read) if self.node.fetches else read
 
 
 class Expressions:
@@ -156,12 +155,14 @@ def _made_on_first_use(make: Callable[[], Reader]) -> Reader:
     return read
 
 
+def _apart(read: Reader, scope: Scope) -> Value:
+    value, _ = scope.traced(read)
+    return value
+
+
 def _revealing(read: Reader, scope: Scope) -> Value:
-    outer, scope.taint = scope.taint, 0
-    try:
-        return read(scope)
-    finally:
-        scope.taint = outer | revealed(scope.taint)
+    value, _ = scope.traced(read, reveal=True, reveal_error=True)
+    return value
 
 
 def _explained(read: Reader, label: str, scope: Scope) -> Value:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Final
 
 from proxy.documents.fields import Field
-from proxy.lang.cel.compiler import forget_variables
 from proxy.lang.cel.export import to_json
 from proxy.model.errors import EvaluationError
 from proxy.model.result import PASS, Outcome, Status
@@ -54,11 +53,10 @@ class Mutations:
             original = scope.object
             if original is None:
                 return None
-            scope.built = 0
             for step in steps:
                 if (patched := step(scope)) is not scope.object:
                     scope.replace_object(patched)
-                    forget_variables(scope)
+                    scope.run.forget_variables()
             return PASS if scope.object is original else Outcome(Status.PASS, "mutated", patched=scope.object)
 
         return run

@@ -19,9 +19,9 @@ _ENTRY: Final = "params"
 
 
 def _current(scope: Scope) -> Json:
-    value, marks = scope.bindings.get(_current, (None, 0))
-    scope.taint |= marks
-    return value
+    run = scope.run
+    run.mark(run.parameter_taint)
+    return run.parameter
 
 
 PARAMS: Final = {"params": CelNode(Op.READ, object, _current, fetches=True)}
@@ -76,7 +76,7 @@ class Parameters:
                 raise Abort("no params found")
             result: Outcome | None = None
             for each in scope.each(found):
-                scope.bindings = {_current: (each, marks)}
+                scope.run.take_parameter(each, marks)
                 outcome = body(scope)
                 if outcome is not None and outcome.status is Status.FAIL:
                     return outcome

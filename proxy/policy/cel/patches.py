@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from proxy.lang.cel.budget import build
 from proxy.lang.cel.overloads import Library
+from proxy.model.build_budget import build
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.rules.patch.json_patch import FailedTest, apply_patch, escape

@@ -11,7 +11,7 @@ from proxy.model.errors import EvaluationError, LookupFailed
 from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
-from proxy.model.taint import HIDDEN, REDACTED
+from proxy.model.taint import REDACTED, error_text
 from proxy.policy.cel.expressions import Expressions, Rewrite
 from proxy.policy.cel.messages import text_reader
 
@@ -84,7 +84,6 @@ class Validations:
             return texts
 
         def run(scope: Scope) -> Outcome:
-            scope.built = 0
             for test, validation in tests:
                 try:
                     if test(scope):
@@ -126,7 +125,6 @@ def failing_on_errors(body: Body) -> Body:
         except LookupFailed:
             raise
         except EvaluationError as error:
-            detail = REDACTED if scope.taint & HIDDEN else error.detail
-            return Outcome(Status.FAIL, f"{error.kind}: {detail}" if error.detail else error.kind)
+            return Outcome(Status.FAIL, error_text(error, scope.run.taint))
 
     return run

@@ -7,7 +7,6 @@ from proxy.lang.template.authorship import gives_requesters_text, is_requesters_
 from proxy.lang.template.placeholders import compile_filter, compile_path, compile_value
 from proxy.model.errors import EvaluationError, LookupFailed
 from proxy.model.scope import Reader, Scope
-from proxy.model.taint import revealed
 from proxy.policy.environment import Environment
 from proxy.values.json import Json
 from proxy.values.wildcard import has_wildcard
@@ -24,7 +23,7 @@ def compile_context(field: Field, env: Environment) -> Environment:
 
 
 def compile_entries(field: Field, env: Environment) -> tuple[Environment, list[Reader]]:
-    """The environment after the entries, and the keys that their values have in `scope.bindings`."""
+    """The environment after the entries, and the keys that their values have in `Run.entries`."""
     keys = []
     for entry in field:
         entry.only("name", *_SOURCES, unsupported=("imageRegistry",))
@@ -55,14 +54,15 @@ def _is_requesters(variable: Field, env: Environment) -> bool:
 
 def _remembered(compute: Reader, reveal: bool) -> Reader:
     def read(scope: Scope) -> Json:
-        known = scope.bindings.get(compute)
+        known = scope.run.entries.get(compute)
         if known is None:
-            outer = scope.taint
-            value, taint = scope.traced(compute)
-            scope.taint = outer
-            known = scope.bindings[compute] = value, revealed(taint) if reveal else taint
-        scope.taint |= known[1]
-        return known[0]
+            value, marks = scope.traced(compute, reveal)
+            scope.run.keep_entry(compute, value, marks)
+            return value
+        value, marks = known
+        if marks:
+            scope.run.mark(marks)
+        return value
 
     return read
 

@@ -42,36 +42,37 @@ class Loop:
         of all elements are asked for in one round.
         """
         items, taint = self._items(scope)
-        elements, entries, wanted = scope.elements, self._entries, self._wanted
+        run, entries, wanted = scope.run, self._entries, self._wanted
         verdict: Outcome | None = None
         error: EvaluationError | None = None
         missing: list[Lookup] = []
-        for index, item in items:
-            if item is None:
-                continue
-            if self._needs_maps and type(item) is not dict:
-                raise EvaluationError("elementScope is true, but an element is no map", type_name(item))
-            if entries:
-                for entry in entries:
-                    scope.bindings.pop(entry, None)
-            if self._explain:
-                scope.trace.append(f"element {shown(index, taint)} of {self._expression}")
-            elements.append((item, index, taint))
-            try:
-                outcome = visit(scope) if wanted is None or wanted(scope) else None
-            except EvaluationError as failure:
-                error = error or failure.with_traceback(None)
-                continue
-            except Pending as pending:
-                missing += pending.lookups
-                continue
-            finally:
-                elements.pop()
-            if outcome is PASS or (outcome is not None and outcome.status is Status.PASS):
-                verdict = PASS
-            elif outcome is not None and outcome.status is not Status.SKIP:
-                verdict, error = outcome, None
-                break
+        element = run.enter_loop(taint)
+        try:
+            for index, item in items:
+                if item is None:
+                    continue
+                if self._needs_maps and type(item) is not dict:
+                    raise EvaluationError("elementScope is true, but an element is no map", type_name(item))
+                if entries:
+                    run.forget_entries(entries)
+                if self._explain:
+                    scope.trace.append(f"element {shown(index, taint)} of {self._expression}")
+                element.value, element.index = item, index
+                try:
+                    outcome = visit(scope) if wanted is None or wanted(scope) else None
+                except EvaluationError as failure:
+                    error = error or failure.with_traceback(None)
+                    continue
+                except Pending as pending:
+                    missing += pending.lookups
+                    continue
+                if outcome is PASS or (outcome is not None and outcome.status is Status.PASS):
+                    verdict = PASS
+                elif outcome is not None and outcome.status is not Status.SKIP:
+                    verdict, error = outcome, None
+                    break
+        finally:
+            run.leave_loop()
         if missing:
             raise Pending(missing)
         if error is not None:
@@ -79,8 +80,9 @@ class Loop:
         return verdict
 
     def _items(self, scope: Scope) -> tuple[Iterable[tuple[int, Json]], int]:
+        read = self._list
         try:
-            found, taint = scope.traced(self._list) if self._sees_entries else (self._list(scope), 0)
+            found, taint = scope.traced(read) if self._sees_entries else (read(scope), 0)
         except (MissingKey, NullArgument, NullVariable):
             # A list that the object does not have is an empty one.
             return (), 0

@@ -75,10 +75,10 @@ def _api_call(field: Field, entry: str, env: Environment) -> Reader:
     access = env.access
 
     def read(scope: Scope) -> Json:
-        if scope.taint:
+        if scope.run.taint:
             inputs, marks = scope.traced(prepare)
         else:  # As is usual, so there are no earlier marks to set aside.
-            inputs, marks = prepare(scope), scope.taint
+            inputs, marks = prepare(scope), scope.run.taint
         if marks:
             access.check_outgoing(entry, marks)
         try:

@@ -1,5 +1,6 @@
 """`mutate`: a strategic merge, a JSON patch, or loops of them."""
 
+from functools import partial
 from typing import Final
 
 from proxy.documents.fields import Field
@@ -35,7 +36,8 @@ def compile_mutation(mutate: Field, env: Environment) -> Body:
         if explain:
             scope.trace.extend(_describe(operation, scope) for operation in diff(before, after))
         request = scope.request
-        place = f" in namespace {request.shape.namespace}" if request.shape.namespace else ""
+        namespace = request.shape.namespace
+        place = f" in namespace {namespace}" if namespace else ""
         return Outcome(Status.PASS, f"mutated {request.kind}/{request.name}{place}", after)
 
     return run
@@ -58,17 +60,16 @@ def _in_turn(loops: list[Patcher]) -> Patcher:
     if len(loops) == 1:
         return loops[0]
 
-    def patch(resource: Json, scope: Scope) -> Json:
-        outer = scope.object, scope.request_value
-        try:
-            for loop in loops:
-                patched = loop(resource, scope)
-                if patched is not resource:
-                    scope.replace_object(patched)
-                    resource = patched
-        finally:
-            scope.object, scope.request_value = outer
+    def each_loop(resource: Json, scope: Scope) -> Json:
+        for loop in loops:
+            patched = loop(resource, scope)
+            if patched is not resource:
+                scope.replace_object(patched)
+                resource = patched
         return resource
+
+    def patch(resource: Json, scope: Scope) -> Json:
+        return scope.supposing(partial(each_loop, resource), scope.request, scope.object, scope.request_value)
 
     return patch
 
@@ -94,6 +95,6 @@ def _compile_foreach(entry: Field, env: Environment) -> Patcher:
 
 def _describe(operation: Json, scope: Scope) -> str:
     # A key can be fetched data too.
-    path = shown(operation["path"], scope.taint)
-    value = f" = {shown(operation['value'], scope.taint)}" if "value" in operation else ""
+    path = shown(operation["path"], scope.run.taint)
+    value = f" = {shown(operation['value'], scope.run.taint)}" if "value" in operation else ""
     return f"patch: {operation['op']} {path}{value}"

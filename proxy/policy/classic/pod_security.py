@@ -55,7 +55,7 @@ class PodSecurity:
         if not found:
             return _COMPLIANT
         refused = unexcused(found, self._exclusions, pod) if self._exclusions else found
-        excepted = [item for spec in scope.exceptions for item in compile_exclusions(Field(spec)["podSecurity"])]
+        excepted = [item for spec in scope.run.exceptions for item in compile_exclusions(Field(spec)["podSecurity"])]
         left = unexcused(refused, excepted, pod) if excepted else refused
         if self._explain:
             _trace(scope, found, refused, left)

@@ -158,13 +158,13 @@ class _ValidateCompiler:
     def _path(self, mismatch: Mismatch, scope: Scope) -> str:
         fetched_subject = bool(self._subject(scope)[1] & HIDDEN)
         return mismatch.shown_path(
-            hide_keys=fetched_subject or bool(scope.taint & HIDDEN), hide_indices=fetched_subject
+            hide_keys=fetched_subject or bool(scope.run.taint & HIDDEN), hide_indices=fetched_subject
         )
 
     def _account(self, mismatch: Mismatch, scope: Scope) -> str:
         what = "is skipped by the anchor" if mismatch.skip else "fails"
         found = "nothing" if mismatch.found is None else shown(mismatch.found, self._subject(scope)[1])
-        wanted = shown(mismatch.expected, scope.taint)
+        wanted = shown(mismatch.expected, scope.run.taint)
         return f"{what} at {self._path(mismatch, scope)}: expected {wanted}, found {found}"
 
 
@@ -176,9 +176,9 @@ def loop_scopes(loop: Field, env: Environment, outer: tuple[int, ...]) -> tuple[
 def pattern_subject(scope: Scope, scoped: tuple[int, ...]) -> tuple[Json, int]:
     """What a pattern applies to, and its taint."""
     for level in scoped:
-        element, _, taint = scope.elements[level]
-        if type(element) is dict:
-            return element, taint
+        element = scope.run.elements[level]
+        if type(element.value) is dict:
+            return element.value, element.taint
     return scope.object, 0
 
 

@@ -10,7 +10,7 @@ from proxy.model.facts import ApiRead
 from proxy.model.lookup import ApiCall, ApiPath, GlobalRead, Lookup, ServiceCall
 from proxy.model.rule import Policy
 from proxy.model.scope import Reader, Scope
-from proxy.model.taint import FROM_CLUSTER, FROM_SECRET, FROM_SERVICE, NO_EGRESS, revealed
+from proxy.model.taint import FROM_CLUSTER, FROM_SECRET, FROM_SERVICE, NO_EGRESS
 from proxy.policy.facts import FactRecorder
 from proxy.policy.lookups.api_path import PathRefused, check_parts
 from proxy.policy.lookups.confinement import holds_secrets, refusal
@@ -125,13 +125,8 @@ class Access:
 
 
 def _fetch_revealed(scope: Scope, entry: str, lookup: Lookup, marks: int) -> Json:
-    outer, scope.taint = scope.taint, 0
-    try:
-        value = scope.fetch(lookup, entry, marks)
-        outer |= revealed(scope.taint)
-        return value
-    finally:
-        scope.taint = outer
+    value, _ = scope.traced(lambda scope: scope.fetch(lookup, entry, marks), reveal=True)
+    return value
 
 
 @lru_cache(maxsize=2048)

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 
 import orjson
 
-from proxy.lang.jmespath.limits import reserve_parsed
+from proxy.model.build_budget import reserve_parsed
 from proxy.model.scope import Scope
 from proxy.rules.conditions.comparisons import Operator
 from proxy.rules.scalar import is_range, scalar_test

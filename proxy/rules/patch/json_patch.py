@@ -3,15 +3,12 @@
 from collections.abc import Iterable
 from typing import Final
 
+from proxy.model.build_budget import CHARACTERS_PER_VALUE, MAX_MADE_VALUES
 from proxy.model.errors import EvaluationError
 from proxy.values.json import MISSING, Json, type_name
 
 OPERATIONS: Final = ("add", "remove", "replace", "move", "copy", "test")
 MAX_PATH_DEPTH: Final = 200
-MAX_MADE_VALUES: Final = 1_000_000
-"""How many values one patch may make by `copy`, which can double a document at each step, or by padding a list."""
-CHARACTERS_PER_VALUE: Final = 8
-"""Copied text counts too: it is shared in memory, but written out once for each copy."""
 
 
 class FailedTest(EvaluationError):

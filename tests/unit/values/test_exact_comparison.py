@@ -10,7 +10,6 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from proxy.model.errors import EvaluationError
-from proxy.policy.lone_scope import lone_scope
 from proxy.review.encode import answer
 from proxy.rules.conditions.comparisons import COMPARISONS
 from proxy.rules.conditions.sets import Wildcards, set_operator
@@ -19,6 +18,7 @@ from tests.support import reviews
 from tests.support.cel import evaluate
 from tests.support.expressions import query
 from tests.support.lookup_rig import deny_when, recording_server, rig_for
+from tests.support.scopes import lone_scope
 
 ORDERS = [
     ("Equals", "", operator.eq),

@@ -5,10 +5,10 @@ import math
 import re
 from typing import Final
 
-from proxy.lang.cel.budget import build
 from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import NUMBERS, Type, UInt, checked_int, checked_uint, name_of
 from proxy.lang.jmespath.errors import quoted
+from proxy.model.build_budget import build
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.values.go.format import format_float

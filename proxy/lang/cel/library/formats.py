@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Final
 
-from proxy.lang.cel.budget import scan
 from proxy.lang.cel.containers import NONE
 from proxy.lang.cel.library.network import succeeds
 from proxy.lang.cel.library.times import parse_timestamp
 from proxy.lang.cel.library.urls import request_url
 from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import Optional
+from proxy.model.build_budget import scan
 from proxy.model.scope import Scope
 from proxy.values.json import MISSING
 

@@ -4,11 +4,11 @@ import math
 import re
 from typing import Final
 
-from proxy.lang.cel.budget import ITEM, build
 from proxy.lang.cel.containers import plain_key
 from proxy.lang.cel.library.times import duration_text, timestamp_text
 from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import NUMBERS, Duration, Timestamp, Type, UInt, Value, name_of
+from proxy.model.build_budget import ITEM, build
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.values.go.format import format_float

@@ -4,13 +4,13 @@ import importlib
 from collections.abc import Callable
 from typing import Any, Final
 
-from proxy.lang.cel.budget import ITEM, build
 from proxy.lang.cel.containers import index
 from proxy.lang.cel.doubles import with_doubles
 from proxy.lang.cel.library.numbers import round_half_away
 from proxy.lang.cel.library.times import EARLIEST, timestamp_text
 from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import Duration, Timestamp, Value, no_overload
+from proxy.model.build_budget import ITEM, build
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.values.go.duration import SECOND

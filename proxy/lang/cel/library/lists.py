@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from functools import cmp_to_key
 from typing import Final
 
-from proxy.lang.cel.budget import ITEM, SLOT, build, scan
 from proxy.lang.cel.equality import ORDERED, ValueSet, compare, equal
 from proxy.lang.cel.library.times import checked_duration
 from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import Duration, UInt, Value, checked_int, checked_uint, no_overload
+from proxy.model.build_budget import ITEM, SLOT, build, scan
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 

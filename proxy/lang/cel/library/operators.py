@@ -5,10 +5,10 @@ import operator
 from collections.abc import Callable
 from typing import Final
 
-from proxy.lang.cel.budget import SLOT, build
 from proxy.lang.cel.equality import ORDERED, compare
 from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import NUMBERS, UInt, Value, checked_int, checked_uint
+from proxy.model.build_budget import SLOT, build
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 

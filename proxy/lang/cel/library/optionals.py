@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from proxy.lang.cel.budget import SLOT, build
 from proxy.lang.cel.containers import NONE, content
 from proxy.lang.cel.library.times import EARLIEST
 from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import Duration, Optional, Timestamp, Value
+from proxy.model.build_budget import SLOT, build
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.values.json import MISSING

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import ClassVar, Final
 
-from proxy.lang.cel.budget import scan
 from proxy.lang.cel.library.conversions import cannot_convert
 from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import INT_MAX, INT_MIN
+from proxy.model.build_budget import scan
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.values.exact import Exact

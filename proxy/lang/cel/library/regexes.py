@@ -2,9 +2,9 @@
 
 from typing import Final
 
-from proxy.lang.cel.budget import ITEM, build
 from proxy.lang.cel.overloads import Library
 from proxy.lang.jmespath.functions.regexes import prepare
+from proxy.model.build_budget import ITEM, build
 from proxy.model.scope import Scope
 
 LIBRARY: Final = Library()

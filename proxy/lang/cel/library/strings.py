@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Final
 
-from proxy.lang.cel.budget import ITEM, build, scan
 from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import Value, no_overload
+from proxy.model.build_budget import ITEM, build, scan
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import ClassVar, Final
 from urllib.parse import quote, unquote, unquote_plus, unquote_to_bytes
 
-from proxy.lang.cel.budget import ITEM, build
 from proxy.lang.cel.library.conversions import cannot_convert
 from proxy.lang.cel.library.network import succeeds
 from proxy.lang.cel.overloads import Library
+from proxy.model.build_budget import ITEM, build
 from proxy.model.scope import Scope
 
 LIBRARY: Final = Library()

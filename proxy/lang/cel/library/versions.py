@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from typing import ClassVar, Final
 
-from proxy.lang.cel.budget import ITEM, build, scan
 from proxy.lang.cel.library.conversions import cannot_convert
 from proxy.lang.cel.library.quantities import add_comparisons
 from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.values import checked_int
+from proxy.model.build_budget import ITEM, build, scan
 from proxy.model.scope import Scope
 from proxy.values.semver import Version, parse_version
 

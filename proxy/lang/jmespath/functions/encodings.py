@@ -7,7 +7,7 @@ from typing import Final
 
 from proxy.documents import files as documents
 from proxy.lang.jmespath.errors import FunctionError
-from proxy.lang.jmespath.limits import reserve_parsed
+from proxy.model.build_budget import reserve_parsed
 from proxy.model.errors import Abort
 from proxy.model.scope import Scope
 from proxy.values.json import Json

@@ -2,8 +2,8 @@
 
 from proxy.lang.jmespath.errors import FunctionError
 from proxy.lang.jmespath.functions.strings import as_text
-from proxy.lang.jmespath.limits import check_values
 from proxy.lang.jmespath.runtime import equal
+from proxy.model.build_budget import check_values
 from proxy.model.scope import Scope
 from proxy.values.go.format import go_sprint
 from proxy.values.json import Json, type_name

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from proxy.lang.jmespath.errors import FunctionError
 from proxy.lang.jmespath.functions.strings import as_text
-from proxy.lang.jmespath.limits import check_characters
+from proxy.model.build_budget import check_characters
 from proxy.model.errors import Abort
 from proxy.model.scope import Scope
 from proxy.values.go.regex import compile_regex

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Final
 
 from proxy.lang.jmespath.errors import FunctionError, quoted
-from proxy.lang.jmespath.limits import Budget, reserve_characters
 from proxy.lang.jmespath.runtime import NUMBERS, equal, tidy_number
+from proxy.model.build_budget import Budget, reserve_characters
 from proxy.model.scope import Scope
 from proxy.values.go.format import go_json
 from proxy.values.json import Json

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from proxy.lang.jmespath.errors import FunctionError, quoted
-from proxy.lang.jmespath.limits import reserve_characters, reserve_values
+from proxy.model.build_budget import reserve_characters, reserve_values
 from proxy.model.scope import Scope
 from proxy.values import wildcard
 from proxy.values.go.format import format_float

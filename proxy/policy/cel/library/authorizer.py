@@ -71,7 +71,7 @@ def authorizer_overloads(site: CallSite) -> Sequence[Overload]:
     def check(scope: Scope, question: Question, verb: str) -> AuthorizationDecision:
         # Here the receiver holds what is sent.
         if any(argument.fetches or argument.locals for argument in site.arguments):
-            access.check_outgoing(site.entry, scope.taint)
+            access.check_outgoing(site.entry, scope.run.taint)
         body = encode_body(_review(scope, question, verb))
         status = map_at(access.read_api(scope, site.entry, _REVIEWS, "POST", body), "status")
         return AuthorizationDecision(

@@ -20,7 +20,7 @@ class CallSite(NamedTuple):
     def check_outgoing(self, scope: Scope) -> None:
         """Which of the expression's reads reached an argument is not known, so all of them count."""
         if any(argument.fetches or argument.locals for argument in self.arguments[1:]):
-            self.env.access.check_outgoing(self.entry, scope.taint)
+            self.env.access.check_outgoing(self.entry, scope.run.taint)
 
 
 def text_pairs(function: str, entries: dict[Value, Value]) -> list[tuple[str, str]]:

@@ -104,6 +104,5 @@ class _HttpCall:
             raise refused(entry, "its origin is not one that --allow-egress allows")
         call = ServiceCall(str(url), self._literal, "GET" if body is None else "POST", sent, body, client.ca_bundle)
         reply = env.access.call_service(scope, entry, call)
-        if call not in scope.bindings:  # A loop may make the same call for each element.
-            scope.bindings[call] = with_doubles(scope, reply)
-        return scope.bindings[call]
+        # A loop may make the same call for each element.
+        return scope.run.service_value(call, lambda: with_doubles(scope, reply))

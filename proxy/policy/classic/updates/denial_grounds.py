@@ -77,7 +77,7 @@ class _Comparison:
     def inputs(self, scope: Scope, places: Places) -> Iterator[bytes]:
         """The scalars that the condition reads by a plain path."""
         for loop, keys in self.origin.inputs:
-            value = dig(scope.object if loop is None else scope.elements[loop][0], *keys)
+            value = dig(scope.object if loop is None else scope.run.elements[loop].value, *keys)
             yield places.fingerprint(None if type(value) in (dict, list) else value)
 
     def _members(self, key: Json, value: Json, scope: Scope, places: Places) -> list[bytes]:

@@ -1,8 +1,7 @@
 """`allowExistingViolations`: an update is excused if each of its failures is one that the stored object has too."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Final
 
 from proxy.model.errors import Abort, EvaluationError, origin_of
@@ -85,21 +84,19 @@ def _census(
 
     build = scope.rule.build
     assert isinstance(build, BodyBuilder)
-    with _supposing(scope, changes, explain=build.names.explain):
+
+    def survey(scope: Scope) -> Census:
         census = Census(scope)
         if settled(scope.rule.match.narrow(scope.request.shape), scope):
             with_exceptions(lambda scope: build.survey(scope, census))(scope)
-    return census
+        return census
 
-
-@contextmanager
-def _supposing(scope: Scope, changes: Mapping[str, Json], *, explain: bool) -> Iterator[None]:
-    request, subject, variable = scope.request, scope.object, scope.request_value
-    bindings, exceptions, trace = scope.bindings, scope.exceptions, scope.trace if explain else []
-    scope.request, scope.request_value = request.changed(changes), {**variable, **changes}
-    scope.object, scope.bindings, scope.trace = changes.get("object", subject), {}, []
+    request, value = scope.request.changed(changes), changes.get("object", scope.object)
+    trace = scope.trace if build.names.explain else []
+    scope.start_trace([])
+    scope.run.forget_computed()
     try:
-        yield
+        return scope.supposing(survey, request, value, {**scope.request_value, **changes})
     finally:
-        scope.request, scope.object, scope.request_value = request, subject, variable
-        scope.bindings, scope.exceptions, scope.trace = bindings, exceptions, trace
+        scope.run.forget_computed()
+        scope.start_trace(trace)

@@ -147,7 +147,7 @@ class _Surveyor:
 
     def _of_mismatch(self, whole: Mismatch, check: bytes, scope: Scope, places: Places) -> Iterator[Violation]:
         subject = pattern_subject(scope, self._scoped)[0]
-        level = next((level for level in self._scoped if scope.elements[level][0] is subject), None)
+        level = next((level for level in self._scoped if scope.run.elements[level].value is subject), None)
         start = places.root if level is None else places.of_element(subject)
         of_subject = _CONTENT if level is None else self._origins.lists[level]
         origins: dict[int, Provenance] = {}
@@ -211,7 +211,7 @@ def _heirs(template: Location, steps: list[str | int], scope: Scope, places: Pla
 
 
 def _element_places(scope: Scope, census: Census) -> list[bytes]:
-    return [census.places.of_element(element).place for element, _, _ in scope.elements]
+    return [census.places.of_element(element.value).place for element in scope.run.elements]
 
 
 def _offending(found: Json) -> list[Json]:

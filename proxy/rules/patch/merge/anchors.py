@@ -68,7 +68,7 @@ class Rewrite:
     read: Reader
 
     def merge(self, values: Values, schema: Schema, scope: Scope, current: Json) -> Json:
-        scope.bindings[Rewrite] = current
+        scope.run.replacing(current)
         return merge_value(read_for_patch(self.read, scope), schema, scope, current)
 
     def identity(self, values: Values) -> Json:
@@ -76,7 +76,7 @@ class Rewrite:
 
     @staticmethod
     def replaced(scope: Scope) -> Json:
-        return scope.bindings[Rewrite]
+        return scope.run.memos().replaced
 
 
 class Member(NamedTuple):

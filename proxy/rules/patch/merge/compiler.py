@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Final
 
 from proxy.documents.fields import Fault, Field
-from proxy.lang.jmespath.limits import Budget
 from proxy.lang.template.nested import filled_text
 from proxy.lang.template.placeholders import as_text, compile_tree, has_variables, shown
 from proxy.lang.template.references import resolve_references
 from proxy.lang.template.variables import Names
+from proxy.model.build_budget import Budget
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Reader, Scope
 from proxy.rules.anchor import Anchor, parse_anchor
@@ -262,7 +262,7 @@ def _explained(holds: _Test, key_slot: int, field: Field) -> _Test:
     def explained(fields: dict[str, Json], values: Values, scope: Scope) -> bool:
         held = holds(fields, values, scope)
         value = fields.get(values[key_slot], MISSING)
-        found = "no such key" if value is MISSING else shown(value, scope.taint)
+        found = "no such key" if value is MISSING else shown(value, scope.run.taint)
         verdict = "holds" if held else "does not hold"
         scope.trace.append(f"anchor /{place} {verdict}: wanted {shown(field.value, 0)}, found {found}")
         return held

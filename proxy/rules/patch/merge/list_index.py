@@ -62,7 +62,7 @@ class _Index:
 def places_of(key: str | None, field: str, items: list[Json], scope: Scope) -> list[int]:
     if len(items) < LONG:
         return [place for place, item in enumerate(items) if key_of(item, field) == key]
-    indexes: dict[int, _Index] = scope.bindings.setdefault(_Index, {})
+    indexes: dict[int, _Index] = scope.run.memos().list_indexes
     index = indexes.pop(id(items), None)
     if index is None or index.field != field:
         index = _Index(items, field, scope)
@@ -88,7 +88,7 @@ def with_items(items: list[Json], replaced: dict[int, Json], in_front: Sequence[
         edited[:0] = in_front
     if len(items) >= LONG:
         scope.spend(len(items) // _COPIED_IN_A_STEP)
-        indexes: dict[int, _Index] = scope.bindings.get(_Index, {})
+        indexes: dict[int, _Index] = scope.run.memos().list_indexes
         index = indexes.pop(id(items), None)
         if index is not None and index.follow(edited, replaced, in_front):
             indexes[id(edited)] = index

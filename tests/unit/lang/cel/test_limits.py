@@ -3,8 +3,8 @@ import pytest
 from proxy.lang.cel.errors import CompileError
 from proxy.lang.cel.overloads import Library
 from proxy.model.errors import Abort, DeadlineExceeded, Pending
-from proxy.policy.lone_scope import lone_scope
 from tests.support.cel import evaluate
+from tests.support.scopes import lone_scope
 
 
 def doubled(seed, step, times, use="x"):
@@ -43,7 +43,7 @@ def test_the_deadline_binds_computation_and_cannot_be_absorbed(expression):
     ],
 )
 def test_memory_is_bounded(expression, monkeypatch):
-    monkeypatch.setattr("proxy.lang.cel.budget.MAX_BUILT", 4 << 20)
+    monkeypatch.setattr("proxy.model.build_budget.MAX_BUILT", 4 << 20)
     with pytest.raises(Abort, match="built more than 4 MiB"):
         evaluate(f"size({expression}) > 0 || true", {"s": "a" * 10_000, "l": list(range(10_000))}, scope=lone_scope(60))
 

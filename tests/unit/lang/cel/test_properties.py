@@ -10,10 +10,10 @@ from proxy.lang.cel.library.standard import FUNCTIONS
 from proxy.lang.cel.overloads import dispatch
 from proxy.lang.cel.values import INT_MAX, INT_MIN
 from proxy.model.errors import Abort, EvaluationError
-from proxy.policy.lone_scope import lone_scope
 from proxy.rules.patch.apply_configuration import apply_configuration
 from tests.support.cel import evaluate
 from tests.support.reviews import pod
+from tests.support.scopes import lone_scope
 
 AWKWARD = r"""
 0 ; -1 ; 2 ; 9223372036854775807 ; -9223372036854775808 ; 0u ; 18446744073709551615u ; 0.5 ; 1e308 ; 0.0/0.0 ; -1.0/0.0

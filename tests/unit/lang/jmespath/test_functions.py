@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.cli.expression_io import lone_scope
 from proxy.lang.jmespath.compiler import compile_query
 from proxy.lang.jmespath.errors import ExpressionError, FunctionError, NullArgument
 from proxy.lang.jmespath.functions.catalog import FUNCTIONS
@@ -16,6 +15,7 @@ from tests.differential import jmespath_cases
 from tests.differential.report import same
 from tests.support.certificates import sample_pems
 from tests.support.expressions import query
+from tests.support.scopes import lone_scope
 
 NOON = "'2021-01-02T12:34:56-07:00'"
 LATER = "'2021-01-03T00:00:00Z'"

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.cli.expression_io import lone_scope
 from proxy.lang import codegen
 from proxy.lang.jmespath.compiler import compile_expression, compile_query
 from proxy.lang.jmespath.errors import ExpressionError, FunctionError, MissingKey
@@ -15,6 +14,7 @@ from proxy.values.json import MISSING
 from tests.differential import jmespath_cases
 from tests.differential.report import same
 from tests.support.expressions import query
+from tests.support.scopes import lone_scope
 
 DATA = {"a": {"b": 1, "n": None}, "l": [{"x": 1}, {"y": 2}, None, 3], "m": [[1, 2], [3], 4], "s": "text", "t": True}
 
