@@ -39,12 +39,8 @@ class Matcher(Protocol):
     def targets(self) -> Sequence[Target]: ...
 
     @property
-    def follows_scale(self) -> bool:
-        """Whether the rule is about replicas, so that it judges the `scale` of what it matches."""
-
-    @property
     def outline(self) -> Hashable:
-        """Equal for matchers that agree in `targets`, `follows_scale` and `covers`, and so need the same requests."""
+        """Equal for matchers that agree in `targets` and `covers`."""
 
     @property
     def namespaces(self) -> frozenset[str] | None:
@@ -110,10 +106,6 @@ class Rule:
     """Wraps the body for an UPDATE. Its second argument puts another body under the rule's exceptions."""
 
     facts: RuleFacts = NO_FACTS
-
-    @property
-    def idempotent(self) -> bool:
-        return self.facts.idempotent
 
     def action_for(self, scope: Scope) -> Action:
         return self.action if isinstance(self.action, Action) else self.action(scope)

@@ -43,6 +43,6 @@ def follows_into(rule: Rule, shape: Shape) -> bool:
     """Whether a rule for an object also judges this subresource of it, which it does not name."""
     parent = parent_of(shape)
     # An autoscaler must not wait for, or be stopped by, a rule that has nothing to say about replicas.
-    if parent is None or (shape.subresource == "scale" and not rule.match.follows_scale):
+    if parent is None or (shape.subresource == "scale" and not rule.facts.follows_scale):
         return False
     return rule.match.covers(parent) and not rule.match.covers(shape)

@@ -66,7 +66,7 @@ async def mutate_once(
         if mutated is request.object:
             return results, mutated
         mutated = without_note(mutated)  # No policy may write a note for a webhook that comes later.
-        repeatable = all(step.rule.idempotent for step in steps)
+        repeatable = all(step.rule.facts.idempotent for step in steps)
         if not repeatable and (footprint := footprint_of(bare, mutated)) is not None:
             applied = [_name(rule) for rule, outcome, _ in results if outcome.patched]
             outcome = digest(mutated) if request.dry_run else ""
@@ -115,7 +115,7 @@ def _name(rule: Rule) -> str:
 def _is_misfit(result: Result, applied: list[str]) -> bool:
     """A patch need not fit its own result, as when it moves a field. Any other error still counts."""
     rule, outcome, _ = result
-    return outcome.misfit and not rule.idempotent and _name(rule) in applied
+    return outcome.misfit and not rule.facts.idempotent and _name(rule) in applied
 
 
 def with_note_touched(resource: Json) -> Json:

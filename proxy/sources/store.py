@@ -49,11 +49,11 @@ class PolicyStore:
     ) -> list[Finding]:
         """Put these in force in place of the source's earlier ones, and return what is wrong with them."""
         own = list(documents)
-        identities = {id(document) for document in own}
+        given = set(own)
         async with self._turn:
             sources = {**self._sources, source: own}
             bundle, snapshot = await asyncio.to_thread(self._compile, sources)
-            findings = [finding for finding in bundle.findings if id(finding.document) in identities]
+            findings = [finding for finding in bundle.findings if finding.document in given]
             if not (findings and only_if_clean):
                 self._sources, self.bundle, self.current = sources, bundle, snapshot
                 self._held.resize(sum(self._weights.values()))

@@ -77,7 +77,7 @@ class Coverer:
                 listed[path] = groups
         live = {rule for own in by_path.values() for rule in own}
         self._limits = {rule: each for rule, each in self._limits.items() if rule in live}
-        self._masks = {key: self._masks[key] for key in (rule.match.outline for rule in live)}
+        self._masks = {key: self._masks[key] for key in map(_needs_key, live)}
         return Coverage(frozenset(everywhere), limits, listed)
 
     def _shared_needs(self, rules: Sequence[Rule], *, unlisted: bool) -> dict[Need, _RuleLimits]:
@@ -127,7 +127,7 @@ class Coverer:
             yield None, masks.not_served | (masks.cluster_scoped if "" in listed else 0)
 
     def _masks_of(self, rule: Rule) -> _Masks:
-        masks = self._masks.get(key := rule.match.outline)
+        masks = self._masks.get(key := _needs_key(rule))
         if masks is None:
             namespaced = cluster_scoped = not_served = 0
             for need in self._catalog.needs_of(rule):
@@ -149,6 +149,11 @@ class Coverer:
 
     def _needs_in(self, mask: int) -> list[Need]:
         return [need for need, bit in zip(self._needs, reversed(f"{mask:b}"), strict=False) if bit == "1"]
+
+
+def _needs_key(rule: Rule) -> Hashable:
+    """Equal for rules that need the same requests."""
+    return rule.match.outline, rule.facts.follows_scale
 
 
 class _WebhookCalls:

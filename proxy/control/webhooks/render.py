@@ -52,7 +52,8 @@ class Webhooks(NamedTuple):
             for hook in laid_out
         ]
         if phase is Phase.MUTATE:
-            again = "Never" if self.beside_first_release and not all(rule.idempotent for rule in rules) else "IfNeeded"
+            repeatable = all(rule.facts.idempotent for rule in rules)
+            again = "Never" if self.beside_first_release and not repeatable else "IfNeeded"
             hooks = [hook | {"reinvocationPolicy": again} for hook in hooks]
             hooks += note_hooks(laid_out, partial(self._hook, ca_bundle=ca_bundle), shadow=self.shadow)
         elif watched_kinds(self.settings) and not self.shadow:

@@ -14,6 +14,7 @@ from proxy.model.webhook_path import Write
 from proxy.policy.kind_registry import POLICY_RESOURCES
 from proxy.policy.match.kind_pattern import UNWATCHED_KINDS
 from proxy.review.routing import is_named
+from proxy.values.kubernetes.plurals import likely_plurals
 from proxy.values.kubernetes.virtual_resources import is_virtual
 from proxy.values.wildcard import has_wildcard, matches
 
@@ -77,15 +78,9 @@ class Catalog:
 
     def _likely_plurals(self, target: Target) -> list[str]:
         """For a kind that is not served yet, so that even an object applied together with its CRD is checked."""
-        name = target.kind.lower()
         if target.implied or target.subresource or not _GROUP.fullmatch(target.group):
             return []
-        if name == target.kind:
-            plurals = [name]
-        elif name.endswith(("s", "x", "z", "ch", "sh")):
-            plurals = [f"{name}es", name]
-        else:
-            plurals = [re.sub(r"(?<=[^aeiou])y$", "ie", name) + "s"]
+        plurals = [target.kind] if target.kind == target.kind.lower() else likely_plurals(target.kind)
         return [
             plural
             for plural in plurals

@@ -14,7 +14,7 @@ from proxy.offline.requests import Identity, Subject
 from proxy.offline.suites.file import Expectation
 from proxy.policy.load import Bundle
 from proxy.review.report import result_word
-from proxy.values.json import Json, list_at, text_at
+from proxy.values.json import Json, text_at
 from proxy.values.suggest import suggestion
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class ExpectationChecker:
                     raise _Unmet(reason, str(finding))
         if not policies:
             raise _not_found("policy", expected.policy, (each.key for each in known))
-        written = [text_at(rule, "name") for each in policies for rule in list_at(each.document, "spec", "rules")]
+        written = [name for each in policies for name in each.rule_names]
         names = {*written, *(rule.name for each in policies for rule in each.rules)}
         if written and expected.rule and "" not in names and not {expected.rule, written_name(expected.rule)} & names:
             raise _not_found("rule", expected.rule, names)

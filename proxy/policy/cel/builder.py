@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import Final
 
 from proxy.documents.fields import Field
-from proxy.model.facts import NO_FACTS
+from proxy.model.facts import RuleFacts
 from proxy.model.result import Action
 from proxy.model.rule import Body, Matcher, Phase, Policy, Rule
 from proxy.policy.environment import Environment
@@ -41,7 +41,9 @@ class CelPolicyBuilder:
         self.env = Environment.of(self.policy, options)
         self.phase = Phase.MUTATE if "Mutating" in kind else Phase.VALIDATE
         self._timeout = options.rule_timeout
-        self._facts = NO_FACTS
+        # The API server runs its own kinds on no subresource that they do not name.
+        self._reaches_subresources = not kind.endswith("AdmissionPolicy")
+        self._facts = RuleFacts(follows_scale=self._reaches_subresources and mentions_replicas(self.spec.value))
         with self.noting_problems():
             self.policy.fail_closed = self.spec["failurePolicy"].choice("Fail", "Ignore", default="Fail") == "Fail"
             reinvocation = self.spec["reinvocationPolicy"].choice("Never", "IfNeeded", default="Never")
@@ -73,10 +75,7 @@ class CelPolicyBuilder:
         return Constraints(Field(None), [rule])
 
     def matcher(self, *constraints: Constraints) -> Matcher:
-        if self.policy.kind.endswith("AdmissionPolicy"):
-            return ConstraintMatcher(constraints)  # The API server runs it, on no subresource that it does not name.
-        scale = mentions_replicas(self.spec.value)
-        return ConstraintMatcher(constraints, self.policy.namespace, pod_edits=True, follows_scale=scale)
+        return ConstraintMatcher(constraints, self.policy.namespace, pod_edits=self._reaches_subresources)
 
     def add_rule(self, match: Matcher, recipe: Recipe | None, action: Action, *, generated: bool = False) -> None:
         problems = self.policy.problems

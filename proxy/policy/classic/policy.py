@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Final, TypeVar
 
@@ -16,6 +17,7 @@ from proxy.policy.classic.rule import BodyBuilder
 from proxy.policy.classic.spec_fields import SpecFields
 from proxy.policy.classic.updates.existing_violations import allowing_existing
 from proxy.policy.environment import Environment
+from proxy.policy.facts import mentions_replicas
 from proxy.policy.match.classic import ClassicMatcher
 from proxy.policy.match.salvage import EVERYTHING, kinds_meant, meant_to_enforce, rules_meant, spec_meant
 from proxy.policy.metadata import broken_body, new_policy, problem_of
@@ -75,6 +77,7 @@ class _RuleSource:
             lookup_names=noted.lookup_names,
             namespaces=self._match.namespace_needs() if self._match else ANY_NAMESPACE,
             idempotent=outline.is_idempotent(self._field.value) and not self._env.policy.apply_one,
+            follows_scale=mentions_replicas(self._selection.value),
         )
 
     def written(self) -> list[Rule]:
@@ -88,9 +91,14 @@ class _RuleSource:
 
     def _for_controllers(self, variant: Variant) -> Rule:
         field = self._field
-        match = self._matcher(Field(variant.selection_of(self._selection.value), field.path), variant.implied)
+        selection = variant.selection_of(self._selection.value)
+        match = self._matcher(Field(selection, field.path), variant.implied)
         build = BodyBuilder(lambda: Field(variant.body_of(field.value), field.path), self._env)
-        return self._rule(variant.name_for(self._name), match, build, generated_from=self._name)
+        rule = self._rule(variant.name_for(self._name), match, build, generated_from=self._name)
+        if rule.facts.follows_scale and not mentions_replicas(selection):
+            # The copy's body reads the Pod template, which a change of scale leaves alone.
+            rule.facts = replace(rule.facts, follows_scale=False)
+        return rule
 
     def _rule(
         self, name: str, match: ClassicMatcher, build: Callable[[], Body], generated_from: str | None = None

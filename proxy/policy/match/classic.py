@@ -8,7 +8,7 @@ from proxy.model.facts import ANY_NAMESPACE, NamespaceNeeds
 from proxy.model.request import Shape
 from proxy.model.rule import Target
 from proxy.model.scope import Scope, Test
-from proxy.policy.facts import FactRecorder, mentions_replicas
+from proxy.policy.facts import FactRecorder
 from proxy.policy.match.classic_filter import FILTER_FIELDS, ResourceFilter
 from proxy.policy.match.kind_pattern import KindPattern
 from proxy.values.kubernetes.selector import LabelTerm
@@ -85,7 +85,6 @@ class ClassicMatcher:
         self._operations = operations
         self._home = home
         self._gate = gate
-        self.follows_scale = mentions_replicas(rule.value)
         if not any(each.checks for each in self._match.filters):
             raise rule["match"].error("it selects nothing; name at least one kind")
 
@@ -104,7 +103,7 @@ class ClassicMatcher:
     @property
     def outline(self) -> Hashable:
         filters = tuple((tuple(each.kinds), each.operations) for each in self._match.filters)
-        return self._match.needs_all, filters, self._operations, self.follows_scale
+        return self._match.needs_all, filters, self._operations
 
     @property
     def namespaces(self) -> frozenset[str] | None:

@@ -131,18 +131,10 @@ def is_payload(shape: Shape) -> bool:
 
 
 class ConstraintMatcher:
-    def __init__(
-        self,
-        constraints: Sequence[Constraints],
-        home: str = "",
-        *,
-        pod_edits: bool = False,
-        follows_scale: bool = False,
-    ) -> None:
+    def __init__(self, constraints: Sequence[Constraints], home: str = "", *, pod_edits: bool = False) -> None:
         """The first constraints are the policy's. `home` is the namespace of a namespaced policy. With `pod_edits`,
         `pods` stands also for the subresources that edit a Pod."""
         self._pod_edits = pod_edits
-        self.follows_scale = follows_scale
         self._constraints = constraints
         self._home = home
         self.targets: Sequence[Target] = [target for rule in constraints[0].rules for target in rule.targets]
@@ -150,7 +142,7 @@ class ConstraintMatcher:
 
     @property
     def outline(self) -> Hashable:
-        return tuple(self.targets), self._pod_edits, self.follows_scale
+        return tuple(self.targets), self._pod_edits
 
     def covers(self, shape: Shape) -> bool:
         return not is_payload(shape) and self._names(self._as_named(shape))
@@ -188,7 +180,6 @@ class PayloadMatcher:
     targets: Sequence[Target] = ()
     namespaces = None
     outline = None
-    follows_scale = False
 
     def covers(self, shape: Shape) -> bool:
         return is_payload(shape)
