@@ -2,6 +2,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# Tests and measurements run on the image's Python, which is fetched like the other programs.
+BIN_313 := .venv-3.13/bin
+INSTALLED_313 := .venv-3.13/installed
+# More workers than CI has cores, since the end-to-end tests mostly wait.
+WORKERS ?= 4
+# A file's tests share their set-up, and tests/conftest.py chooses the order of the files.
+PYTEST := -m pytest -ra --dist loadfile --no-loadscope-reorder
 
 .PHONY: run demo manifests test lint bench differential load plot soak memory fuzz clean
 
@@ -15,9 +22,10 @@ demo: $(INSTALLED)
 manifests: $(INSTALLED)
 	$(BIN)/python -m tests.tools.manifests
 
-test: $(INSTALLED)
+test: $(INSTALLED_313)
 	$(BIN)/python -m tests.tools.programs etcd kube-apiserver kubectl helm
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN_313)/python $(PYTEST) --numprocesses $(WORKERS) $(ARGS)
+	$(if $(ARGS),,$(BIN)/python $(PYTEST) --numprocesses 2 tests/unit)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -25,34 +33,40 @@ lint: $(INSTALLED)
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED)
-	$(BIN)/python -m tests.bench $(ARGS)
+bench: $(INSTALLED_313)
+	$(BIN_313)/python -m tests.bench $(ARGS)
 
 differential: $(INSTALLED)
 	$(BIN)/python -m tests.differential $(ARGS)
 
-load: $(INSTALLED)
-	$(BIN)/python -m tests.bench.under_k6 $(ARGS)
+load: $(INSTALLED_313)
+	$(BIN_313)/python -m tests.bench.under_k6 $(ARGS)
 
-plot: $(INSTALLED)
-	$(BIN)/python -m tests.bench.plot $(ARGS)
+plot: $(INSTALLED_313)
+	$(BIN_313)/python -m tests.bench.plot $(ARGS)
 
-soak: $(INSTALLED)
-	$(BIN)/python -m tests.soak $(ARGS)
+soak: $(INSTALLED_313)
+	$(BIN_313)/python -m tests.soak $(ARGS)
 
-memory: $(INSTALLED)
-	$(BIN)/python -m tests.tools.programs etcd kube-apiserver kubectl
-	$(BIN)/python -m tests.memory $(ARGS)
+memory: $(INSTALLED_313)
+	$(BIN_313)/python -m tests.tools.programs etcd kube-apiserver kubectl
+	$(BIN_313)/python -m tests.memory $(ARGS)
 
 fuzz: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --constraint .pins/python.txt --editable '.[fuzz]'
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
 clean:
-	rm -rf .venv .tools
+	rm -rf .venv .venv-3.13 .tools
 
 $(INSTALLED): pyproject.toml .pins/python.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint .pins/python.txt --editable '.[dev]'
 	$(BIN)/python -m compileall -q proxy
+	touch $@
+
+$(INSTALLED_313): $(INSTALLED) .pins/programs.txt
+	"$$($(BIN)/python -m tests.tools.programs --path python3.13)" -m venv --clear .venv-3.13
+	$(BIN_313)/python -m pip install --quiet --only-binary :all: --constraint .pins/python.txt --editable '.[dev]'
+	$(BIN_313)/python -m compileall -q proxy
 	touch $@

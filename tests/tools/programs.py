@@ -1,4 +1,7 @@
-"""The outside programs that tests run. `python -m tests.tools.programs NAME...` fetches them ahead of need."""
+"""The outside programs that tests run.
+
+`python -m tests.tools.programs NAME...` fetches them ahead of need, and `--path NAME` also prints where one is.
+"""
 
 import asyncio
 import fcntl
@@ -53,6 +56,8 @@ if __name__ == "__main__":
         asyncio.run(_install(sys.argv[2], Path(sys.argv[3])))
         # rattler's threads sometimes crash the interpreter as it shuts down, after the work is done.
         os._exit(0)
+    elif sys.argv[1:2] == ["--path"]:
+        print(tool(sys.argv[2]))
     else:
         for program in sys.argv[1:]:
             tool(program)
