@@ -11,14 +11,18 @@ import tempfile
 import traceback
 from pathlib import Path
 
-from tests.bench import parts
+from tests.bench import parts, rule_sets
+from tests.bench.comparison import TOLERANCE, Comparison, checkout_of
 from tests.bench.harness import Bench, Row
 from tests.bench.load import BenchError
 
 
 def table(rows):
     verdicts = {True: "met", False: "MISSED", None: ""}
-    lines = [("Work", "Measured", "Target", ""), *((*row[:3], verdicts[row.met]) for row in rows)]
+    return aligned([("Work", "Measured", "Target", ""), *((*row[:3], verdicts[row.met]) for row in rows)])
+
+
+def aligned(lines):
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
@@ -39,24 +43,42 @@ def main():
     parser.add_argument("--seconds", type=int, default=3, help="length of one turn (default 3)")
     parser.add_argument("--rounds", type=int, default=3, help="turns to take the median of (default 3)")
     parser.add_argument("--strict", action="store_true", help="exit 1 also when a target is missed")
+    parser.add_argument(
+        "--against",
+        metavar="PATH_OR_COMMIT",
+        help="compare with another checkout: each work gets --seconds in all, over --rounds starts",
+    )
+    rule_sets.add_flag(parser)
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.parts if name not in known]:
         parser.error(f"no part is named {unknown[0]}; there are {', '.join(known)}")
 
     broken = False
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
-        bench = Bench(folder, arguments.seed, arguments.seconds, arguments.rounds)
+        bench = Bench(folder, arguments.seed, arguments.seconds, arguments.rounds, arguments.policies)
+        comparison = arguments.against and Comparison(bench, checkout_of(arguments.against, bench.folder))
+        if not arguments.policies and (missing := rule_sets.KYVERNO.missing):
+            print(f"Kyverno's policies are left out, since there is no {missing[0]}.")
         for name in arguments.parts or known:
             try:
                 part = importlib.import_module(f"{parts.__name__}.{name}")
                 print(f"{name}: {part.__doc__.splitlines()[0]}", flush=True)
-                part.run(bench)
+                if comparison:
+                    part.compare(bench, comparison)
+                else:
+                    part.run(bench)
             except Exception as error:
                 print(error if isinstance(error, BenchError) else traceback.format_exc(), file=sys.stderr)
                 bench.rows.append(Row(name, "did not finish: see above", "", False))
                 broken = True
-    print(f"\n{table(bench.rows)}\n\nSeed {bench.seed}. {hardware()}.")
-    return broken or (arguments.strict and any(row.met is False for row in bench.rows))
+    missed = any(row.met is False for row in bench.rows)
+    if comparison:
+        print(f"\n{aligned(comparison.lines())}\n\nAgainst {arguments.against}, by processor time. Above 1 is faster.")
+        missed |= any(series.ratio < TOLERANCE for series in comparison.series.values())
+    if bench.rows:
+        print(f"\n{table(bench.rows)}")
+    print(f"\nSeed {bench.seed}. {hardware()}. Policies, where not named: {bench.rules.name}.")
+    return broken or (arguments.strict and missed)
 
 
 if __name__ == "__main__":

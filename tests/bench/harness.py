@@ -9,13 +9,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.bench import load, reviews
+from tests.bench import load, reviews, rule_sets
 from tests.bench.load import BenchError, Figures
 from tests.support.pki import Authority
 from tests.support.ports import free_port
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
-from tests.tools.programs import ROOT, tool
+from tests.tools.programs import tool
 
 
 class Row(NamedTuple):
@@ -45,9 +45,12 @@ def memory(process, *, peak=False):
 class Bench:
     """Servers run on one core. This process and the load that it starts run on another."""
 
-    def __init__(self, folder, seed, seconds, rounds):
+    def __init__(self, folder, seed, seconds, rounds, policies=None):
         self.folder, self.seed, self.seconds, self.rounds = Path(folder), seed, seconds, rounds
         self.rows = []
+        self.rule_sets = rule_sets.chosen(policies)
+        self.rules = self.rule_sets[0]
+        """For the parts that run only one set."""
         cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
         if len(cores) < 2:
             raise BenchError("the benchmark needs Linux and two cores: one for the server and one for the load")
@@ -60,13 +63,6 @@ class Bench:
         """Add a line to the table. `met` is None for a figure that has no target."""
         self.rows.append(Row(work, str(measured), target, met))
         print(f"  {work}: {measured}", flush=True)
-
-    def shared(self, relative):
-        """A file of other projects' data, which is kept beside the repository."""
-        path = ROOT.parent / "shared" / relative
-        if not path.exists():
-            raise BenchError(f"{path} is missing: it is another project's data, and is not in this repository")
-        return path
 
     def workload(self, name, documents=None, **options):
         """Reviews ready to send: those given, or 2,000 from `reviews.generate` with these options."""
@@ -81,13 +77,12 @@ class Bench:
         return Proxy(*flags, prefix=self.pinned, **options)
 
     @contextmanager
-    def opa(self, rules="pod-security.rego"):
-        """OPA with the rules in a file beside this one, over TLS as we are, and with no request log."""
+    def opa(self, rules):
+        """OPA with the rules in this file, over TLS as we are, and with no request log."""
         _, cert, key = Authority().write(self.folder)
         port = free_port()
         flags = [f"--addr=127.0.0.1:{port}", f"--tls-cert-file={cert}", f"--tls-private-key-file={key}"]
         quiet = ["--log-level=error", "--skip-version-check"]
-        rules = Path(__file__).with_name(rules)
         process = subprocess.Popen(
             [*self.pinned, tool("opa"), "run", "--server", *flags, *quiet, rules], stderr=subprocess.DEVNULL
         )

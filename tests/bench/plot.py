@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.bench import rule_sets
 from tests.bench.__main__ import hardware
 from tests.bench.harness import Bench
 from tests.bench.load import BenchError
@@ -25,7 +26,7 @@ DASHES = {"p50": "5 4", "p99": "none"}
 def measure(bench):
     """For each server, its Figures at rising rates."""
     pods = bench.workload("pods")
-    with bench.opa() as opa, bench.serve("--policies", bench.shared("bench/pod-security.yaml")) as proxy:
+    with bench.opa(bench.rules.rego) as opa, bench.serve(*bench.rules.flags) as proxy:
         urls = {"admission-proxy": f"{proxy.url}/validate", "OPA": opa.url}
         for url in urls.values():
             bench.check_verdicts(url, pods)
@@ -89,9 +90,10 @@ def main():
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="default: a fresh one")
     parser.add_argument("--seconds", type=int, default=3, help="length of one turn (default 3)")
     parser.add_argument("--rounds", type=int, default=3, help="turns to take the median of (default 3)")
+    rule_sets.add_flag(parser)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="plot-") as folder:
-        curves = measure(Bench(folder, arguments.seed, arguments.seconds, arguments.rounds))
+        curves = measure(Bench(folder, arguments.seed, arguments.seconds, arguments.rounds, arguments.policies))
     arguments.output.write_text(draw(curves))
     print(f"\nWrote {arguments.output}. Seed {arguments.seed}. {hardware()}.")
 

@@ -6,6 +6,7 @@ A Pod has 1 to 4 containers and is shaped as the API server sends it. Every tent
 breaks one Pod Security rule, and its name starts with "bad-".
 """
 
+import copy
 import json
 import random
 import sys
@@ -94,6 +95,50 @@ def pod(rng, number, bad_every=10):
     return {"kind": "Pod", "apiVersion": "v1", "metadata": metadata, "spec": spec}
 
 
+def _managed_fields(value):
+    if isinstance(value, dict):
+        return {".": {}, **{f"f:{key}": _managed_fields(each) for key, each in value.items()}}
+    if isinstance(value, list) and isinstance(value[0], dict):
+        keyed = [(next((key for key in ("name", "type") if key in each), None), each) for each in value]
+        return {f'k:{{"{key}":"{each[key]}"}}': _managed_fields(each) for key, each in keyed if key}
+    return {}
+
+
+def stored(new_pod):
+    """The Pod once it runs: with a status, and with the owner of each field."""
+    moment = "2026-01-01T00:00:00Z"
+    stages = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled")
+    running = {"ready": True, "restartCount": 0, "started": True, "state": {"running": {"startedAt": moment}}}
+    containers = new_pod["spec"]["containers"]
+    status = {
+        "phase": "Running",
+        "conditions": [{"type": stage, "status": "True", "lastTransitionTime": moment} for stage in stages],
+        "containerStatuses": [{"name": each["name"], "image": each["image"], **running} for each in containers],
+    }
+    entry = new_pod["metadata"]["managedFields"][0]
+    owners = [
+        {**entry, "fieldsV1": {"f:spec": _managed_fields(new_pod["spec"])}},
+        {**entry, "manager": "kubelet", "subresource": "status", "fieldsV1": {"f:status": _managed_fields(status)}},
+    ]
+    return {**new_pod, "metadata": {**new_pod["metadata"], "managedFields": owners}, "status": status}
+
+
+def update(rng, number, bad_every):
+    """The review of a new label on a good, stored Pod. A bad update also brings a fault, so it is not excused."""
+    old = stored(pod(rng, number, bad_every=number + 2))
+    bad = number % bad_every == bad_every - 1
+    if bad:
+        old["metadata"]["name"] = old["metadata"]["name"].replace("good-", "bad-")
+    new = copy.deepcopy(old)
+    new["metadata"]["labels"]["release"] = f"r{number}"
+    if bad:
+        rng.choice(FAULTS)(new["spec"])
+    document = review(rng, new)
+    options = {"kind": "UpdateOptions", "apiVersion": "meta.k8s.io/v1"}
+    document["request"].update(operation="UPDATE", oldObject=old, options=options)
+    return document
+
+
 def review(rng, obj):
     group, _, version = obj["apiVersion"].rpartition("/")
     kind = {"group": group, "version": version, "kind": obj["kind"]}
@@ -116,11 +161,14 @@ def review(rng, obj):
     return {"kind": "AdmissionReview", "apiVersion": "admission.k8s.io/v1", "request": request}
 
 
-def generate(count, seed, *, bad_every=10, deployments=False):
+def generate(count, seed, *, bad_every=10, deployments=False, updates=False):
     rng = random.Random(seed)
     for number in range(count):
-        made = pod(rng, number, bad_every)
-        yield review(rng, deployment(made) if deployments else made)
+        if updates:
+            yield update(rng, number, bad_every)
+        else:
+            made = pod(rng, number, bad_every)
+            yield review(rng, deployment(made) if deployments else made)
 
 
 if __name__ == "__main__":

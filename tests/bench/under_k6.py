@@ -9,6 +9,7 @@ import time
 from contextlib import ExitStack
 
 from proxy.server.http.listener import fit_open_files
+from tests.bench import rule_sets
 from tests.bench.__main__ import hardware, table
 from tests.bench.harness import Bench, memory
 from tests.bench.load import BenchError
@@ -50,7 +51,7 @@ def latencies(row, base=None):
 
 def through_api_server(bench, proxy, rate):
     with ExitStack() as stack:
-        opa = stack.enter_context(bench.opa())
+        opa = stack.enter_context(bench.opa(bench.rules.rego))
         cluster = stack.enter_context(Cluster(bench.folder / "cluster"))
         namespaces = {name: cluster.new_namespace() for name in ("no webhook", "OPA", "admission-proxy")}
         stack.enter_context(cluster.webhook(namespaces["OPA"], opa.url, (bench.folder / "ca.crt").read_bytes()))
@@ -92,11 +93,12 @@ def main():
     add("--rate", type=int, default=90, help="creates a second, for the three cases together (default 90)")
     add("--connections", type=int, default=1000, help="in the second run (default 1000)")
     add("--review-rate", type=int, default=1000, help="reviews a second in the second run (default 1000)")
+    rule_sets.add_flag(parser)
     arguments = parser.parse_args()
     fit_open_files(arguments.connections)
     with tempfile.TemporaryDirectory(prefix="load-") as folder:
-        bench = Bench(folder, 0, arguments.seconds, 1)
-        with bench.serve("--policies", bench.shared("bench/pod-security.yaml")) as proxy:
+        bench = Bench(folder, 0, arguments.seconds, 1, arguments.policies)
+        with bench.serve(*bench.rules.flags) as proxy:
             through_api_server(bench, proxy, arguments.rate)
             many_connections(bench, proxy, arguments.connections, arguments.review_rate)
     print(f"\n{table(bench.rows)}\n\n{arguments.rate} creates a second. {hardware()}.")

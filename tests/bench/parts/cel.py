@@ -4,11 +4,23 @@ from tests.bench.harness import memory
 
 
 def run(bench):
+    for rules in bench.rule_sets:
+        beside_opa(bench, rules)
+
+
+def beside_opa(bench, rules):
     pods = bench.workload("pods")
-    with bench.opa() as opa, bench.serve("--policies", bench.shared("bench/pod-security-cel.yaml")) as proxy:
+    with bench.opa(rules.rego) as opa, bench.serve("--policies", rules.cel) as proxy:
         url = f"{proxy.url}/validate"
         bench.check_verdicts(url, pods, bench.check_verdicts(opa.url, pods))
         most = bench.in_turns({"opa": bench.saturating(opa.url, pods), "ours": bench.saturating(url, pods)})
-        bench.row("serve, CEL Pod Security", f"{most['ours']}, {memory(proxy.process, peak=True):.1f} MB")
+        peak = memory(proxy.process, peak=True)
+        bench.row(f"serve, CEL Pod Security ({rules.name})", f"{most['ours']}, {peak:.1f} MB")
         ratio = most["ours"].rate / most["opa"].rate
-        bench.row("serve, CEL, to OPA", f"{ratio:.2f} times {most['opa'].rate:,.0f}", "2.5 times", ratio >= 2.5)
+        measured = f"{ratio:.2f} times {most['opa'].rate:,.0f}"
+        bench.row(f"serve, CEL, to OPA ({rules.name})", measured, "2.5 times", ratio >= 2.5)
+
+
+def compare(bench, comparison):
+    for rules in bench.rule_sets:
+        comparison.rates(("--policies", rules.cel), {f"serve, CEL ({rules.name})": bench.workload("pods")})

@@ -30,3 +30,7 @@ def run(bench):
     small, large = runs.values()
     measured = "; ".join(f"{n:,} webhooks {done.seconds:.2f} s, {done.megabytes:.0f} MB" for n, done in runs.items())
     bench.row("doctor", measured, "linear time", large.seconds <= 11 * small.seconds)
+
+
+def compare(bench, comparison):
+    comparison.command("doctor, 300 webhooks", "doctor", write_webhooks(bench, 300), expect="audited: 600 faults")

@@ -10,6 +10,7 @@ from tests.support.pki import Authority
 from tests.support.reviews import config_map, policy
 from tests.support.services import Service
 
+FLAGS = ("--namespace", "bench", "--egress-listen=127.0.0.1:0")
 RATE = 200
 """Reviews a second: low enough that they seldom queue, and that every process has to wake for each."""
 
@@ -28,16 +29,17 @@ def _neighbour(bench):
             process.kill()
 
 
+def _own_pods(bench):
+    pods = bench.workload("pods").reviews
+    return bench.workload("hop", [{**each, "request": {**each["request"], "namespace": "bench"}} for each in pods])
+
+
 def run(bench):
-    pods = bench.workload("pods")
-    flags = ["--namespace", "bench", "--egress-listen=127.0.0.1:0"]
-    pods = bench.workload(
-        "hop", [{**each, "request": {**each["request"], "namespace": "bench"}} for each in pods.reviews]
-    )
+    pods = _own_pods(bench)
     with (
         _neighbour(bench) as (secure, plain, ca),
-        bench.serve(*flags, "--upstream", plain) as to_plain,
-        bench.serve(*flags, "--upstream", secure, "--upstream-ca", ca) as to_secure,
+        bench.serve(*FLAGS, "--upstream", plain) as to_plain,
+        bench.serve(*FLAGS, "--upstream", secure, "--upstream-ca", ca) as to_secure,
     ):
         sidecars = {"HTTP": to_plain, "HTTPS": to_secure}
         urls = {"direct": f"{secure}/"} | {name: f"{proxy.url}/validate" for name, proxy in sidecars.items()}
@@ -67,3 +69,12 @@ def _hanging_service(bench):
                 assert not proxy.allows(config_map())
                 slowest = max(slowest, (time.perf_counter() - began) * 1e3)
     bench.row("a service hangs, 300 ms deadline: slowest answer", f"{slowest:.0f} ms", "400 ms", slowest <= 400)
+
+
+def compare(bench, comparison):
+    pods = _own_pods(bench)
+    with _neighbour(bench) as (secure, plain, ca):
+        upstreams = {"HTTP": ("--upstream", plain), "HTTPS": ("--upstream", secure, "--upstream-ca", ca)}
+        for name, flags in upstreams.items():
+            workloads = {f"sidecar, hop over {name}": pods}
+            comparison.rates((*FLAGS, *flags), workloads, connections=1, batch=25, all_allowed=True)

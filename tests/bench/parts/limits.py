@@ -5,6 +5,7 @@ import time
 
 from tests.bench.harness import memory
 from tests.bench.load import BenchError
+from tests.bench.turns import timed
 from tests.support.reviews import message_of, restricted_pod, review
 
 MIB = 1 << 20
@@ -38,7 +39,7 @@ CASES = {
 def run(bench):
     for name, (make, limit) in CASES.items():
         body = make()
-        with bench.serve("--policies", bench.shared("bench/pod-security.yaml")) as proxy:
+        with bench.serve(*bench.rules.flags) as proxy:
             proxy.review(restricted_pod())
             before, started = memory(proxy.process), time.perf_counter()
             response = proxy.request("POST", "/validate", body).json()["response"]
@@ -49,3 +50,17 @@ def run(bench):
             bench.row(
                 f"one review, {name}", f"{seconds * 1e3:.0f} ms, {peak:+.0f} MB at the peak, {kept:+.0f} MB after"
             )
+
+
+def compare(bench, comparison):
+    with comparison.servers(*bench.rules.flags) as proxies:
+        for name, (make, _) in CASES.items():
+            body = make()
+
+            def take_turn(proxy, _, body=body):
+                return timed(
+                    proxy.process, lambda: proxy.request("POST", "/validate", body).json()["response"]["allowed"]
+                )
+
+            for _ in range(2):
+                comparison.alternate(f"one review, {name}", proxies, take_turn)

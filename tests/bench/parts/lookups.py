@@ -51,7 +51,7 @@ def run(bench):
     with ExitStack() as stack:
         cluster = stack.enter_context(Cluster(bench.folder / "lookups"))
         populate(cluster, {review["request"]["namespace"] for review in pods.reviews})
-        flags = ("--kubeconfig", cluster.kubeconfig, "--policies", bench.shared("bench/pod-security.yaml"))
+        flags = ("--kubeconfig", cluster.kubeconfig, *bench.rules.flags)
         proxies = {
             "no lookups": stack.enter_context(bench.serve(*flags)),
             "cached": stack.enter_context(bench.serve(*flags, policies=POLICIES)),
@@ -87,3 +87,18 @@ def run(bench):
             bench.row(f"two lookups, {name}, API calls per 1,000 admitted", f"{per_thousand:,.2f}", *targets[1])
         peak = memory(proxies["cached"].process, peak=True)
         bench.row("serve in a cluster, peak memory", f"{peak:.1f} MB", "under 120 MB", peak < 120)
+
+
+def compare(bench, comparison):
+    pods = bench.workload("pods")
+    with Cluster(bench.folder / "lookups") as cluster:
+        populate(cluster, {review["request"]["namespace"] for review in pods.reviews})
+        flags = ("--kubeconfig", cluster.kubeconfig, *bench.rules.flags)
+        comparison.rates(flags, {"in a cluster, no lookups": pods})
+        for _ in range(bench.rounds):
+            with comparison.servers(*flags, policies=POLICIES) as proxies:
+                for proxy in proxies:
+                    bench.check_verdicts(f"{proxy.url}/validate", pods)
+                    eventually(lambda proxy=proxy: not proxy.metric("lookup_watches", state="unsynced"))
+                comparison.reviews("two lookups, cached", proxies, pods)
+        comparison.rates((*flags, "--no-watch-cache"), {"two lookups, cache off": pods}, policies=POLICIES, batch=50)

@@ -6,6 +6,7 @@ import statistics
 import time
 
 from proxy.kube.client import KubeClient
+from tests.bench import turns
 from tests.bench.beside import report_others
 from tests.bench.harness import memory
 from tests.bench.load import BenchError
@@ -52,7 +53,7 @@ def run(bench):
     new_pod, new_map = reviews.restricted_pod(namespace="counted"), reviews.config_map(namespace="counted")
     with Cluster(bench.folder / "many-pods") as cluster:
         size = asyncio.run(populate(cluster))
-        flags = ("--kubeconfig", cluster.kubeconfig, "--policies", bench.shared("bench/pod-security.yaml"))
+        flags = ("--kubeconfig", cluster.kubeconfig, *bench.rules.flags)
         with bench.serve(*flags, policies=[COUNTING]) as proxy:
             bench.check_verdicts(f"{proxy.url}/validate", pods)
             empty = memory(proxy.process)
@@ -71,3 +72,20 @@ def run(bench):
             answers = report_others(bench, proxy, pods, busy, reviews.review(new_pod), CALLERS)
             slowest, decided = max(seconds for seconds, _ in answers), all(each["allowed"] for _, each in answers)
             bench.row(busy, f"slowest answer {slowest:.2f} s", "inside the 5 s deadline", decided)
+
+
+def compare(bench, comparison):
+    def counting(resource):
+        return lambda proxy, _: turns.timed(proxy.process, lambda: timed(proxy, resource) > 0)
+
+    new_pod, new_map = reviews.restricted_pod(namespace="counted"), reviews.config_map(namespace="counted")
+    with Cluster(bench.folder / "many-pods") as cluster:
+        asyncio.run(populate(cluster))
+        with comparison.servers("--kubeconfig", cluster.kubeconfig, policies=[COUNTING]) as proxies:
+            for _ in range(2):
+                comparison.alternate(f"list of {PODS:,} Pods, live", proxies, counting(new_pod))
+            for proxy in proxies:
+                timed(proxy, new_map)
+                eventually(lambda proxy=proxy: proxy.metric("lookup_watches", state="synced"))
+            for _ in range(2):
+                comparison.alternate(f"list of {PODS:,} Pods, from memory", proxies, counting(new_map))

@@ -25,13 +25,17 @@ def write_file(folder, index, first_label="owner"):
     write_documents(folder / f"{index}.yaml", [yaml.dump(policy, Dumper=yaml.CSafeDumper) for policy in policies])
 
 
-def run(bench):
-    pods = bench.workload("pods")
+def write_folder(bench):
     folder = bench.folder / "many"
     folder.mkdir()
     for index in range(FILES):
         write_file(folder, index)
-    base = ("--policies", bench.shared("bench/pod-security.yaml"))
+    return folder
+
+
+def run(bench):
+    pods, folder = bench.workload("pods"), write_folder(bench)
+    base = bench.rules.flags
     with bench.serve(*base) as few:
         started = time.perf_counter()
         with bench.serve(*base, "--policies", folder) as many:
@@ -55,3 +59,14 @@ def run(bench):
             slowest = max(exchange.seconds for exchange in load.offer(urls["many"], pods.bodies, 500, 3))
             edit.join()
             bench.row("5,000 more rules, slowest review during an edit", f"{slowest * 1e3:.0f} ms")
+
+
+def compare(bench, comparison):
+    pods, folder = bench.workload("pods"), write_folder(bench)
+    # The first start writes the bytecode.
+    with comparison.servers(*bench.rules.flags):
+        pass
+    for _ in range(bench.rounds):
+        with comparison.servers(*bench.rules.flags, "--policies", folder) as proxies:
+            comparison.record("5,000 more rules, ready", [proxies.map(comparison.start_ups.get)])
+            comparison.reviews("5,000 more rules", proxies, pods)

@@ -11,7 +11,7 @@ POLICY = Path(__file__).parent.parent / "mutation.yaml"
 
 def run(bench):
     pods = bench.workload("pods")
-    with bench.opa("mutation.rego") as opa, bench.serve("--policies", POLICY) as proxy:
+    with bench.opa(POLICY.with_suffix(".rego")) as opa, bench.serve("--policies", POLICY) as proxy:
         url = f"{proxy.url}/mutate"
         check_patches(pods, load.responses(url, pods.bodies), load.responses(opa.url, pods.bodies))
         most = bench.in_turns({"opa": bench.saturating(opa.url, pods), "ours": bench.saturating(url, pods)})
@@ -28,3 +28,8 @@ def check_patches(pods, ours, theirs):
         first, second = (apply_patch(pod, patch_of(answer)) for answer in answers)
         if first != second or first == pod:
             raise load.BenchError(f"the patches for {pod['metadata']['name']} differ, or are empty: {answers}")
+
+
+def compare(bench, comparison):
+    workloads = {"serve, five mutations": bench.workload("pods")}
+    comparison.rates(("--policies", POLICY), workloads, path="/mutate", all_allowed=True)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from proxy.documents.files import dump_yaml, read_documents
 from tests.bench import reviews
 from tests.bench.harness import memory
 from tests.bench.load import BenchError
-from tests.tools.programs import tool
+from tests.bench.rule_sets import SHARED
+from tests.tools.programs import ROOT, tool
 
 OURS = str(Path(sys.executable).with_name("admission-proxy"))
 COUNTS = re.compile(r"pass: \d+, fail: \d+, warn: \d+, error: \d+, skip: \d+")
@@ -82,14 +84,14 @@ def beside_kyverno(bench, work, target, *arguments):
 
 
 def run_apply(bench):
-    policies = bench.shared("bench/pod-security.yaml")
+    policies = bench.rules.classic
     for program in (OURS, tool("kyverno")):
-        execute(bench, program, "apply", policies, "-r", write_pods(bench, 1))
+        execute(bench, program, "apply", *policies, "-r", write_pods(bench, 1))
     for count, work, target in ((1, "apply, 1 Pod", 2), (1000, "apply, 1,000 Pods", 4)):
-        ours, theirs = beside_kyverno(bench, work, target, "apply", policies, "-r", write_pods(bench, count))
+        ours, theirs = beside_kyverno(bench, work, target, "apply", *policies, "-r", write_pods(bench, count))
         if not COUNTS.findall(ours.output) or COUNTS.findall(ours.output) != COUNTS.findall(theirs.output):
             raise BenchError(f"the counts differ (seed {bench.seed}): {ours.output[-99:]}{theirs.output[-99:]}")
-    large = execute(bench, OURS, "apply", policies, "-r", write_pods(bench, 10_000))
+    large = execute(bench, OURS, "apply", *policies, "-r", write_pods(bench, 10_000))
     if "to 10000 resources" not in large.output:
         raise BenchError(f"apply did not finish: {large.output[-200:]}")
     longer, larger = large.seconds / ours.seconds, large.megabytes / ours.megabytes
@@ -97,25 +99,37 @@ def run_apply(bench):
     bench.row("apply, 10,000 Pods", measured, "linear time, level memory", longer <= 11 and larger <= 1.1)
 
 
+def case_folders():
+    """Our own cases, and Kyverno's where they are present."""
+    return [folder for folder in (ROOT / "tests/conformance/field", SHARED / "conformance/validate") if folder.is_dir()]
+
+
 def run_test(bench):
-    ours, _ = beside_kyverno(bench, "test, conformance/validate", 2, "test", bench.shared("conformance/validate"))
-    if "and 0 tests failed" not in ours.output:
-        raise BenchError(f"some tests failed: {ours.output[-200:]}")
+    for folder in case_folders():
+        ours, _ = beside_kyverno(bench, f"test, conformance/{folder.name}", 2, "test", folder)
+        if "and 0 tests failed" not in ours.output:
+            raise BenchError(f"some tests failed: {ours.output[-200:]}")
+
+
+def write_policies(bench, count):
+    """A folder of this many policies, each with one of the Pod Security rules."""
+    policies = [document.value for file in bench.rules.classic for document in read_documents(file)]
+    rules = cycle((policy, rule) for policy in policies for rule in policy["spec"]["rules"])
+    folder = bench.folder / f"policies-{count}"
+    folder.mkdir()
+    for number, (policy, rule) in enumerate(islice(rules, count)):
+        single = {**policy, "metadata": {"name": f"policy-{number}"}, "spec": {**policy["spec"], "rules": [rule]}}
+        (folder / f"{number}.yaml").write_text(dump_yaml(single))
+    return folder
 
 
 def run_check(bench):
-    policies = [document.value for document in read_documents(bench.shared("bench/pod-security.yaml"))]
     seconds = {}
-    for copies in (6, 60):
-        folder = bench.folder / f"policies-{copies}"
-        folder.mkdir()
-        for number, policy in enumerate(policies * copies):
-            renamed = {**policy, "metadata": {**policy["metadata"], "name": f"policy-{number}"}}
-            (folder / f"{number}.yaml").write_text(dump_yaml(renamed))
-        done = execute(bench, OURS, "check", folder)
+    for count in (100, 1000):
+        done = execute(bench, OURS, "check", write_policies(bench, count))
         if "invalid: 0" not in done.output:
             raise BenchError(f"check found faults: {done.output[-200:]}")
-        seconds[len(policies) * copies] = done.seconds
+        seconds[count] = done.seconds
     small, large = seconds.values()
     measured = "; ".join(f"{count:,} policies {taken:.2f} s" for count, taken in seconds.items())
     bench.row("check", measured, "linear time", large <= 11 * small)
@@ -125,3 +139,11 @@ def run(bench):
     run_apply(bench)
     run_test(bench)
     run_check(bench)
+
+
+def compare(bench, comparison):
+    for count, work in ((1, "apply, 1 Pod"), (1000, "apply, 1,000 Pods")):
+        comparison.command(work, "apply", *bench.rules.classic, "-r", write_pods(bench, count), expect="error: 0")
+    folder = case_folders()[-1]
+    comparison.command(f"test, conformance/{folder.name}", "test", folder, expect="and 0 tests failed")
+    comparison.command("check, 100 policies", "check", write_policies(bench, 100), expect="invalid: 0")

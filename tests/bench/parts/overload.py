@@ -26,7 +26,7 @@ def costly_policy(rounds, **options):
 def run(bench):
     fit_open_files(SILENT)
     pods = bench.workload("pods")
-    rules = ("--policies", bench.shared("bench/pod-security.yaml"))
+    rules = bench.rules.flags
     with bench.serve(*rules, policies=[costly_policy(300)]) as proxy:
         three_times_capacity(bench, proxy, pods)
     with bench.serve(*rules, policies=[costly_policy(20_000, namespace=SLOW_NAMESPACE)]) as proxy:
@@ -92,3 +92,8 @@ def silent_clients(bench, proxy, pods):
         peak = memory(proxy.process, peak=True)
     measured = f"a new client waits {first:.2f} s, then p99 {figures.p99 * 1e3:.1f} ms; {peak:.0f} MB"
     bench.row(f"{SILENT:,} silent connections", measured, "still serving", first < 5)
+
+
+def compare(bench, comparison):
+    workloads = {"overload, capacity with a costly rule": bench.workload("pods")}
+    comparison.rates(bench.rules.flags, workloads, policies=[costly_policy(300)], batch=50)

@@ -4,6 +4,7 @@ import socket
 
 from tests.bench.beside import repeating, report_others
 from tests.bench.load import BenchError
+from tests.bench.turns import Connections, timed
 from tests.support import reviews
 from tests.support.lookup_rig import deny_when, reading
 from tests.support.waiting import eventually
@@ -35,15 +36,19 @@ def expect(answers, allowed):
             raise BenchError(f"a slow review did not end at its deadline: {response}")
 
 
+def heavy_review():
+    return review_of("Computing", items=[f"item-{number}" for number in range(5000)])
+
+
 def run(bench):
     pods = bench.workload("pods")
     with socket.create_server(("127.0.0.1", 0), backlog=1024) as dead:
         url = f"http://127.0.0.1:{dead.getsockname()[1]}"
         policies = [computing(), waiting(url, "Fail"), waiting(url, "Ignore")]
-        flags = ("--policies", bench.shared("bench/pod-security.yaml"), "--allow-egress", url)
+        flags = (*bench.rules.flags, "--allow-egress", url)
         with bench.serve(*flags, policies=policies) as proxy:
             bench.check_verdicts(f"{proxy.url}/validate", pods)
-            heavy = review_of("Computing", items=[f"item-{number}" for number in range(5000)])
+            heavy = heavy_review()
             expect(report_others(bench, proxy, pods, f"{CALLERS} rules computing", heavy, CALLERS), False)
             title = f"{CALLERS} rules waiting on a dead service"
             expect(report_others(bench, proxy, pods, title, review_of("Fail"), CALLERS), False)
@@ -54,3 +59,17 @@ def run(bench):
                 slowest = max(seconds for seconds, _ in answers)
                 title = f"dead service, 300 ms deadline, {failure_policy}"
                 bench.row(title, f"slowest answer {slowest * 1e3:.0f} ms", "400 ms", slowest < 0.4)
+
+
+def compare(bench, comparison):
+    """The computing rules take whatever is left of the processor, so its time is how long the others waited."""
+    bodies, heavy = bench.workload("pods").bodies[:50], heavy_review()
+
+    def take_turn(proxy, _):
+        with Connections(proxy, "/validate", 1) as connection, repeating(proxy, heavy, CALLERS) as answers:
+            eventually(lambda: answers)
+            return timed(proxy.process, lambda: connection.send(bodies))
+
+    with comparison.servers(*bench.rules.flags, policies=[computing()]) as proxies:
+        for _ in range(bench.rounds):
+            comparison.alternate(f"other reviews, {CALLERS} rules computing", proxies, take_turn, len(bodies))
