@@ -22,9 +22,7 @@ class Environment:
     def of(cls, policy: Policy, options: CompileOptions) -> "Environment":
         others = NameCheck(options.given_names, frozenset(declared_names(policy.document.get("spec"))))
         recorder = FactRecorder()
-        names = Names(
-            explain=options.explain, offline=options.offline, others=others, note_roles_read=recorder.note_roles_read
-        )
+        names = Names(explain=options.explain, offline=options.offline, others=others, recorder=recorder)
         return cls(names, options, Access(policy, options, recorder), policy, recorder)
 
     def with_names(self, names: Names) -> "Environment":

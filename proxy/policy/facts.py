@@ -52,7 +52,7 @@ class FactRecorder:
         """Later notes are dropped: they come from copies of these rules, which compile at their first request."""
         self._reads = self._lookup_names = None
         for rule in policy.rules:
-            if policy.problems:
+            if policy.problems and rule.facts.namespaces != ANY_NAMESPACE:
                 # A broken rule may match more than it says.
                 rule.facts = replace(rule.facts, namespaces=ANY_NAMESPACE)
             if rule.facts == NO_FACTS:

@@ -85,6 +85,7 @@ POLICY_KINDS: Final = tuple(kind for kind in ALL_KINDS if kind.versions)
 RUN_KINDS: Final = tuple(kind for kind in POLICY_KINDS if kind.compiler)
 """The watched kinds that run. The chart has a CRD for each."""
 POLICY_RESOURCES: Final = frozenset((kind.group, kind.plural) for kind in POLICY_KINDS)
+CLASSIC_POLICY_KINDS: Final = frozenset(kind.kind for kind in ALL_KINDS if kind.compiler is Compiler.CLASSIC_POLICY)
 
 _BY_NAME: Final = {(kind.group, kind.kind): kind for kind in ALL_KINDS}
 

@@ -11,6 +11,7 @@ from proxy.documents.fields import Fault, Problem
 from proxy.documents.files import Document
 from proxy.model.rule import Policy, PolicyException
 from proxy.policy.dispatch import Compiled, compile_document
+from proxy.policy.kind_registry import CLASSIC_POLICY_KINDS
 from proxy.policy.lookups.global_entry import GlobalEntry
 from proxy.policy.metadata import broken_body, problem_of
 from proxy.policy.options import CompileOptions
@@ -110,7 +111,7 @@ def _add(bundle: Bundle, document: Document, compiled: Compiled) -> None:
 
 def _check_exemptions(bundle: Bundle, loaded: Iterable[tuple[Document, Compiled]], options: CompileOptions) -> None:
     """An exception with a mistake excuses nothing, also where only its policies show the mistake."""
-    policies = {policy.key: policy for policy in bundle.policies if policy.kind in ("ClusterPolicy", "Policy")}
+    policies = {policy.key: policy for policy in bundle.policies if policy.kind in CLASSIC_POLICY_KINDS}
     faulty: set[PolicyException] = set()
     for document, compiled in loaded:
         is_classic = text_at(document.value, "apiVersion").startswith("kyverno.io/")

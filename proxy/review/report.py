@@ -5,6 +5,7 @@ from typing import Final
 
 from proxy.model.result import Action, Result, Status
 from proxy.model.rule import Policy, Rule
+from proxy.policy.kind_registry import CLASSIC_POLICY_KINDS
 from proxy.values.json import Json
 
 WORDS: Final = ("pass", "fail", "warn", "error", "skip")
@@ -33,7 +34,7 @@ def result_word(result: Result, *, audit_warn: bool = False) -> str:
 def result_message(result: Result) -> str:
     """The engine builds none for a pass, but Kyverno's reports and checks have one."""
     rule, outcome = result.rule, result.outcome
-    if outcome.status is Status.PASS and not outcome.message and rule.policy.kind in ("ClusterPolicy", "Policy"):
+    if outcome.status is Status.PASS and not outcome.message and rule.policy.kind in CLASSIC_POLICY_KINDS:
         return f"validation rule '{rule.name}' passed."
     return outcome.message
 

@@ -1,9 +1,9 @@
 """The variables that are visible at one place in a classic rule, resolved when it compiles."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
-from typing import Final
+from typing import Final, Protocol
 
 from proxy.documents.fields import FieldPath
 from proxy.lang.jmespath.emitter import Use
@@ -14,6 +14,11 @@ from proxy.model.scope import Reader, Scope
 from proxy.values.json import MISSING, Json, text_at
 
 _ROLE_FIELDS: Final = ("roles", "clusterRoles")
+
+
+class RolesRecorder(Protocol):
+    def note_roles_read(self, place: FieldPath) -> None:
+        """Called for each place that reads the requester's roles, which takes a lookup."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +35,7 @@ class Names:
     """The entries, and the levels of the loops, whose text the requester wrote."""
     place: FieldPath = field(default=(), compare=False)
     """The field whose expression is being compiled."""
-    note_roles_read: Callable[[FieldPath], None] = field(default=lambda _: None, compare=False)
-    """Told of each place that reads the requester's roles, which takes a lookup."""
+    recorder: RolesRecorder | None = field(default=None, compare=False)
 
     def __hash__(self) -> int:
         return hash((self.offline, tuple(self.entries.values()), self.loops, self.in_placeholder))
@@ -94,7 +98,8 @@ class Names:
         if member == "object" and self.in_placeholder:
             return _object_in_braces, 2
         if member in _ROLE_FIELDS:
-            self.note_roles_read(self.place)
+            if self.recorder is not None:
+                self.recorder.note_roles_read(self.place)
             return (lambda scope: requester_roles(scope, member)), 2
         return attrgetter("request_value"), 1
 

@@ -14,6 +14,7 @@ from proxy.model.rule import Policy, PolicyException, Rule
 from proxy.model.scope import Reader, Scope, Test
 from proxy.model.taint import HIDDEN
 from proxy.policy.classic.rule import BodyBuilder
+from proxy.policy.kind_registry import CLASSIC_POLICY_KINDS
 from proxy.policy.match.classic import FilterGroup, selection, settled
 from proxy.policy.metadata import expiry, new_exception
 from proxy.policy.options import CompileOptions
@@ -43,7 +44,7 @@ def _fill(exception: PolicyException, spec: Field, options: CompileOptions) -> N
         exception.partial = spec.value
 
     def covers(rule: Rule) -> bool:
-        return rule.policy.kind in ("ClusterPolicy", "Policy") and any(
+        return rule.policy.kind in CLASSIC_POLICY_KINDS and any(
             policy == rule.policy.key and matches(pattern, rule.name)
             for policy, patterns in excused
             for pattern in patterns
