@@ -98,9 +98,9 @@ class Service:
         if chosen.namespace:
             self.jobs.append(RightsReport(client, store, chosen.namespace).run)
         await self._load_files(store, has_cluster=client is not None)
-        self.health = Health()
-        self.health.conditions["no certificate yet"] = lambda: tls.ready
-        self.health.conditions["the cluster's policies are not loaded"] = self._is_loaded
+        self.health = Health(
+            {"no certificate yet": lambda: tls.ready, "the cluster's policies are not loaded": self._is_loaded}
+        )
         counts = ReviewCounts()
         self._listen(self._make_webhook(store, driver, counts), tls)
         self._listen_for_metrics(counts)

@@ -1,4 +1,12 @@
-"""Runs steps. Each has its own exception boundary, so one rule's failure leaves the others to decide."""
+"""Runs steps. Each has its own exception boundary, so one rule's failure leaves the others to decide.
+
+A rule is a plain function, which cannot wait. It stops in one of three ways instead:
+
+- `Pending`: it needs lookups that are not at hand. We have the runtime fetch them, and run the rule again from its
+  start. The replies are kept between such runs, so each run gets further than the one before.
+- `Suspend`: the runtime cannot wait or compute any longer on this stack. The driver runs the step again on a greenlet.
+- Any other exception: the rule's outcome is an error, which its policy's `failurePolicy` then weighs.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -41,6 +49,7 @@ def validate(
                 outcome = body(scope)
             except (Exception, Pending, Abort) as stop:
                 outcome = _recover(step, scope, stop)
+            # A plain pass is by far the most common outcome, and the webhook makes no result for it.
             if outcome is not PASS or keep_passes:
                 results += _conclude(step, scope, outcome, keep_passes)
         except Suspend:
@@ -61,6 +70,8 @@ def mutate(steps: Sequence[Step], scope: Scope, keep_passes: bool = False) -> li
         results += _mutate_by_policy(own, scope, keep_passes)
         if policy.reinvoke:
             again.append((own, scope.object))
+    # Under `reinvocationPolicy: IfNeeded`, a policy runs once more if a later one changed the object. Its passes are
+    # counted already, so only what goes wrong is added.
     for own, left_behind in again:
         if scope.object is not left_behind:
             repeated = _mutate_by_policy(own, scope, keep_passes=False)
@@ -71,16 +82,19 @@ def mutate(steps: Sequence[Step], scope: Scope, keep_passes: bool = False) -> li
 def _mutate_by_policy(steps: Sequence[Step], scope: Scope, keep_passes: bool) -> list[Result]:
     untouched, policy = scope.object, steps[0].rule.policy
     if policy.namespace:
-        # Or a namespace could leave no time for a cluster policy that comes later and fails open.
+        # A namespace's policy stops at half the review's time. If it could use it all, a cluster policy that comes
+        # later and fails open would time out, and so be switched off.
         results = scope.in_half_the_time(partial(_mutate_in_turn, steps, scope, keep_passes))
     else:
         results = _mutate_in_turn(steps, scope, keep_passes)
     if not policy.fail_closed and any(result.outcome.status is Status.ERROR for result in results):
+        # The request is admitted despite the error, and must not carry half of the policy's work.
         scope.settle(untouched)
     return results
 
 
 def _mutate_in_turn(steps: Sequence[Step], scope: Scope, keep_passes: bool) -> list[Result]:
+    """Mutations cannot run side by side, so each rule's timeout counts from its own start."""
     results: list[Result] = []
     for step in steps:
         scope.start_clock()
@@ -92,6 +106,11 @@ def _mutate_in_turn(steps: Sequence[Step], scope: Scope, keep_passes: bool) -> l
 
 
 def _conclude(step: Step, scope: Scope, outcome: Outcome | None, keep_passes: bool) -> list[Result]:
+    """The results of a step that gave `outcome`, which is None if the rule did not match.
+
+    Under `applyRules: One`, the policy's later rules are tried in order until one has passed or failed. A skip or an
+    error gives the next rule its turn.
+    """
     results = [] if outcome is None else [_final(step, scope, outcome)]
     for later in step.otherwise:
         if results and results[-1].outcome.status in _APPLIED:
@@ -110,13 +129,15 @@ def _conclude(step: Step, scope: Scope, outcome: Outcome | None, keep_passes: bo
 
 
 def _final(step: Step, scope: Scope, outcome: Outcome) -> Result:
+    """A cache may lag, so a denial that read cached data is confirmed. It is a pass if the rule then does not match."""
     result = _result(scope, outcome)
-    if scope.run.confirmable and result.denies:
+    if scope.run.confirmable and result.denies and scope.confirms_denials:
         return scope.reading_live(partial(_confirmed, step, scope, result)) or result._replace(outcome=PASS)
     return result
 
 
 def _result(scope: Scope, outcome: Outcome) -> Result:
+    """The rule's action may depend on the namespace's labels, which are read only for a failure or an error."""
     rule = scope.rule
     if isinstance(rule.action, Action):
         return Result(rule, outcome, rule.action)
@@ -131,7 +152,11 @@ def _result(scope: Scope, outcome: Outcome) -> Result:
 
 
 def _confirmed(step: Step, scope: Scope, denial: Result) -> Result | None:
-    """A denial that rests on cached data is decided again on live reads. If they fail, it stands."""
+    """Runs the rule again with a live read in place of each cached reply.
+
+    The denial stands unless every such read is answered in time, since an error in its place would admit the request
+    under `failurePolicy: Ignore`. "Not found" counts as an answer.
+    """
     cached = scope.run.drop_cached_replies()
     outcome = _recover(step, scope, Pending(cached))
     fresh = scope.run.replies
@@ -152,6 +177,7 @@ def _recover(step: Step, scope: Scope, stop: BaseException) -> Outcome | None:
 
 
 def _with_lookups(run: Callable[[Scope], T], scope: Scope, pending: Pending | None) -> T:
+    """Waits and runs in turn until a run asks for nothing more. `max-lookups` bounds the rounds."""
     while True:
         if pending is not None:
             _wait(pending, scope)
@@ -163,6 +189,7 @@ def _with_lookups(run: Callable[[Scope], T], scope: Scope, pending: Pending | No
 
 
 def _wait(pending: Pending, scope: Scope) -> None:
+    """Leaves a reply to each lookup in the scope. One that came too late raises its error where the rule reads it."""
     lookups = list(dict.fromkeys(pending.lookups))
     scope.check_lookup_count(len(lookups))
     # The rule runs again from its start, so it need not hold what it has built while it waits.

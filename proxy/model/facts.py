@@ -14,7 +14,7 @@ class ApiRead(NamedTuple):
     place: FieldPath
     """The field of the policy that asks for it."""
     path: ApiPath
-    """Parts that only a request can tell hold `api_path.HOLE`."""
+    """Parts that only a request can tell hold `HOLE`."""
     method: str = "GET"
     cluster_wide: bool = False
     """Whether it needs rights in the whole cluster, even for a policy that is confined to a namespace."""

@@ -5,6 +5,9 @@ from typing import Final, NamedTuple
 
 from proxy.values.json import Json
 
+HOLE: Final = "\0"
+"""Marks the place of a variable in an `ApiPath`. No legal part holds it."""
+
 
 class ApiPath(NamedTuple):
     """A parsed API server path, with every part decoded. Requests are built from this and never from text."""

@@ -65,7 +65,7 @@ class Request:
             version, kind, operation = resource["version"], raw["kind"]["kind"], raw["operation"]
             key = (group, version, plural, raw.get("subResource") or "", kind, operation, scoped_namespace)
             uid = raw["uid"]
-            "".join((*key, uid, namespace))  # The quickest check that all are strings.
+            "".join(key) + uid + namespace  # The quickest check that all are strings.
         except KeyError as error:
             raise MalformedRequest(f"the request lacks {error}") from None
         except (AttributeError, TypeError):

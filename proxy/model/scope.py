@@ -60,14 +60,28 @@ class Runtime:
 
 
 class Scope(Draft):
-    __slots__ = ("fuel", "host", "live", "presets", "review_deadline", "rule", "run", "started", "trace")
+    __slots__ = (
+        "confirms_denials",
+        "fuel",
+        "host",
+        "live",
+        "presets",
+        "review_deadline",
+        "rule",
+        "run",
+        "started",
+        "trace",
+    )
 
     rule: "Rule"
     trace: list[str]
     """What `--explain` prints for this rule. Only code compiled with `explain` touches it."""
 
-    def __init__(self, request: Request, host: Runtime, review_deadline: float = float("inf")) -> None:
+    def __init__(
+        self, request: Request, host: Runtime, review_deadline: float = float("inf"), confirms_denials: bool = True
+    ) -> None:
         Draft.__init__(self, request)
+        self.confirms_denials = confirms_denials
         self.host = host
         self.review_deadline = review_deadline
         self.started = request.received

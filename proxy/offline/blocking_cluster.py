@@ -60,9 +60,7 @@ class BlockingCluster:
     def fetch(self, lookups: Sequence[Lookup], scope: Scope) -> Sequence[Reply] | None:
         async def load() -> Sequence[Reply]:
             async with asyncio.timeout(scope.deadline - monotonic()):
-                replies = await asyncio.gather(*(self.lookups.load(each, scope.request, False) for each in lookups))
-            # The objects are a snapshot too, so a failure is not confirmed by a second read.
-            return [reply._replace(cached=False) for reply in replies]
+                return await asyncio.gather(*(self.lookups.load(each, scope.request, False) for each in lookups))
 
         try:
             return self._runner.run(load())

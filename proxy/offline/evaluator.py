@@ -11,12 +11,13 @@ from proxy.offline.requests import Identity, Subject, build_request
 from proxy.offline.static_discovery import StaticDiscovery
 from proxy.offline.variable_overrides import VariableOverrides
 from proxy.policy.load import Bundle
-from proxy.review.reviewer import Reviewer
+from proxy.review.reviewer import Review, Reviewer
 from proxy.review.routing import Delivery, RoutingSnapshot
 from proxy.review.runner import OFFLINE, InlineRunner
 from proxy.values.json import Json
 
-_DELIVERIES: Final = tuple(Delivery(phase) for phase in Phase)
+_MUTATION: Final = Delivery(Phase.MUTATE)
+_VALIDATION: Final = Delivery(Phase.VALIDATE)
 
 
 class Evaluation(NamedTuple):
@@ -29,10 +30,11 @@ class Evaluation(NamedTuple):
 
 
 class _Stage(NamedTuple):
-    """Policies that run together, on one request."""
+    """Policies that run together, on one request for each phase."""
 
     policies: Sequence[Policy]
     reviewer: Reviewer
+    mutates: bool
 
 
 class Evaluator:
@@ -64,7 +66,8 @@ class Evaluator:
         self._stages = [self._stage(snapshot) for snapshot in ([whole] if order is None else alone)]
 
     def _stage(self, snapshot: RoutingSnapshot) -> _Stage:
-        return _Stage(snapshot.policies, Reviewer(lambda: snapshot, InlineRunner(self.host), OFFLINE))
+        mutates = any(rule.phase is Phase.MUTATE for policy in snapshot.policies for rule in policy.rules)
+        return _Stage(snapshot.policies, Reviewer(lambda: snapshot, InlineRunner(self.host), OFFLINE), mutates)
 
     def evaluate(self, subject: Subject) -> Evaluation:
         if subject.identity.kind:
@@ -72,20 +75,23 @@ class Evaluator:
         results: list[Result] = []
         outputs: dict[Policy, Json] = {}
         current = subject.value
-        for delivery in _DELIVERIES:
-            mutates = delivery.phase is Phase.MUTATE
-            for policies, reviewer in self._stages:
-                variables = self._presets.variables = self._variables(policies, subject.identity)
-                value = subject.value if subject.is_stored and not mutates else current
-                request = build_request(subject.identity, value, variables, self._mocks, self.kinds)
-                review = reviewer.review_blocking(request, delivery)
+        for stage in self._stages:
+            if stage.mutates:
+                review = self._review(stage, _MUTATION, subject.identity, current)
                 results += review.results
-                if mutates:
-                    if review.object is not request.object:
-                        current = review.object
-                    if len(policies) == 1:
-                        outputs[policies[0]] = current
+                if review.object is not review.request.object:
+                    current = review.object
+            if len(stage.policies) == 1:
+                outputs[stage.policies[0]] = current
+        judged = subject.value if subject.is_stored else current
+        for stage in self._stages:
+            results += self._review(stage, _VALIDATION, subject.identity, judged).results
         return Evaluation(subject, results, current, outputs)
+
+    def _review(self, stage: _Stage, delivery: Delivery, identity: Identity, value: Json) -> Review:
+        variables = self._presets.variables = self._variables(stage.policies, identity)
+        request = build_request(identity, value, variables, self._mocks, self.kinds)
+        return stage.reviewer.review_blocking(request, delivery)
 
     def _variables(self, policies: Sequence[Policy], identity: Identity) -> Variables:
         mocks = self._mocks

@@ -21,7 +21,7 @@ from proxy.model.request import Request
 from proxy.model.scope import Runtime, Scope
 from proxy.offline.static_discovery import StaticDiscovery, split_api_version
 from proxy.policy.lookups.global_entry import GlobalEntry
-from proxy.values.json import Json, dig, list_at, map_at, text_at
+from proxy.values.json import Json, dig, map_at, text_at
 from proxy.values.kubernetes.selector import parse_selector
 
 _NO_SOURCE: Final = Reply(failure=LookupFailure.UNAVAILABLE, cause="no call is made without --cluster")
@@ -107,7 +107,7 @@ class FileLookups(Runtime):
         return given or self._assume(Reply(bare_namespace(read.namespace)))
 
     def _roles(self, read: RolesRead, scope: Scope) -> Reply:
-        return Reply({key: list_at(scope.request_value, key) for key in ("roles", "clusterRoles")})
+        return Reply({key: scope.request_value.get(key, []) for key in ("roles", "clusterRoles")})
 
     def _resource_of_kind(self, read: ResourceOfKind, scope: Scope) -> Reply | None:
         if self.live is not None:

@@ -6,9 +6,8 @@ from typing import Final
 
 from proxy.documents.fields import FieldPath
 from proxy.model.facts import ANY_NAMESPACE, NO_FACTS, ApiRead, RuleFacts
-from proxy.model.lookup import ApiPath
+from proxy.model.lookup import HOLE, ApiPath
 from proxy.model.rule import Policy
-from proxy.policy.lookups.api_path import HOLE
 from proxy.values.json import Json
 
 _NAMESPACE: Final = ApiPath("", "v1", "namespaces", name=HOLE)
@@ -65,8 +64,13 @@ def mentions_replicas(written: Json) -> bool:
 
     It goes by the word, as docs/subresources.md promises, since a path to the field can be put together at run time.
     """
-    if type(written) is dict:
-        return any(mentions_replicas(key) or mentions_replicas(value) for key, value in written.items())
-    if type(written) is list:
-        return any(map(mentions_replicas, written))
-    return type(written) is str and _REPLICAS.search(written) is not None
+    values = [written]
+    for value in values:
+        if type(value) is dict:
+            values += value
+            values += value.values()
+        elif type(value) is list:
+            values += value
+        elif type(value) is str and "replicas" in value and _REPLICAS.search(value):
+            return True
+    return False

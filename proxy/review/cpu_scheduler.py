@@ -1,9 +1,10 @@
 """Turns on the event loop for rules that compute for long."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Final
+
+from proxy.review.round_robin import RoundRobin
 
 SLICE: Final = 0.002
 
@@ -13,7 +14,7 @@ class CpuScheduler:
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._queues: dict[Hashable, deque[asyncio.Future[bool]]] = {}
+        self._queues: RoundRobin[asyncio.Future[bool]] = RoundRobin()
         self._scheduled = False
         self._spent = 0.0
 
@@ -32,7 +33,7 @@ class CpuScheduler:
         """False if the deadline came before the turn."""
         loop = asyncio.get_running_loop()
         turn: asyncio.Future[bool] = loop.create_future()
-        self._queues.setdefault(party, deque()).append(turn)
+        self._queues.add(party, turn)
         if not self._scheduled:
             self._scheduled = True
             loop.call_soon(self._give)
@@ -47,11 +48,7 @@ class CpuScheduler:
 
     def _give(self) -> None:
         while self._queues:
-            party = next(iter(self._queues))
-            queue = self._queues.pop(party)
-            turn = queue.popleft()
-            if queue:
-                self._queues[party] = queue
+            turn = self._queues.take()
             if not turn.done():
                 turn.set_result(True)
                 asyncio.get_running_loop().call_soon(self._give)

@@ -107,7 +107,7 @@ class Driver:
         memory: Allowance = UNBOUNDED,
         mode: Mode = ADMISSION,
     ) -> list[Result]:
-        scope = Scope(request, self._in_place, deadline)
+        scope = Scope(request, self._in_place, deadline, mode.confirms_denials)
         suspended: list[Step] = []
         weighed = 0
         if len(steps) <= _STEPS_A_BATCH:
@@ -124,7 +124,8 @@ class Driver:
         if suspended:
             memory.wait(_weigh(results[weighed:]) + len(suspended) * GREENLET_WEIGHT)
             runs = [
-                self._finish(validate, (step,), self._own_scope(request, deadline), memory, mode) for step in suspended
+                self._finish(validate, (step,), self._own_scope(request, deadline, mode), memory, mode)
+                for step in suspended
             ]
             for found in [await runs[0]] if len(runs) == 1 else await _all_or_none(runs):
                 results += found
@@ -138,16 +139,16 @@ class Driver:
         memory: Allowance = UNBOUNDED,
         mode: Mode = ADMISSION,
     ) -> tuple[list[Result], Json]:
-        scope = Scope(request, self._in_place, deadline)
+        scope = Scope(request, self._in_place, deadline, mode.confirms_denials)
         try:
             return mutate(steps, scope, mode.keeps_passes), scope.object
         except Suspend:
-            scope = self._own_scope(request, deadline)
+            scope = self._own_scope(request, deadline, mode)
         memory.wait(GREENLET_WEIGHT)
         return await self._finish(mutate, steps, scope, memory, mode), scope.object
 
-    def _own_scope(self, request: Request, deadline: float) -> Scope:
-        return Scope(request, _OnGreenlet(self._in_place, request.received + SLICE), deadline)
+    def _own_scope(self, request: Request, deadline: float, mode: Mode) -> Scope:
+        return Scope(request, _OnGreenlet(self._in_place, request.received + SLICE), deadline, mode.confirms_denials)
 
     async def _finish(
         self,

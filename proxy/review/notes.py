@@ -17,8 +17,11 @@ def without_note(resource: Json) -> Json:
 
 def hide_note(request: Request) -> None:
     """Validation judges the object as it will be stored."""
-    if note_text(request.object):
-        del request.object["metadata"][NOTE_FIELD]
+    # Every validation comes here and few objects have the field, so that is tested first, without a call.
+    resource = request.object
+    metadata = resource.get("metadata") if type(resource) is dict else None
+    if type(metadata) is dict and NOTE_FIELD in metadata and note_text(resource):
+        del metadata[NOTE_FIELD]
 
 
 def note_text(resource: Json) -> str:

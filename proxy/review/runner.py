@@ -15,10 +15,13 @@ from proxy.values.json import Json
 class Mode(NamedTuple):
     keeps_passes: bool
     """Whether a plain pass leaves a result. Reports count them, and the webhook saves the time."""
+    confirms_denials: bool
+    """Whether a denial that rests on cached data is decided again on live reads."""
 
 
-ADMISSION: Final = Mode(keeps_passes=False)
-OFFLINE: Final = Mode(keeps_passes=True)
+ADMISSION: Final = Mode(keeps_passes=False, confirms_denials=True)
+OFFLINE: Final = Mode(keeps_passes=True, confirms_denials=False)
+"""The objects that it judges are a snapshot too, so a second read would prove nothing."""
 
 
 class Runner(Protocol):
@@ -43,10 +46,10 @@ class InlineRunner:
     async def validate(
         self, steps: Sequence[Step], request: Request, deadline: float, memory: Allowance, mode: Mode
     ) -> list[Result]:
-        return validate(steps, Scope(request, self._runtime, deadline), mode.keeps_passes)
+        return validate(steps, Scope(request, self._runtime, deadline, mode.confirms_denials), mode.keeps_passes)
 
     async def mutate(
         self, steps: Sequence[Step], request: Request, deadline: float, memory: Allowance, mode: Mode
     ) -> tuple[list[Result], Json]:
-        scope = Scope(request, self._runtime, deadline)
+        scope = Scope(request, self._runtime, deadline, mode.confirms_denials)
         return mutate(steps, scope, mode.keeps_passes), scope.object

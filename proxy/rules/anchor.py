@@ -20,3 +20,8 @@ class Anchor(StrEnum):
 def parse_anchor(key: str) -> tuple[Anchor | None, str]:
     match = ANCHORED.fullmatch(key.strip()) if ")" in key else None
     return (Anchor(match[1]), match[2]) if match else (None, key)
+
+
+def anchor_of(key: str) -> Anchor | None:
+    anchor, _ = parse_anchor(key)
+    return anchor

@@ -16,14 +16,14 @@ _CALLER_UNKNOWN: Final = Page(
 
 
 class Health:
-    def __init__(self) -> None:
-        self.conditions: dict[str, Callable[[], bool]] = {}
-        """What readiness waits for, by the words for its lack."""
+    def __init__(self, conditions: Mapping[str, Callable[[], bool]]) -> None:
+        """`conditions` are what readiness waits for, by the words for their lack."""
+        self._conditions = conditions
         self.stopping = False
 
     @property
     def lacking(self) -> list[str]:
-        return [lack for lack, met in self.conditions.items() if not met()]
+        return [lack for lack, met in self._conditions.items() if not met()]
 
     def pages(self) -> dict[str, Callable[[], Page]]:
         return {"/healthz": lambda: Page(200, b"ok\n"), "/readyz": self._readiness}

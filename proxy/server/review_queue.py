@@ -15,6 +15,7 @@ from typing import Final
 
 from proxy.model.sample import Sample
 from proxy.review.decode import find_namespace
+from proxy.review.round_robin import RoundRobin
 from proxy.server.http.connection import Connection, Page, ReviewCall, State
 
 SLICE: Final = 0.005
@@ -29,7 +30,7 @@ class ReviewQueue:
         self._decide = decide
         self._loop = asyncio.get_running_loop()
         self._arrivals: deque[Connection] = deque()
-        self._backlog: dict[str, deque[Connection]] = {}
+        self._backlog: RoundRobin[Connection] = RoundRobin()
         self._workers: set[asyncio.Task[None]] = set()
         self._answers: list[tuple[Connection, bytes | Page]] = []
         self._running = False
@@ -68,7 +69,7 @@ class ReviewQueue:
             while arrivals:
                 connection = arrivals.popleft()
                 namespace = find_namespace(connection.call.claim.body) if connection.call else ""
-                self._backlog.setdefault(namespace, deque()).append(connection)
+                self._backlog.add(namespace, connection)
         if now > self._slice_end:
             # The workers ran out of time, not into a wait. The processor is the limit, and more would not help.
             self._start(1)
@@ -83,7 +84,7 @@ class ReviewQueue:
         self._slice_end = self._slice_end or monotonic() + SLICE
         try:
             while (arrivals or backlog) and monotonic() < self._slice_end:
-                connection = self._next_in_backlog() if backlog else arrivals.popleft()
+                connection = backlog.take() if backlog else arrivals.popleft()
                 call = connection.call
                 if call is None or connection.state is closing:
                     self._abandoned += 1
@@ -105,12 +106,3 @@ class ReviewQueue:
         answers, self._answers = self._answers, []
         for connection, answer in answers:
             connection.answer(answer)
-
-    def _next_in_backlog(self) -> Connection:
-        """The oldest review of the first namespace, which then goes to the back of the line."""
-        namespace = next(iter(self._backlog))
-        queue = self._backlog.pop(namespace)
-        connection = queue.popleft()
-        if queue:
-            self._backlog[namespace] = queue
-        return connection

@@ -10,8 +10,8 @@ from proxy.documents.fields import Fault, FieldPath, Problem
 from proxy.kube.access_review import Right, Rights
 from proxy.kube.errors import KubeError
 from proxy.model.facts import ApiRead
+from proxy.model.lookup import HOLE
 from proxy.model.rule import Policy
-from proxy.policy.lookups.api_path import HOLE
 from proxy.sources.store import PolicyStore
 
 if TYPE_CHECKING:

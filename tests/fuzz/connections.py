@@ -109,7 +109,7 @@ def _site():
         max_depth=_LIMITS.max_depth,
         shadow=False,
     )
-    return WebhookSite(Router(5, has_upstream=False, reviews_policies=False), ReviewQueue(serving.serve), Health())
+    return WebhookSite(Router(5, has_upstream=False, reviews_policies=False), ReviewQueue(serving.serve), Health({}))
 
 
 async def _call_webhook(data):

@@ -15,12 +15,12 @@ from proxy.lang.cel.errors import CompileError
 from proxy.lang.cel.export import to_json
 from proxy.lang.jmespath.errors import ExpressionError
 from proxy.model.errors import Abort, EvaluationError
-from proxy.model.lookup import Reply, RolesRead
+from proxy.model.lookup import HOLE, Reply, RolesRead
 from proxy.model.request import MalformedRequest, Request
 from proxy.model.rule import Phase, Policy
 from proxy.model.scope import Runtime
 from proxy.policy.dispatch import compile_document
-from proxy.policy.lookups.api_path import HOLE, NamesNothing, PathRefused, PathTemplate, fill_path
+from proxy.policy.lookups.api_path import NamesNothing, PathRefused, PathTemplate, fill_path
 from proxy.policy.lookups.service_url import UrlTemplate
 from proxy.policy.options import CompileOptions
 from proxy.review.reviewer import Reviewer

@@ -36,13 +36,13 @@ def equal(scope: Scope, left: Value, right: Value) -> bool:
 
 def compare(left: Value, right: Value) -> int:
     """-1, 0 or 1."""
-    kinds = (type(left), type(right))
-    if kinds[0] in NUMBERS and kinds[1] in NUMBERS:
+    left_kind, right_kind = type(left), type(right)
+    if left_kind in NUMBERS and right_kind in NUMBERS:
         if left != left or right != right:
             raise EvaluationError("NaN values cannot be ordered")
-        if float in kinds and {left, right} == _LEVEL_BY_SPECIFICATION:
+        if float in (left_kind, right_kind) and {left, right} == _LEVEL_BY_SPECIFICATION:
             return 0
-    elif kinds[0] is not kinds[1] or kinds[0] not in ORDERED:
+    elif left_kind is not right_kind or left_kind not in ORDERED:
         raise no_overload("<", left, right)
     order: int = (left > right) - (left < right)
     return order

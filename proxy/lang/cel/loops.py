@@ -57,7 +57,7 @@ def emit_loop(emitter: "CelEmitter", node: CelNode) -> str:
 
 
 def _emit_step(emitter: "CelEmitter", node: CelNode, result: str, key: str) -> None:
-    fold = node.value[0]
+    fold, _ = node.value
     _, test, element = node.parts
     passes = emitter.test(test)
     if fold is Fold.ALL:

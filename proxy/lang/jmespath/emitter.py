@@ -79,7 +79,9 @@ class JmesPathEmitter:
             case "literal":
                 return self._const(node.value)
             case "current":
-                return self._read_root(())[0] if current == ROOT else current
+                if current == ROOT:
+                    current, _ = self._read_root(())
+                return current
             case "field" | "path":
                 return self._path(node, current, absent)
             case "index" | "slice":

@@ -9,7 +9,7 @@ from proxy.lang.jmespath.errors import UnknownVariable
 from proxy.values.json import Json, list_at, text_at
 from proxy.values.suggest import suggestion
 
-ELEMENT: Final = re.compile(r"element(Index)?([0-9]{0,3})")
+ELEMENT: Final = re.compile(r"element(?P<index>Index)?(?P<level>[0-9]{0,3})")
 
 _MEANT_AS_NULL: Final = ("null", "")
 _REQUEST_MEMBERS: Final = ("object", "oldObject", "userInfo", "operation")

@@ -53,7 +53,7 @@ class Names:
         if name in self.entries:
             return name in self.requesters
         if element := ELEMENT.fullmatch(name):
-            return (int(element[2]) if element[2] else self.loops - 1) in self.requesters
+            return (int(element["level"]) if element["level"] else self.loops - 1) in self.requesters
         return True if name == "request" or name in _BUILT_IN else None
 
     def at(self, place: FieldPath) -> "Names":
@@ -107,10 +107,10 @@ class Names:
         match = ELEMENT.fullmatch(name)
         if match is None:
             return None
-        level = int(match[2]) if match[2] else self.loops - 1
+        level = int(match["level"]) if match["level"] else self.loops - 1
         if not 0 <= level < self.loops:
             return None
-        wants_index = bool(match[1])
+        wants_index = bool(match["index"])
 
         def read(scope: Scope) -> Json:
             element = scope.run.elements[level]
@@ -121,7 +121,9 @@ class Names:
         return read
 
     def _everything(self) -> Reader:
-        readers = {name: self.reader((name,))[0] for name in self._visible()}
+        readers: dict[str, Reader] = {}
+        for name in self._visible():
+            readers[name], _ = self.reader((name,))
 
         def read(scope: Scope) -> Json:
             values = {name: value for name, read in readers.items() if (value := read(scope)) is not MISSING}
@@ -131,9 +133,7 @@ class Names:
 
 
 def requester_roles(scope: Scope, member: str) -> Json:
-    """`request.roles` or `request.clusterRoles`. Only a values file puts them in the request itself."""
-    if scope.rule.policy.offline and member in scope.request_value:
-        return scope.request_value[member]
+    """`request.roles` or `request.clusterRoles`."""
     request = scope.request
     read = RolesRead(request.username, request.groups, request.namespace, bool(scope.rule.policy.namespace))
     return scope.fetch(read, f"request.{member}")[member]

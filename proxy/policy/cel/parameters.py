@@ -5,13 +5,12 @@ from typing import Final
 from proxy.documents.fields import Field
 from proxy.lang.cel.tree import CelNode, Op
 from proxy.model.errors import Abort, LookupFailed
-from proxy.model.lookup import LookupFailure, ResourceOfKind
+from proxy.model.lookup import HOLE, LookupFailure, ResourceOfKind
 from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
 from proxy.policy.cel.library.resource import api_path
 from proxy.policy.environment import Environment
-from proxy.policy.lookups.api_path import HOLE
 from proxy.policy.match.classic_filter import label_selector
 from proxy.values.json import Json, list_at, map_at
 

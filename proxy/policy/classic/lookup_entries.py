@@ -9,11 +9,11 @@ from proxy.documents.fields import Fault, Field
 from proxy.lang.template.nested import filled_text
 from proxy.lang.template.placeholders import compile_filter, compile_value, split_template
 from proxy.model.errors import LookupFailed
-from proxy.model.lookup import ApiPath, LookupFailure
+from proxy.model.lookup import HOLE, ApiPath, LookupFailure
 from proxy.model.scope import Reader, Scope
 from proxy.policy.environment import Environment
 from proxy.policy.lookups.access import Access, refused
-from proxy.policy.lookups.api_path import HOLE, NamesNothing, PathRefused, PathTemplate, check_parts, fill_path
+from proxy.policy.lookups.api_path import NamesNothing, PathRefused, PathTemplate, check_parts, fill_path
 from proxy.policy.lookups.call_body import call_data, call_method, encode_body
 from proxy.values.json import Json
 

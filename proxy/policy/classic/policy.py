@@ -13,9 +13,9 @@ from proxy.model.rule import Body, Phase, Policy, Rule
 from proxy.policy.classic import raw_rule as outline
 from proxy.policy.classic.action import Actions, compile_actions
 from proxy.policy.classic.autogen import Variant, is_for_pods
+from proxy.policy.classic.existing_violations import allowing_existing
 from proxy.policy.classic.rule import BodyBuilder
 from proxy.policy.classic.spec_fields import SpecFields
-from proxy.policy.classic.updates.existing_violations import allowing_existing
 from proxy.policy.environment import Environment
 from proxy.policy.facts import mentions_replicas
 from proxy.policy.match.classic import ClassicMatcher
@@ -123,7 +123,10 @@ class _RuleSource:
 
     def _matcher(self, selection: Field, implied: bool = False) -> ClassicMatcher:
         operations = outline.operations_of(self._field.value)
-        return ClassicMatcher(selection, operations, self._env.policy.namespace, self._settings.gate, implied=implied)
+        policy = self._env.policy
+        return ClassicMatcher(
+            selection, operations, policy.namespace, self._settings.gate, implied=implied, lenient_user=policy.offline
+        )
 
     def _widen_match(self) -> None:
         """A `match` with a mistake in it is read as its kinds alone. Without those, the rule matches every kind."""

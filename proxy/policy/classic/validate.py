@@ -1,6 +1,7 @@
 """The bodies of validate rules, and the words of their failures."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Final, TypeVar
 
 from proxy.documents.fields import Field
@@ -8,6 +9,7 @@ from proxy.lang.template.placeholders import compile_message, shown
 from proxy.model.errors import EvaluationError
 from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body
+from proxy.model.run import Element
 from proxy.model.scope import Scope
 from proxy.model.taint import HIDDEN
 from proxy.policy.classic.foreach import LOOP_FIELDS, Loop
@@ -78,7 +80,7 @@ class _ValidateCompiler:
 
     def _pattern(self, field: Field, matched: T, conclude: Callable[[Scope, Mismatch], T]) -> Callable[[Scope], T]:
         names = self._env.names
-        subject = (lambda scope: pattern_subject(scope, self._scoped)[0]) if self._scoped else None
+        subject = partial(pattern_subject, scoped=self._scoped) if self._scoped else None
         if not names.explain:
             return compile_pattern_rule(field, names, subject, matched, conclude)
         name = "pattern" if field.path[-1] == "pattern" else f"anyPattern[{field.path[-1]}]"
@@ -110,7 +112,7 @@ class _ValidateCompiler:
     def _verdict(
         self, mismatches: Sequence[Mismatch], message: Callable[[Scope], str], scope: Scope, numbered: bool = False
     ) -> Outcome | None:
-        if scope.request.operation == "DELETE" and self._subject(scope)[0] is None:
+        if scope.request.operation == "DELETE" and pattern_subject(scope, self._scoped) is None:
             return None
         failures = [
             f"rule {self._rule}{f'[{index}]' if numbered else ''} failed at path {self._path(mismatch, scope)}"
@@ -152,18 +154,19 @@ class _ValidateCompiler:
         )
         return loop, inner.body(field, _chosen(field, _CHECKS))
 
-    def _subject(self, scope: Scope) -> tuple[Json, int]:
-        return pattern_subject(scope, self._scoped)
+    def _subject_taint(self, scope: Scope) -> int:
+        element = _subject_element(scope, self._scoped)
+        return 0 if element is None else element.taint
 
     def _path(self, mismatch: Mismatch, scope: Scope) -> str:
-        fetched_subject = bool(self._subject(scope)[1] & HIDDEN)
+        fetched_subject = bool(self._subject_taint(scope) & HIDDEN)
         return mismatch.shown_path(
             hide_keys=fetched_subject or bool(scope.run.taint & HIDDEN), hide_indices=fetched_subject
         )
 
     def _account(self, mismatch: Mismatch, scope: Scope) -> str:
         what = "is skipped by the anchor" if mismatch.skip else "fails"
-        found = "nothing" if mismatch.found is None else shown(mismatch.found, self._subject(scope)[1])
+        found = "nothing" if mismatch.found is None else shown(mismatch.found, self._subject_taint(scope))
         wanted = shown(mismatch.expected, scope.run.taint)
         return f"{what} at {self._path(mismatch, scope)}: expected {wanted}, found {found}"
 
@@ -173,13 +176,18 @@ def loop_scopes(loop: Field, env: Environment, outer: tuple[int, ...]) -> tuple[
     return (env.names.loops, *outer) if loop["elementScope"].flag(True) else outer
 
 
-def pattern_subject(scope: Scope, scoped: tuple[int, ...]) -> tuple[Json, int]:
-    """What a pattern applies to, and its taint."""
+def pattern_subject(scope: Scope, scoped: tuple[int, ...]) -> Json:
+    """What a pattern applies to."""
+    element = _subject_element(scope, scoped)
+    return scope.object if element is None else element.value
+
+
+def _subject_element(scope: Scope, scoped: tuple[int, ...]) -> Element | None:
     for level in scoped:
         element = scope.run.elements[level]
         if type(element.value) is dict:
-            return element.value, element.taint
-    return scope.object, 0
+            return element
+    return None
 
 
 def _as_it_is(_: Scope, mismatch: Mismatch) -> Mismatch:

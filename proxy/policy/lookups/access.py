@@ -56,7 +56,7 @@ class Access:
         return entry in self._revealed
 
     def check_api(self, field: Field, outline: ApiPath, method: str = "GET") -> None:
-        """At load: raises FieldError if no value could make this call legal. Unknown parts hold `api_path.HOLE`."""
+        """At load: raises FieldError if no value could make this call legal. Unknown parts hold `HOLE`."""
         if reason := refusal(outline, method, self.tenant, self._sidecar):
             raise field.error(reason, Fault.UNSAFE)
         self._recorder.note_read(ApiRead(field.path, outline, method))

@@ -8,10 +8,7 @@ from collections.abc import Sequence
 from typing import Final, NamedTuple
 from urllib.parse import unquote, unquote_plus
 
-from proxy.model.lookup import ApiPath
-
-HOLE: Final = "\0"
-"""Marks the place of a variable. No legal part holds it."""
+from proxy.model.lookup import HOLE, ApiPath
 
 MAX_PART: Final = 1024
 MAX_QUERY: Final = 8192

@@ -2,8 +2,7 @@
 
 from typing import Final
 
-from proxy.model.lookup import ApiPath
-from proxy.policy.lookups.api_path import HOLE
+from proxy.model.lookup import HOLE, ApiPath
 
 REVIEWS: Final = frozenset(
     {

@@ -76,11 +76,18 @@ class FilterGroup:
 
 class ClassicMatcher:
     def __init__(
-        self, rule: Field, operations: frozenset[str], home: str, gate: Test | None, *, implied: bool = False
+        self,
+        rule: Field,
+        operations: frozenset[str],
+        home: str,
+        gate: Test | None,
+        *,
+        implied: bool = False,
+        lenient_user: bool = False,
     ) -> None:
         """`operations` are all that the rule can act on, `home` is the namespace of a namespaced policy, and `gate`
         is the policy's `matchConditions`."""
-        self._match = FilterGroup(rule["match"].required(), implied=implied, lenient_user=True)
+        self._match = FilterGroup(rule["match"].required(), implied=implied, lenient_user=lenient_user)
         self._exclude = FilterGroup(rule["exclude"]) if rule["exclude"].value else None
         self._operations = operations
         self._home = home

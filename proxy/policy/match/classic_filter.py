@@ -39,7 +39,7 @@ class FilterCheck(NamedTuple):
 
 class ResourceFilter:
     def __init__(self, field: Field, *, implied: bool = False, lenient_user: bool = False) -> None:
-        """With `lenient_user`, the checks of the requester hold when there is none, which happens only offline."""
+        """With `lenient_user`, the checks of the requester hold when there is none. It is only for offline use."""
         self._resources = resources = field["resources"].only(*_RESOURCE_FIELDS)
         self.kinds = [_kind(item, implied) for item in resources["kinds"]]
         self.operations = frozenset(item.choice(*OPERATIONS) for item in resources["operations"])
@@ -204,4 +204,4 @@ def _is_subject(subjects: Field) -> Test:
 
 
 def _or_nobody(test: Test) -> Test:
-    return lambda scope: (scope.rule.policy.offline and "userInfo" not in scope.request.raw) or test(scope)
+    return lambda scope: "userInfo" not in scope.request.raw or test(scope)

@@ -23,7 +23,8 @@ def equals(key: Json, value: Json, scope: Scope) -> bool:
     kind = type(key)
     if kind is str:
         if not key[:1].isalpha() and (pair := _durations(key, value) or _quantities(key, value)):
-            return pair[0] == pair[1]
+            left, right = pair
+            return left == right
         return type(value) is str and matches(value, key)
     if kind in _NUMBERS:
         return exact_number(key) == parse_number(value) if type(value) is str else equal(key, value, scope)

@@ -4,7 +4,7 @@ from enum import Enum, auto
 from typing import Final, NamedTuple
 
 from proxy.documents.fields import Field
-from proxy.rules.anchor import Anchor, parse_anchor
+from proxy.rules.anchor import Anchor, anchor_of, parse_anchor
 from proxy.values.json import Json
 
 _SKIPPING: Final = (Anchor.CONDITION, Anchor.GLOBAL)
@@ -76,8 +76,7 @@ def _has_anchor(pattern: Json, anchors: tuple[Anchor, ...], variables_may: bool 
         return (variables_may and pattern.any_type) or _has_anchor(pattern.written, anchors)
     if type(pattern) is dict:
         return any(
-            parse_anchor(key)[0] in anchors or _has_anchor(child, anchors, variables_may)
-            for key, child in pattern.items()
+            anchor_of(key) in anchors or _has_anchor(child, anchors, variables_may) for key, child in pattern.items()
         )
     return type(pattern) is list and any(_has_anchor(item, anchors, variables_may) for item in pattern)
 
@@ -88,7 +87,7 @@ def check_pattern(field: Field) -> None:
             check_pattern(item)
     elif type(field.value) is dict:
         for key, child in field.value.items():
-            anchor = parse_anchor(key)[0]
+            anchor = anchor_of(key)
             if anchor is Anchor.ADD:
                 raise field[key].error("the +() anchor adds a field, so only a mutation can use it")
             if anchor is Anchor.EXISTENCE and not (type(child) is list and child):

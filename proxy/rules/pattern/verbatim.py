@@ -31,7 +31,7 @@ def compile_pattern_variable(field: Field, names: Names) -> Reader:
 
 
 def _has_anchors(value: Json, scope: Scope) -> bool:
-    return type(value) is dict and any(parse_anchor(key)[0] for key in scope.each(value))
+    return type(value) is dict and any(anchor for anchor, _ in map(parse_anchor, scope.each(value)))
 
 
 def _holds_operators(value: Json, scope: Scope) -> bool:

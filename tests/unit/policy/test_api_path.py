@@ -1,8 +1,8 @@
 import pytest
 
 from proxy.kube.paths import encode_path
-from proxy.model.lookup import ApiPath
-from proxy.policy.lookups.api_path import HOLE, NamesNothing, PathRefused, PathTemplate, fill_path, parse_api_path
+from proxy.model.lookup import HOLE, ApiPath
+from proxy.policy.lookups.api_path import NamesNothing, PathRefused, PathTemplate, fill_path, parse_api_path
 
 
 def filled(text, **values):

@@ -54,7 +54,7 @@ class Server:
         self.socket = bind(Address("127.0.0.1", 0))
         self.address = self.socket.getsockname()
         self.turns = ReviewQueue(self.decide)
-        site = WebhookSite(Router(10, has_upstream=False, reviews_policies=False), self.turns, Health())
+        site = WebhookSite(Router(10, has_upstream=False, reviews_policies=False), self.turns, Health({}))
         self.listener = Listener("test", self.socket, None, site, limits, budget)
         self.task = asyncio.create_task(self.listener.run())
 

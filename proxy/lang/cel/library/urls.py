@@ -74,6 +74,16 @@ def _url(scope: Scope, text: str) -> CelUrl:
     return url
 
 
+def _hostname(scope: Scope, url: CelUrl) -> str:
+    host, _ = _host_and_port(scope, url)
+    return host
+
+
+def _port(scope: Scope, url: CelUrl) -> str:
+    _, port = _host_and_port(scope, url)
+    return port
+
+
 def _host_and_port(scope: Scope, url: CelUrl) -> tuple[str, str]:
     build(scope, len(url.host))
     host, colon, port = url.host.rpartition(":")
@@ -102,5 +112,5 @@ def _query(scope: Scope, url: CelUrl) -> dict[str, list[str]]:
 LIBRARY.add("isURL", (str,), bool, succeeds(request_url), scoped=True)
 LIBRARY.add(".getScheme", (CelUrl,), str, lambda url: url.scheme)
 LIBRARY.add(".getHost", (CelUrl,), str, lambda url: url.host)
-LIBRARY.add(".getHostname", (CelUrl,), str, lambda scope, url: _host_and_port(scope, url)[0], scoped=True)
-LIBRARY.add(".getPort", (CelUrl,), str, lambda scope, url: _host_and_port(scope, url)[1], scoped=True)
+LIBRARY.add(".getHostname", (CelUrl,), str, _hostname, scoped=True)
+LIBRARY.add(".getPort", (CelUrl,), str, _port, scoped=True)

@@ -8,11 +8,10 @@ from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.tree import CelNode, Op
 from proxy.lang.cel.values import Value
 from proxy.model.errors import LookupFailed
-from proxy.model.lookup import ApiPath, LookupFailure, ResourceOfKind
+from proxy.model.lookup import HOLE, ApiPath, LookupFailure, ResourceOfKind
 from proxy.model.scope import Scope
 from proxy.policy.cel.library.call_site import CallSite, text_pairs
 from proxy.policy.lookups.access import refused
-from proxy.policy.lookups.api_path import HOLE
 from proxy.policy.lookups.call_body import encode_body
 from proxy.values.json import EMPTY
 from proxy.values.kubernetes.selector import from_label_selector

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Final, NamedTuple
 
+from proxy.lang.template.known_names import ELEMENT
 from proxy.lang.template.nested import HOLE, hole
 from proxy.values.json import Json, dig, text_at
 
@@ -13,7 +14,6 @@ _NAME: Final = r'(?:[A-Za-z_]\w*+|"(?:\\.|[^"\\])*+")'
 _LITERAL: Final = r"'(?:\\.|[^'\\])*+'|`(?:\\.|[^`\\])*+`"
 _TOKEN: Final = re.compile(rf"{_LITERAL}|(?:@\s*+\.|(?P<dot>\.))?\s*+(?P<path>{_NAME}(?:\s*+\.\s*+{_NAME})*+)")
 _STEP: Final = re.compile(_NAME)
-_ELEMENT: Final = re.compile(r"element(Index)?([0-9]{0,3})")
 _SERVICE_ACCOUNT: Final = ("serviceAccountName", "serviceAccountNamespace")
 _OF_THE_WRITE: Final = ("oldObject", "userInfo", "roles", "clusterRoles", "options", "dryRun", "uid")
 
@@ -104,10 +104,12 @@ class Origins:
             return Provenance(content=True, inputs=frozenset({Input(None, path[2:])}))
         if name == "request":
             return Provenance(write=len(path) == 1 or path[1] in _OF_THE_WRITE)
-        if element := _ELEMENT.fullmatch(name):
-            level = int(element[2]) if element[2] else len(self.lists) - 1
+        if element := ELEMENT.fullmatch(name):
+            level = int(element["level"]) if element["level"] else len(self.lists) - 1
             if 0 <= level < len(self.lists):
-                return replace(self.lists[level], inputs=frozenset(() if element[1] else {Input(level, path[1:])}))
+                return replace(
+                    self.lists[level], inputs=frozenset(() if element["index"] else {Input(level, path[1:])})
+                )
         return Provenance(content=name == "images", write=name in _SERVICE_ACCOUNT)
 
 

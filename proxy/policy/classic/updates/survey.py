@@ -123,7 +123,7 @@ class _Surveyor:
             compile_pattern_rule(
                 field,
                 self._env.names,
-                lambda scope: pattern_subject(scope, scoped)[0],
+                lambda scope: pattern_subject(scope, scoped),
                 None,
                 lambda _, mismatch: mismatch,
                 exhaustive=True,
@@ -146,7 +146,7 @@ class _Surveyor:
         return run
 
     def _of_mismatch(self, whole: Mismatch, check: bytes, scope: Scope, places: Places) -> Iterator[Violation]:
-        subject = pattern_subject(scope, self._scoped)[0]
+        subject = pattern_subject(scope, self._scoped)
         level = next((level for level in self._scoped if scope.run.elements[level].value is subject), None)
         start = places.root if level is None else places.of_element(subject)
         of_subject = _CONTENT if level is None else self._origins.lists[level]

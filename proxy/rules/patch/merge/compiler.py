@@ -12,7 +12,7 @@ from proxy.lang.template.variables import Names
 from proxy.model.build_budget import Budget
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Reader, Scope
-from proxy.rules.anchor import Anchor, parse_anchor
+from proxy.rules.anchor import Anchor, anchor_of, parse_anchor
 from proxy.rules.patch.merge.anchors import (
     UNMET,
     UNMET_GLOBAL,
@@ -129,7 +129,7 @@ class _MergeCompiler:
         key_slot = self._slot(Field(name, field.path), self.compared, text=True)
         holds: _Test
         name_slot = None
-        if type(field.value) is dict and any(parse_anchor(key)[0] is Anchor.ADD for key in field.value):
+        if type(field.value) is dict and any(anchor_of(key) is Anchor.ADD for key in field.value):
             # `(emptyDir): {+(sizeLimit): 1Gi}` asks for the key, and is a patch for its value.
             holds = _has_key(key_slot)
             patch.members.append(Member(key_slot, False, self._map(field)))
@@ -175,7 +175,7 @@ class _MergeCompiler:
 
 
 def _is_special(key: str) -> bool:
-    return parse_anchor(key)[0] is not None or key.startswith((_DIRECTIVE, *_KUBECTL_DIRECTIVES))
+    return anchor_of(key) is not None or key.startswith((_DIRECTIVE, *_KUBECTL_DIRECTIVES))
 
 
 def _chooses_by_variable(entry: Json) -> bool:
@@ -204,14 +204,14 @@ def _anchors(value: Json) -> set[Anchor]:
         return set().union(*map(_anchors, value))
     found: set[Anchor] = set()
     for key, child in value.items() if type(value) is dict else ():
-        anchor = parse_anchor(key)[0]
+        anchor = anchor_of(key)
         if anchor not in _FOR_VALIDATION:
             found |= _anchors(child) | ({anchor} if anchor else set())
     return found
 
 
 def _is_idle(entry: Json) -> bool:
-    return type(entry) is dict and bool(entry) and all(parse_anchor(key)[0] in _FOR_VALIDATION for key in entry)
+    return type(entry) is dict and bool(entry) and all(anchor_of(key) in _FOR_VALIDATION for key in entry)
 
 
 def _directive(field: Field) -> Directive:
