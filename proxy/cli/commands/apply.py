@@ -87,7 +87,7 @@ def run(arguments: argparse.Namespace) -> int:
     place_followers(arguments, inputs)
     _check_flags(arguments)
     with cluster_of(arguments) as cluster:
-        counts = _Run(arguments, inputs, cluster).counts()
+        counts = _Application(arguments, inputs, cluster).counts()
     if counts["fail"] or counts["error"] or counts["withheld"]:
         return 1
     return int(arguments.warn_exit_code) if counts["warn"] or (arguments.warn_no_pass and not counts["pass"]) else 0
@@ -111,7 +111,7 @@ def _check_flags(arguments: argparse.Namespace) -> None:
         raise InputError("--policy-report takes all of standard output, so it cannot go with --stdin or --table")
 
 
-class _Run:
+class _Application:
     def __init__(self, arguments: argparse.Namespace, inputs: InputFiles, cluster: "BlockingCluster | None") -> None:
         self._arguments = arguments
         self._cluster = cluster

@@ -1,6 +1,6 @@
 import pytest
 
-from proxy.lang.jmespath import limits
+from proxy.model import build_budget
 from proxy.model.errors import Abort, DeadlineExceeded
 from tests.support.expressions import query
 
@@ -28,7 +28,7 @@ def piped(stage, times=60):
     ids=range(10),
 )
 def test_doubling_ends_at_the_limit_on_values(expression, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_VALUES", 20_000)
+    monkeypatch.setattr(build_budget, "MAX_VALUES", 20_000)
     with pytest.raises(Abort, match="limit of 20,000 values"):
         query(expression, [1])
 
@@ -78,5 +78,5 @@ def test_loops_keep_to_the_deadline(expression):
 
 
 def test_large_input_is_not_growth():
-    numbers = [1] * (limits.MAX_VALUES + 1)
+    numbers = [1] * (build_budget.MAX_VALUES + 1)
     assert query("length([a, b][])", {"a": numbers, "b": [2]}) == len(numbers) + 1
