@@ -10,7 +10,7 @@ WORKERS ?= 4
 # A file's tests share their set-up, and tests/conftest.py chooses the order of the files.
 PYTEST := -m pytest -ra --dist loadfile --no-loadscope-reorder
 
-.PHONY: run demo manifests test lint bench differential load plot soak memory fuzz clean
+.PHONY: run demo manifests test test-slow lint bench differential load plot soak memory fuzz clean
 
 run: $(INSTALLED)
 	$(BIN)/admission-proxy serve --example $(ARGS)
@@ -24,8 +24,12 @@ manifests: $(INSTALLED)
 
 test: $(INSTALLED_313)
 	$(BIN)/python -m tests.tools.programs etcd kube-apiserver kubectl helm
-	$(BIN_313)/python $(PYTEST) --numprocesses $(WORKERS) $(ARGS)
-	$(if $(ARGS),,$(BIN)/python $(PYTEST) --numprocesses 2 tests/unit)
+	$(BIN_313)/python $(PYTEST) -m 'not slow' --numprocesses $(WORKERS) $(ARGS)
+	$(if $(ARGS),,$(BIN)/python $(PYTEST) -m 'not slow' --numprocesses 2 tests/unit)
+
+test-slow: $(INSTALLED_313)
+	$(BIN)/python -m tests.tools.programs etcd kube-apiserver kubectl helm
+	$(BIN_313)/python $(PYTEST) -m slow --numprocesses 2 $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
