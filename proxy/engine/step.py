@@ -68,13 +68,17 @@ def _unless_excused(run: Body, exceptions: Sequence[PolicyException], explain: b
     def excused(scope: Scope) -> Outcome | None:
         applying = [exception for exception in scope.each(exceptions) if applies(exception, scope)]
         if whole := [exception for exception in applying if exception.partial is None]:
-            reason = f"due to policy exceptions {', '.join(exception.key for exception in whole)}"
+            keys = tuple(exception.key for exception in whole)
+            reason = f"due to policy exceptions {', '.join(keys)}"
             if any(exception.status is Status.PASS for exception in whole):
-                return Outcome(Status.PASS, f"rule is passed {reason}")
-            return Outcome(Status.SKIP, f"rule is skipped {reason}")
+                return Outcome(Status.PASS, f"rule is passed {reason}", exceptions=keys)
+            return Outcome(Status.SKIP, f"rule is skipped {reason}", exceptions=keys)
         if not (applying or scope.run.exceptions):
             return run(scope)
-        return scope.run.excusing(tuple(exception.partial for exception in applying), run, scope)
+        outcome = scope.run.excusing(tuple(exception.partial for exception in applying), run, scope)
+        if applying and outcome is not None and outcome.status in (Status.PASS, Status.SKIP):
+            return outcome._replace(exceptions=tuple(exception.key for exception in applying))
+        return outcome
 
     return excused
 

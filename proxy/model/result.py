@@ -47,6 +47,8 @@ class Outcome(NamedTuple):
     """Set on the skip of an update that fails only as the stored object does."""
     fails_closed: bool = False
     """Set on an error that `failurePolicy: Ignore` does not cover."""
+    exceptions: tuple[str, ...] = ()
+    """The keys of the policy exceptions that excused the rule, or a part of it."""
 
 
 PASS: Final = Outcome(Status.PASS)

@@ -6,7 +6,7 @@ from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
-from typing import Any, Final, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from proxy.documents.files import Document, InputError
@@ -15,19 +15,17 @@ from proxy.egress.settings import EgressSettings
 from proxy.kube.client import KubeClient
 from proxy.kube.discovery import Discovery, Resource
 from proxy.kube.errors import KubeError
-from proxy.kube.paths import encode_path
+from proxy.kube.stored_objects import first_versions, stored_pages
 from proxy.lookups.resolver import Lookups
 from proxy.lookups.services.client import ServiceClient
 from proxy.lookups.settings import LookupSettings
-from proxy.model.lookup import ApiPath, Lookup, Reply
+from proxy.model.lookup import Lookup, Reply
 from proxy.model.scope import Scope
 from proxy.policy.kind_registry import is_kyverno_policy_kind
 from proxy.policy.options import CompileOptions
 from proxy.values.json import Json, text_at
 
 T = TypeVar("T")
-
-_LIST_TIMEOUT: Final = 60.0
 
 
 class BlockingCluster:
@@ -39,15 +37,13 @@ class BlockingCluster:
 
     def objects(self, resource: Resource, namespace: str = "") -> Iterator[Json]:
         """A page is in memory at a time. Raises InputError."""
-        path = ApiPath(resource.group, resource.version, resource.plural, namespace if resource.namespaced else "")
-        pages = self._client.list_pages(encode_path(path), timeout=_LIST_TIMEOUT)
+        pages = stored_pages(self._client, resource, namespace)
 
-        async def next_page() -> Json:
+        async def next_page() -> list[Json] | None:
             return await anext(pages, None)
 
-        while page := _finish(self._runner, next_page(), f"list {resource.plural}"):
-            for item in page["items"]:
-                yield {"apiVersion": resource.api_version, "kind": resource.kind, **item}
+        while (page := _finish(self._runner, next_page(), f"list {resource.plural}")) is not None:
+            yield from page
 
     def policy_documents(self, *, only_exceptions: bool = False) -> list[Document]:
         kinds = [
@@ -66,14 +62,6 @@ class BlockingCluster:
             return self._runner.run(load())
         except TimeoutError:
             return None
-
-
-def first_versions(resources: Sequence[Resource]) -> list[Resource]:
-    """Each resource once, since every version serves the same objects."""
-    first: dict[tuple[str, str], Resource] = {}
-    for resource in resources:
-        first.setdefault((resource.group, resource.plural), resource)
-    return list(first.values())
 
 
 def _document(item: Json) -> Document:

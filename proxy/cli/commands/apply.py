@@ -16,7 +16,6 @@ from proxy.cli.output.terminal import Progress, Terminal, counted
 from proxy.cli.path_flags import OnePath, Paths, place_followers
 from proxy.documents.fields import Fault
 from proxy.documents.files import Document, InputError
-from proxy.model.request import Shape
 from proxy.model.result import Status
 from proxy.offline.evaluator import Evaluation, Evaluator
 from proxy.offline.input_files import STDIN, InputFiles
@@ -256,21 +255,13 @@ class _Application:
             yield from self._in_cluster(self._cluster)
 
     def _in_cluster(self, cluster: "BlockingCluster") -> Iterator[Subject]:
-        from proxy.offline.blocking_cluster import first_versions
+        from proxy.kube.stored_objects import matchable_resources
 
         namespace, cluster_wide = self._arguments.namespace, self._arguments.cluster_wide_resources
         rules = [rule for policy in self._bundle.policies for rule in policy.rules]
-        covered = [
-            each
-            for each in cluster.resources
-            if "list" in each.verbs
-            and not (cluster_wide if each.namespaced else namespace and not cluster_wide)
-            and any(
-                rule.match.covers(Shape(each.group, each.version, each.plural, "", each.kind, "CREATE", ""))
-                for rule in rules
-            )
-        ]
-        for resource in first_versions(covered):
+        for resource in matchable_resources(cluster.resources, rules):
+            if cluster_wide if resource.namespaced else namespace and not cluster_wide:
+                continue
             try:
                 yield from map(Subject.in_cluster, cluster.objects(resource, namespace))
             except InputError as error:

@@ -1,0 +1,1 @@
+"""What `scan` and `impact` find about objects, and the page that shows it."""

@@ -1,0 +1,49 @@
+"""One rule's finding about one object. It holds no part of the object, so many can be kept."""
+
+from typing import Final, NamedTuple
+
+from proxy.model.result import Result
+from proxy.values.json import Json, text_at
+from proxy.values.kubernetes.owners import ObjectName
+
+LONGEST_MESSAGE: Final = 1024
+
+
+class ObjectFinding(NamedTuple):
+    result: str
+    """A word of a report, such as `fail`, or a change that `impact` found, such as `newly refused`."""
+    policy: str
+    rule: str
+    namespace: str
+    kind: str
+    name: str
+    message: str = ""
+    workload: str = ""
+    """`Deployment/web` for a Pod of that Deployment. An object with no controller is its own workload."""
+    severity: str = ""
+    category: str = ""
+    count: int = 1
+    """How many objects or requests it stands for. It then describes the first of them."""
+    user: str = ""
+    """Who made the request, where that is known."""
+
+
+def shown_message(result: Result, kind: str) -> str:
+    """A rule's message may quote the object, and whoever reads a finding may not be allowed to read Secrets."""
+    return "" if kind == "Secret" else result.outcome.message[:LONGEST_MESSAGE]
+
+
+def finding_of(result: Result, word: str, value: Json, workload: ObjectName) -> ObjectFinding:
+    policy, subject = result.rule.policy, ObjectName.of(value)
+    return ObjectFinding(
+        result=word,
+        policy=policy.key,
+        rule=result.rule.name,
+        namespace=text_at(value, "metadata", "namespace"),
+        kind=subject.kind,
+        name=subject.name,
+        message=shown_message(result, subject.kind),
+        workload=str(workload),
+        severity=str(policy.annotations.get("policies.kyverno.io/severity", "")),
+        category=str(policy.annotations.get("policies.kyverno.io/category", "")),
+    )

@@ -1,0 +1,60 @@
+"""Judging an object that is already stored: as a CREATE with no requester and no old object."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from proxy.model.lookup import ApiCall, GlobalRead, Lookup, Reply
+from proxy.model.request import Request
+from proxy.model.result import Result
+from proxy.model.rule import Phase
+from proxy.review.reviewer import Reviewer
+from proxy.review.routing import Delivery
+from proxy.values.json import Json, dig, text_at
+
+_VALIDATION: Final = Delivery(Phase.VALIDATE)
+
+
+def creation_request(value: Json, plural: str) -> Request:
+    """`value` has its `apiVersion` and `kind`, and `plural` is the name of its resource."""
+    group, _, version = value["apiVersion"].rpartition("/")
+    kind = {"group": group, "version": version, "kind": value["kind"]}
+    resource = {"group": group, "version": version, "resource": plural}
+    name = text_at(value, "metadata", "name")
+    return Request(
+        {
+            "uid": "",
+            "kind": kind,
+            "resource": resource,
+            "requestKind": kind,
+            "requestResource": resource,
+            "name": name,
+            "namespace": name if (group, plural) == ("", "namespaces") else text_at(value, "metadata", "namespace"),
+            "operation": "CREATE",
+            "object": value,
+            "oldObject": None,
+            "dryRun": False,
+        }
+    )
+
+
+async def judge_stored(reviewer: Reviewer, value: Json, plural: str) -> Sequence[Result]:
+    """It is validated as it is, since no mutation will reach it where it lies."""
+    return (await reviewer.review(creation_request(value, plural), _VALIDATION)).results
+
+
+def without_subject(lookup: Lookup, reply: Reply, request: Request) -> Reply:
+    """A list as it was before the request's object was created, so that the object does not collide with itself."""
+    uid = dig(request.object, "metadata", "uid")
+    if not uid or request.operation != "CREATE":
+        return reply
+    value = reply.value
+    if type(lookup) is ApiCall and lookup.path.resource == request.resource and not lookup.path.name:
+        items = dig(value, "items")
+        return reply._replace(value={**value, "items": _others(items, uid)}) if type(items) is list else reply
+    if type(lookup) is GlobalRead and type(value) is list:
+        return reply._replace(value=_others(value, uid))
+    return reply
+
+
+def _others(items: list[Json], uid: str) -> list[Json]:
+    return [item for item in items if dig(item, "metadata", "uid") != uid]
