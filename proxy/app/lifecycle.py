@@ -9,6 +9,7 @@ import orjson
 import structlog
 
 from proxy.app.assembly import Service
+from proxy.app.supervision import Signals, catch_signals, supervise
 from proxy.server.settings import ListenSettings
 from proxy.settings.parser import Settings
 from proxy.telemetry.logs import flush_logs
@@ -20,32 +21,23 @@ DRAIN_TIMEOUT = 20.0
 
 
 async def serve(settings: Settings, example: bool) -> int:
-    signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
-    status = 0
+    signals = catch_signals()
     async with contextlib.AsyncExitStack() as cleanup:
         service = Service(settings, cleanup)
         await service.assemble()
-        try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(job()) for job in service.jobs]
-                log.info("listening", **service.facts)
-                if example:
-                    flush_logs()
-                    print(f"\nThis sends a privileged Pod:\n\n{_curl_command(service)}\n", flush=True)
-                await _shut_down(service, signals, settings[ListenSettings].shutdown_delay)
-                for task in tasks:
-                    task.cancel()
-        except* Exception as failures:
-            # Serving on without a watch or a reload would enforce stale policies. A restart does not.
-            log.error("a background task failed; exiting", exc_info=failures.exceptions[0])
-            status = 1
-    log.info("stopped")
-    return status
+
+        async def until_stopped() -> int:
+            log.info("listening", **service.facts)
+            if example:
+                flush_logs()
+                print(f"\nThis sends a privileged Pod:\n\n{_curl_command(service)}\n", flush=True)
+            await _shut_down(service, signals, settings[ListenSettings].shutdown_delay)
+            return 0
+
+        return await supervise(service.jobs, until_stopped)
 
 
-async def _shut_down(service: Service, signals: asyncio.Queue[signal.Signals], delay: float) -> None:
+async def _shut_down(service: Service, signals: Signals, delay: float) -> None:
     received = await signals.get()
     log.info("shutting down", signal=received.name)
     service.health.stopping = True

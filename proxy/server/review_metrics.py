@@ -71,9 +71,10 @@ class ReviewCounts:
 
 
 class Exposition:
-    def __init__(self, counts: ReviewCounts, sources: Sequence[Callable[[], Iterable[Sample]]]) -> None:
+    def __init__(self, counts: ReviewCounts | None, sources: Sequence[Callable[[], Iterable[Sample]]]) -> None:
+        """`counts` is None in a process that answers no reviews."""
         self._counts = counts
-        self._sources = sources
+        self._sources = (counts.samples, *sources) if counts else sources
 
     def render(self) -> bytes:
         # A server that is never scraped does not pay for this import.
@@ -86,7 +87,7 @@ class Exposition:
         from prometheus_client.core import HistogramMetricFamily
 
         families: dict[str, Metric] = {}
-        for source in (self._counts.samples, *self._sources):
+        for source in self._sources:
             for sample in source():
                 name = PREFIX + sample.name
                 if name not in families:
@@ -94,6 +95,9 @@ class Exposition:
                 suffix = "_total" if sample.kind == "counter" else ""
                 families[name].add_sample(name + suffix, dict(sample.labels), float(sample.value))
         yield from families.values()
+        yield from PROCESS_COLLECTOR.collect()
+        if self._counts is None:
+            return
 
         latency = HistogramMetricFamily(
             f"{PREFIX}review_duration_seconds", "From a review's last byte to its answer.", labels=["endpoint"]
@@ -102,4 +106,3 @@ class Exposition:
         for endpoint, counts in self._counts.endpoints.items():
             latency.add_metric([endpoint], list(zip(bounds, accumulate(counts.buckets), strict=True)), counts.seconds)
         yield latency
-        yield from PROCESS_COLLECTOR.collect()

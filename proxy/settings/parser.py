@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +24,16 @@ def name_of(setting: Setting) -> str:
 
 def title_of(group: type) -> str:
     return (group.__doc__ or "").partition("\n")[0].removesuffix(".")
+
+
+def part_of(group: type, *names: str, title: str = "") -> type:
+    """A group with only these settings, for a command that the others do not apply to."""
+    whole = {each.name: each for each in dataclasses.fields(group)}
+    kept = [
+        (name, whole[name].type, dataclasses.field(default=whole[name].default, metadata=whole[name].metadata))
+        for name in names
+    ]
+    return dataclasses.make_dataclass(group.__name__, kept, namespace={"__doc__": title or group.__doc__}, frozen=True)
 
 
 def default_text(setting: Setting) -> str:
@@ -77,9 +87,12 @@ def _flag_reader(parse: Callable[[str], T]) -> Callable[[str], T]:
 class Settings:
     """The values of all groups: defaults, then the file, then flags."""
 
-    def __init__(self, groups: Sequence[type], arguments: argparse.Namespace) -> None:
+    def __init__(self, groups: Sequence[type], arguments: argparse.Namespace, tolerated: Collection[str] = ()) -> None:
+        """`tolerated` are keys that the file may hold for another command."""
         known = {name_of(setting): setting for group in groups for setting in dataclasses.fields(group)}
-        self._values = _read_file(arguments.config, known) if arguments.config else {}
+        self.unused: list[str] = []
+        """The tolerated keys that the file has."""
+        self._values = self._read_file(arguments.config, known, tolerated) if arguments.config else {}
         for setting in known.values():
             if setting.name in arguments:
                 given = getattr(arguments, setting.name)
@@ -89,21 +102,22 @@ class Settings:
         names = (setting.name for setting in dataclasses.fields(group))  # type: ignore[arg-type]
         return group(**{name: self._values[name] for name in names if name in self._values})
 
-
-def _read_file(path: Path, known: dict[str, Setting]) -> dict[str, Any]:
-    documents = list(read_documents(path))
-    if len(documents) > 1:
-        raise InputError(f"{documents[1].where(())}: a settings file holds one document")
-    values = {}
-    for document in documents:
-        try:
-            root = Field(document.value).only(*known)
-            for key in root.mapping():
-                if root[key]:
-                    values[known[key].name] = _read_value(root[key], known[key])
-        except FieldError as error:
-            raise InputError(f"{document.where(error.problem.path)}: {error.problem}") from None
-    return values
+    def _read_file(self, path: Path, known: dict[str, Setting], tolerated: Collection[str]) -> dict[str, Any]:
+        documents = list(read_documents(path))
+        if len(documents) > 1:
+            raise InputError(f"{documents[1].where(())}: a settings file holds one document")
+        values = {}
+        for document in documents:
+            try:
+                root = Field(document.value).only(*known, *sorted({*tolerated} - known.keys()))
+                for key in root.mapping():
+                    if key not in known:
+                        self.unused.append(key)
+                    elif root[key]:
+                        values[known[key].name] = _read_value(root[key], known[key])
+            except FieldError as error:
+                raise InputError(f"{document.where(error.problem.path)}: {error.problem}") from None
+        return values
 
 
 def _read_value(field: Field, setting: Setting) -> Any:

@@ -1,8 +1,6 @@
 """`admission-proxy serve`"""
 
 import argparse
-import gc
-import sys
 
 from proxy.app.settings import GROUPS
 from proxy.server.settings import ListenSettings
@@ -18,18 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     settings = Settings(GROUPS, arguments)
-    import uvloop
-
     from proxy.app.lifecycle import serve
-    from proxy.telemetry.logs import configure_logs, flush_logs
+    from proxy.app.supervision import run_process
 
-    configure_logs(settings[ListenSettings].log_level)
-    # Reviews are freed by their reference counts, so the collector has little to find, and need never walk our code.
-    gc.freeze()
-    gc.set_threshold(20_000, 3, 3)
-    # While a thread compiles policies, a review waits this long for the interpreter after each system call.
-    sys.setswitchinterval(0.0005)
-    try:
-        return uvloop.run(serve(settings, arguments.example))
-    finally:
-        flush_logs()
+    return run_process(lambda: serve(settings, arguments.example), settings[ListenSettings].log_level)

@@ -8,7 +8,7 @@ from weakref import WeakSet
 import orjson
 import pytest
 
-from proxy.control.replica import TENANTS_PART
+from proxy.control.policy_follower import TENANTS_PART
 from proxy.lang.template.nested import compile_spliced, hole
 from proxy.model.memory_budget import MemoryBudget
 from proxy.policy.weight import weigh
