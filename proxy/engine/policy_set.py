@@ -9,7 +9,7 @@ from proxy.engine.step import Step, make_step
 from proxy.engine.subresource_steps import with_parent_rules
 from proxy.model.memory_budget import Account, Holding, MemoryBudget, Tenure
 from proxy.model.request import Request, Shape
-from proxy.model.rule import Phase, Policy, PolicyException, Rule
+from proxy.model.rule import WRITE_PHASES, Phase, Policy, PolicyException, Rule
 from proxy.model.scope import Test
 from proxy.model.webhook_path import FailurePolicy
 
@@ -82,7 +82,7 @@ class PolicySet:
 
     def _make_plan(self, phase: Phase, shape: Shape, lane: FailurePolicy | None) -> Sequence[Step]:
         steps = self._steps(phase, lane, shape)
-        if shape.subresource:
+        if shape.subresource and phase not in WRITE_PHASES:
             steps = with_parent_rules(shape, steps, partial(self._steps, phase, lane))
             self._weight += len(steps) * _STEP
         return _chained(steps)
@@ -132,6 +132,8 @@ def _order(policy: Policy) -> tuple[str, str, str]:
 
 
 def _rules(policies: Iterable[Policy], phase: Phase, lane: FailurePolicy | None) -> Iterable[Rule]:
+    if phase in WRITE_PHASES:
+        return (rule for policy in policies for rule in policy.write_rules if rule.phase is phase)
     return (
         rule
         for policy in policies

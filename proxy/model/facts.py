@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from proxy.documents.fields import FieldPath
 from proxy.model.lookup import ApiPath
+from proxy.model.writes import WriteFacts
 from proxy.values.kubernetes.selector import LabelTerm
 
 
@@ -42,6 +43,8 @@ class RuleFacts:
     """Whether a mutation is known to change nothing more when it runs on its own result."""
     follows_scale: bool = False
     """Whether the rule is about replicas, so that it judges the `scale` of what it matches."""
+    writes: WriteFacts | None = None
+    """Set for each of a policy's `write_rules`, and for no other rule."""
 
 
 NO_FACTS: Final = RuleFacts()

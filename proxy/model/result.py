@@ -8,6 +8,7 @@ from proxy.values.json import EMPTY, Json
 
 if TYPE_CHECKING:
     from proxy.model.rule import Rule
+    from proxy.model.writes import Wanted
 
 
 class Status(StrEnum):
@@ -49,6 +50,8 @@ class Outcome(NamedTuple):
     """Set on an error that `failurePolicy: Ignore` does not cover."""
     exceptions: tuple[str, ...] = ()
     """The keys of the policy exceptions that excused the rule, or a part of it."""
+    wanted: "Wanted | None" = None
+    """The answer of a rule that writes. None if it gave none, as when an exception excuses it."""
 
 
 PASS: Final = Outcome(Status.PASS)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple, Protocol
+from typing import Final, NamedTuple, Protocol
 
 from proxy.documents.fields import Problem
 from proxy.model.facts import NO_FACTS, RuleFacts
@@ -19,6 +19,14 @@ Body = Callable[[Scope], Outcome | None]
 class Phase(StrEnum):
     MUTATE = "mutate"
     VALIDATE = "validate"
+    GENERATE = "generate"
+    MUTATE_EXISTING = "mutate-existing"
+    DELETE = "delete"
+
+
+ADMISSION_PHASES: Final = (Phase.MUTATE, Phase.VALIDATE)
+WRITE_PHASES: Final = (Phase.GENERATE, Phase.MUTATE_EXISTING, Phase.DELETE)
+"""Their rules return what they want written. Admission never runs them, and they have no webhook."""
 
 
 class Target(NamedTuple):
@@ -72,6 +80,8 @@ class Policy:
     offline: bool = False
     """Whether a values file may stand in for its variables."""
     rules: list["Rule"] = field(default_factory=list)
+    write_rules: list["Rule"] = field(default_factory=list)
+    """Those of `WRITE_PHASES`. They are kept apart from `rules`, so that nothing that judges requests meets them."""
     problems: list[Problem] = field(default_factory=list)
     """A rule with a problem is still in `rules` if its match is known, and gives an error when it runs."""
     rule_names: tuple[str, ...] = ()
@@ -80,6 +90,10 @@ class Policy:
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def all_rules(self) -> list["Rule"]:
+        return self.rules + self.write_rules
 
     @property
     def annotations(self) -> Mapping[str, Json]:

@@ -10,6 +10,8 @@ class CompileOptions(NamedTuple):
     """Whether `allow_egress` binds literal origins too."""
     sidecar_namespace: str = ""
     """A sidecar's namespace: no policy may read the API outside it."""
+    tenant_writes: tuple[str, ...] = ("*",)
+    """The kinds that a namespaced policy may write. It cannot read a source or a target of another kind either."""
     explain: bool = False
     offline: bool = False
     """Whether a values file may stand in for variables."""

@@ -1,6 +1,6 @@
 """The one way from a request to its results, its decision and its mutated object."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import cache
 from math import inf
 from typing import Final
@@ -9,7 +9,7 @@ from proxy.engine.decision import Decision, decide
 from proxy.engine.step import Step
 from proxy.model.request import Request
 from proxy.model.result import Result
-from proxy.model.rule import Phase
+from proxy.model.rule import Phase, Rule
 from proxy.review.allowance import UNBOUNDED, Allowance, LimitExceeded
 from proxy.review.notes import hide_note
 from proxy.review.routing import Delivery, Jurisdiction, RoutingSnapshot, choose_steps
@@ -82,22 +82,45 @@ class Reviewer:
             results, mutated = await self._runner.mutate(steps, request, deadline, memory, self._mode)
         return Review(request, results, mutated)
 
+    async def review_writes(
+        self, request: Request, phase: Phase, only: Rule | None = None, deadline: float = inf
+    ) -> Review:
+        """What the rules of one of `WRITE_PHASES` want. A rule that does not match has no result.
+
+        No namespace is left out here, since the caller would take the lack of a result for "no longer wanted". For the
+        same reason, asking for `only` a rule that is not in force raises LookupError.
+        """
+        snapshot = self._snapshot()
+        steps = snapshot.policy_set.plan(phase, request)
+        if only is not None:
+            if only.policy not in snapshot.policies:
+                raise LookupError(f"this version of the policy {only.policy.key} is not in force")
+            steps = [step for step in steps if step.rule is only or any(each.rule is only for each in step.otherwise)]
+        results = await self._runner.validate(steps, request, deadline, UNBOUNDED, self._mode) if steps else []
+        return Review(request, [each for each in results if only in (None, each.rule)], request.object, not steps)
+
     def review_blocking(self, request: Request, delivery: Delivery, deadline: float = inf) -> Review:
         """For a caller with no event loop. The runner must be one that never suspends."""
-        reviewing = self.review(request, delivery, deadline)
-        try:
-            reviewing.send(None)
-        except StopIteration as done:
-            review: Review = done.value
-            return review
-        reviewing.close()
-        raise RuntimeError("the review's runner needs an event loop")
+        return _at_once(self.review(request, delivery, deadline))
+
+    def review_writes_blocking(self, request: Request, phase: Phase) -> Review:
+        return _at_once(self.review_writes(request, phase))
 
     def _mutate_once(
         self, steps: Sequence[Step], request: Request, delivery: Delivery, deadline: float, memory: Allowance
     ) -> Awaitable[tuple[list[Result], Json]]:
         mutate, mode, once = self._runner.mutate, self._mode, _import_mutate_once()
         return once(lambda own, given: mutate(own, given, deadline, memory, mode), steps, request, delivery.lane)
+
+
+def _at_once(reviewing: Coroutine[None, None, Review]) -> Review:
+    try:
+        reviewing.send(None)
+    except StopIteration as done:
+        review: Review = done.value
+        return review
+    reviewing.close()
+    raise RuntimeError("the review's runner needs an event loop")
 
 
 @cache

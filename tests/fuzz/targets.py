@@ -17,7 +17,7 @@ from proxy.lang.jmespath.errors import ExpressionError
 from proxy.model.errors import Abort, EvaluationError
 from proxy.model.lookup import HOLE, Reply, RolesRead
 from proxy.model.request import MalformedRequest, Request
-from proxy.model.rule import Phase, Policy
+from proxy.model.rule import ADMISSION_PHASES, Policy
 from proxy.model.scope import Runtime
 from proxy.policy.dispatch import compile_document
 from proxy.policy.lookups.api_path import NamesNothing, PathRefused, PathTemplate, fill_path
@@ -79,7 +79,7 @@ def run_policy(document, resource):
             request = Request(reviews.review(names, operation, old=old, object=resource)["request"])
         except MalformedRequest:
             return
-        for phase in Phase:
+        for phase in ADMISSION_PHASES:
             review = reviewer.review_blocking(request, Delivery(phase), monotonic() + DEADLINE)
             for outcome in (result.outcome for result in review.results):
                 if outcome.message.startswith("internal error") and outcome.cause:

@@ -15,7 +15,7 @@ from proxy.control.webhooks.coverage import Coverage
 from proxy.control.webhooks.coverer import Coverer
 from proxy.control.webhooks.layout import lay_out
 from proxy.control.webhooks.namespace_selector import NamespaceRequirements
-from proxy.model.rule import Phase, Rule
+from proxy.model.rule import ADMISSION_PHASES, Phase, Rule
 from proxy.model.webhook_path import Path
 
 log = structlog.get_logger()
@@ -31,12 +31,12 @@ def storable_coverage(coverer: Coverer, rules: Sequence[Rule]) -> Coverage:
     unlisted: set[Path] = set()
     coverage = coverer.of_rules(rules)
     # To send more harms least where a failed call admits.
-    for path in (Path(phase, fails_closed) for phase in Phase for fails_closed in (False, True)):
+    for path in (Path(phase, fails_closed) for phase in ADMISSION_PHASES for fails_closed in (False, True)):
         if path in coverage.listed and not _fits(coverage, path.phase):
             log.warning("webhooks widened to fit in etcd", phase=path.phase, dropped="lists of namespaces")
             unlisted.add(path)
             coverage = coverer.of_rules(rules, unlisted)
-    for phase in Phase:
+    for phase in ADMISSION_PHASES:
         if not _fits(coverage, phase):
             log.warning("webhooks widened to fit in etcd", phase=phase, dropped="exclusions")
             unlimited = {each: NamespaceRequirements() for each in coverage.limits if each.path.phase is phase}

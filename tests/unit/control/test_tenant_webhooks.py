@@ -16,7 +16,7 @@ from proxy.control.webhooks.render import Webhooks
 from proxy.engine.policy_set import PolicySet
 from proxy.kube.discovery import Resource
 from proxy.model.request import Request
-from proxy.model.rule import Phase
+from proxy.model.rule import ADMISSION_PHASES, Phase
 from proxy.model.webhook_path import FailurePolicy, Path, Write
 from proxy.review.routing import steps_of_call
 from tests.support.reviews import policy, review
@@ -71,7 +71,7 @@ def policies_of(home, kinds=KINDS, bodies=BODIES):
 
 def rendered(wanted, rules=()):
     webhooks = Webhooks(INSTALLATION, ClusterSettings(), False, 5.0)
-    return [hook for phase in Phase for hook in webhooks.render(phase, wanted, b"c" * 1200, rules)]
+    return [hook for phase in ADMISSION_PHASES for hook in webhooks.render(phase, wanted, b"c" * 1200, rules)]
 
 
 def configured(*documents, resources=RESOURCES):
