@@ -22,7 +22,6 @@ def run_process(main: Callable[[], Coroutine[None, None, int]], log_level: str) 
     configure_logs(log_level)
     # Reviews are freed by their reference counts, so the collector has little to find, and need never walk our code.
     gc.freeze()
-    gc.set_threshold(20_000, 3, 3)
     # While a thread compiles policies, a review waits this long for the interpreter after each system call.
     sys.setswitchinterval(0.0005)
     try:

@@ -1,6 +1,8 @@
 """The `admission-proxy` command."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -62,6 +64,9 @@ def _as_switch(word: str, parser: argparse.ArgumentParser) -> list[str]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Modules and compiled policies live as long as the process, so searching them for garbage is wasted, at exit too.
+    gc.set_threshold(20_000, 3, 3)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # Manifests and reports are UTF-8 whatever the locale.

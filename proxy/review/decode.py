@@ -14,7 +14,8 @@ API_VERSION: Final = "admission.k8s.io/v1"
 ENVELOPE: Final = 4096
 """The start of a body, which holds its uid and namespace. No more is kept of one that is refused."""
 
-_NOT_OPENING: Final = bytes(set(range(256)) - set(b"{["))
+_LONGEST_COUNTED: Final = 8 << 10
+"""A longer body nearly always has too many brackets for their count to clear its depth."""
 _UNREPRESENTABLE: Final = re.compile("surrogate|UTF-8|infinity")
 _UID: Final = re.compile(rb'"uid"\s*:\s*"([\w.:-]{1,128})"')
 _NAMESPACE: Final = re.compile(rb'"namespace"\s*:\s*"([^"]{0,63})')
@@ -41,8 +42,11 @@ def read_request(body: bytes, max_depth: int) -> Request:
     raw = review.get("request")
     if raw is None:
         raise MalformedRequest("the AdmissionReview has no request")
-    # Each level needs a bracket, so most reviews are cleared by a count.
-    if len(body.translate(None, _NOT_OPENING)) > max_depth and _deeper_than(review, max_depth):
+    # Each level needs a bracket, so most reviews are cleared by a count. `replace` counts three times as fast as
+    # `count`, since it searches with memchr.
+    size = len(body)
+    may_be_deep = size > _LONGEST_COUNTED or size - len(body.replace(b"{", b"").replace(b"[", b"")) > max_depth
+    if may_be_deep and _deeper_than(review, max_depth):
         raise _too_deep(max_depth)
     return Request(raw)
 

@@ -2,7 +2,7 @@
 
 from base64 import b64decode
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import orjson
 
@@ -35,6 +35,9 @@ class UpstreamVerdict(NamedTuple):
     patch: list[Json]
 
 
+_PLAIN_ADMISSION: Final = UpstreamVerdict(True, "", 400, {}, [], {}, [])
+
+
 def read_verdict(body: bytes, uid: str, parse: Callable[[bytes], Json], *, may_patch: bool) -> UpstreamVerdict:
     try:
         review = Field(parse(body))
@@ -47,6 +50,8 @@ def read_verdict(body: bytes, uid: str, parse: Callable[[bytes], Json], *, may_p
         response = review["response"].required()
         if response["uid"].text() != uid:
             raise invalid("its uid is not the request's")
+        if response.value.get("allowed") is True and len(response.value) == 2:
+            return _PLAIN_ADMISSION  # Most answers hold only `uid` and `allowed`.
         is_denial = response["allowed"].value is False
         status, annotations = response["status"], response["auditAnnotations"]
         if not all(type(value) is str for value in annotations.mapping().values()):
@@ -76,6 +81,8 @@ def patched(document: Json, operations: list[Json]) -> Json:
 
 def _reason_and_details(status: Field) -> dict[str, Json]:
     """Rebuilt field by field: one that the API server could not decode would turn the denial into a failed call."""
+    if "reason" not in status.mapping() and "details" not in status.mapping():
+        return {}
     details = status["details"]
     causes = [_texts(cause, "reason", "message", "field") for cause in details["causes"]]
     kept = _texts(details, "name", "group", "kind", "uid") | ({"causes": causes} if causes else {})

@@ -1,6 +1,7 @@
 """From tree to a Python function. A CEL error is an EvaluationError, and nothing here catches a Signal but Pending."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, Final
 
 from proxy.lang.cel import containers
@@ -16,13 +17,30 @@ from proxy.values.json import MISSING
 
 _INLINE_OVERLOADS: Final = 3
 """So many overloads are tried in the generated code. The rarer ones go through `dispatch`."""
+_INLINED_OPERATIONS: Final = 100
+"""Of variables' definitions, in one function. Past that, computing them again would cost more than keeping them."""
+_PLAIN: Final = frozenset((Op.CONST, Op.OBJECT, Op.SELECT, Op.FIND, Op.HAS, Op.OR_ELSE))
 
 
-def generate(node: CelNode, free: list[Local] | None = None, *, boolean: bool = False) -> Callable[..., Any]:
-    """A function of the scope and of the `free` variables. With `boolean`, any other result is an error."""
-    emitter = CelEmitter(free or [])
+def generate(
+    node: CelNode, free: list[Local] | None = None, *, boolean: bool = False, inline: bool = False
+) -> Callable[..., Any]:
+    """A function of the scope and of the `free` variables. With `boolean`, any other result is an error.
+
+    With `inline`, a variable that only picks from the object is computed where it is read, and is not kept. The caller
+    promises that the object stays the same throughout the run.
+    """
+    emitter = CelEmitter(free or [], _INLINED_OPERATIONS if inline else 0)
     emitter.line(f"return {emitter.test(node) if boolean else emitter.value(node)}")
     return emitter.build()
+
+
+def _only_picks(node: CelNode) -> bool:
+    """Whether it only reads fields of the object, gives them defaults, and joins them."""
+    if node.op is Op.CALL:
+        function, _ = node.value
+        return function == "+" and all(map(_only_picks, node.parts))
+    return node.op in _PLAIN and all(map(_only_picks, node.parts))
 
 
 def _not_boolean(value: object) -> EvaluationError:
@@ -32,7 +50,8 @@ def _not_boolean(value: object) -> EvaluationError:
 class CelEmitter(Source):
     """Each method writes the statements that compute a node, and returns the name that then holds the result."""
 
-    def __init__(self, free: list[Local]) -> None:
+    def __init__(self, free: list[Local], inline_room: int) -> None:
+        self._inline_room = inline_room
         self.names = {local: f"p{number}" for number, local in enumerate(free)}
         super().__init__("scope", *self.names.values())
         self._missing = self.const(MISSING)
@@ -102,6 +121,11 @@ class CelEmitter(Source):
         return result
 
     def _variable(self, node: CelNode) -> str:
+        definition = node.value.definition
+        # Where a macro's variable is in scope, this code may run once for each element.
+        if not self.names and definition.size <= self._inline_room and _only_picks(definition):
+            self._inline_room -= definition.size
+            return self.value(definition)
         variable = self.const(node.value)
         result = self.assign(f"scope.run.variables.get({variable}, {self._missing})")
         self.line(f"if {result} is {self._missing}: {result} = {variable}.compute(scope)")
@@ -145,8 +169,8 @@ class CelEmitter(Source):
         undecided = f"not {result}" if node.value else result
         error = self.assign("None")
         self.line(f"{result} = {not node.value}")
-        for operand in node.parts:
-            with self.block(f"if {undecided}"):
+        for index, operand in enumerate(node.parts):
+            with self.block(f"if {undecided}") if index else nullcontext():
                 with self.block("try"):
                     self.line(f"{result} = {self.test(operand)}")
                 self.keep_error(error)
@@ -172,6 +196,8 @@ class CelEmitter(Source):
             if side.kind is bool or (side.op is Op.CONST and side.value is None):
                 return self.assign(f"{left} is {right}")
             if side.op is Op.CONST and side.kind is str:
+                return self.assign(f"{left} == {right}")
+            if side.kind is int and all(part.kind is int for part in node.parts):
                 return self.assign(f"{left} == {right}")
             if side.kind is int:
                 return self.assign(f"{left} == {right} if type({other}) is int else {self._deep_equal(left, right)}")

@@ -80,8 +80,9 @@ class Expression(NamedTuple):
     late: bool
     """Whether its code is generated within a run, where other requests get their turns, and not before the first."""
 
-    def reader(self, *, boolean: bool = False) -> Reader:
-        make = partial(generate, self.node, boolean=boolean)
+    def reader(self, *, boolean: bool = False, inline: bool = False) -> Reader:
+        """`inline` is for a rule that does not change the object. An explanation shows each variable all the same."""
+        make = partial(generate, self.node, boolean=boolean, inline=inline and not self.explain)
         read = _made_on_first_use(make) if self.late else make()
         if self.explain:
             return partial(_explained, read, f"{self.label}: {' '.join(self.text.split())}")

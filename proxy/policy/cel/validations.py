@@ -72,7 +72,7 @@ class Validations:
 
         Kyverno computes annotations only for a violation, so they may rely on one. Kubernetes' policies may not.
         """
-        tests = [(each.expression.reader(boolean=True), each) for each in self._validations]
+        tests = [(each.expression.reader(boolean=True, inline=True), each) for each in self._validations]
         readers = {key: text_reader(expression) for key, expression in self._annotations.items()}
 
         def annotations(scope: Scope, *, must_work: bool) -> Mapping[str, str]:

@@ -352,3 +352,21 @@ def test_a_sidecar_reads_only_its_own_namespace():
     engine = Engine(reading("object.spec.place"), sidecar_namespace="team")
     assert engine.status(pod(namespace="team", place="team")) is PASS
     assert "was refused" in engine.outcome(pod(namespace="team", place="other")).message
+
+
+@pytest.mark.parametrize(
+    ("definition", "expression", "status"),
+    [
+        ("object.spec.containers + object.spec.?initContainers.orValue([])", "size(variables.v) == 1", PASS),
+        ("object.spec.?hostPID", "!variables.v.orValue(false) && !variables.v.hasValue()", PASS),
+        ("object.spec.?containers", "variables.v[?0].?name.hasValue() && size(variables.v.value()) == 1", PASS),
+        ("has(object.spec.hostPID)", "variables.v || variables.v", FAIL),
+        ("object.spec.nothing", "variables.v == 1 || true", PASS),
+        ("object.spec.nothing", "true ? true : variables.v", PASS),
+        ("object.spec.nothing", "variables.v == 1", ERROR),
+    ],
+)
+def test_a_variable_that_picks_from_the_object_means_the_same_inside_and_outside_a_loop(definition, expression, status):
+    variables = [{"name": "v", "expression": definition}]
+    for text in (expression, f"[1].all(each, {expression})"):
+        assert Engine(validating(text, variables=variables)).outcome(pod()).status is status
