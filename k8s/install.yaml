@@ -91,19 +91,6 @@ rules:
   - apiGroups: [policies.kyverno.io]
     resources: [validatingpolicies/status, namespacedvalidatingpolicies/status, mutatingpolicies/status, namespacedmutatingpolicies/status, policyexceptions/status, imagevalidatingpolicies/status, namespacedimagevalidatingpolicies/status]
     verbs: [patch]
-  # Everyone's are read, for doctor. Only ours are written.
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
-    verbs: [get, list, watch]
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
-    resourceNames: [admission-proxy]
-    verbs: [create, update, patch, delete]
-  # This role owns the webhook configurations, so that they are collected with it.
-  - apiGroups: [rbac.authorization.k8s.io]
-    resources: [clusterroles]
-    resourceNames: [admission-proxy]
-    verbs: [get]
   # For the keys by which an ApplyConfiguration merges a custom resource's lists.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -128,6 +115,19 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # Everyone's are read, for doctor. Only ours are written.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [get, list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    resourceNames: [admission-proxy]
+    verbs: [create, update, patch, delete]
+  # This role owns the webhook configurations, so that they are collected with it.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [admission-proxy]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -320,6 +320,7 @@ spec:
             - --listen=:8443
             - --metrics-listen=:8080
             - --shutdown-delay=5s
+            
           ports:
             - {name: webhook, containerPort: 8443}
             - {name: metrics, containerPort: 8080}

@@ -12,6 +12,7 @@ from tests.support.proxy import write_documents
 from tests.tools.manifests import CHART, NAME, generated, helm, render
 from tests.tools.programs import ROOT
 
+BACKGROUND = ("-scan", "-reconcile")
 EVERY_OPTION = (
     "--set=name=second,shadow=true,hostNetwork=true,priorityClassName=high,serviceMonitor.enabled=true",
     "--set=image.repository=registry.example/proxy,image.digest=sha256:abc,image.pullSecrets={pull}",
@@ -26,7 +27,8 @@ def of_kind(objects, *kinds):
 
 
 def pod_spec(objects, kind):
-    [workload] = of_kind(objects, kind)
+    """Of the webhook's Deployment, or of the Job."""
+    [workload] = [each for each in of_kind(objects, kind) if not each["metadata"]["name"].endswith(BACKGROUND)]
     return workload["spec"]["template"]["spec"]
 
 
@@ -48,8 +50,16 @@ def test_no_crd_is_rendered_without_a_look_at_the_cluster():
     assert not of_kind(render("--include-crds"), "CustomResourceDefinition")
 
 
-def test_the_roles_read_every_policy_kind_and_write_little():
-    rules = [rule for role in of_kind(render(), "ClusterRole") for rule in role.get("rules", [])]
+def test_the_webhooks_roles_read_every_policy_kind_and_write_little():
+    objects = render()
+    bindings = of_kind(objects, "ClusterRoleBinding")
+    bound = {each["roleRef"]["name"] for each in bindings if each["subjects"][0]["name"] == NAME}
+    roles = [
+        each
+        for each in of_kind(objects, "ClusterRole")
+        if each["metadata"]["name"] in bound or "admission-proxy/aggregate-to-lookups" in each["metadata"]["labels"]
+    ]
+    rules = [rule for role in roles for rule in role.get("rules", [])]
     grants = {
         (group, resource, verb, *rule.get("resourceNames", ()))
         for rule in rules

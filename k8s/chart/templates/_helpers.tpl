@@ -21,19 +21,24 @@ metadata:
   namespace: {{ (first .).Release.Namespace | quote }}
 {{- end }}
 
-{{- /* A binding to our ServiceAccount of the role with the same name: (list $ KIND NAME). */}}
+{{- /*
+A binding of a role to a ServiceAccount of ours: (list $ KIND ROLE [ACCOUNT [NAME]]). The account is the webhook's unless
+it is given, and the binding is named after the role.
+*/}}
 {{- define "binding" -}}
 {{- $root := first . -}}
+{{- $role := index . 2 -}}
+{{- $given := concat . (list "" "") -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ index . 1 }}Binding
-{{ include (eq (index . 1) "Role" | ternary "metadata" "clusterMetadata") (list $root (last .)) }}
+{{ include (eq (index . 1) "Role" | ternary "metadata" "clusterMetadata") (list $root (index $given 4 | default $role)) }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: {{ index . 1 }}
-  name: {{ last . }}
+  name: {{ $role }}
 subjects:
   - kind: ServiceAccount
-    name: {{ $root.Values.name }}
+    name: {{ index $given 3 | default $root.Values.name }}
     namespace: {{ $root.Release.Namespace | quote }}
 {{- end }}
 
@@ -69,4 +74,29 @@ securityContext:
   capabilities: {drop: [ALL]}
 resources:
   {{- toYaml .Values.resources | nindent 2 }}
+{{- end }}
+
+{{- /* The flags that decide what policies do, which every process must have alike. */}}
+{{- define "policyArgs" -}}
+{{- range .Values.exceptionNamespaces }}
+- {{ printf "--exception-namespace=%s" . | quote }}
+{{- end }}
+{{- range .Values.allowEgress }}
+- {{ printf "--allow-egress=%s" . | quote }}
+{{- end }}
+{{- end }}
+
+{{- define "probes" -}}
+startupProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 1
+  failureThreshold: 120
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 2
+  timeoutSeconds: 2
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  timeoutSeconds: 5
+  failureThreshold: 6
 {{- end }}

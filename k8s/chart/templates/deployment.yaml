@@ -78,30 +78,14 @@ spec:
             {{- if .Values.shadow }}
             - --shadow
             {{- end }}
-            {{- range .Values.exceptionNamespaces }}
-            - {{ printf "--exception-namespace=%s" . | quote }}
-            {{- end }}
-            {{- range .Values.allowEgress }}
-            - {{ printf "--allow-egress=%s" . | quote }}
-            {{- end }}
+            {{- include "policyArgs" . | trim | nindent 12 }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
           ports:
             - {name: webhook, containerPort: {{ .Values.ports.webhook }}}
             - {name: metrics, containerPort: {{ .Values.ports.metrics }}}
-          startupProbe:
-            httpGet: {path: /healthz, port: metrics}
-            periodSeconds: 1
-            failureThreshold: 120
-          readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 2
-            timeoutSeconds: 2
-          livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
-            timeoutSeconds: 5
-            failureThreshold: 6
+          {{- include "probes" . | nindent 10 }}
           {{- with $mounts }}
           volumeMounts: {{ toJson . }}
           {{- end }}

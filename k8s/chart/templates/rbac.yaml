@@ -1,16 +1,7 @@
-{{- if not .Values.sidecar.enabled }}
-{{- $name := .Values.name }}
+{{- /* What each process needs to run policies. */}}
+{{- define "policyRules" }}
 {{- $classic := list "clusterpolicies" "policies" "policyexceptions" "globalcontextentries" }}
 {{- $cel := list "validatingpolicies" "namespacedvalidatingpolicies" "mutatingpolicies" "namespacedmutatingpolicies" "policyexceptions" "imagevalidatingpolicies" "namespacedimagevalidatingpolicies" }}
-{{- /* The webhooks never match the deletion of a ClusterRole or binding named NAME or NAME:*, so uninstalling works. */}}
-apiVersion: v1
-kind: ServiceAccount
-{{ include "metadata" (list . $name) }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-{{ include "clusterMetadata" (list . $name) }}
-rules:
   {{- range $group, $resources := dict "kyverno.io" $classic "policies.kyverno.io" $cel }}
   - apiGroups: [{{ $group }}]
     resources: [{{ join ", " $resources }}]
@@ -19,19 +10,6 @@ rules:
     resources: [{{ join "/status, " $resources }}/status]
     verbs: [patch]
   {{- end }}
-  # Everyone's are read, for doctor. Only ours are written.
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
-    verbs: [get, list, watch]
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
-    resourceNames: [{{ $name }}]
-    verbs: [create, update, patch, delete]
-  # This role owns the webhook configurations, so that they are collected with it.
-  - apiGroups: [rbac.authorization.k8s.io]
-    resources: [clusterroles]
-    resourceNames: [{{ $name }}]
-    verbs: [get]
   # For the keys by which an ApplyConfiguration merges a custom resource's lists.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -56,6 +34,33 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+{{- end }}
+
+{{- if not .Values.sidecar.enabled }}
+{{- $name := .Values.name }}
+{{- /* The webhooks never match the deletion of a ClusterRole or binding named NAME or NAME:*, so uninstalling works. */}}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "metadata" (list . $name) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "clusterMetadata" (list . $name) }}
+rules:
+  {{- include "policyRules" . }}
+  # Everyone's are read, for doctor. Only ours are written.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [get, list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    resourceNames: [{{ $name }}]
+    verbs: [create, update, patch, delete]
+  # This role owns the webhook configurations, so that they are collected with it.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [{{ $name }}]
+    verbs: [get]
 ---
 {{ include "binding" (list . "ClusterRole" $name) }}
 ---
