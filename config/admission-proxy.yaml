@@ -133,6 +133,23 @@ token-rotation: 1m
 # With register, record violations as Events.
 events: true
 
+# --- Exclusions ---
+
+# A namespace that no policy covers; wildcards work.
+exclude-namespace: []  # each: NS
+
+# A user whose requests no policy covers; wildcards work, and !NAME takes one back in.
+exclude-user: []  # each: NAME
+
+# The same for a group.
+exclude-group: []  # each: NAME
+
+# Objects that no policy covers, as Kyverno's [Kind,namespace,name].
+resource-filter: []  # each: FILTER
+
+# Run only the cluster's policies whose labels match.
+policy-selector:  # LABELS
+
 # --- Lookups in the cluster ---
 
 # Read the API server live for every lookup.

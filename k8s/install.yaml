@@ -102,6 +102,13 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, configmaps, services]
     verbs: [get, list, watch]
+  # To tell whether Kyverno runs, and for doctor.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch]
   # A request to scale does not hold the object that a rule about replicas must judge.
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
@@ -115,10 +122,6 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # Everyone's are read, for doctor. Only ours are written.
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
-    verbs: [get, list, watch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     resourceNames: [admission-proxy]
@@ -158,6 +161,46 @@ rules:
   - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["get","list","watch"]}
   - {"apiGroups":["storage.k8s.io"],"resources":["storageclasses"],"verbs":["get","list","watch"]}
   - {"apiGroups":["authorization.k8s.io"],"resources":["subjectaccessreviews"],"verbs":["create"]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: admission-proxy:admin
+  labels:
+    app.kubernetes.io/name: admission-proxy
+    app.kubernetes.io/instance: admission-proxy
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [kyverno.io]
+    resources: [policies, clusterpolicies, cleanuppolicies, clustercleanuppolicies]
+    verbs: [create, update, patch, delete]
+  - apiGroups: [policies.kyverno.io]
+    resources: [namespacedvalidatingpolicies, namespacedmutatingpolicies, namespacedimagevalidatingpolicies, namespacedgeneratingpolicies, namespaceddeletingpolicies]
+    verbs: [create, update, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: admission-proxy:view
+  labels:
+    app.kubernetes.io/name: admission-proxy
+    app.kubernetes.io/instance: admission-proxy
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [kyverno.io]
+    resources: [policies, clusterpolicies, cleanuppolicies, clustercleanuppolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [policies.kyverno.io]
+    resources: [namespacedvalidatingpolicies, namespacedmutatingpolicies, namespacedimagevalidatingpolicies, namespacedgeneratingpolicies, namespaceddeletingpolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [wgpolicyk8s.io]
+    resources: [policyreports, clusterpolicyreports]
+    verbs: [get, list, watch]
+  - apiGroups: [openreports.io]
+    resources: [reports, clusterreports]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -16,10 +16,19 @@ image:
 crds:
   create: true
 
-# Decide, log and count, but never deny or patch: for running beside Kyverno.
+# Decide, log and count, but never deny or patch.
 shadow: false
 # Where PolicyExceptions count. Whoever can write one there can excuse anything.
 exceptionNamespaces: []
+# What no policy covers. See docs/exclusions.md. Wildcards work.
+exclude:
+  namespaces: []
+  users: []
+  groups: []
+  # In Kyverno's syntax, such as "[DaemonSet,*,cilium]".
+  resourceFilters: []
+# Run only the cluster's policies whose labels match, such as engine=admission-proxy.
+policySelector: ""
 # Origins that a variable in a service URL may become, such as https://*.example.com.
 allowEgress: []
 # Any other flag of `admission-proxy serve`, such as --log-level=debug.
@@ -46,6 +55,12 @@ certificate:
   issuerRef: {}
   # For secret.
   secretName: ""
+
+rbac:
+  # Let the built-in admin role write policies, and edit and view read them and their reports.
+  aggregateToTeams: true
+  # Take on the rights of ClusterRoles labelled rbac.kyverno.io/aggregate-to-*-controller=true, whatever they grant.
+  kyvernoLabels: false
 
 # What policies may look up, besides Namespaces, ConfigMaps, Services, EndpointSlices and role bindings. Any ClusterRole
 # labelled admission-proxy/aggregate-to-lookups=true adds to this.

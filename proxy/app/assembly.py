@@ -14,6 +14,7 @@ from proxy.control.settings import ClusterSettings
 from proxy.documents.files import InputError
 from proxy.kube.client import KubeClient
 from proxy.review.driver import Driver
+from proxy.review.exclusions import Exclusions, ExclusionSettings
 from proxy.review.reviewer import Reviewer
 from proxy.review.routing import Jurisdiction
 from proxy.server.decision_log import DecisionLog
@@ -64,6 +65,8 @@ class Service(Foundation):
         driver = Driver(self._make_lookups(client, store), settings[ServerLimits].max_lookups)
         if client is not None:
             self._join_cluster(client, store, tls)
+        elif settings[ExclusionSettings].policy_selector:
+            raise InputError("policy-selector needs a cluster, as it chooses among the policies that are stored there")
         if chosen.namespace:
             self.jobs.append(RightsReport(client, store, chosen.namespace).run)
         await self._load_files(store, has_cluster=client is not None)
@@ -107,6 +110,7 @@ class Service(Foundation):
             in_cluster_use,
             client,
             store,
+            excluded=self.settings[ExclusionSettings],
             shadow=chosen.shadow,
             sidecar_namespace=chosen.namespace,
             has_files=bool(chosen.policies),
@@ -141,7 +145,9 @@ class Service(Foundation):
             reviewer=Reviewer(
                 cluster.snapshot if cluster else lambda: store.current,
                 driver,
-                jurisdiction=Jurisdiction(own_namespace, chosen.namespace),
+                jurisdiction=Jurisdiction(
+                    own_namespace, chosen.namespace, Exclusions.of(self.settings[ExclusionSettings])
+                ),
             ),
             decision_log=DecisionLog(
                 counts,

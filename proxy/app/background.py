@@ -17,6 +17,7 @@ from proxy.documents.files import InputError
 from proxy.kube.reconciler import Task
 from proxy.model.sample import Sample
 from proxy.review.driver import Driver
+from proxy.review.exclusions import Exclusions, ExclusionSettings
 from proxy.review.reviewer import Reviewer
 from proxy.review.routing import Jurisdiction
 from proxy.review.runner import Mode
@@ -51,9 +52,12 @@ class Background(Foundation):
         self.store = store = self._make_store()
         self.lookups = self._make_lookups(client, store)
         self.driver = Driver(self.lookups, self.settings[ServerLimits].max_lookups)
-        self.follower = follower = PolicyFollower(chosen, client, store, self._changed, optional=bool(paths))
+        excluded = self.settings[ExclusionSettings]
+        self.follower = follower = PolicyFollower(
+            chosen, client, store, self._changed, optional=bool(paths), selector=excluded.policy_selector
+        )
         self.installation = installation = follower.installation
-        self.jurisdiction = Jurisdiction(installation.namespace)
+        self.jurisdiction = Jurisdiction(installation.namespace, exclusions=Exclusions.of(excluded))
         self._forbid_own_webhook(installation)
         if paths:
             await self._follow_files(paths, store)

@@ -9,6 +9,7 @@ from proxy.app.settings import GROUPS, PolicySettings
 from proxy.control.settings import ClusterSettings
 from proxy.egress.settings import EgressSettings
 from proxy.lookups.settings import LookupSettings
+from proxy.review.exclusions import ExclusionSettings
 from proxy.server.settings import ListenSettings, ServerLimits
 from proxy.settings.parser import Settings, add_flags, name_of, part_of
 
@@ -25,6 +26,7 @@ SHARED_GROUPS: Final = (
     ),
     part_of(ListenSettings, "metrics_listen", "log_level", title="Metrics and logs"),
     part_of(ServerLimits, "max_memory", "max_depth", "max_lookups"),
+    ExclusionSettings,
     LookupSettings,
     EgressSettings,
 )

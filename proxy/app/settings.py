@@ -7,6 +7,7 @@ from proxy.control.settings import ClusterSettings, parse_name
 from proxy.egress.settings import EgressSettings
 from proxy.lookups.settings import LookupSettings
 from proxy.policy.settings import max_alias_growth_setting, rule_timeout_setting
+from proxy.review.exclusions import ExclusionSettings
 from proxy.server.settings import ListenSettings, ServerLimits
 from proxy.settings.definition import setting
 from proxy.sidecar.settings import EgressListenerSettings, UpstreamSettings
@@ -38,6 +39,7 @@ GROUPS = (
     ListenSettings,
     ServerLimits,
     ClusterSettings,
+    ExclusionSettings,
     LookupSettings,
     EgressSettings,
     UpstreamSettings,

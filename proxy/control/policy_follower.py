@@ -9,17 +9,19 @@ from proxy.kube.client import KubeClient
 from proxy.kube.discovery_poller import DiscoveryPoller
 from proxy.kube.installation import Installation
 from proxy.kube.reconciler import Task
+from proxy.model.request import Request
 from proxy.model.sample import Sample
-from proxy.policy.kind_registry import watched_kinds
+from proxy.policy.kind_registry import find_kind, watched_kinds
 from proxy.sources.cluster.admission import Placement, PolicyCheck
 from proxy.sources.cluster.choice import Chooser
 from proxy.sources.cluster.last_good import LastGoodVersions
 from proxy.sources.cluster.policy_object import Bodies, PolicyObject, summarize
 from proxy.sources.cluster.quota import PolicyQuota
 from proxy.sources.cluster.source import ClusterPolicies
-from proxy.sources.cluster.watch import PolicyWatch
+from proxy.sources.cluster.watch import PolicyWatch, is_selectable
 from proxy.sources.store import PolicyStore
-from proxy.values.json import Json, text_at
+from proxy.values.json import Json, map_at, text_at
+from proxy.values.kubernetes.selector import parse_selector
 
 TENANTS_PART: Final = 1 / 2
 """Of the memory budget, for the policies of all namespaces together."""
@@ -29,7 +31,7 @@ class PolicyFollower:
     """Keeps the cluster's policies in `store`. `on_change` is called when they or the served resources changed.
 
     If `optional`, kinds that we may not read are left out. `stores_versions` says that this process's leader keeps the
-    last good versions.
+    last good versions. `selector` chooses policies by their labels.
     """
 
     def __init__(
@@ -42,10 +44,12 @@ class PolicyFollower:
         sidecar_namespace: str = "",
         optional: bool = False,
         stores_versions: bool = False,
+        selector: str = "",
     ) -> None:
         self.installation = Installation.of(settings)
         self.served = DiscoveryPoller(client, self._resources_changed)
         self._on_change = on_change
+        self._selector = parse_selector(selector)
         left_out = frozenset() if sidecar_namespace else left_out_namespaces(self.installation)
         quota = PolicyQuota(settings.max_namespace_policy_size, int(store.account.budget.total * TENANTS_PART))
         placement = Placement(settings.exception_namespace, left_out)
@@ -62,7 +66,9 @@ class PolicyFollower:
         def wake() -> None:
             policies.reconciler.wake()
 
-        watch = PolicyWatch(client, self.served, kinds, summary, wake, namespace=sidecar_namespace, optional=optional)
+        watch = PolicyWatch(
+            client, self.served, kinds, summary, wake, namespace=sidecar_namespace, optional=optional, selector=selector
+        )
         # A sidecar's own namespace is a tenant's, so nothing that is stored there could be trusted.
         has_records = settings.cluster_policies and not sidecar_namespace
         records = LastGoodVersions(client, self.installation, bodies, wake) if has_records else None
@@ -73,6 +79,13 @@ class PolicyFollower:
     def loaded(self) -> bool:
         """Whether the policies that were there at the start are in force."""
         return self.policies is None or self.policies.loaded
+
+    async def review(self, request: Request) -> str:
+        """Why a policy object is refused, or the empty string. One that the selector leaves out is another's."""
+        kind = find_kind(request.group, request.kind)
+        if kind and is_selectable(kind) and not self._selector.matches(map_at(request.object, "metadata", "labels")):
+            return ""
+        return await self.check.review(request)
 
     def tasks(self) -> list[Task]:
         tasks: list[Task] = [self.served.reconciler.run]

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from proxy.control.last_good_writer import LastGoodWriter
 from proxy.control.policy_follower import PolicyFollower
@@ -11,11 +11,14 @@ from proxy.kube.client import KubeClient
 from proxy.model.request import Request
 from proxy.model.result import Result
 from proxy.model.sample import Sample
+from proxy.review.exclusions import ExclusionSettings
 from proxy.review.routing import RoutingSnapshot
 from proxy.sources.store import PolicyStore
 
 if TYPE_CHECKING:
     from proxy.control.controllers import Controllers
+
+_NONE_EXCLUDED: Final = ExclusionSettings()
 
 
 class Replica:
@@ -32,6 +35,7 @@ class Replica:
         has_files: bool,
         shutdown_delay: float,
         install_certificate: Callable[[bytes, bytes], object] | None,
+        excluded: ExclusionSettings = _NONE_EXCLUDED,
     ) -> None:
         self._store = store
         self._records_events = settings.events and not shadow
@@ -46,6 +50,7 @@ class Replica:
             # Where the cluster may be there for lookups alone, a missing right does not keep us unready.
             optional=not settings.register and (has_files or bool(sidecar_namespace)),
             stores_versions=writes,
+            selector=excluded.policy_selector,
         )
         self.installation = follower.installation
         self._last_good: LastGoodWriter | None = None
@@ -101,7 +106,7 @@ class Replica:
             self.controllers.events.record_violations(request, results)
 
     async def review_policy(self, request: Request) -> str:
-        return await self._follower.check.review(request)
+        return await self._follower.review(request)
 
     def samples(self) -> Iterable[Sample]:
         yield from self._follower.samples()

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from proxy.kube.installation import DEFAULT_NAME
 from proxy.kube.paths import DNS_LABEL
+from proxy.review.exclusions import parse_namespace_pattern
 from proxy.settings.definition import setting
 from proxy.settings.types import parse_count, parse_size
 from proxy.values.go.duration import parse_seconds
@@ -18,12 +19,6 @@ LONGEST_WEBHOOK_TIMEOUT: Final = 30
 def parse_name(text: str) -> str:
     if not DNS_LABEL.fullmatch(text):
         raise ValueError(f'"{text}" is not a name of up to 63 lower-case letters, digits and hyphens')
-    return text
-
-
-def _parse_namespace_pattern(text: str) -> str:
-    if not re.fullmatch(r"[-a-z0-9*?]+", text):
-        raise ValueError(f'"{text}" is not one namespace, or a pattern with * and ?')
     return text
 
 
@@ -69,7 +64,7 @@ class ClusterSettings:
     exception_namespace: tuple[str, ...] = setting(
         (),
         "a namespace whose PolicyExceptions count; wildcards work",
-        parse=_parse_namespace_pattern,
+        parse=parse_namespace_pattern,
         metavar="NS",
     )
     max_namespace_policy_size: int = setting(

@@ -12,6 +12,7 @@ from proxy.model.subresources import follows_into
 from proxy.model.webhook_path import FailurePolicy, Path, Write
 from proxy.policy.kind_registry import POLICY_RESOURCES
 from proxy.review.bypass import left_out, only_removes_finalizers
+from proxy.review.exclusions import Exclusions
 from proxy.values.json import text_at
 from proxy.values.wildcard import has_wildcard, matches
 
@@ -35,6 +36,7 @@ class Jurisdiction(NamedTuple):
     """It is left out with the system's namespaces, so that we can always be repaired."""
     sidecar_namespace: str = ""
     """A sidecar judges all of this namespace, and refuses the rest."""
+    exclusions: Exclusions | None = None
 
 
 class RegisteredWebhooks(NamedTuple):
@@ -89,6 +91,8 @@ def choose_steps(
             if request.scoped_namespace != jurisdiction.sidecar_namespace:
                 raise _outside(request, jurisdiction.sidecar_namespace)
         elif left_out(request, jurisdiction.own_namespace):
+            return ()
+        if jurisdiction.exclusions is not None and jurisdiction.exclusions.covers(request):
             return ()
     if request.operation == "UPDATE" and only_removes_finalizers(request):
         return ()

@@ -81,6 +81,14 @@ resources:
 {{- range .Values.exceptionNamespaces }}
 - {{ printf "--exception-namespace=%s" . | quote }}
 {{- end }}
+{{- range $key, $flag := dict "namespaces" "exclude-namespace" "users" "exclude-user" "groups" "exclude-group" "resourceFilters" "resource-filter" }}
+{{- range get $.Values.exclude $key }}
+- {{ printf "--%s=%s" $flag . | quote }}
+{{- end }}
+{{- end }}
+{{- with .Values.policySelector }}
+- {{ printf "--policy-selector=%s" . | quote }}
+{{- end }}
 {{- range .Values.allowEgress }}
 - {{ printf "--allow-egress=%s" . | quote }}
 {{- end }}

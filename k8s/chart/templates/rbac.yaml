@@ -21,6 +21,13 @@
   - apiGroups: [""]
     resources: [namespaces, configmaps, services]
     verbs: [get, list, watch]
+  # To tell whether Kyverno runs, and for doctor.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch]
   # A request to scale does not hold the object that a rule about replicas must judge.
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
@@ -48,10 +55,6 @@ kind: ClusterRole
 {{ include "clusterMetadata" (list . $name) }}
 rules:
   {{- include "policyRules" . }}
-  # Everyone's are read, for doctor. Only ours are written.
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
-    verbs: [get, list, watch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     resourceNames: [{{ $name }}]

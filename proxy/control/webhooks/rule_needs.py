@@ -12,7 +12,7 @@ from proxy.model.rule import Rule, Target
 from proxy.model.subresources import POD_EDITS, follows_into
 from proxy.model.webhook_path import Write
 from proxy.policy.kind_registry import POLICY_RESOURCES
-from proxy.policy.match.kind_pattern import UNWATCHED_KINDS
+from proxy.policy.match.kind_pattern import UNWATCHED_KINDS, is_passed_over
 from proxy.review.routing import is_named
 from proxy.values.kubernetes.plurals import likely_plurals
 from proxy.values.kubernetes.virtual_resources import is_virtual
@@ -95,12 +95,14 @@ def _needs(rule: Rule, target: Target, resource: Resource) -> Iterator[Need]:
     holds_policies = (resource.group, resource.plural) in POLICY_RESOURCES
     if is_virtual(resource.group, resource.plural) or (holds_policies and not is_named(target)):
         return
-    if (resource.group, resource.kind) in UNWATCHED_KINDS and (target.implied or has_wildcard(target.kind)):
+    if (resource.group, resource.kind) in UNWATCHED_KINDS and is_passed_over(target, ""):
         return
     if resource.verbs == ("create",) and has_wildcard(target.kind):
         return  # An extension server's own kind of review.
     # We write a policy's status, so nothing may stand in the way of that.
     for subresource in ("",) if holds_policies else ("", *resource.subresources):
+        if (resource.group, subresource) == ("", "binding") and is_passed_over(target, subresource):
+            continue
         if subresource:
             operations = _SUBRESOURCE_OPERATIONS.get(subresource, OPERATIONS)
         else:

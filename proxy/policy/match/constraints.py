@@ -14,7 +14,7 @@ from proxy.model.subresources import edits_pod
 from proxy.policy.facts import FactRecorder
 from proxy.policy.match.classic import joined
 from proxy.policy.match.classic_filter import label_selector, namespace_labels
-from proxy.policy.match.kind_pattern import UNWATCHED_KINDS
+from proxy.policy.match.kind_pattern import UNWATCHED_KINDS, is_passed_over
 from proxy.values.json import Json, map_at, text_at
 from proxy.values.kubernetes.selector import Selector, label_terms_of
 
@@ -46,7 +46,7 @@ class ResourceRule(NamedTuple):
         return any(
             shape.operation in target.operations
             and all(wanted in ("*", given) for wanted, given in zip(target[:4], shape[:4], strict=True))
-            and not (unwatched and (target.implied or target.kind == "*"))
+            and not (unwatched and is_passed_over(target, shape.subresource))
             for target in self.targets
         )
 

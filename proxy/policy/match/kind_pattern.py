@@ -5,12 +5,22 @@ from functools import lru_cache
 from typing import Final, NamedTuple
 
 from proxy.model.request import Shape
+from proxy.model.rule import Target
 from proxy.model.subresources import edits_pod
 from proxy.values.kubernetes.plurals import possible_plurals
 from proxy.values.wildcard import has_wildcard, matches
 
 UNWATCHED_KINDS: Final = frozenset(
-    {("", "Event"), ("events.k8s.io", "Event"), ("", "Node"), ("apps", "ReplicaSet")},
+    {
+        ("", "Binding"),
+        ("", "Event"),
+        ("", "Node"),
+        ("apiregistration.k8s.io", "APIService"),
+        ("apps", "ReplicaSet"),
+        ("events.k8s.io", "Event"),
+        ("reports.kyverno.io", "ClusterEphemeralReport"),
+        ("reports.kyverno.io", "EphemeralReport"),
+    },
 )
 """Group and kind. Wildcards and autogen leave these out; a policy that names one gets it."""
 
@@ -25,11 +35,18 @@ class KindPattern(NamedTuple):
     implied: bool = False
 
     def covers(self, shape: Shape) -> bool:
-        if not self._names(shape) or not (matches(self.group, shape.group) and matches(self.version, shape.version)):
+        if not self._has_resource(shape):
             return False
-        if (self.implied or has_wildcard(self.kind)) and (shape.group, shape.kind) in UNWATCHED_KINDS:
+        if (shape.group, shape.kind) in UNWATCHED_KINDS and is_passed_over(self, shape.subresource):
             return False
         return matches(self.subresource, shape.subresource) or (not self.subresource and edits_pod(shape))
+
+    def spells(self, shape: Shape) -> bool:
+        """As it is written: nothing is left out of a wildcard, and no subresource is implied."""
+        return matches(self.subresource, shape.subresource) and self._has_resource(shape)
+
+    def _has_resource(self, shape: Shape) -> bool:
+        return self._names(shape) and matches(self.group, shape.group) and matches(self.version, shape.version)
 
     def _names(self, shape: Shape) -> bool:
         if self.kind == shape.resource:
@@ -40,6 +57,15 @@ class KindPattern(NamedTuple):
         return matches(self.kind, shape.kind) or any(
             matches(plural, shape.resource) for plural in possible_plurals(self.kind)
         )
+
+
+def is_passed_over(pattern: KindPattern | Target, subresource: str) -> bool:
+    """Whether it reaches one of UNWATCHED_KINDS without naming it. The scheduler sends a Binding to `pods/binding`."""
+    return (
+        pattern.implied
+        or has_wildcard(pattern.kind)
+        or (subresource == "binding" and has_wildcard(pattern.subresource))
+    )
 
 
 @lru_cache(maxsize=1024)

@@ -8,14 +8,14 @@ from typing import Final, NamedTuple
 import structlog
 
 from proxy.kube.access_review import Rights
-from proxy.kube.client import KubeClient
+from proxy.kube.client import KubeClient, Query
 from proxy.kube.discovery import Resource
 from proxy.kube.discovery_poller import DiscoveryPoller
 from proxy.kube.informer import Informer, Key
 from proxy.kube.paths import encode_path
 from proxy.kube.reconciler import Reconciler
 from proxy.model.lookup import ApiPath
-from proxy.policy.kind_registry import PolicyKind
+from proxy.policy.kind_registry import Compiler, PolicyKind
 from proxy.sources.cluster.policy_object import PolicyObject
 from proxy.values.json import Json, dig, text_at
 
@@ -38,8 +38,10 @@ Summarize = Callable[[Json, PolicyObject | None], PolicyObject]
 class _Summaries(Informer):
     """Holds no object whole, since tenants can store any amount."""
 
-    def __init__(self, client: KubeClient, path: str, summarize: Summarize, on_change: Callable[[], None]) -> None:
-        super().__init__(client, path, on_change=on_change)
+    def __init__(
+        self, client: KubeClient, path: str, query: Query, summarize: Summarize, on_change: Callable[[], None]
+    ) -> None:
+        super().__init__(client, path, query=query, on_change=on_change)
         self._summarize = summarize
 
     def _keep(self, key: Key, item: Json) -> Json:
@@ -65,6 +67,11 @@ def path_of(resource: Resource, namespace: str = "", name: str = "", subresource
     )
 
 
+def is_selectable(kind: PolicyKind) -> bool:
+    """Exceptions and global entries serve policies, so they count whatever their labels are."""
+    return not kind.is_exception and kind.compiler is not Compiler.GLOBAL_ENTRY
+
+
 def _revision_of(item: Json) -> tuple[str, Json]:
     """Changes with the spec, and not with the status."""
     return text_at(item, "metadata", "uid"), dig(item, "metadata", "generation")
@@ -83,6 +90,7 @@ class PolicyWatch:
         *,
         namespace: str,
         optional: bool,
+        selector: str = "",
     ) -> None:
         self._kinds = kinds
         self._summarize = summarize
@@ -95,6 +103,7 @@ class PolicyWatch:
         self._on_change = on_change
         self._namespace = namespace
         self._optional = optional
+        self._selector = selector
         self._watches: dict[PolicyKind, _KindWatch] = {}
         self._refused_at: dict[PolicyKind, float] = {}
 
@@ -109,11 +118,15 @@ class PolicyWatch:
     async def live_revisions(self) -> set[tuple[str, Json]]:
         """What the API server holds at this moment, whatever our watches have seen."""
         revisions: set[tuple[str, Json]] = set()
-        for _, resource in self._offered():
+        for kind, resource in self._offered():
             # Metadata holds annotations, of which tenants can store more than one reply may have.
-            async for page in self._client.list_pages(path_of(resource, self._namespace), accept=_ONLY_METADATA):
+            path = path_of(resource, self._namespace)
+            async for page in self._client.list_pages(path, query=self._query(kind), accept=_ONLY_METADATA):
                 revisions.update(map(_revision_of, page["items"]))
         return revisions
+
+    def _query(self, kind: PolicyKind) -> Query:
+        return {"labelSelector": self._selector} if self._selector and is_selectable(kind) else None
 
     def _offered(self) -> Iterator[tuple[PolicyKind, Resource]]:
         for kind in self._kinds:
@@ -144,7 +157,11 @@ class PolicyWatch:
                 self._watches.pop(kind).task.cancel()
         for kind in wanted.keys() - self._watches.keys():
             informer = _Summaries(
-                self._client, path_of(wanted[kind], self._namespace), self._summarize, self.reconciler.wake
+                self._client,
+                path_of(wanted[kind], self._namespace),
+                self._query(kind),
+                self._summarize,
+                self.reconciler.wake,
             )
             self._watches[kind] = _KindWatch(wanted[kind], informer, self._group.create_task(informer.run()))
 
