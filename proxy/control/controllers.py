@@ -96,6 +96,7 @@ class Controllers:
             status = StatusWriter(client, policies, registration, last_good.about_to_store if last_good else frozenset)
             self.add(Job(status.kyverno.run), leader_only=True)
             self._add_reconciler(status.reconciler)
+            self.add(Job(status.rights.reconciler.run, lambda: [status.rights.reconciler.sample()]), leader_only=True)
 
     def add(self, component: Component, *, leader_only: bool = False) -> None:
         """Call it before `run`. With `leader_only` it starts on winning the Lease, and is cancelled on losing it."""

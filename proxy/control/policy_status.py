@@ -1,23 +1,30 @@
-"""The Ready condition of policy objects. Nothing but `status` is ever written."""
+"""What `serve` says in the status of policy objects. Nothing but `status` is ever written."""
 
 import asyncio
-from collections.abc import Callable, Container
+import time
+from collections.abc import Callable, Container, Iterator
+from datetime import UTC, datetime
+from functools import partial
 from typing import Final, NamedTuple
 
-from proxy.control.own_objects import MERGE_PATCH, Watched, timestamp
+from proxy.control.lookup_rights import LookupRights
+from proxy.control.own_objects import Watched
+from proxy.control.policy_conditions import StatusCondition, edit_status
+from proxy.control.status_layout import OWN_TYPES, READY, SUCCEEDED, PolicyStatus
 from proxy.control.webhooks.state import WebhookState
 from proxy.documents.fields import Fault
+from proxy.kube.access_review import Right, right_for
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
 from proxy.kube.installation import REGISTRATION_API, ObjectRef
+from proxy.kube.pacing import Pacer
 from proxy.kube.reconciler import Reconciler
-from proxy.policy.kind_registry import CEL_GROUP
-from proxy.sources.cluster.admission import expiry_problem
+from proxy.model.rule import Policy
+from proxy.policy.status_details import status_details
 from proxy.sources.cluster.choice import StoredPolicy
-from proxy.sources.cluster.policy_object import LONGEST_MESSAGE, conditions_of
 from proxy.sources.cluster.source import ClusterPolicies
-from proxy.sources.cluster.watch import path_of
-from proxy.values.json import Json, text_at
+from proxy.sources.cluster.stored_status import StoredStatus, summarize_status
+from proxy.values.json import Json, dig, text_at
 
 KYVERNO_WEBHOOKS: Final = ObjectRef(
     REGISTRATION_API, "ValidatingWebhookConfiguration", "", "kyverno-policy-validating-webhook-cfg"
@@ -30,17 +37,31 @@ _REASONS: Final = {
     Fault.UNSUPPORTED: "NotSupported",
     Fault.NEEDS_SETTING: "NeedsSetting",
 }
-_OUR_REASONS: Final = frozenset({*_REASONS.values(), "InForce", "Expired", "Unregistered", "NeverCalled"})
+_OUR_REASONS: Final = frozenset({*_REASONS.values(), SUCCEEDED, "Expired", "Unregistered", "NeverCalled"})
 _WRITES_A_STEP: Final = 100
 """After these the policies are looked at anew, so that one namespace's many do not keep another's waiting."""
+_MOST_RIGHTS: Final = 32
+"""Of one policy, that are asked about."""
 _API_SERVER_LAG: Final = 0.1
 _EXPIRY_CHECK: Final = 2.0
 
 
-class ReadyCondition(NamedTuple):
-    status: str
-    reason: str
-    message: str
+class _WrittenStatus(NamedTuple):
+    wanted: StoredStatus
+    stored: StoredStatus
+    """What the API server kept of it, which a CRD's schema may have pruned or added to."""
+    revision: int
+
+
+class _DueStatus(NamedTuple):
+    stored: StoredPolicy
+    report: PolicyStatus
+    wanted: StoredStatus
+
+
+class _ExpectedStatus(NamedTuple):
+    report: PolicyStatus
+    summary: StoredStatus
 
 
 class StatusWriter:
@@ -55,98 +76,113 @@ class StatusWriter:
         self._about_to_store = about_to_store
         self.reconciler = Reconciler("status", self._write_all, rest=0.1)
         self.kyverno = Watched(client, KYVERNO_WEBHOOKS, self.reconciler.wake)
+        self.rights = LookupRights(client, self.reconciler.wake)
         self._client = client
         self._policies = policies
         self._registration = registration
-        self._written: dict[str, tuple[Json, ReadyCondition]] = {}
+        self._expected: dict[str, _ExpectedStatus] = {}
+        """So that the rules of a policy are not written out again at each step."""
+        self._written: dict[str, _WrittenStatus] = {}
         self._failed: set[str] = set()
 
     async def _write_all(self) -> float:
-        self._written = {uid: last for uid, last in self._written.items() if uid in self._policies.stored}
-        self._failed &= self._policies.stored.keys()
+        present = self._policies.stored
+        self._expected = {uid: each for uid, each in self._expected.items() if uid in present}
+        self._written = {uid: last for uid, last in self._written.items() if uid in present}
+        self._failed &= present.keys()
         if not self.kyverno.synced or self.kyverno.value or not self._registration.synced:
             return _EXPIRY_CHECK
-        due = [(uid, each, verdict) for uid, each, verdict in self._verdicts() if self._is_due(uid, each, verdict)]
-        due.sort(key=lambda each: each[0] in self._failed)
+        due, pacer = [], Pacer()
+        for stored, report in list(self._reports()):
+            if self._is_due(stored, wanted := self._summary_of(stored.item.uid, report)):
+                due.append(_DueStatus(stored, report, wanted))
+            await pacer.pause()
+        due.sort(key=lambda each: each.stored.item.uid in self._failed)
         if due:
             await asyncio.sleep(_API_SERVER_LAG)  # Whoever waits for Ready then finds the webhook in effect.
         failure = None
-        for uid, stored, verdict in due[:_WRITES_A_STEP]:
+        for each in due[:_WRITES_A_STEP]:
             if self.kyverno.value:
                 break
             try:
-                await self._write(stored, verdict)
-                self._written[uid] = stored.item.generation, verdict
+                await self._write(each)
             except ApiError as error:
-                if error.status not in (404, 409):  # It has changed since, and the watch will bring that.
-                    self._failed.add(uid)
-                    failure = error
+                self._failed.add(each.stored.item.uid)
+                failure = error
         if failure:
             raise failure
         return 0 if len(due) > _WRITES_A_STEP else _EXPIRY_CHECK
 
-    def _verdicts(self) -> list[tuple[str, StoredPolicy, ReadyCondition]]:
-        registration = self._registration
-        called: dict[str, bool] = {}
-        absent: dict[str, set[str]] = {}
-        for rule in registration.rules:
-            key = text_at(rule.policy.document, "metadata", "uid")
-            called[key] = called.get(key, False) or not registration.coverer.is_out_of_reach(rule)
-            if rule.generated_from is None:
-                absent.setdefault(key, set()).update(registration.coverer.not_served(rule))
-        verdicts, unstored = [], self._about_to_store()
+    def _reports(self) -> Iterator[tuple[StoredPolicy, PolicyStatus]]:
+        compiled = {text_at(each.document, "metadata", "uid"): each for each in self._registration.policies.policies}
+        needs = {uid: _rights_of(compiled[uid]) for uid in self._policies.stored if uid in compiled}
+        self.rights.follow(right for rights in needs.values() for right in rights)
+        unstored = self._about_to_store()
         for uid, stored in self._policies.stored.items():
-            if uid in unstored:
-                continue  # Whoever waits for the status can then count on it after a restart.
-            if problems := self._policies.problems_of(stored):
-                message = _consequence(stored) + "; ".join(map(str, problems))
-                verdict = ReadyCondition("False", _REASONS[problems[0].fault], message[:LONGEST_MESSAGE])
-            elif expired := expiry_problem(stored.item.kind, stored.item.expires):
-                verdict = ReadyCondition("False", "Expired", expired.message)
-            elif registration.unregistered:
-                verdict = ReadyCondition(
-                    "False", "Unregistered", "admission-proxy unregister has taken the webhooks out"
-                )
-            elif not registration.complete:
+            # Whoever waits for the status can count on the policy after a restart, since it is stored first.
+            if uid in unstored or "status" not in stored.resource.subresources or not self._registration.current:
                 continue
-            elif not called.get(uid, True):
-                message = "it matches only virtual resources, namespaces that are left out, or what is not served"
-                verdict = ReadyCondition("False", "NeverCalled", message)
-            else:
-                kinds = ", ".join(sorted(absent.get(uid, ())))
-                message = f"Ready, but the cluster does not serve {kinds}" if kinds else "Ready"
-                verdict = ReadyCondition("True", "InForce", message[:LONGEST_MESSAGE])
-            verdicts.append((uid, stored, verdict))
-        return verdicts
+            policy = compiled.get(uid)
+            ready, missing = self._readiness(stored, policy), self.rights.missing(needs.get(uid, ()))
+            if ready and missing is not None:
+                yield stored, PolicyStatus(stored.kind, stored.item.generation, ready, tuple(missing), policy)
 
-    def _is_due(self, uid: str, stored: StoredPolicy, verdict: ReadyCondition) -> bool:
-        if "status" not in stored.resource.subresources:
+    def _readiness(self, stored: StoredPolicy, policy: Policy | None) -> StatusCondition | None:
+        """None while the webhooks are being changed."""
+        registration, not_ready = self._registration, partial(StatusCondition, READY, "False")
+        if problems := self._policies.problems_of(stored):
+            return not_ready(_REASONS[problems[0].fault], _consequence(stored) + "; ".join(map(str, problems)))
+        if stored.item.expires <= time.time():
+            moment = datetime.fromtimestamp(max(stored.item.expires, 0), UTC)
+            return not_ready("Expired", f"the exception expired at {moment:%Y-%m-%dT%H:%M:%SZ}")
+        if registration.unregistered:
+            return not_ready("Unregistered", "admission-proxy unregister has taken the webhooks out")
+        if not registration.complete:
+            return None
+        rules, coverer = policy.rules if policy and policy.admission else [], registration.coverer
+        if rules and all(map(coverer.is_out_of_reach, rules)):
+            message = "it matches only virtual resources, namespaces that are left out, or what is not served"
+            return not_ready("NeverCalled", message)
+        absent = {kind for rule in rules if rule.generated_from is None for kind in coverer.not_served(rule)}
+        note = f", but the cluster does not serve {', '.join(sorted(absent))}" if absent else ""
+        return StatusCondition(READY, "True", SUCCEEDED, f"Ready{note}")
+
+    def _summary_of(self, uid: str, report: PolicyStatus) -> StoredStatus:
+        if uid not in self._expected or self._expected[uid].report != report:
+            self._expected[uid] = _ExpectedStatus(report, summarize_status(report.written_over({}, _details(report))))
+        return self._expected[uid].summary
+
+    def _is_due(self, stored: StoredPolicy, wanted: StoredStatus) -> bool:
+        present, last = _our_part(stored.item.status), self._written.get(stored.item.uid)
+        if present == wanted:
             return False
-        generation, present = stored.item.generation, stored.item.ready
-        if present.reason in _OUR_REASONS:
-            said = ReadyCondition(present.status, present.reason, present.message)
-            return said != verdict or present.observed_generation not in (None, generation)
-        # Another controller's word stands if it agrees with ours, or if it has already replaced ours.
-        return present.status != verdict.status and self._written.get(uid) != (generation, verdict)
+        if last is None or last.wanted != wanted:
+            return True
+        if stored.item.version.revision <= last.revision or present == last.stored:
+            return False
+        # Another controller's word stands once it has replaced ours.
+        return not present.conditions or present.conditions[0].reason in _OUR_REASONS
 
-    async def _write(self, stored: StoredPolicy, verdict: ReadyCondition) -> None:
-        item, present = stored.item, stored.item.ready
-        condition = verdict._asdict() | {
-            "type": "Ready",
-            "observedGeneration": item.generation,
-            "lastTransitionTime": (present.status == verdict.status and present.since) or timestamp(),
-        }
-        path = path_of(stored.resource, item.namespace, item.name)
-        conditions = [] if present.is_alone else conditions_of(await self._client.request("GET", path))
-        status: Json = {"conditions": [*(each for each in conditions if text_at(each, "type") != "Ready"), condition]}
-        if stored.kind.group == CEL_GROUP:
-            status["conditionStatus"] = status | {"ready": verdict.status == "True", "message": verdict.message}
-        await self._client.request(
-            "PATCH",
-            f"{path}/status",
-            body={"metadata": {"resourceVersion": str(item.version.revision)}, "status": status},
-            content_type=MERGE_PATCH,
-        )
+    async def _write(self, due: _DueStatus) -> None:
+        edit = partial(due.report.written_over, details=_details(due.report))
+        if result := await edit_status(self._client, due.stored, edit):
+            kept = _our_part(summarize_status(dig(result, "status")))
+            self._written[due.stored.item.uid] = _WrittenStatus(
+                due.wanted, kept, int(result["metadata"]["resourceVersion"])
+            )
+
+
+def _our_part(status: StoredStatus) -> StoredStatus:
+    return status._replace(conditions=status.only(*OWN_TYPES))
+
+
+def _details(report: PolicyStatus) -> dict[str, Json]:
+    return status_details(report.policy) if report.policy else {}
+
+
+def _rights_of(policy: Policy) -> list[Right]:
+    reads = (read for rule in policy.rules if policy.admission and not rule.generated_from for read in rule.facts.reads)
+    return list(dict.fromkeys(filter(None, (right_for(read, policy.namespace) for read in reads))))[:_MOST_RIGHTS]
 
 
 def _consequence(stored: StoredPolicy) -> str:

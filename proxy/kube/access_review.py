@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Final, NamedTuple
 
+from proxy.model.facts import ApiRead
+from proxy.model.lookup import HOLE
 from proxy.values.json import dig
 
 if TYPE_CHECKING:
@@ -23,6 +25,21 @@ class Right(NamedTuple):
         named = f' "{self.name}"' if self.name else ""
         target = "/".join(filter(None, (resource, self.subresource)))
         return f"{self.verb} {target}{named} in {self.namespace or 'the cluster'}"
+
+
+def right_for(read: ApiRead, home: str) -> Right | None:
+    """None for discovery, which is open to all, or where a variable chooses the resource.
+
+    `home` is the namespace that the policy is confined to. Without one, a variable may choose any.
+    """
+    path = read.path
+    if not path.resource or HOLE in path.group + path.resource + path.subresource:
+        return None
+    verb = "create" if read.method == "POST" else "get" if path.name else "list"
+    is_namespace = path.resource == "namespaces" and not path.group
+    name = path.name if HOLE not in path.name else home if is_namespace else ""
+    namespace = "" if read.cluster_wide else home or ("" if HOLE in path.namespace else path.namespace)
+    return Right(verb, path.group, path.resource, namespace, name, path.subresource)
 
 
 class Rights:

@@ -147,6 +147,8 @@ class PolicyException:
     """Its spec, if it excuses only a part of a rule. The rule then runs and finds it in `scope.exemptions`."""
     status: Status = Status.SKIP
     """What an excused rule reports."""
+    expires: float = float("inf")
+    """When it stops counting, in seconds since the epoch. `applies` looks at the clock each time."""
     problems: list[Problem] = field(default_factory=list)
 
     @property

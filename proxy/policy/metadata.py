@@ -96,6 +96,7 @@ def new_exception(
     exception = PolicyException(name, namespace, document, covers=lambda _: False, applies=lambda _: False)
     try:
         check_envelope(document, (EXPIRES,))
+        exception.expires = expiry(document)
         fill(exception, Field(document)["spec"].required(), options)
     except FieldError as error:
         exception.problems.append(error.problem)
@@ -104,9 +105,11 @@ def new_exception(
 
 def expiry(document: Json) -> float:
     """When an exception stops counting, in seconds since the epoch. Raises FieldError."""
-    field = Field(document)["metadata"]["annotations"][EXPIRES]
-    if not field:
-        return float("inf")
+    fields = Field(document)["metadata"]["annotations"][EXPIRES], Field(document)["spec"]["expiresAt"]
+    return min((_moment(field) for field in fields if field), default=float("inf"))
+
+
+def _moment(field: Field) -> float:
     from datetime import datetime
 
     try:

@@ -1,16 +1,13 @@
 """Warns of policies whose lookups the sidecar's account has no right to make."""
 
 import asyncio
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Final
 
 import structlog
 
 from proxy.documents.fields import Fault, FieldPath, Problem
-from proxy.kube.access_review import Right, Rights
+from proxy.kube.access_review import Right, Rights, right_for
 from proxy.kube.errors import KubeError
-from proxy.model.facts import ApiRead
-from proxy.model.lookup import HOLE
 from proxy.model.rule import Policy
 from proxy.sources.store import PolicyStore
 
@@ -54,7 +51,7 @@ class RightsReport:
     async def _report(self, policy: Policy, answers: dict[Right, bool]) -> None:
         needs: dict[Right, FieldPath] = {}
         for read in dict.fromkeys(read for rule in policy.rules for read in rule.facts.reads):
-            for right in _needed(read, self._namespace):
+            if right := right_for(read, self._namespace):
                 needs.setdefault(right, read.place)
         for right, place in needs.items():
             if not right.namespace:
@@ -69,13 +66,3 @@ class RightsReport:
                 lack = "the sidecar's account may not"
             problem = Problem(Fault.NEEDS_SETTING, place, f"{lack} {right}")
             log.warning("policy needs more rights", policy=policy.key, problem=str(problem))
-
-
-def _needed(read: ApiRead, namespace: str) -> Iterator[Right]:
-    """Nothing for discovery, which is open to all, or where a variable chooses the resource."""
-    path = read.path
-    if path.resource and HOLE not in path.group + path.resource + path.subresource:
-        verb = "create" if read.method == "POST" else "get" if path.name else "list"
-        is_namespace = path.resource == "namespaces" and not path.group
-        name = path.name if HOLE not in path.name else namespace if is_namespace else ""
-        yield Right(verb, path.group, path.resource, "" if read.cluster_wide else namespace, name, path.subresource)

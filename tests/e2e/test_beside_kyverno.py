@@ -125,7 +125,7 @@ def test_status_is_left_to_another_controller(foreign, cluster):
     eventually(lambda: "services" in foreign.resources())
     assert "status" not in cluster.get(cluster.path_of(third))
     cluster.delete(kyverno)
-    foreign.wait_for_status(third, "InForce")
+    foreign.wait_for_status(third, "Succeeded")
 
 
 def test_an_image_policy_is_marked_and_a_new_one_is_refused(product, cluster):

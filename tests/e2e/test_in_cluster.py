@@ -1,16 +1,20 @@
 """One replica under the chart's ServiceAccount, called by a real API server."""
 
+import asyncio
 import subprocess
 import threading
 
 import pytest
 
+from proxy.control.policy_conditions import Trouble, TroubleCondition
 from proxy.control.webhooks.render import POLICY_HOOK
+from proxy.kube.client import KubeClient
 from proxy.values.kubernetes.virtual_resources import VIRTUAL_RESOURCES
 from tests.support.cluster import Cluster
 from tests.support.installed import LEASE, MUTATING, NAME, VALIDATING, Installed, crd, ready_condition
 from tests.support.proxy import COMMAND
 from tests.support.reviews import config_map, deployment, label_policy, pod, policy
+from tests.support.stored_policies import as_stored
 from tests.support.waiting import eventually
 
 TEAM = {"team": "a"}
@@ -195,7 +199,7 @@ def test_wildcards_follow_new_crds_and_a_named_kind_is_covered_before_its_crd_ex
     product.enforce(label_policy(name="named", kinds=["Gadget"]))
     product.enforce(label_policy(name="wild", kinds=["tools.example/*/*"]))
     assert product.resources() == {"gadgets"}
-    assert "does not serve Gadget" in product.wait_for_status(label_policy(name="named"), "InForce")["message"]
+    assert "does not serve Gadget" in product.wait_for_status(label_policy(name="named"), "Succeeded")["message"]
     cluster.apply(crd("shop.example", "Gadget", "gadgets"))
     gadget = {"apiVersion": "shop.example/v1", "kind": "Gadget", "metadata": {"name": "one"}}
     assert "blocked" in cluster.create(gadget, dry_run=True).message
@@ -379,3 +383,60 @@ def test_unregister_holds_until_it_is_undone(product, cluster):
     assert again.returncode == 1 and "not switched off" in again.stderr
     misspelt = unregister(cluster, "--install-name=admision-proxy")
     assert misspelt.returncode == 1 and "nothing named" in misspelt.stderr
+
+
+def conditions(cluster, document):
+    status = cluster.get(cluster.path_of(document)).get("status", {})
+    return {each["type"]: each for each in status.get("conditionStatus", status).get("conditions", [])}
+
+
+def test_a_lookup_that_our_account_may_not_make_shows_in_the_status_until_it_is_granted(product, cluster):
+    reads = "resource.List('v1', 'limitranges', 'default').items.size() >= 0"
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
+    spec = {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": reads}]}
+    document = {"apiVersion": "policies.kyverno.io/v1", "kind": "ValidatingPolicy", "metadata": {"name": "reads"}}
+    product.enforce(document | {"spec": spec})
+    found = conditions(cluster, document)
+    assert [(each["type"], each["reason"]) for each in found.values()] == [
+        ("WebhookConfigured", "Succeeded"),
+        ("RBACPermissionsGranted", "Failed"),
+    ]
+    assert "may not list limitranges in default" in found["RBACPermissionsGranted"]["message"]
+    assert cluster.get(cluster.path_of(document))["status"]["conditionStatus"]["ready"] is False
+
+    cluster.kubectl("create", "role", "limits", "--verb=list", "--resource=limitranges")
+    cluster.kubectl("create", "rolebinding", "limits", "--role=limits", f"--serviceaccount={NAME}:{NAME}")
+    eventually(lambda: cluster.get(cluster.path_of(document))["status"]["conditionStatus"]["ready"])
+    assert conditions(cluster, document)["RBACPermissionsGranted"]["reason"] == "Succeeded"
+
+
+async def test_writers_of_status_keep_each_others_conditions_and_write_only_changes(product, cluster):
+    document, client = label_policy(), await KubeClient.connect(cluster.kubeconfig)
+    product.enforce(document)
+    path = cluster.path_of(document)
+    uid = cluster.get(path)["metadata"]["uid"]
+
+    async def report(kind, troubles):
+        """Returns the number of calls that it took."""
+        writer, before = TroubleCondition(client, as_stored(cluster.get(path)), kind), client.calls
+        writer.report(troubles)
+        await writer.write()
+        return client.calls - before
+
+    try:
+        trouble = {uid: Trouble("Forbidden", "may not list pods")}
+        await asyncio.gather(report("Scanned", trouble), report("Reconciled", trouble))
+        for kind in ("Scanned", "Reconciled"):
+            await report(kind, trouble)  # One of the two has lost the race.
+        assert await report("Scanned", trouble) == 0
+
+        product.enforce(label_policy(kinds=["Pod", "ConfigMap"]))
+        assert sorted(conditions(cluster, document)) == ["Ready", "Reconciled", "Scanned"]
+        await report("Scanned", {})
+        assert list(conditions(cluster, document)) == ["Ready", "Reconciled"]
+
+        version = cluster.get(path)["metadata"]["resourceVersion"]
+        product.enforce(label_policy(name="later"))
+        assert cluster.get(path)["metadata"]["resourceVersion"] == version
+    finally:
+        await client.close()

@@ -172,7 +172,7 @@ def test_a_namespace_is_held_to_its_limit_at_load_and_at_apply(product, cluster,
         assert late.allows(sized("c", "default", 12), "/policies")
 
     cluster.delete(oldest)
-    product.wait_for_status(second, "InForce")
+    product.wait_for_status(second, "Succeeded")
     assert wants(product.leader(), namespace) == ["one"]
 
 

@@ -304,7 +304,7 @@ def test_no_event_and_no_policy_status_shows_fetched_data(tmp_path):
             installed.store(document)
         installed.start()
         for document in documents:
-            installed.wait_for_status(document, "InForce")
+            installed.wait_for_status(document, "Succeeded")
         names, namespaces = [each["metadata"]["name"] for each in documents], [cluster.new_namespace() for _ in "ab"]
         for name, namespace in zip(names, cycle(namespaces)):
             pod = reviews.pod(name, namespace=namespace)

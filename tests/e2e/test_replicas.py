@@ -67,7 +67,7 @@ def test_killing_the_leader_fails_no_write_and_a_new_replica_needs_no_leader(pro
         assert cluster.get(VALIDATING)["metadata"]["generation"] == before
 
         product.leave_lease_to_the_dead(1)
-        product.wait_for_status(label_policy(name="services"), "InForce")
+        product.wait_for_status(label_policy(name="services"), "Succeeded")
     assert {"pods", "services"} <= product.resources()
     assert sum(replica.metric("webhook_writes_total") for replica in product.running) == 1
 

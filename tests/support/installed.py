@@ -38,8 +38,9 @@ def crd(group, kind, plural, versions=("v1",), *, scope="Namespaced", schema=Non
 
 def ready_condition(stored):
     status = stored.get("status", {})
-    conditions = status.get("conditionStatus", status).get("conditions", [])
-    return next((each for each in conditions if each["type"] == "Ready"), {})
+    # Kyverno's CRDs of the CEL kinds keep only the second list.
+    conditions = status.get("conditions", []) + status.get("conditionStatus", {}).get("conditions", [])
+    return next((each for each in conditions if each["type"] in ("Ready", "WebhookConfigured")), {})
 
 
 class Installed(ExitStack):
@@ -116,7 +117,7 @@ class Installed(ExitStack):
     def enforce(self, document):
         """Applies a policy object and waits until it is Ready."""
         self.store(document)
-        self.wait_for_status(document, "InForce")
+        self.wait_for_status(document, "Succeeded")
 
     def wait_for_status(self, document, reason):
         def condition():

@@ -7,6 +7,7 @@ from proxy.documents.fields import Field
 from proxy.model.rule import Target
 from proxy.policy.cel.expressions import Rewrite
 from proxy.policy.match.constraints import Constraints, ResourceRule
+from proxy.values.json import dig
 from proxy.values.kubernetes.plurals import plural_of
 from proxy.values.kubernetes.workloads import TEMPLATE_PATHS
 
@@ -19,8 +20,8 @@ _GROUPS: Final = {
     "CronJob": "batch",
     "ReplicationController": "",
 }
-_CONTROLLERS: Final = {plural_of(kind): kind for kind in _GROUPS}
-_BY_DEFAULT: Final = [name for name in _CONTROLLERS if name != "replicationcontrollers"]
+CONTROLLERS: Final = {plural_of(kind): kind for kind in _GROUPS}
+_BY_DEFAULT: Final = [name for name in CONTROLLERS if name != "replicationcontrollers"]
 
 SPEC: Final = r"\??spec"
 # A template has no name or namespace of its own, so those stay the controller's.
@@ -41,6 +42,30 @@ class PodTemplatePath(NamedTuple):
         return lambda text: re.sub(rf"\b(object|oldObject)\.(?=(?:{fields})\b)", rf"\1.{inside}", text)
 
 
+class Rewrites(NamedTuple):
+    """What autogen does to each part of a policy."""
+
+    variables: Rewrite
+    conditions: Rewrite
+    """For match conditions, validations and their messages."""
+    patches: PodTemplatePath
+
+
+def rewrites_of(spec: Field, template: PodTemplatePath, *, mutates: bool) -> Rewrites:
+    if not mutates:
+        rewrite = template.moving(SPEC_AND_METADATA)
+        return Rewrites(rewrite, rewrite, template)
+    patches = PodTemplatePath() if _finds_the_template_itself(spec) else template
+    return Rewrites(patches.moving(SPEC), template.moving(SPEC_AND_LABELS), patches)
+
+
+def _finds_the_template_itself(spec: Field) -> bool:
+    """Kyverno rewrites neither variables nor JSON patches, so some policies look for the Pod on their own."""
+    texts = [dig(each.value, "expression") for each in spec["variables"]]
+    texts += [dig(each.value, "jsonPatch", "expression") for each in spec["mutations"]]
+    return any(re.search(r"spec(/|\.\??)(template|jobTemplate)\b", text) for text in texts if type(text) is str)
+
+
 def controller_rules(
     constraints: Constraints, autogen: Field, *, offline: bool = False
 ) -> dict[PodTemplatePath, ResourceRule]:
@@ -54,7 +79,7 @@ def controller_rules(
         return {}
     targets: dict[PodTemplatePath, list[Target]] = {}
     for name in names:
-        kind = _CONTROLLERS[name]
+        kind = CONTROLLERS[name]
         target = Target(_GROUPS[kind], "v1", name, "", rule.targets[0].operations, implied=not (listed or offline))
         targets.setdefault(PodTemplatePath(TEMPLATE_PATHS[kind]), []).append(target)
     return {template: ResourceRule(each) for template, each in targets.items()}
@@ -63,4 +88,4 @@ def controller_rules(
 def _controller(field: Field) -> str:
     """Published policies also name controllers by their kinds."""
     spellings = (field.text().lower(), plural_of(field.text()))
-    return next((name for name in spellings if name in _CONTROLLERS), "") or field.choice(*_CONTROLLERS)
+    return next((name for name in spellings if name in CONTROLLERS), "") or field.choice(*CONTROLLERS)

@@ -1,13 +1,12 @@
 """ValidatingPolicy, MutatingPolicy and their namespaced forms."""
 
-import re
 from functools import partial
 from typing import Final
 
 from proxy.documents.fields import Fault, Field
 from proxy.model.result import Action
 from proxy.model.rule import Body, Phase, Policy
-from proxy.policy.cel.autogen import SPEC, SPEC_AND_LABELS, SPEC_AND_METADATA, PodTemplatePath, controller_rules
+from proxy.policy.cel.autogen import PodTemplatePath, controller_rules, rewrites_of
 from proxy.policy.cel.builder import CelPolicyBuilder, Recipe, read_actions
 from proxy.policy.cel.conditions import MatchConditions
 from proxy.policy.cel.expressions import PAYLOAD_NAMES, Expressions
@@ -100,23 +99,13 @@ def _recipe(draft: CelPolicyBuilder, template: PodTemplatePath) -> Recipe:
     expressions = Expressions(
         draft.env, PAYLOAD_NAMES if _is_for_payloads(spec) else EMPTY, objects=draft.phase is Phase.MUTATE
     )
+    rewrites = rewrites_of(spec, template, mutates=draft.phase is Phase.MUTATE)
+    expressions.declare_variables(spec["variables"], rewrites.variables)
+    conditions = MatchConditions(spec["matchConditions"], expressions, rewrites.conditions)
     if draft.phase is Phase.MUTATE:
         from proxy.policy.cel.mutations import Mutations
 
-        patch_template = PodTemplatePath() if _finds_the_template_itself(spec) else template
-        expressions.declare_variables(spec["variables"], patch_template.moving(SPEC))
-        conditions = MatchConditions(spec["matchConditions"], expressions, template.moving(SPEC_AND_LABELS))
-        make_body = Mutations(spec["mutations"], expressions, template, patch_template).body
+        make_body = Mutations(spec["mutations"], expressions, template, rewrites.patches).body
     else:
-        rewrite = template.moving(SPEC_AND_METADATA)
-        expressions.declare_variables(spec["variables"], rewrite)
-        conditions = MatchConditions(spec["matchConditions"], expressions, rewrite)
-        make_body = Validations(spec["validations"], spec["auditAnnotations"], expressions, rewrite).body
+        make_body = Validations(spec["validations"], spec["auditAnnotations"], expressions, rewrites.conditions).body
     return lambda: conditions.guard(make_body())
-
-
-def _finds_the_template_itself(spec: Field) -> bool:
-    """Kyverno rewrites neither variables nor JSON patches, so some policies look for the Pod on their own."""
-    texts = [dig(each.value, "expression") for each in spec["variables"]]
-    texts += [dig(each.value, "jsonPatch", "expression") for each in spec["mutations"]]
-    return any(re.search(r"spec(/|\.\??)(template|jobTemplate)\b", text) for text in texts if type(text) is str)

@@ -16,7 +16,7 @@ from proxy.model.taint import HIDDEN
 from proxy.policy.classic.rule import BodyBuilder
 from proxy.policy.kind_registry import CLASSIC_POLICY_KINDS
 from proxy.policy.match.classic import FilterGroup, selection, settled
-from proxy.policy.metadata import expiry, new_exception
+from proxy.policy.metadata import new_exception
 from proxy.policy.options import CompileOptions
 from proxy.rules.conditions.compiler import compile_conditions
 from proxy.values.json import Json
@@ -36,7 +36,6 @@ def _fill(exception: PolicyException, spec: Field, options: CompileOptions) -> N
     match = FilterGroup(spec["match"].required())
     exclude = FilterGroup(spec["exclude"])
     conditions = _conditions(spec["conditions"], options)
-    expires = expiry(exception.document)
     if spec["podSecurity"].value:
         from proxy.rules.pod_security.exclusions import compile_exclusions
 
@@ -55,7 +54,7 @@ def _fill(exception: PolicyException, spec: Field, options: CompileOptions) -> N
         return selection(match, exclude, Shape(*key))
 
     def applies(scope: Scope) -> bool:
-        return settled(narrowed(scope.request.key), scope) and scope.now() < expires and conditions(scope)
+        return settled(narrowed(scope.request.key), scope) and scope.now() < exception.expires and conditions(scope)
 
     exception.concerns = lambda shape: selection(match, exclude, shape) is not False
     exception.covers, exception.applies = covers, applies

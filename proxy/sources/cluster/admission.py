@@ -39,7 +39,8 @@ class Placement(NamedTuple):
         return None
 
 
-def expiry_problem(kind: str, expires: str) -> Problem | None:
+def _expiry_problem(kind: str, expires: str) -> Problem | None:
+    """Only for our annotation. Kyverno stores an exception whose `expiresAt` has passed, so a sync of one must work."""
     if kind != "PolicyException" or not expires:
         return None
     try:
@@ -74,7 +75,7 @@ class PolicyCheck:
         document = as_document(meaning_of({**item, "metadata": {**map_at(item, "metadata"), "name": name}}))
         _, kind, namespace, _ = identity_of(item)
         misplaced = self.placement.problem(kind, namespace)
-        expired = expiry_problem(kind, text_at(item, "metadata", "annotations", EXPIRES))
+        expired = _expiry_problem(kind, text_at(item, "metadata", "annotations", EXPIRES))
         problems = [problem for problem in (misplaced, expired) if problem]
         if self._in_files(item):
             problems.append(Problem(Fault.INVALID, ("metadata", "name"), "a file given to --policies has this name"))

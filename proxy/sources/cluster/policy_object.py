@@ -2,18 +2,21 @@
 
 from dataclasses import dataclass
 from hashlib import blake2b
+from math import inf
 from sys import intern
 from typing import Final, NamedTuple
 
 import orjson
 
+from proxy.documents.fields import FieldError
 from proxy.documents.files import Document
 from proxy.model.memory_budget import Account, Holding
 from proxy.policy.meaning import meaning_of
-from proxy.policy.metadata import EXPIRES
+from proxy.policy.metadata import expiry
 from proxy.policy.stand_in import Claim, claim_of
 from proxy.policy.weight import weigh
-from proxy.values.json import Json, dig, list_at, text_at
+from proxy.sources.cluster.stored_status import StoredStatus, summarize_status
+from proxy.values.json import Json, text_at
 
 OBJECT_WEIGHT: Final = 1500
 """Bytes for a PolicyObject, its place in the watch and what became of it."""
@@ -33,11 +36,6 @@ def identity_of(item: Json) -> tuple[str, str, str, str]:
     return group, text_at(item, "kind"), text_at(item, "metadata", "namespace"), text_at(item, "metadata", "name")
 
 
-def conditions_of(item: Json) -> list[Json]:
-    status = dig(item, "status")
-    return list_at(status, "conditionStatus", "conditions") or list_at(status, "conditions")
-
-
 def encode(meaning: Json) -> bytes:
     return orjson.dumps(meaning, option=orjson.OPT_SORT_KEYS)
 
@@ -55,16 +53,6 @@ class PolicyVersion(NamedTuple):
     weight: int
 
 
-class StoredCondition(NamedTuple):
-    status: str
-    reason: str
-    message: str
-    observed_generation: Json
-    since: str
-    is_alone: bool
-    """Whether the object has no other condition."""
-
-
 @dataclass(frozen=True, slots=True)
 class PolicyObject:
     uid: str
@@ -78,8 +66,9 @@ class PolicyObject:
     """The last few before it, since edits can come faster than they are compiled."""
     claim: Claim | None
     """For a namespaced policy."""
-    expires: str
-    ready: StoredCondition
+    expires: float
+    """For an exception, in seconds since the epoch."""
+    status: StoredStatus
 
     @property
     def source(self) -> str:
@@ -143,19 +132,13 @@ def summarize(item: Json, before: PolicyObject | None, bodies: Bodies, *, counts
         version,
         earlier,
         claim,
-        text_at(metadata, "annotations", EXPIRES).strip()[:64],
-        _ready_condition(conditions_of(item)),
+        _expiry_of(item),
+        summarize_status(item.get("status")),
     )
 
 
-def _ready_condition(conditions: list[Json]) -> StoredCondition:
-    ready = next((each for each in conditions if text_at(each, "type") == "Ready"), None)
-    observed = dig(ready, "observedGeneration")
-    return StoredCondition(
-        intern(text_at(ready, "status")[:16]),
-        intern(text_at(ready, "reason")[:64]),
-        intern(text_at(ready, "message")[:LONGEST_MESSAGE]),
-        observed if type(observed) is int else None,
-        text_at(ready, "lastTransitionTime")[:64],
-        is_alone=len(conditions) == (ready is not None),
-    )
+def _expiry_of(item: Json) -> float:
+    try:
+        return expiry(item) if item["kind"] == "PolicyException" else inf
+    except FieldError:
+        return inf  # The loader reports it, and such an exception excuses nothing.
