@@ -10,7 +10,7 @@ WORKERS ?= 4
 # A file's tests share their set-up, and tests/conftest.py chooses the order of the files.
 PYTEST := -m pytest -ra --dist loadfile --no-loadscope-reorder
 
-.PHONY: run demo manifests test test-slow lint bench differential load plot soak memory fuzz clean
+.PHONY: run demo manifests test test-slow lint bench differential chainsaw load plot soak memory fuzz clean
 
 run: $(INSTALLED)
 	$(BIN)/admission-proxy serve --example $(ARGS)
@@ -42,6 +42,10 @@ bench: $(INSTALLED_313)
 
 differential: $(INSTALLED)
 	$(BIN)/python -m tests.differential $(ARGS)
+
+chainsaw: $(INSTALLED_313)
+	$(BIN)/python -m tests.tools.programs etcd kube-apiserver kubectl
+	$(BIN_313)/python -m tests.chainsaw --relax wording $(ARGS)
 
 load: $(INSTALLED_313)
 	$(BIN_313)/python -m tests.bench.under_k6 $(ARGS)

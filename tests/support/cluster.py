@@ -42,7 +42,8 @@ class Cluster:
         self.port = free_port()
         self.server = f"https://127.0.0.1:{self.port}"
         self.tokens = {user: secrets.token_hex(16) for user in USERS}
-        self.ca_file, self._certificate, self._key = Authority().write(self.folder)
+        self.authority = Authority()
+        self.ca_file, self._certificate, self._key = self.authority.write(self.folder)
         self._signing_key = self._write("accounts.key", key_pem(new_key()).decode())
         self.kubeconfig = self._write_kubeconfig("kubeconfig", self.tokens)
         self._tls = ssl.create_default_context(cafile=self.ca_file)
@@ -116,7 +117,7 @@ class Cluster:
         self.stop_apiserver()
         self.start_apiserver()
 
-    def start_controllers(self):
+    def start_controllers(self, *flags):
         """Deployments then make Pods, which stay Pending, owners are collected and ClusterRoles aggregate."""
         self._spawn(
             "kube-controller-manager",
@@ -127,6 +128,7 @@ class Cluster:
             f"--service-account-private-key-file={self._signing_key}",
             f"--root-ca-file={self.ca_file}",
             f"--flex-volume-plugin-dir={self.folder / 'flex'}",
+            *flags,
         )
         account = "/api/v1/namespaces/kube-public/serviceaccounts/default"
         eventually(lambda: self.request("GET", account).ok, timeout=120)

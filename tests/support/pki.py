@@ -34,16 +34,18 @@ class Authority:
 
     def __init__(self, name="test-ca", days=365):
         self._name = name
-        self._key = new_key()
+        self.key = new_key()
         signs_certificates = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
-        self.pem = self._sign(name, self._key, days, [x509.BasicConstraints(True, None), signs_certificates])
+        self.pem = self._sign(_name(name), self.key, days, [x509.BasicConstraints(True, None), signs_certificates])
 
-    def issue(self, *hosts, days=365):
+    def issue(self, *hosts, days=365, subject=None):
         """A certificate and its key, in PEM, for a server or a client. The default hosts are the loopback ones."""
         hosts = hosts or ("localhost", "127.0.0.1")
         key = new_key()
         names = x509.SubjectAlternativeName([_alternative_name(host) for host in hosts])
-        return self._sign(hosts[0][:64], key, days, [x509.BasicConstraints(False, None), names]), key_pem(key)
+        return self._sign(
+            subject or _name(hosts[0][:64]), key, days, [x509.BasicConstraints(False, None), names]
+        ), key_pem(key)
 
     def write(self, folder, *hosts):
         """Writes ca.crt, tls.crt and tls.key, and returns their paths."""
@@ -56,15 +58,15 @@ class Authority:
         now = datetime.now(UTC)
         builder = (
             x509.CertificateBuilder()
-            .subject_name(_name(subject))
+            .subject_name(subject)
             .issuer_name(_name(self._name))
             .public_key(key.public_key())
             .serial_number(x509.random_serial_number())
             .not_valid_before(now + timedelta(days=min(days, 0) - 1))
             .not_valid_after(now + timedelta(days=days))
             .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
-            .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), critical=False)
+            .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key()), critical=False)
         )
         for extension in extensions:
             builder = builder.add_extension(extension, critical=not isinstance(extension, x509.SubjectAlternativeName))
-        return builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+        return builder.sign(self.key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)

@@ -1,0 +1,1 @@
+"""Runs Chainsaw tests against the proxy, on a control plane that has no node."""
