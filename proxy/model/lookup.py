@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Final, NamedTuple
 
 from proxy.values.json import Json
+from proxy.values.wildcard import matches
 
 HOLE: Final = "\0"
 """Marks the place of a variable in an `ApiPath`. No legal part holds it."""
@@ -71,10 +72,16 @@ class RolesRead(NamedTuple):
 
 
 class ResourceOfKind(NamedTuple):
-    """`{"resource": plural, "namespaced": bool}` for a kind, from discovery."""
+    """`{"apiVersion": ..., "kind": ..., "resource": plural, "namespaced": bool}` for a kind, from discovery."""
 
     api_version: str
+    """With wildcards, the first that fits is meant. `*/v1` fits the core group too."""
     kind: str
+    """Or its plural name."""
+
+    def names(self, api_version: str, kind: str, plural: str) -> bool:
+        spellings = (api_version, f"/{api_version}")
+        return self.kind in (kind, plural) and any(matches(self.api_version, each) for each in spellings)
 
 
 class CustomSchemaRead(NamedTuple):

@@ -33,7 +33,7 @@ class Element:
 class Memos:
     """The results that few rules keep. A run makes this on first use."""
 
-    __slots__ = ("images", "list_indexes", "random", "replaced", "service_values")
+    __slots__ = ("images", "list_indexes", "random", "replaced", "service_values", "to_generate")
 
     def __init__(self) -> None:
         self.images: Json = None
@@ -45,6 +45,8 @@ class Memos:
         """What `{{ @ }}` means in a merge."""
         self.service_values: dict[ServiceCall, Json] = {}
         """Replies of services as CEL sees them."""
+        self.to_generate: list[tuple[str, Json]] = []
+        """What `generator.Apply` was given: each namespace, with its list of objects."""
 
 
 class Run:
@@ -197,6 +199,14 @@ class Run:
         if call not in values:
             values[call] = convert()
         return values[call]
+
+    def generate(self, namespace: str, objects: Json) -> None:
+        self.memos().to_generate.append((namespace, objects))
+
+    def take_generated(self) -> list[tuple[str, Json]]:
+        memos = self.memos()
+        taken, memos.to_generate = memos.to_generate, []
+        return taken
 
     def replacing(self, value: Json) -> None:
         self.memos().replaced = value

@@ -7,7 +7,7 @@ from proxy.model.lookup import ApiPath
 from proxy.values.json import Json, text_at
 
 
-class ObjectRef(NamedTuple):
+class ObjectId(NamedTuple):
     api_version: str
     kind: str
     namespace: str
@@ -15,7 +15,7 @@ class ObjectRef(NamedTuple):
     uid: str = ""
 
     @classmethod
-    def of(cls, value: Json) -> "ObjectRef":
+    def of(cls, value: Json) -> "ObjectId":
         namespace, name, uid = (text_at(value, "metadata", key) for key in ("namespace", "name", "uid"))
         return cls(text_at(value, "apiVersion"), text_at(value, "kind"), namespace, name, uid)
 
@@ -25,9 +25,9 @@ class ObjectRef(NamedTuple):
 
 class WantedObject(NamedTuple):
     value: Json
-    """Whole, with its apiVersion, kind and name. It has no status, none of the metadata that the API server sets, and
-    none of the labels that say whose it is. It has a namespace only if its kind does."""
-    source: ObjectRef | None = None
+    """Whole, with its apiVersion, kind and name. It has none of the metadata that the API server sets, and none of the
+    labels that say whose it is. It has a namespace only if its kind does, and a copy has no status."""
+    source: ObjectId | None = None
     """The object that it is a copy of."""
 
 

@@ -112,9 +112,16 @@ class FileLookups(Runtime):
     def _resource_of_kind(self, read: ResourceOfKind, scope: Scope) -> Reply | None:
         if self.live is not None:
             return None
-        group, _ = split_api_version(read.api_version)
-        plural, namespaced = self.kinds.plural(group, read.kind), self.kinds.is_namespaced(group, read.kind)
-        return Reply({"resource": plural, "namespaced": namespaced})
+        # Where the lookup leaves a part open, a given object settles it. With none, there is nothing to find anyway.
+        api_version, kind = read.api_version.removeprefix("*/").replace("*", "v1"), read.kind
+        for (_, plural), objects in self._objects.items():
+            given = next(iter(objects.values()))
+            if read.names(given["apiVersion"], given["kind"], plural):
+                api_version, kind = given["apiVersion"], given["kind"]
+                break
+        group, _ = split_api_version(api_version)
+        plural, namespaced = self.kinds.plural(group, kind), self.kinds.is_namespaced(group, kind)
+        return Reply({"apiVersion": api_version, "kind": kind, "resource": plural, "namespaced": namespaced})
 
     def _custom_schema(self, read: CustomSchemaRead, scope: Scope) -> Reply | None:
         entry = self.kinds.merge_entry(read)

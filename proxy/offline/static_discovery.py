@@ -1,34 +1,12 @@
 """What discovery would say about a kind, for when there is no cluster to ask."""
 
 from collections.abc import Collection
-from typing import Final
 
 from proxy.model.lookup import CustomSchemaRead
 from proxy.rules.patch.custom_schema import merge_entry
 from proxy.values.json import Json, list_at, text_at
+from proxy.values.kubernetes.cluster_scoped import CLUSTER_SCOPED
 from proxy.values.kubernetes.plurals import custom_plurals, plural_of, regular_plural
-
-_CLUSTER_SCOPED: Final = {
-    "": ("ComponentStatus", "Namespace", "Node", "PersistentVolume"),
-    "admissionregistration.k8s.io": (
-        "MutatingAdmissionPolicy",
-        "MutatingAdmissionPolicyBinding",
-        "MutatingWebhookConfiguration",
-        "ValidatingAdmissionPolicy",
-        "ValidatingAdmissionPolicyBinding",
-        "ValidatingWebhookConfiguration",
-    ),
-    "apiextensions.k8s.io": ("CustomResourceDefinition",),
-    "apiregistration.k8s.io": ("APIService",),
-    "certificates.k8s.io": ("CertificateSigningRequest", "ClusterTrustBundle"),
-    "flowcontrol.apiserver.k8s.io": ("FlowSchema", "PriorityLevelConfiguration"),
-    "networking.k8s.io": ("IPAddress", "IngressClass", "ServiceCIDR"),
-    "node.k8s.io": ("RuntimeClass",),
-    "rbac.authorization.k8s.io": ("ClusterRole", "ClusterRoleBinding"),
-    "resource.k8s.io": ("DeviceClass", "ResourceSlice"),
-    "scheduling.k8s.io": ("PriorityClass",),
-    "storage.k8s.io": ("CSIDriver", "CSINode", "StorageClass", "VolumeAttachment", "VolumeAttributesClass"),
-}
 
 
 def split_api_version(api_version: str) -> tuple[str, str]:
@@ -42,7 +20,7 @@ class StaticDiscovery:
         self._named = named_resources
         self._merge_entries: dict[CustomSchemaRead, Json] = {}
         self._plurals: dict[tuple[str, str], str] = {("", "Endpoints"): plural_of("Endpoints")}
-        self._cluster_scoped = {(group, kind) for group, kinds in _CLUSTER_SCOPED.items() for kind in kinds}
+        self._cluster_scoped = set(CLUSTER_SCOPED)
 
     def learn(self, resource: Json) -> None:
         """Takes in a CustomResourceDefinition, and passes over anything else."""

@@ -8,6 +8,7 @@ from proxy.documents.fields import FieldPath
 from proxy.model.facts import ANY_NAMESPACE, NO_FACTS, ApiRead, RuleFacts
 from proxy.model.lookup import HOLE, ApiPath
 from proxy.model.rule import Policy
+from proxy.model.writes import KindUse
 from proxy.values.json import Json
 
 _NAMESPACE: Final = ApiPath("", "v1", "namespaces", name=HOLE)
@@ -18,11 +19,13 @@ _REPLICAS: Final = re.compile(r"replicas\b")
 class FactRecorder:
     """One for a policy. The compiler of a part tells it what that part will fetch."""
 
-    __slots__ = ("_lookup_names", "_reads")
+    __slots__ = ("_cloned", "_lookup_names", "_reads", "_written")
 
     def __init__(self) -> None:
         self._reads: list[ApiRead] | None = []
         self._lookup_names: list[str] | None = []
+        self._written: tuple[KindUse, ...] = ()
+        self._cloned: tuple[KindUse, ...] = ()
 
     def note_read(self, read: ApiRead) -> None:
         if self._reads is not None:
@@ -38,8 +41,19 @@ class FactRecorder:
         if self._lookup_names is not None:
             self._lookup_names.append(name)
 
+    def note_write(self, use: KindUse, *, cloned: bool = False) -> None:
+        """With `cloned`, the rule only reads these objects, to copy them."""
+        if cloned:
+            self._cloned += (use,)
+        else:
+            self._written += (use,)
+
     def take(self, known: RuleFacts = NO_FACTS) -> RuleFacts:
         """`known`, with what has been noted since the last call."""
+        if known.writes is not None and (self._written or self._cloned):
+            written, cloned = (tuple(dict.fromkeys(uses)) for uses in (self._written, self._cloned))
+            known = replace(known, writes=replace(known.writes, written=written, cloned=cloned))
+            self._written = self._cloned = ()
         if not (self._reads or self._lookup_names):
             return known
         reads = tuple(dict.fromkeys((*known.reads, *(self._reads or ()))))

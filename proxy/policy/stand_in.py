@@ -20,6 +20,7 @@ _MOST_RULES: Final = 10_000
 _MOST_MATCHES: Final = 64
 _LONGEST_KIND: Final = 128
 _WITH_SUBRESOURCES: Final = "*/*"
+_ONLY_WRITING: Final = ("GeneratingPolicy", "DeletingPolicy", "CleanupPolicy")
 
 
 class Claim(NamedTuple):
@@ -34,6 +35,8 @@ class Claim(NamedTuple):
 def claim_of(policy: Json) -> Claim | None:
     """None for a policy that is not for admission."""
     spec = dig(policy, "spec")
+    if policy["kind"].endswith(_ONLY_WRITING) or dig(spec, "targetMatchConstraints"):
+        return None
     if dig(spec, "admission") is False or dig(spec, "evaluation", "admission", "enabled") is False:
         return None
     if policy["kind"] == "Policy":

@@ -73,5 +73,5 @@ def declared_names(value: Json) -> Iterator[str]:
             yield from declared_names(item)
     elif type(value) is dict:
         yield from (text_at(entry, "name") for entry in list_at(value, "context"))
-        for key in ("rules", "validate", "mutate", "foreach"):
+        for key in ("rules", "validate", "mutate", "generate", "targets", "foreach"):
             yield from declared_names(value.get(key))

@@ -102,7 +102,7 @@ def emit_value(source: Source, field: Field, names: Names) -> str:
     text = field.value
     whole = _INNERMOST.fullmatch(text) if type(text) is str and "$(" not in text else None
     if whole is not None:
-        expression = _expression_of(whole, field)
+        expression = _expression_of(whole, field, names)
         return _compiled(
             field, expression, lambda each: emit_expression(source, each, names.for_placeholder(field.path))
         )
@@ -185,7 +185,7 @@ def _extract(field: Field, names: Names) -> tuple[str, list[Placeholder]]:
         # `{{ @ }}` is as long as its place's path, so each of many must not be compiled anew.
         key = match[1].removeprefix("-").strip()
         if key not in known:
-            known[key] = compile_one(_expression_of(match, field))
+            known[key] = compile_one(_expression_of(match, field, names))
         placeholders.append(known[key])
         return hole(len(placeholders) - 1)
 
@@ -199,10 +199,10 @@ def _extract(field: Field, names: Names) -> tuple[str, list[Placeholder]]:
     return text, placeholders
 
 
-def _expression_of(placeholder: re.Match[str], field: Field) -> str:
+def _expression_of(placeholder: re.Match[str], field: Field, names: Names) -> str:
     # Kyverno's `{{- x }}` asks for no second scan, which is all that we ever do.
     text = placeholder[1].removeprefix("-").strip()
-    return _own_place(field.path) if text == "@" else text
+    return _own_place(field.path, names.own_root) if text == "@" else text
 
 
 def _reader(field: Field, text: str, placeholders: list[Placeholder], names: Names) -> Reader:
@@ -235,16 +235,16 @@ def _compiled(field: Field, text: str, compile_text: Callable[[str], T]) -> T:
         raise field.error(f"invalid expression `{text}`: {error}") from None
 
 
-def _own_place(path: FieldPath) -> str:
+def _own_place(path: FieldPath, root: str) -> str:
     """What `{{ @ }}` means: the field of the object that the placeholder is written over."""
     for start, part in enumerate(path):
         if part in ("pattern", "patchStrategicMerge", "anyPattern"):
             steps = path[start + (2 if part == "anyPattern" else 1) :]
-            return "request.object" + "".join(
+            return root + "".join(
                 f".{orjson.dumps(without_anchor(step)).decode()}" if isinstance(step, str) else f"[{step}]"
                 for step in steps
             )
-    return "request.object"
+    return root
 
 
 def _naming_errors(placeholder: Placeholder) -> Reader:

@@ -30,6 +30,8 @@ class Names:
     """How many `foreach` loops enclose this place."""
     in_placeholder: bool = False
     """Inside `{{ }}`, the object of a DELETE is the old one."""
+    own_root: str = "request.object"
+    """The object that a patch is written over, where `{{ @ }}` is read."""
     others: NameCheck = field(default_factory=NameCheck)
     requesters: frozenset[str | int] = frozenset()
     """The entries, and the levels of the loops, whose text the requester wrote."""

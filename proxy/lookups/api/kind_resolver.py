@@ -32,8 +32,12 @@ class KindResolver:
         return self._find(read) or failure or _UNKNOWN
 
     def _find(self, read: ResourceOfKind) -> Reply | None:
-        resource = self._discovery.find(read.api_version, read.kind)
-        return Reply({"resource": resource.plural, "namespaced": resource.namespaced}) if resource else None
+        fitting = (each for each in self._discovery.resources if read.names(each.api_version, each.kind, each.plural))
+        found = self._discovery.find(read.api_version, read.kind) or next(fitting, None)
+        if found is None:
+            return None
+        names = {"apiVersion": found.api_version, "kind": found.kind, "resource": found.plural}
+        return Reply({**names, "namespaced": found.namespaced})
 
     async def _refresh(self) -> Reply | None:
         began = monotonic()

@@ -1,6 +1,6 @@
 """`mutate`: a strategic merge, a JSON patch, or loops of them."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import Final
 
 from proxy.documents.fields import Field
@@ -15,14 +15,15 @@ from proxy.rules.patch.json_patch import diff, same
 from proxy.rules.patch.merge.compiler import Patcher, compile_merge
 from proxy.values.json import Json
 
-_METHODS: Final = ("patchStrategicMerge", "patchesJson6902", "foreach")
+METHODS: Final = ("patchStrategicMerge", "patchesJson6902", "foreach")
 _LOOP_FIELDS: Final = ("list", "order", "context", "preconditions")
-_NOT_AT_ADMISSION: Final = ("targets", "mutateExistingOnPolicyUpdate")
 _UNCHANGED: Final = Outcome(Status.SKIP, "no patches applied")
 
 
 def compile_mutation(mutate: Field, env: Environment) -> Body:
-    patch = _compile_patch(mutate.only(*_METHODS, unsupported=_NOT_AT_ADMISSION), env)
+    if mutate.only(*METHODS, "targets", "mutateExistingOnPolicyUpdate")["mutateExistingOnPolicyUpdate"].flag():
+        raise mutate["mutateExistingOnPolicyUpdate"].error("it needs targets")
+    patch = compile_patch(mutate, env)
     explain = env.names.explain
 
     def run(scope: Scope) -> Outcome | None:
@@ -43,16 +44,19 @@ def compile_mutation(mutate: Field, env: Environment) -> Body:
     return run
 
 
-def _compile_patch(holder: Field, env: Environment) -> Patcher:
-    methods = [name for name in _METHODS if holder[name].value not in (None, "", [])]
+def compile_patch(holder: Field, env: Environment) -> Patcher:
+    methods = [name for name in METHODS if holder[name].value not in (None, "", [])]
     if len(methods) != 1:
-        raise holder.error(f"needs exactly one of {', '.join(_METHODS)}")
+        raise holder.error(f"needs exactly one of {', '.join(METHODS)}")
     field = holder[methods[0]]
     if methods == ["patchStrategicMerge"]:
         return compile_merge(field, env.names)
     if methods == ["patchesJson6902"]:
         return compile_json_patch(field, env.names)
-    return _in_turn([_compile_foreach(entry, env) for entry in field])
+    loops = [_compile_foreach(entry, env) for entry in field]
+    if env.names.own_root == "target":  # `request.object` is the trigger, which no loop changes.
+        return lambda resource, scope: reduce(lambda patched, loop: loop(patched, scope), loops, resource)
+    return _in_turn(loops)
 
 
 def _in_turn(loops: list[Patcher]) -> Patcher:
@@ -75,12 +79,12 @@ def _in_turn(loops: list[Patcher]) -> Patcher:
 
 
 def _compile_foreach(entry: Field, env: Environment) -> Patcher:
-    entry.only(*_LOOP_FIELDS, *_METHODS)
+    entry.only(*_LOOP_FIELDS, *METHODS)
     if entry["patchStrategicMerge"] and not entry["order"]:
         # A merge puts new items first, so going backwards leaves them in the order of the list.
         entry = Field({**entry.value, "order": "Descending"}, entry.path)
     loop = Loop(entry, env)
-    body = _compile_patch(entry, loop.env)
+    body = compile_patch(entry, loop.env)
 
     def patch(resource: Json, scope: Scope) -> Json:
         def visit(scope: Scope) -> None:

@@ -9,7 +9,8 @@ from typing import Final, TypeVar
 from proxy.documents.fields import Field, FieldError, Problem
 from proxy.model.facts import ANY_NAMESPACE, RuleFacts
 from proxy.model.result import Action
-from proxy.model.rule import Body, Phase, Policy, Rule
+from proxy.model.rule import WRITE_PHASES, Body, Phase, Policy, Rule
+from proxy.model.writes import WriteFacts
 from proxy.policy.classic import raw_rule as outline
 from proxy.policy.classic.action import Actions, compile_actions
 from proxy.policy.classic.autogen import Variant, is_for_pods
@@ -43,6 +44,7 @@ def compile_policy(document: Json, options: CompileOptions) -> Policy:
     sources = [_RuleSource(field, settings, env, shared) for field in fields]
     policy.rule_names = tuple(text_at(rule, "name") for rule in list_at(document, "spec", "rules"))
     policy.rules = [rule for source in sources for rule in source.written()]
+    policy.write_rules = [rule for source in sources for rule in source.writing()]
     taken = {rule.name for rule in policy.rules}
     policy.rules += [rule for source in sources for rule in source.generated() if rule.name not in taken]
     return env.recorder.finish(policy)
@@ -58,7 +60,8 @@ class _RuleSource:
         self._phase = outline.phase_of(field.value)
         self._fault = settings.fault
         self._selection = field
-        self._match = self._attempt(lambda: self._matcher(field))
+        self._writes = self._phase in WRITE_PHASES
+        self._match = self._attempt(lambda: self._matcher(outline.with_operations(field) if self._writes else field))
         self._actions = self._attempt(self._read_actions) or _DENY
         self._build = BodyBuilder(lambda: field, env)
         self._attempt(self._build)
@@ -71,17 +74,29 @@ class _RuleSource:
     def _gather_facts(self, shared: RuleFacts) -> RuleFacts:
         if self._match is not None:
             self._match.note_reads(self._env.recorder)
-        noted = self._env.recorder.take(shared)
+        noted = self._env.recorder.take(replace(shared, writes=self._write_facts()) if self._writes else shared)
         return RuleFacts(
             reads=noted.reads,
             lookup_names=noted.lookup_names,
+            writes=noted.writes,
             namespaces=self._match.namespace_needs() if self._match else ANY_NAMESPACE,
             idempotent=outline.is_idempotent(self._field.value) and not self._env.policy.apply_one,
             follows_scale=mentions_replicas(self._selection.value),
         )
 
+    def _write_facts(self) -> WriteFacts:
+        from proxy.policy.classic.write_facts import read_write_facts
+        from proxy.policy.writes.rule import UNREADABLE
+
+        facts = self._attempt(lambda: read_write_facts(self._field, self._settings.spec))
+        return UNREADABLE if facts is None or self._fault else facts
+
+    def writing(self) -> list[Rule]:
+        """One with a mistake stays too, as an error. To leave it out would say that its objects are unwanted."""
+        return [self._rule(self._name, self._match, self._build)] if self._match and self._writes else []
+
     def written(self) -> list[Rule]:
-        if self._match is None or outline.acts_on_other_objects(self._field.value):
+        if self._match is None or self._writes:
             return []
         return [self._rule(self._name, self._match, self._build)]
 
@@ -137,6 +152,8 @@ class _RuleSource:
                 return
 
     def _read_actions(self) -> Actions:
+        if self._writes:
+            return Actions(Action.AUDIT, may_deny=False)
         if self._phase is Phase.MUTATE:
             return _DENY
         validate = self._field["validate"]

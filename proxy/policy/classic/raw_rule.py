@@ -1,10 +1,14 @@
 """What can be read from a rule as it is written, even from one that does not compile."""
 
+from typing import Final
+
 from proxy.documents.fields import Field
 from proxy.lang.template.placeholders import has_variables
 from proxy.model.request import OPERATIONS
 from proxy.model.rule import Phase
 from proxy.values.json import Json, dig, list_at, map_at
+
+_CONNECTING: Final = ("/exec", "/attach", "/portforward", "/proxy")
 
 
 def without_blanks(rule: Field) -> Field:
@@ -15,6 +19,8 @@ def without_blanks(rule: Field) -> Field:
 
 
 def phase_of(rule: Json) -> Phase:
+    if acts_on_other_objects(rule):
+        return Phase.GENERATE if dig(rule, "generate") else Phase.MUTATE_EXISTING
     return Phase.MUTATE if dig(rule, "mutate") else Phase.VALIDATE
 
 
@@ -26,7 +32,22 @@ def is_idempotent(rule: Json) -> bool:
 
 def acts_on_other_objects(rule: Json) -> bool:
     """Such a rule has no say in the request that sets it off."""
-    return bool(dig(rule, "generate") or dig(rule, "mutate", "targets"))
+    return bool(dig(rule, "generate") or dig(rule, "mutate", "targets")) and not dig(rule, "validate")
+
+
+def with_operations(rule: Field) -> Field:
+    """For a rule that acts on other objects. Only a filter that lists DELETE matches one, and not its alternatives."""
+    filters = list_at(rule.value, "match", "any")
+    if "DELETE" not in operations_of(rule.value) or not filters:
+        return rule
+    usual = {"operations": sorted(operations_of(rule.value) - {"DELETE"})}
+    filters = [
+        each | {"resources": each["resources"] | usual}
+        if map_at(each, "resources") and not each["resources"].get("operations")
+        else each
+        for each in filters
+    ]
+    return Field(rule.value | {"match": rule.value["match"] | {"any": filters}}, rule.path)
 
 
 def allows_existing_violations(rule: Json) -> bool:
@@ -37,6 +58,11 @@ def allows_existing_violations(rule: Json) -> bool:
 
 def operations_of(rule: Json) -> frozenset[str]:
     """A rule that needs a new object has nothing to say to a DELETE, so the webhook need not be asked."""
+    if acts_on_other_objects(rule):
+        listed = [verb for each in descriptions(rule, "match") for verb in list_at(each, "operations")]
+        if any(str(kind).endswith(_CONNECTING) for kind in kinds_in(rule, "match")):
+            listed.append("CONNECT")
+        return frozenset(verb for verb in OPERATIONS if verb in ("CREATE", "UPDATE", *listed))
     if phase_of(rule) is Phase.MUTATE:
         connects = any("CONNECT" in list_at(each, "operations") for each in descriptions(rule, "match"))
         return frozenset({"CREATE", "UPDATE", *(["CONNECT"] if connects else [])})

@@ -9,6 +9,7 @@ from proxy.model.result import Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
 from proxy.policy.classic.context import compile_context
+from proxy.policy.classic.raw_rule import acts_on_other_objects
 from proxy.policy.classic.validate import compile_validation
 from proxy.policy.environment import Environment
 from proxy.rules.conditions.compiler import Conditions
@@ -16,7 +17,8 @@ from proxy.rules.conditions.compiler import Conditions
 if TYPE_CHECKING:
     from proxy.policy.classic.updates.survey import Survey
 
-_FIELDS: Final = ("name", "match", "exclude", "context", "preconditions", "celPreconditions", "validate", "mutate")
+_BODIES: Final = ("validate", "mutate", "generate")
+_FIELDS: Final = ("name", "match", "exclude", "context", "preconditions", "celPreconditions", *_BODIES)
 # These steer background scans, reports and image verification, and change no verdict at admission.
 _INERT_FIELDS: Final = ("skipBackgroundRequests", "reportProperties", "imageExtractors")
 
@@ -46,21 +48,38 @@ class BodyBuilder:
 
 
 def _checked(rule: Field) -> Field:
-    rule.only(*_FIELDS, *_INERT_FIELDS, unsupported=("generate", "verifyImages"))
-    if bool(rule["validate"].value) == bool(rule["mutate"].value):
-        raise rule.error("a rule needs exactly one of validate and mutate")
+    rule.only(*_FIELDS, *_INERT_FIELDS, unsupported=("verifyImages",))
+    if sum(bool(rule[name].value) for name in _BODIES) != 1:
+        raise rule.error("a rule needs exactly one of validate, mutate and generate")
     if rule["celPreconditions"].value and not rule["validate"]["cel"]:
         raise rule["celPreconditions"].error("celPreconditions go only with validate.cel")
     return rule
 
 
 def _compile_body(rule: Field, env: Environment) -> Body:
+    if acts_on_other_objects(rule.value):
+        return _compile_writing_body(rule, env)
     if rule["validate"].value:
         body = compile_validation(rule, env)
     else:
         from proxy.policy.classic.mutate import compile_mutation
 
         body = compile_mutation(rule["mutate"], env)
+    return _with_preconditions(body, rule, env)
+
+
+def _compile_writing_body(rule: Field, env: Environment) -> Body:
+    from proxy.policy.classic.generate import compile_generation
+    from proxy.policy.classic.targets import compile_target_mutation
+    from proxy.policy.writes.rule import answering, refuse_in_sidecar
+
+    field = rule["generate"] if rule["generate"].value else rule["mutate"]
+    refuse_in_sidecar(field, env.options)
+    body = compile_generation(field, env) if rule["generate"].value else compile_target_mutation(field, env)
+    return answering(_with_preconditions(body, rule, env))
+
+
+def _with_preconditions(body: Body, rule: Field, env: Environment) -> Body:
     return _guarded(body, Conditions(rule["preconditions"], env.names)) if rule["preconditions"].value else body
 
 

@@ -44,6 +44,7 @@ class Access:
         self._sidecar = options.sidecar_namespace
         self._revealed: set[str] = set()
         self._max_ages: dict[str, float] = {}
+        self._usual_age: float | None = None
         for name, read in ((REVEAL, self._read_reveal), (CACHE, self._read_cache)):
             if name in policy.annotations:
                 try:
@@ -78,6 +79,18 @@ class Access:
         call, marks = self._authorized(entry, path, method)
         return self._fetch(scope, entry, call if body is None else call._replace(body=body), marks)
 
+    def read_stored(self, scope: Scope, entry: str, path: ApiPath) -> Json:
+        """A live read of a source or a target, which `StoredObjects` has confined to what the policy may write."""
+        try:
+            call = ApiCall(check_parts(path), self.tenant, max_age=None if holds_secrets(path) else 0)
+        except PathRefused as error:
+            raise refused(entry, str(error)) from None
+        return scope.fetch(call, entry, FROM_CLUSTER)
+
+    def always_read_live(self) -> None:
+        """For a policy that copies what it reads. A stale source would leave stale copies, with no event to come."""
+        self._usual_age = 0
+
     def getter(self, entry: str, path: ApiPath) -> Reader:
         """`read_api` for a GET that is made often. The path is authorized here, once."""
         call, marks = self._authorized(entry, path, "GET")
@@ -103,7 +116,7 @@ class Access:
 
     def _authorized(self, entry: str, path: ApiPath, method: str) -> tuple[ApiCall, int]:
         try:
-            return _authorize(path, method, self.tenant, self._sidecar, self._max_ages.get(entry))
+            return _authorize(path, method, self.tenant, self._sidecar, self._max_ages.get(entry, self._usual_age))
         except PathRefused as error:
             raise refused(entry, str(error)) from None
 

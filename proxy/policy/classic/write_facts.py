@@ -1,0 +1,35 @@
+"""The facts of a classic rule that generates, or that mutates targets."""
+
+from proxy.documents.fields import Field
+from proxy.model.writes import WriteFacts
+from proxy.policy.classic.raw_rule import descriptions
+from proxy.policy.writes.rule import with_request_needs
+from proxy.values.json import Json, dig, list_at
+
+
+def read_write_facts(rule: Field, spec: Field) -> WriteFacts:
+    """A rule's own flag wins over the policy's. The kinds come from its body, as that compiles."""
+    generate = rule["generate"]
+    if generate.value:
+        existing = generate["generateExisting"].flag(
+            spec["generateExisting"].flag() or spec["generateExistingOnPolicyUpdate"].flag()
+        )
+    else:
+        existing = rule["mutate"]["mutateExistingOnPolicyUpdate"].flag(spec["mutateExistingOnPolicyUpdate"].flag())
+    synchronize = generate["synchronize"].flag()
+    facts = WriteFacts(
+        synchronize=synchronize,
+        on_requests=spec["admission"].flag(True),
+        on_existing=existing,
+        orphans=generate["orphanDownstreamOnPolicyDelete"].flag(),
+        follows_trigger=synchronize and not any(each.get("operations") for each in descriptions(rule.value, "match")),
+        skips_own_writes=rule["skipBackgroundRequests"].flag(True),
+        server_side_apply=spec["useServerSideApply"].flag(),
+        needs_requester=any(_selects_by_requester(dig(rule.value, section)) for section in ("match", "exclude")),
+    )
+    return with_request_needs(facts, [rule.value, spec["webhookConfiguration"].value])
+
+
+def _selects_by_requester(group: Json) -> bool:
+    filters = (group, *list_at(group, "any"), *list_at(group, "all"))
+    return any(dig(each, key) for each in filters for key in ("subjects", "roles", "clusterRoles"))

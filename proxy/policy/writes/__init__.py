@@ -1,0 +1,1 @@
+"""What the rules that generate, change or delete stored objects share, in either language."""
