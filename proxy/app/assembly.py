@@ -156,6 +156,7 @@ class Service(Foundation):
                 on_violation=cluster.on_results if cluster else None,
             ),
             review_policy=cluster.review_policy if cluster else None,
+            stands_by=cluster.stands_by if cluster else None,
             is_loaded=self._is_loaded,
             upstream=self._make_upstream(),
             max_depth=self.settings[ServerLimits].max_depth,

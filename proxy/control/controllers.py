@@ -25,6 +25,7 @@ from proxy.kube.discovery_poller import DiscoveryPoller
 from proxy.kube.installation import Installation
 from proxy.kube.reconciler import Reconciler
 from proxy.model.sample import Sample
+from proxy.review.exclusions import Exclusions
 from proxy.sources.cluster.source import ClusterPolicies
 from proxy.sources.store import PolicyStore
 
@@ -42,6 +43,7 @@ class Controllers:
         on_change: Callable[[], None],
         *,
         last_good: LastGoodWriter | None,
+        exclusions: Exclusions | None,
         shadow: bool,
         shutdown_delay: float,
         install_certificate: InstallCertificate | None,
@@ -55,7 +57,17 @@ class Controllers:
         self._everywhere: list[Component] = []
         self._on_leader: list[Component] = []
         self._leader_reconcilers: list[Reconciler] = []
-        self.registration = registration = WebhookState(client, installation, served, store, self._observed)
+        self.registration = registration = WebhookState(
+            client,
+            installation,
+            served,
+            store,
+            self._observed,
+            exclusions=exclusions,
+            shared=policies if settings.cluster_policies and not shadow else None,
+        )
+        if registration.kyverno:
+            self.add(registration.kyverno)
         self.add(Job(registration.reconciler.run, registration.samples))
         for watched in registration.watched:
             self.add(Job(watched.run))
@@ -68,7 +80,7 @@ class Controllers:
         roll_call = RollCall(client, registration, self.gate, self.leader, settings.webhook_url, shutdown_delay)
         issuer = Issuer(self.gate, roll_call.all_know_tokens, required=required, rotation=rotation)
         self.add(Job(issuer.run), leader_only=True)
-        webhooks = Webhooks(installation, settings, shadow, store.options.rule_timeout)
+        webhooks = Webhooks(installation, settings, shadow, store.options.rule_timeout, exclusions=exclusions)
         self._registrar = WebhookController(
             client, registration, webhooks, self._ca_bundle, self._confirm, issuer.wanted
         )
@@ -94,7 +106,6 @@ class Controllers:
             self.add(Job(last_good.lead), leader_only=True)
         if policies is not None and not shadow:
             status = StatusWriter(client, policies, registration, last_good.about_to_store if last_good else frozenset)
-            self.add(Job(status.kyverno.run), leader_only=True)
             self._add_reconciler(status.reconciler)
             self.add(Job(status.rights.reconciler.run, lambda: [status.rights.reconciler.sample()]), leader_only=True)
 

@@ -8,15 +8,14 @@ from functools import partial
 from typing import Final, NamedTuple
 
 from proxy.control.lookup_rights import LookupRights
-from proxy.control.own_objects import Watched
 from proxy.control.policy_conditions import StatusCondition, edit_status
 from proxy.control.status_layout import OWN_TYPES, READY, SUCCEEDED, PolicyStatus
+from proxy.control.webhooks.beside_kyverno import Stage
 from proxy.control.webhooks.state import WebhookState
 from proxy.documents.fields import Fault
 from proxy.kube.access_review import Right, right_for
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
-from proxy.kube.installation import REGISTRATION_API, ObjectRef
 from proxy.kube.pacing import Pacer
 from proxy.kube.reconciler import Reconciler
 from proxy.model.rule import Policy
@@ -25,11 +24,6 @@ from proxy.sources.cluster.choice import StoredPolicy
 from proxy.sources.cluster.source import ClusterPolicies
 from proxy.sources.cluster.stored_status import StoredStatus, summarize_status
 from proxy.values.json import Json, dig, text_at
-
-KYVERNO_WEBHOOKS: Final = ObjectRef(
-    REGISTRATION_API, "ValidatingWebhookConfiguration", "", "kyverno-policy-validating-webhook-cfg"
-)
-"""Kyverno keeps this for as long as it is installed."""
 
 _REASONS: Final = {
     Fault.INVALID: "Invalid",
@@ -75,7 +69,6 @@ class StatusWriter:
         """`about_to_store` gives the uids of policies whose version in force is not stored yet, but soon will be."""
         self._about_to_store = about_to_store
         self.reconciler = Reconciler("status", self._write_all, rest=0.1)
-        self.kyverno = Watched(client, KYVERNO_WEBHOOKS, self.reconciler.wake)
         self.rights = LookupRights(client, self.reconciler.wake)
         self._client = client
         self._policies = policies
@@ -85,12 +78,16 @@ class StatusWriter:
         self._written: dict[str, _WrittenStatus] = {}
         self._failed: set[str] = set()
 
+    @property
+    def _is_kyvernos(self) -> bool:
+        return self._registration.division.stage is not Stage.ALONE
+
     async def _write_all(self) -> float:
         present = self._policies.stored
         self._expected = {uid: each for uid, each in self._expected.items() if uid in present}
         self._written = {uid: last for uid, last in self._written.items() if uid in present}
         self._failed &= present.keys()
-        if not self.kyverno.synced or self.kyverno.value or not self._registration.synced:
+        if self._is_kyvernos or not self._registration.synced:
             return _EXPIRY_CHECK
         due, pacer = [], Pacer()
         for stored, report in list(self._reports()):
@@ -102,7 +99,7 @@ class StatusWriter:
             await asyncio.sleep(_API_SERVER_LAG)  # Whoever waits for Ready then finds the webhook in effect.
         failure = None
         for each in due[:_WRITES_A_STEP]:
-            if self.kyverno.value:
+            if self._is_kyvernos:
                 break
             try:
                 await self._write(each)

@@ -11,7 +11,7 @@ from proxy.kube.client import KubeClient
 from proxy.model.request import Request
 from proxy.model.result import Result
 from proxy.model.sample import Sample
-from proxy.review.exclusions import ExclusionSettings
+from proxy.review.exclusions import Exclusions, ExclusionSettings
 from proxy.review.routing import RoutingSnapshot
 from proxy.sources.store import PolicyStore
 
@@ -68,6 +68,7 @@ class Replica:
                 follower.policies,
                 self._update_readiness,
                 last_good=self._last_good,
+                exclusions=Exclusions.of(excluded),
                 shadow=shadow,
                 shutdown_delay=shutdown_delay,
                 install_certificate=install_certificate,
@@ -101,11 +102,16 @@ class Replica:
     def snapshot(self) -> RoutingSnapshot:
         return self.controllers.registration.snapshot if self.controllers else self._store.current
 
+    def stands_by(self) -> bool:
+        return self.controllers is not None and self.controllers.registration.stands_by
+
     def on_results(self, request: Request, results: Iterable[Result]) -> None:
-        if self.controllers and self._records_events:
+        if self.controllers and self._records_events and not self.stands_by():
             self.controllers.events.record_violations(request, results)
 
     async def review_policy(self, request: Request) -> str:
+        if self.controllers and self.controllers.registration.division.kyverno_decides:
+            return ""
         return await self._follower.review(request)
 
     def samples(self) -> Iterable[Sample]:

@@ -10,6 +10,7 @@ from enum import StrEnum
 from typing import Final
 
 from proxy.kube.client import KubeClient
+from proxy.kube.errors import ApiError
 from proxy.kube.informer import Informer, Key
 from proxy.kube.installation import REGISTRATION_API, ObjectRef
 from proxy.kube.paths import DNS_LABEL
@@ -112,6 +113,10 @@ class KyvernoPresence:
     def known(self) -> bool:
         """Whether everything has been read. While the API server is away, the last answers stand."""
         return all(each.version or each.missing for each in self._informers())
+
+    @property
+    def forbidden(self) -> bool:
+        return any(isinstance(each.error, ApiError) and each.error.status == 403 for each in self._informers())
 
     @property
     def problem(self) -> str:

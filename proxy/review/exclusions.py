@@ -13,7 +13,7 @@ from proxy.values.kubernetes.selector import parse_selector
 from proxy.values.wildcard import has_wildcard, matches
 
 
-class ResourceFilter(NamedTuple):
+class ObjectFilter(NamedTuple):
     """`[Kind,namespace,name]`. A kind alone does not stand for its subresources, which `Kind/*` adds."""
 
     kind: KindPattern
@@ -57,7 +57,7 @@ def _parse_subject(text: str) -> str:
 
 
 def _parse_filter(text: str) -> str:
-    ResourceFilter.parse(text)
+    ObjectFilter.parse(text)
     return text
 
 
@@ -104,7 +104,7 @@ class Exclusions(NamedTuple):
     requesters: Requesters
     taken_back: Requesters
     """Those written with `!`, who are judged even if `requesters` has them."""
-    filters: tuple[ResourceFilter, ...]
+    filters: tuple[ObjectFilter, ...]
 
     @classmethod
     def of(cls, settings: ExclusionSettings) -> Self | None:
@@ -112,7 +112,7 @@ class Exclusions(NamedTuple):
         users, groups = settings.exclude_user, settings.exclude_group
         if not (settings.exclude_namespace or users or groups or settings.resource_filter):
             return None
-        filters = [ResourceFilter.parse(text) for text in settings.resource_filter]
+        filters = [ObjectFilter.parse(text) for text in settings.resource_filter]
         namespaces = {*settings.exclude_namespace, *(each.namespace for each in filters if each.is_whole_namespace)}
         return cls(
             frozenset(name for name in namespaces if not has_wildcard(name)),

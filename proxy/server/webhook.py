@@ -45,10 +45,12 @@ class Webhook:
     upstream: "Upstream | None"
     max_depth: int
     shadow: bool
+    stands_by: Callable[[], bool] | None = None
+    """Whether Kyverno decides for now, so that not even a limit of ours may refuse a request."""
 
     def _never_denies(self, route: Route) -> bool:
         """Shadow mode mutes our own policies. It must not let a review past an upstream that has not seen it."""
-        return self.shadow and not route.forwards
+        return (self.shadow or bool(self.stands_by and self.stands_by())) and not route.forwards
 
     async def serve(self, body: bytes, call: ReviewCall) -> bytes | Page:
         route, arrived, claim = call.route, call.arrived, call.claim

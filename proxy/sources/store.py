@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from proxy.documents.fields import Problem
 from proxy.documents.files import Document
 from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
+from proxy.model.rule import Policy
 from proxy.model.sample import Sample
 from proxy.policy.load import Bundle, Finding, Loader
 from proxy.policy.options import CompileOptions
@@ -38,6 +39,10 @@ class PolicyStore:
     def subscribe(self, callback: Callable[[], object]) -> None:
         """Have it called after each swap."""
         self._subscribers.append(callback)
+
+    def snapshot_of(self, policies: Iterable[Policy]) -> RoutingSnapshot:
+        """Other policies, under the exceptions in force."""
+        return RoutingSnapshot.of(policies, self.bundle.exceptions, account=self._plans)
 
     async def prepare(self, document: Document) -> list[Problem]:
         """The problems of a document that is likely to come into force next. It is not compiled twice."""

@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from proxy.control.policy_status import KYVERNO_WEBHOOKS
 from proxy.kube.client import KubeClient
 from proxy.model.request import Request
 from proxy.model.rule import Phase
@@ -15,6 +14,7 @@ from proxy.review.routing import Delivery, choose_steps
 from tests.support.cluster import Cluster
 from tests.support.in_process import in_process
 from tests.support.installed import MUTATING, NAME, SECRET, VALIDATING, Installed, crd, ready_condition
+from tests.support.kyverno import running_kyverno
 from tests.support.pki import Authority
 from tests.support.ports import free_port
 from tests.support.proxy import Proxy
@@ -107,25 +107,76 @@ def test_crds_may_come_late_change_their_versions_and_go(product, cluster):
 
 def test_status_is_left_to_another_controller(foreign, cluster):
     foreign.start()
-    first, second, third = (label_policy(label) for label in ("first", "second", "third"))
+    first, second = label_policy("first"), label_policy("second")
     foreign.enforce(first)
     theirs = ready_condition(cluster.get(cluster.path_of(first))) | {"status": "False", "reason": "Failed"}
     assert cluster.request("PATCH", f"{cluster.path_of(first)}/status", {"status": {"conditions": [theirs]}}).ok
     foreign.enforce(second)
     assert ready_condition(cluster.get(cluster.path_of(first))) == theirs
 
-    kyverno = {"apiVersion": KYVERNO_WEBHOOKS.api_version, "kind": KYVERNO_WEBHOOKS.kind}
-    kyverno["metadata"] = {"name": KYVERNO_WEBHOOKS.name}
-    cluster.apply(kyverno)
-    foreign.store(label_policy(name="earlier", kinds=["Secret"]))  # A round trip, by which the leader has seen it.
-    eventually(lambda: "secrets" in foreign.resources())
-    foreign.store(third)
-    foreign.wait_for_denial("third")
-    foreign.store(label_policy(name="later", kinds=["v1/Service"]))
-    eventually(lambda: "services" in foreign.resources())
-    assert "status" not in cluster.get(cluster.path_of(third))
-    cluster.delete(kyverno)
-    foreign.wait_for_status(third, "Succeeded")
+
+def test_it_stands_by_for_as_long_as_kyverno_really_runs(foreign, cluster, namespace):
+    labels = label_policy()
+    with running_kyverno(cluster) as deployment:
+        foreign.store(labels)
+        foreign.store(policy("adds", mutate={"patchStrategicMerge": {"metadata": {"labels": {"added": "yes"}}}}))
+        replica = foreign.start()
+
+        def is_only_logged():
+            admitted = foreign.try_pod(namespace)
+            assert admitted.ok and not admitted.warnings and "labels" not in admitted.body["metadata"]
+            return "label team is required" in replica.log_text()
+
+        eventually(is_only_logged)
+        assert {hook["failurePolicy"] for hook in foreign.hooks().values()} == {"Ignore"} and not foreign.hooks(
+            MUTATING
+        )
+        assert "admission-proxy migrate" in replica.log_text()
+        unknown = policy("unknown", validate={"fromALaterRelease": {}})
+        foreign.store(unknown)
+        assert "status" not in cluster.get(cluster.path_of(labels))
+
+        switch = f"/api/v1/namespaces/{NAME}/configmaps/{NAME}-switch"
+        assert cluster.request("PATCH", switch, {"data": {"beside-kyverno": "validate"}}).ok
+        foreign.wait_for_denial("label team is required")
+        assert "labels" in foreign.try_pod(labels={"team": "a"}).body["metadata"]
+        assert "status" not in cluster.get(cluster.path_of(unknown))
+        cluster.delete(unknown)
+        assert cluster.request("PATCH", switch, {"data": {"beside-kyverno": None}}).ok
+        eventually(is_only_logged)
+
+        cluster.delete(deployment)
+        foreign.wait_for_status(labels, "Succeeded")
+        foreign.wait_for_denial("label team is required")
+        assert "no ready replica" in replica.log_text()
+
+
+def test_what_is_excluded_works_with_every_replica_dead(foreign, cluster):
+    named, matched = cluster.new_namespace(), cluster.new_namespace()
+    others = ("--exclude-user=system:*:cni", "--exclude-group=team-?", "--exclude-user=!ann")
+    foreign.start(
+        f"--exclude-namespace={named}",
+        f"--exclude-namespace=*{matched[1:]}",
+        "--resource-filter=[Pod/*,default,debug-*]",
+        "--policy-selector=engine!=kyverno",
+        *others,
+    )
+    theirs = label_policy("owner")
+    theirs["metadata"]["labels"] = {"engine": "kyverno"}
+    foreign.store(theirs)
+    foreign.enforce(label_policy())
+    foreign.wait_for_denial()
+    assert foreign.try_pod(labels={"team": "a"}).ok and "status" not in cluster.get(cluster.path_of(theirs))
+    foreign.stop_all()
+
+    def is_admitted(*identity, name="web"):
+        arguments = ("run", name, "--image=nginx", "--dry-run=server", "--as-group=system:masters", *identity)
+        return cluster.kubectl(*arguments, check=False).returncode == 0
+
+    assert "failed calling webhook" in foreign.try_pod().message
+    assert foreign.try_pod(named).ok and foreign.try_pod(matched).ok
+    assert is_admitted("--as=bob", name="debug-1") and is_admitted("--as=system:net:cni")
+    assert is_admitted("--as=bob", "--as-group=team-a") and not is_admitted("--as=ann", "--as-group=team-a")
 
 
 def test_an_image_policy_is_marked_and_a_new_one_is_refused(product, cluster):

@@ -12,6 +12,7 @@ from typing import Final, NamedTuple
 import structlog
 
 from proxy.control.own_objects import Watched, blank, fetch, ownership, remove, save, with_metadata
+from proxy.control.webhooks.beside_kyverno import STAGE_ANNOTATION, Stage
 from proxy.control.webhooks.coverage import Coverage, beyond, widened
 from proxy.control.webhooks.emergency_switch import is_thrown
 from proxy.control.webhooks.layout import read_coverage
@@ -87,11 +88,12 @@ class WebhookController:
         webhooks = self._webhooks._replace(
             beside_first_release=self._webhooks.settings.caller_token and not keyring.in_use
         )
+        stage = registration.division.stage
         coverage, pause = await self._coverage(read_coverage(registration.hooks()))
         for phase, watched in registration.configurations.items():
             injected = self._webhooks.settings.inject_ca_from and _first_bundle(stored[phase])
             hooks = webhooks.render(phase, coverage, injected or bundle, registration.rules)
-            await self._write(phase, watched, stored[phase], hooks, keyring)
+            await self._write(phase, watched, stored[phase], hooks, keyring, stage)
         return pause
 
     async def _coverage(self, registered: Coverage) -> tuple[Coverage, float]:
@@ -113,12 +115,16 @@ class WebhookController:
         still = self._registration.current and self._registration.wanted == wanted
         return wanted if confirmed and still else wider, _RECHECK
 
-    async def _write(self, phase: Phase, watched: Watched, stored: Json, hooks: list[Json], keyring: Keyring) -> None:
+    async def _write(
+        self, phase: Phase, watched: Watched, stored: Json, hooks: list[Json], keyring: Keyring, stage: Stage
+    ) -> None:
         settings, installation = self._webhooks.settings, self._webhooks.installation
         before = dict(map_at(stored, "metadata", "annotations"))
         before.pop(KEYRING_ANNOTATION, None)
         annotations = {**before, **_AKS_ANNOTATION, NAMESPACE_ANNOTATION: installation.namespace}
         annotations.pop(_INJECT_ANNOTATION, None)
+        if stage is not Stage.ALONE or STAGE_ANNOTATION in annotations:
+            annotations[STAGE_ANNOTATION] = stage.value
         if settings.inject_ca_from:
             annotations[_INJECT_ANNOTATION] = settings.inject_ca_from
         present = list_at(stored, "webhooks")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import orjson
 
-from proxy.review.exclusions import Exclusions, Requesters, ResourceFilter
+from proxy.review.exclusions import Exclusions, ObjectFilter, Requesters
 from proxy.values.json import Json
 from proxy.values.kubernetes.plurals import possible_plurals
 from proxy.values.wildcard import has_wildcard
@@ -42,8 +42,8 @@ def _is_among(requesters: Requesters) -> str:
     return _any([*users, in_group and f"request.userInfo.?groups.orValue([]).exists(name, {in_group})"])
 
 
-def _is_filtered(entry: ResourceFilter) -> str:
-    """The twin of `ResourceFilter.covers`."""
+def _is_filtered(entry: ObjectFilter) -> str:
+    """The twin of `ObjectFilter.covers`."""
     kind, resource = entry.kind, "request.resource.resource"
     spellings = [_fits("request.kind.kind", kind.kind), f"{resource} == {_quoted(kind.kind)}"]
     if has_wildcard(kind.kind):

@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 
 from proxy.control.settings import LONGEST_WEBHOOK_TIMEOUT, ClusterSettings
 from proxy.control.webhooks.coverage import Channel, Coverage, CoverageKey
+from proxy.control.webhooks.exclusion_conditions import exclusion_conditions
 from proxy.control.webhooks.layout import PlannedWebhook, lay_out, write_rules
 from proxy.control.webhooks.namespace_selector import name_term
 from proxy.control.webhooks.note_hooks import note_hooks
@@ -16,6 +17,7 @@ from proxy.model.rule import Phase, Rule
 from proxy.model.webhook_path import Path, Write
 from proxy.policy.kind_registry import watched_kinds
 from proxy.review.bypass import SYSTEM_NAMESPACES
+from proxy.review.exclusions import Exclusions
 from proxy.values.json import Json
 
 POLICY_HOOK: Final = "policies.check.admission-proxy"
@@ -30,8 +32,8 @@ _NOT_THE_CONTROL_PLANE: Final = {
 }
 
 
-def left_out_namespaces(installation: Installation) -> frozenset[str]:
-    return frozenset({*SYSTEM_NAMESPACES, installation.namespace})
+def left_out_namespaces(installation: Installation, exclusions: Exclusions | None = None) -> frozenset[str]:
+    return frozenset({*SYSTEM_NAMESPACES, installation.namespace, *(exclusions.namespaces if exclusions else ())})
 
 
 class Webhooks(NamedTuple):
@@ -42,11 +44,12 @@ class Webhooks(NamedTuple):
     """That of a rule which asks for none."""
     beside_first_release: bool = False
     """Whether a replica of release 0.1.0 may still serve. It would repeat a patch if it were called again."""
+    exclusions: Exclusions | None = None
 
     def render(self, phase: Phase, coverage: Coverage, ca_bundle: bytes, rules: Sequence[Rule] = ()) -> list[Json]:
         rules = [rule for rule in rules if rule.phase is phase]
         timeouts = {closed: self._timeout(closed, rules) for closed in (True, False)}
-        laid_out = list(lay_out(coverage, phase, left_out_namespaces(self.installation)))
+        laid_out = list(lay_out(coverage, phase, left_out_namespaces(self.installation, self.exclusions)))
         hooks = [
             self._for_resources(hook, ca_bundle) | {"timeoutSeconds": timeouts[hook.channel.path.fails_closed]}
             for hook in laid_out
@@ -76,7 +79,7 @@ class Webhooks(NamedTuple):
         hook = self._hook(laid_out.name, f"/{phase}/{'fail' if fails_closed else 'ignore'}", ca_bundle)
         hook["rules"] = laid_out.rules()
         hook["namespaceSelector"] = {"matchExpressions": laid_out.selector} if laid_out.selector else {}
-        hook["matchConditions"] = [_NOT_THE_CONTROL_PLANE, *laid_out.conditions]
+        hook["matchConditions"] = [_NOT_THE_CONTROL_PLANE, *laid_out.conditions, *exclusion_conditions(self.exclusions)]
         writes = (entry.write for entry in laid_out.entries)
         if any(write.operation == "DELETE" and write.resource.startswith("clusterrole") for write in writes):
             hook["matchConditions"].append(self._not_our_removal())

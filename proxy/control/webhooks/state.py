@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Final
 
 from proxy.control.own_objects import Watched
+from proxy.control.webhooks.beside_kyverno import BesideKyverno, Division, Stage, our_part
 from proxy.control.webhooks.coverage import Coverage, beyond
 from proxy.control.webhooks.coverer import Coverer
 from proxy.control.webhooks.emergency_switch import is_thrown
@@ -21,7 +22,9 @@ from proxy.kube.reconciler import Reconciler
 from proxy.model.rule import Phase, Rule
 from proxy.model.sample import Sample
 from proxy.model.webhook_path import Path, Write
+from proxy.review.exclusions import Exclusions
 from proxy.review.routing import RegisteredWebhooks, RoutingSnapshot
+from proxy.sources.cluster.source import ClusterPolicies
 from proxy.sources.store import PolicyStore
 from proxy.values.json import Json, list_at, text_at
 
@@ -37,22 +40,31 @@ class WebhookState:
         served: DiscoveryPoller,
         store: PolicyStore,
         on_change: Callable[[], None],
+        *,
+        exclusions: Exclusions | None,
+        shared: ClusterPolicies | None,
     ) -> None:
+        """`shared` are the policies that Kyverno would run too, if it were there."""
         self.reconciler = Reconciler("coverage", self._update, rest=0)
         self.configurations = {
             Phase.VALIDATE: Watched(client, installation.validating, self.reconciler.wake),
             Phase.MUTATE: Watched(client, installation.mutating, self._mutating_changed),
         }
         self.switch = Watched(client, installation.switch, self.reconciler.wake)
+        self.kyverno = (
+            BesideKyverno(client, shared, lambda: self.switch.value, self.reconciler.wake) if shared else None
+        )
+        self.division = Division()
+        """That by which `policies` were taken from the store's."""
+        self._left_out = left_out_namespaces(installation, exclusions)
         self.wanted = Coverage()
         self.registered = Coverage()
         self.known = False
         """Whether `registered` has ever been read. Before that, routing would take every webhook for missing."""
         self.rules: list[Rule] = []
-        self.coverer = Coverer(served.resources, left_out_namespaces(installation))
-        self.policies = store.current
+        self.coverer = Coverer(served.resources, self._left_out)
+        self.policies = self._all_policies = store.current
         """The set that `wanted` is for. Reviews use it, so that routing never meets a rule that it does not expect."""
-        self._installation = installation
         self._served = served
         self._store = store
         self._on_change = on_change
@@ -73,7 +85,19 @@ class WebhookState:
     @property
     def current(self) -> bool:
         """Whether `wanted` follows from the newest policies and resources that this replica has."""
-        return self.policies is self._store.current and self.coverer.resources is self._served.resources
+        return (
+            self._all_policies is self._store.current
+            and self.coverer.resources is self._served.resources
+            and self.division == self._division_now()
+        )
+
+    @property
+    def stands_by(self) -> bool:
+        """Whether all of our policies are Kyverno's to enforce."""
+        return self.division.stage is Stage.STANDBY and not self._store.documents("files")
+
+    def _division_now(self) -> Division:
+        return self.kyverno.division if self.kyverno else Division()
 
     @property
     def unregistered(self) -> bool:
@@ -111,14 +135,20 @@ class WebhookState:
         self.reconciler.wake()
 
     async def _update(self) -> float | None:
+        if self.kyverno and not self.known and not (self.kyverno.settled and self.switch.synced):
+            return None  # Until then we might enforce, or register for, what is Kyverno's.
         if not self.current:
-            policies, coverer = self._store.current, self.coverer
+            whole, division, coverer = self._store.current, self._division_now(), self.coverer
+            policies = our_part(self._store, division)
             if coverer.resources is not self._served.resources:
-                coverer = Coverer(self._served.resources, left_out_namespaces(self._installation))
+                coverer = Coverer(self._served.resources, self._left_out)
             rules = _admission_rules(policies)
             self.wanted = await asyncio.to_thread(storable_coverage, coverer, rules)
             self.policies, self.rules, self.coverer = policies, rules, coverer
+            self._all_policies, self.division = whole, division
             self.snapshot = self._take_snapshot()  # The new policies hold even if the webhooks cannot be read.
+        if self.kyverno:
+            self.kyverno.tell(self.division.stage)
         self.registered = read_coverage(self.hooks())
         self._stale = not all(each.synced for each in self.configurations.values())
         self.known = self.known or not self._stale

@@ -2,7 +2,7 @@ import pytest
 
 from proxy.model.request import Request
 from proxy.model.rule import Phase
-from proxy.review.exclusions import Exclusions, ExclusionSettings, ResourceFilter
+from proxy.review.exclusions import Exclusions, ExclusionSettings, ObjectFilter
 from proxy.review.routing import Delivery, Jurisdiction, choose_steps
 from tests.support.engine import Engine
 from tests.support.reviews import policy
@@ -64,7 +64,7 @@ def test_what_is_excluded(settings, given, excluded):
 )
 def test_a_filter_that_would_match_nothing_is_refused(text):
     with pytest.raises(ValueError, match="is not one"):
-        ResourceFilter.parse(text)
+        ObjectFilter.parse(text)
 
 
 def steps(kind, given, exclusions=None):
