@@ -80,6 +80,8 @@ class WriteFacts:
     """Whether synchronized objects stay when the rule or its policy goes."""
     follows_trigger: bool = False
     """Whether synchronized objects go when their trigger is deleted. A rule that matches DELETE runs instead."""
+    changes_trigger: bool = False
+    """Whether the only target of a mutation is the trigger itself."""
     skips_own_writes: bool = True
     server_side_apply: bool = False
     needs_requester: bool = False

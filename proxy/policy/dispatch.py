@@ -47,12 +47,24 @@ def _compile(compiler: Compiler, document: Json, options: CompileOptions) -> Com
             from proxy.policy.classic.exception import compile_exception as compile_classic_exception
 
             return compile_classic_exception(document, options)
+        case Compiler.CLEANUP_POLICY:
+            from proxy.policy.classic.cleanup import compile_cleanup_policy
+
+            return compile_cleanup_policy(document, options)
         case Compiler.GLOBAL_ENTRY:
             return compile_global_entry(document, options)
         case Compiler.CEL_POLICY:
             from proxy.policy.cel.kyverno_policy import compile_policy
 
             return compile_policy(document, options)
+        case Compiler.GENERATING_POLICY:
+            from proxy.policy.cel.generating import compile_generating_policy
+
+            return compile_generating_policy(document, options)
+        case Compiler.DELETING_POLICY:
+            from proxy.policy.cel.deleting import compile_deleting_policy
+
+            return compile_deleting_policy(document, options)
         case Compiler.CEL_EXCEPTION:
             from proxy.policy.cel.exception import compile_exception
 

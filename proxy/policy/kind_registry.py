@@ -16,8 +16,11 @@ class Compiler(Enum):
 
     CLASSIC_POLICY = auto()
     CLASSIC_EXCEPTION = auto()
+    CLEANUP_POLICY = auto()
     GLOBAL_ENTRY = auto()
     CEL_POLICY = auto()
+    GENERATING_POLICY = auto()
+    DELETING_POLICY = auto()
     CEL_EXCEPTION = auto()
     ADMISSION_POLICY = auto()
     ADMISSION_BINDING = auto()
@@ -54,17 +57,17 @@ ALL_KINDS: Final = (
     PolicyKind(CLASSIC_GROUP, "Policy", Compiler.CLASSIC_POLICY, True, _V1, _V1),
     PolicyKind(CLASSIC_GROUP, "PolicyException", Compiler.CLASSIC_EXCEPTION, True, ("v2", "v2beta1"), _V2),
     PolicyKind(CLASSIC_GROUP, "GlobalContextEntry", Compiler.GLOBAL_ENTRY, False, _V2, _V2),
-    PolicyKind(CLASSIC_GROUP, "ClusterCleanupPolicy", None),
-    PolicyKind(CLASSIC_GROUP, "CleanupPolicy", None, True),
+    PolicyKind(CLASSIC_GROUP, "ClusterCleanupPolicy", Compiler.CLEANUP_POLICY, False, ("v2", "v2beta1"), _V2),
+    PolicyKind(CLASSIC_GROUP, "CleanupPolicy", Compiler.CLEANUP_POLICY, True, ("v2", "v2beta1"), _V2),
     PolicyKind(CEL_GROUP, "ValidatingPolicy", Compiler.CEL_POLICY, False, _CEL, _CEL_ACCEPTED),
     PolicyKind(CEL_GROUP, "NamespacedValidatingPolicy", Compiler.CEL_POLICY, True, _CEL, _CEL_ACCEPTED),
     PolicyKind(CEL_GROUP, "MutatingPolicy", Compiler.CEL_POLICY, False, _CEL, _CEL_ACCEPTED),
     PolicyKind(CEL_GROUP, "NamespacedMutatingPolicy", Compiler.CEL_POLICY, True, _CEL, _CEL_ACCEPTED),
     PolicyKind(CEL_GROUP, "PolicyException", Compiler.CEL_EXCEPTION, True, _CEL, _CEL_ACCEPTED),
-    PolicyKind(CEL_GROUP, "GeneratingPolicy", None),
-    PolicyKind(CEL_GROUP, "NamespacedGeneratingPolicy", None, True),
-    PolicyKind(CEL_GROUP, "DeletingPolicy", None),
-    PolicyKind(CEL_GROUP, "NamespacedDeletingPolicy", None, True),
+    PolicyKind(CEL_GROUP, "GeneratingPolicy", Compiler.GENERATING_POLICY, False, _CEL, _CEL_ACCEPTED),
+    PolicyKind(CEL_GROUP, "NamespacedGeneratingPolicy", Compiler.GENERATING_POLICY, True, _CEL, _CEL_ACCEPTED),
+    PolicyKind(CEL_GROUP, "DeletingPolicy", Compiler.DELETING_POLICY, False, _CEL, _CEL_ACCEPTED),
+    PolicyKind(CEL_GROUP, "NamespacedDeletingPolicy", Compiler.DELETING_POLICY, True, _CEL, _CEL_ACCEPTED),
     # These two are watched only to be refused or marked, or they would end unnoticed when Kyverno is removed.
     PolicyKind(CEL_GROUP, "ImageValidatingPolicy", None, False, _CEL),
     PolicyKind(CEL_GROUP, "NamespacedImageValidatingPolicy", None, True, _CEL),

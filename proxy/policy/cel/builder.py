@@ -10,6 +10,7 @@ from proxy.documents.fields import Field
 from proxy.model.facts import RuleFacts
 from proxy.model.result import Action
 from proxy.model.rule import Body, Matcher, Phase, Policy, Rule
+from proxy.model.writes import WriteFacts
 from proxy.policy.environment import Environment
 from proxy.policy.facts import mentions_replicas
 from proxy.policy.match.constraints import ConstraintMatcher, Constraints, ResourceRule
@@ -94,6 +95,21 @@ class CelPolicyBuilder:
             facts=self._facts,
         )
         self.policy.rules.append(rule)
+
+    def add_write_rule(self, phase: Phase, match: Matcher, recipe: Recipe | None, writes: WriteFacts) -> None:
+        problems = self.policy.problems
+        rule = Rule(
+            policy=self.policy,
+            name="",
+            phase=phase,
+            match=match,
+            build=cache(recipe) if recipe and not problems else partial(broken_body, problems[0]),
+            timeout=self._timeout,
+            action=Action.AUDIT,
+            may_deny=False,
+            facts=self.env.recorder.take(replace(self._facts, writes=writes)),
+        )
+        self.policy.write_rules.append(rule)
 
     def finish(self) -> Policy:
         return self.env.recorder.finish(self.policy)

@@ -1,6 +1,6 @@
 """The expressions of one rule: what they can name, and how they become functions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Final, NamedTuple
@@ -12,6 +12,7 @@ from proxy.lang.cel.doubles import with_doubles
 from proxy.lang.cel.emitter import generate
 from proxy.lang.cel.errors import CompileError, Unsupported
 from proxy.lang.cel.export import to_json
+from proxy.lang.cel.overloads import Overload
 from proxy.lang.cel.tree import CelNode, Op
 from proxy.lang.cel.values import Value, name_of
 from proxy.lang.template.placeholders import shown
@@ -37,7 +38,7 @@ _UNSUPPORTED: Final = {
     "verifyImageSignatures": _REGISTRY,
     "verifyAttestationSignatures": _REGISTRY,
     "extractPayload": _REGISTRY,
-    "generator": "we generate no resources",
+    "generator": "only a GeneratingPolicy generates objects",
     "proto.getExt": "there are no protobuf messages",
     "proto.hasExt": "there are no protobuf messages",
 }
@@ -91,8 +92,16 @@ class Expression(NamedTuple):
 
 
 class Expressions:
-    def __init__(self, env: Environment, names: Mapping[str, CelNode] = EMPTY, *, objects: bool = False) -> None:
+    def __init__(
+        self,
+        env: Environment,
+        names: Mapping[str, CelNode] = EMPTY,
+        *,
+        objects: bool = False,
+        functions: Mapping[str, Sequence[Overload]] = EMPTY,
+    ) -> None:
         self.env = env
+        self._functions = functions
         self._names = {**_NAMES, **names}
         self._objects = objects
         self._operations = 0
@@ -118,7 +127,7 @@ class Expressions:
     def check(self, field: Field, *kinds: type, rewrite: Rewrite = str, entry: str = "") -> Expression:
         """`kinds` are the types that its result may have. `entry` names its lookups in errors and annotations."""
         text = rewrite(field.required().text())
-        functions = {**lookup_functions(self.env, field, entry), **PATCH_FUNCTIONS}
+        functions = {**lookup_functions(self.env, field, entry), **PATCH_FUNCTIONS, **self._functions}
         try:
             node = check_expression(text, Declarations(self._names, functions, _UNSUPPORTED, self._objects))
         except CompileError as error:
@@ -132,7 +141,7 @@ class Expressions:
             raise field.error(f"the rule's expressions have more than {_MOST_OPERATIONS} operations in all")
         if _reads_namespace(node):
             self.env.recorder.note_namespace_read(field.path)
-        last_list = max(index for index, step in enumerate(field.path) if type(step) is int)
+        last_list = max((index for index, step in enumerate(field.path) if type(step) is int), default=2)
         label = dotted(field.path[last_list - 1 : last_list + 1])
         return Expression(text, label, node, self.env.options.explain, late=self._operations > _EARLY_OPERATIONS)
 

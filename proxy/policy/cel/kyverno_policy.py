@@ -25,6 +25,7 @@ _SHARED_FIELDS: Final = (
     "evaluation",
     "webhookConfiguration",
 )
+_TARGET_FIELDS: Final = ("targetMatchConstraints", "targetMatchConditions")
 _OTHER_MODES: Final = ("Envoy", "HTTP")
 """Those of Kyverno's authorization server. Their policies need no `matchConstraints`."""
 
@@ -38,6 +39,7 @@ def compile_policy(document: Json, options: CompileOptions) -> Policy:
         check_envelope(document)
         _read_settings(draft)
         recipe = _recipe(draft, PodTemplatePath())
+    constraints = None
     if _is_for_payloads(spec):
         draft.policy.admission = False
         with draft.noting_problems():
@@ -53,9 +55,10 @@ def compile_policy(document: Json, options: CompileOptions) -> Policy:
         for template, selection in generated.items():
             draft.add_rule(draft.matcher(selection), partial(_build, draft, template), action, generated=True)
     if dig(spec.value, "evaluation", "mutateExisting", "enabled") is True:
-        # Added last, since the policy still runs at admission.
-        field = spec["evaluation"]["mutateExisting"]
-        draft.policy.problems.append(field.error("mutateExisting is not supported", Fault.UNSUPPORTED).problem)
+        from proxy.policy.cel.existing import add_existing_rule
+
+        # Added last, so that the policy still runs at admission if only this part has a mistake.
+        add_existing_rule(draft, constraints or draft.constraints())
     return draft.finish()
 
 
@@ -72,14 +75,17 @@ def _is_for_admission(spec: Field) -> bool:
 def _read_settings(draft: CelPolicyBuilder) -> None:
     spec = draft.spec
     if draft.phase is Phase.MUTATE:
-        spec.only(*_SHARED_FIELDS, "mutations", "reinvocationPolicy", unsupported=("targetMatchConstraints",))
+        spec.only(*_SHARED_FIELDS, "mutations", "reinvocationPolicy", *_TARGET_FIELDS)
+        for name in _TARGET_FIELDS:
+            if spec[name].value and not spec["evaluation"]["mutateExisting"]["enabled"].flag():
+                raise spec[name].error("it needs evaluation.mutateExisting.enabled")
         switches, native = ["admission", "background", "mutateExisting"], "mutatingAdmissionPolicy"
     else:
         spec.only(*_SHARED_FIELDS, "validations", "validationActions", "auditAnnotations")
         switches, native = ["admission", "background"], "validatingAdmissionPolicy"
-    # These concern only changes to existing objects, but the CRDs of Kyverno 1.19 fill the first in by default.
-    inert = ("skipBackgroundRequests", "useServerSideApply") if draft.phase is Phase.MUTATE else ()
-    evaluation = spec["evaluation"].only("mode", *switches, *inert)
+    # An ApplyConfiguration always replaces atomic values here, which is all that `useServerSideApply` asks for.
+    flags = ("skipBackgroundRequests", "useServerSideApply") if draft.phase is Phase.MUTATE else ()
+    evaluation = spec["evaluation"].only("mode", *switches, *flags)
     if evaluation["mode"].value in _OTHER_MODES:
         raise evaluation["mode"].error(f"the mode {evaluation['mode'].value} is not supported", Fault.UNSUPPORTED)
     evaluation["mode"].choice("Kubernetes", "JSON", default="Kubernetes")

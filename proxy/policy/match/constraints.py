@@ -112,6 +112,17 @@ class Constraints:
         return _selects(self.namespaces, subject_of(scope))
 
 
+def stored_constraints(field: Field, *, needs_rules: bool = True) -> Constraints:
+    """For stored objects, which have no operation. Whichever a rule lists, if any, it selects them as a CREATE."""
+    sections = {
+        key: [rule.mapping() | {"operations": ["CREATE"]} for rule in field[key]]
+        for key in ("resourceRules", "excludeResourceRules")
+    }
+    if needs_rules and not sections["resourceRules"]:
+        raise field["resourceRules"].error("at least one resource rule is required")
+    return Constraints(Field(field.mapping() | sections, field.path))
+
+
 def _negated(test: Test) -> Test:
     return lambda scope: not test(scope)
 
