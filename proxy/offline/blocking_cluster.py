@@ -6,13 +6,14 @@ from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
 from proxy.documents.files import Document, InputError
 from proxy.egress.guard import EgressGuard
 from proxy.egress.settings import EgressSettings
 from proxy.kube.client import KubeClient
+from proxy.kube.definitions import readable_definitions
 from proxy.kube.discovery import Discovery, Resource
 from proxy.kube.errors import KubeError
 from proxy.kube.stored_objects import first_versions, stored_pages
@@ -24,6 +25,9 @@ from proxy.model.scope import Scope
 from proxy.policy.kind_registry import is_kyverno_policy_kind
 from proxy.policy.options import CompileOptions
 from proxy.values.json import Json, text_at
+
+if TYPE_CHECKING:
+    from proxy.schemas.catalog import KindCatalog
 
 T = TypeVar("T")
 
@@ -52,6 +56,13 @@ class BlockingCluster:
             if is_kyverno_policy_kind(each.group, each.kind, only_exceptions=only_exceptions)
         ]
         return [_document(item) for resource in first_versions(kinds) for item in self.objects(resource)]
+
+    def with_definitions(self, catalog: "KindCatalog", policies: Sequence[Document]) -> "KindCatalog":
+        """The catalog, with the fields of the custom kinds that these policies name."""
+        from proxy.policy.lint.mistakes import unexplored_resources  # Only `check` needs it.
+
+        wanted = {each for policy in policies for each in unexplored_resources(policy.value, catalog)}
+        return catalog.with_definitions(self._runner.run(readable_definitions(self._client, sorted(wanted))))
 
     def fetch(self, lookups: Sequence[Lookup], scope: Scope) -> Sequence[Reply] | None:
         async def load() -> Sequence[Reply]:

@@ -1,6 +1,6 @@
 """Documents to a bundle of compiled policies."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -17,6 +17,8 @@ from proxy.policy.metadata import broken_body, problem_of
 from proxy.policy.options import CompileOptions
 from proxy.values.json import dig, text_at
 
+OnCompiled = Callable[[Document, Compiled], None]
+
 
 class BadEdit(Document):
     """A policy with a mistake, whose last good version other replicas may still run. What that version admits is not
@@ -28,6 +30,8 @@ class BadEdit(Document):
 class Finding(NamedTuple):
     document: Document
     problem: Problem
+    is_clash: bool = False
+    """Whether the document is left out since an earlier one has its name."""
 
     def __str__(self) -> str:
         value = self.document.value
@@ -51,7 +55,8 @@ class Loader:
         self._options = options
         self._known: dict[bytes, Compiled | Problem | None] = {}
 
-    def load(self, documents: Iterable[Document]) -> Bundle:
+    def load(self, documents: Iterable[Document], on_compiled: OnCompiled = lambda *_: None) -> Bundle:
+        """`on_compiled` hears of each document that compiles and is no copy of another, in force or not."""
         bundle = Bundle()
         known: dict[bytes, Compiled | Problem | None] = {}
         first: dict[tuple[str, ...], tuple[Document, Compiled]] = {}
@@ -66,9 +71,12 @@ class Loader:
                 earlier, same = first.setdefault(_identity(compiled), (document, compiled))
                 if earlier is document:
                     _add(bundle, document, compiled)
+                    on_compiled(document, compiled)
                 elif same is not compiled:
                     message = f"the same name is defined in another way at {earlier.where(())}"
-                    bundle.findings.append(Finding(document, Problem(Fault.INVALID, ("metadata", "name"), message)))
+                    clash = Problem(Fault.INVALID, ("metadata", "name"), message)
+                    bundle.findings.append(Finding(document, clash, is_clash=True))
+                    on_compiled(document, compiled)
         self._known = known
         _check_exemptions(bundle, first.values(), self._options)
         return bundle

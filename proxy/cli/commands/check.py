@@ -1,63 +1,66 @@
-"""`check`: which rules run unchanged, which need a setting, and which we do not run."""
+"""`check`: which rules run unchanged, which need a setting, which we do not run, and which look like mistakes."""
 
 import argparse
 import sys
-from collections import Counter
 from collections.abc import Sequence
-from typing import Final, NamedTuple
+from typing import TYPE_CHECKING
 
 from proxy.cli.cluster_flags import add_cluster_flags, cluster_of, exception_is_unlisted
 from proxy.cli.compile_flags import add_loading_flags, limits_of, options_of
-from proxy.cli.output.terminal import Terminal, counted
+from proxy.cli.output.check import print_audit, print_json
+from proxy.cli.output.terminal import Terminal
 from proxy.documents.fields import Fault, Problem
 from proxy.documents.files import Document, InputError
 from proxy.offline.input_files import STDIN, InputFiles
-from proxy.offline.load_policies import load_policies
-from proxy.policy.load import Bundle, Finding
-from proxy.values.json import Json, text_at
+from proxy.offline.policy_audit import RUNS, Audit, CheckRow, audit_policies
+from proxy.offline.sidecar_reach import SidecarReach, webhook_rules
+from proxy.policy.load import Finding
+from proxy.schemas.catalog import KindCatalog, is_definition
+from proxy.values.json import text_at
 
-RUNS: Final = "runs unchanged"
-
-
-class CheckRow(NamedTuple):
-    """A rule, or a whole document that has no named rules or is at fault as a whole."""
-
-    kind: str
-    name: str
-    rule: str
-    status: str = RUNS
-    setting: str = ""
-    where: str = ""
-    message: str = ""
+if TYPE_CHECKING:
+    from proxy.offline.blocking_cluster import BlockingCluster
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="*", metavar="PATH", help="a file, a folder, or - for standard input")
+    add("paths", nargs="*", metavar="PATH", help="a file, a folder, or - for standard input. CRDs in them are read too")
     add("-o", "--output-format", choices=("json",), help="instead of the table")
     add("-q", "--quiet", action="store_true", help="leave out the table of rules")
-    add_cluster_flags(parser, "check the policies that are stored in a cluster")
+    add("--strict", action="store_true", help="exit 1 for a warning too")
+    add("-n", "--namespace", default="", metavar="NS", help="check for a sidecar that guards this namespace")
+    add_cluster_flags(parser, "check the policies that are stored in a cluster, against the kinds that it has")
     add_loading_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if not (arguments.paths or arguments.cluster):
         raise InputError("name a policy file or folder, or use --cluster")
-    documents, entries = _read_files(arguments.paths, InputFiles(limits_of(arguments)))
+    documents, unreadable = _read_files(arguments.paths, InputFiles(limits_of(arguments)))
     with cluster_of(arguments) as cluster:
-        stored = cluster.policy_documents() if cluster else []
-    bundle = load_policies([*documents, *stored], options_of(arguments))
-    unlisted = [_needs_listing(each) for each in stored if exception_is_unlisted(each, arguments)]
-    entries += _entries(bundle, [*bundle.findings, *unlisted])
-    if not entries:
+        audit = _audit(documents, cluster, arguments)
+    audit = Audit([*unreadable, *audit.rows], len(unreadable) + audit.documents)
+    if not audit.rows:
         raise InputError(f"there is no policy in {', '.join(arguments.paths) or 'the cluster'}")
     if arguments.output_format:
-        import json
-
-        print(json.dumps([entry._asdict() for entry in entries], indent=2))
+        print_json(audit)
     else:
-        _print(Terminal(sys.stdout, remove_color=arguments.remove_color), entries, quiet=arguments.quiet)
-    return 0 if all(entry.status == RUNS for entry in entries) else 1
+        print_audit(Terminal(sys.stdout, remove_color=arguments.remove_color), audit, quiet=arguments.quiet)
+    return int(any(row.status != RUNS or (arguments.strict and row.warnings) for row in audit.rows))
+
+
+def _audit(documents: Sequence[Document], cluster: "BlockingCluster | None", arguments: argparse.Namespace) -> Audit:
+    stored = cluster.policy_documents() if cluster else []
+    values = [document.value for document in documents]
+    catalog = KindCatalog(filter(is_definition, values), cluster.resources if cluster else ())
+    return audit_policies(
+        [*documents, *stored],
+        options_of(arguments)._replace(sidecar_namespace=arguments.namespace),
+        catalog,
+        other_findings=[_needs_listing(each) for each in stored if exception_is_unlisted(each, arguments)],
+        reach=SidecarReach(arguments.namespace, webhook_rules(values), catalog) if arguments.namespace else None,
+        complete=cluster.with_definitions if cluster else None,
+    )
 
 
 def _read_files(paths: Sequence[str], inputs: InputFiles) -> tuple[list[Document], list[CheckRow]]:
@@ -76,44 +79,3 @@ def _needs_listing(exception: Document) -> Finding:
     message = "an exception in the cluster counts only if the operator lists its namespace"
     setting = f"--exception-namespace {text_at(exception.value, 'metadata', 'namespace')}"
     return Finding(exception, Problem(Fault.NEEDS_SETTING, (), message, setting=setting))
-
-
-def _identity(value: Json) -> tuple[str, str]:
-    parts = text_at(value, "metadata", "namespace"), text_at(value, "metadata", "name")
-    return text_at(value, "kind"), "/".join(filter(None, parts))
-
-
-def _entries(bundle: Bundle, findings: Sequence[Finding]) -> list[CheckRow]:
-    entries = []
-    for finding in findings:
-        document, problem = finding.document, finding.problem
-        place = problem.rule, problem.fault, problem.setting, document.where(problem.path), str(problem)
-        entries.append(CheckRow(*_identity(document.value), *place))
-    at_fault = {entry[:3] for entry in entries}
-    loaded = [(policy.document, policy.rule_names) for policy in bundle.policies]
-    loaded += [(exception.document, ()) for exception in bundle.exceptions]
-    loaded += [(entry.document, ()) for entry in bundle.global_entries]
-    for value, rule_names in loaded:
-        identity = _identity(value)
-        for name in rule_names or [""]:
-            if not {(*identity, ""), (*identity, name)} & at_fault:
-                entries.append(CheckRow(*identity, name))
-    return sorted(entries, key=lambda entry: (entry.name, entry.kind))
-
-
-def _print(terminal: Terminal, entries: Sequence[CheckRow], *, quiet: bool) -> None:
-    if not quiet:
-        rows = [(*entry[:3], f"needs {entry.setting}" if entry.setting else entry.status) for entry in entries]
-        terminal.table(("KIND", "NAME", "RULE", "STATUS"), rows)
-        terminal.line()
-    faults = [entry for entry in entries if entry.status != RUNS]
-    for entry in faults:
-        colour = "warn" if entry.status in (Fault.NEEDS_SETTING, Fault.UNSUPPORTED) else "fail"
-        first, _, rest = entry.message.partition("\n")
-        terminal.line(f"{entry.where}: {entry.status}: {first}" if entry.where else first, colour)
-        terminal.lines(rest, "    ")
-    if faults:
-        terminal.line()
-    counts = Counter(entry.status for entry in entries)
-    totals = ", ".join(f"{status}: {counts[status]}" for status in (RUNS, *Fault))
-    terminal.line(f"{counted(len({entry[:2] for entry in entries}), 'document')} checked. Rules: {totals}")

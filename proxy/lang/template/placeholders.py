@@ -52,6 +52,20 @@ def split_template(field: Field, names: Names) -> list[str | Placeholder]:
     return [placeholders[int(part)] if index % 2 else part for index, part in enumerate(parts) if part]
 
 
+def placeholders_in(text: str) -> tuple[str, list[str]]:
+    """The text with a hole for each outermost placeholder, and every expression, by the number of its hole."""
+    expressions: list[str] = []
+
+    def extract(match: re.Match[str]) -> str:
+        expressions.append(match[1].removeprefix("-").strip())
+        return hole(len(expressions) - 1)
+
+    count = 1
+    while count:
+        text, count = _INNERMOST.subn(extract, text)
+    return text, expressions
+
+
 def compile_value(field: Field, names: Names) -> Reader:
     """A string that is one placeholder keeps the type of its value. Inside text, other types become JSON."""
     return compile_tree(Field(resolve_references(field), field.path), names)

@@ -3,10 +3,10 @@
 from functools import partial
 from time import monotonic
 from typing import Final, NamedTuple
-from urllib.parse import quote
 
 import orjson
 
+from proxy.kube.definitions import definition_path
 from proxy.kube.errors import KubeError
 from proxy.kube.read_only_client import ReadOnlyClient
 from proxy.lookups.api.live import failure_of
@@ -15,7 +15,6 @@ from proxy.model.lookup import CustomSchemaRead, LookupFailure, Reply
 from proxy.model.request import Request
 from proxy.rules.patch.custom_schema import merge_entry
 
-_DEFINITIONS: Final = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _LIFETIME: Final = 10.0
 _MOST_TEXT: Final = 1 << 20
 """Of all entries together, as JSON."""
@@ -45,9 +44,8 @@ class CustomSchemas:
         return reply
 
     async def _fetch(self, read: CustomSchemaRead) -> Reply:
-        name = quote(f"{read.resource}.{read.group}", safe="")
         try:
-            reply = Reply(merge_entry(await self._client.get(f"{_DEFINITIONS}/{name}"), read.version))
+            reply = Reply(merge_entry(await self._client.get(definition_path(read.group, read.resource)), read.version))
         except KubeError as error:
             reply = failure_of(error)
             if reply.failure not in (LookupFailure.NOT_FOUND, LookupFailure.FORBIDDEN):

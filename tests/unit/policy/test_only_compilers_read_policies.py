@@ -9,7 +9,7 @@ import pytest
 import proxy
 
 ROOT = Path(proxy.__file__).parent
-NOT_ABOVE = ("policy", "rules", "lang", "model", "settings", "documents", "values")
+NOT_ABOVE = ("policy", "rules", "lang", "model", "settings", "schemas", "documents", "values")
 
 OTHER_SPECS = {
     "doctor": "Services and Pods behind webhooks",
@@ -24,7 +24,6 @@ OTHER_SPECS = {
 
 WHOLE_DOCUMENTS = {
     "assertion_trees.py": "a test's own assertion may select on any field",
-    "check.py": "it lists each document by its kind and name",
 }
 """Modules that hand a compiled policy's document on."""
 

@@ -1,0 +1,1 @@
+"""The resources that exist, and the fields that their objects can have."""
