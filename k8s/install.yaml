@@ -23,7 +23,8 @@ spec:
       app.kubernetes.io/component: webhook
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 8443, protocol: TCP}]
+    # The name keeps the old Pods open while the port changes. Some network plugins know only numbers.
+    - ports: [{port: 10250, protocol: TCP}, {port: webhook, protocol: TCP}, {port: 8443, protocol: TCP}]
     - ports: [{port: 8080, protocol: TCP}]
       from: [{"namespaceSelector":{}}]
 ---
@@ -95,6 +96,13 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get]
+  # To learn of new kinds without polling.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    verbs: [list, watch]
   # For policies that match on roles.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings, clusterrolebindings]
@@ -254,7 +262,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [admission-proxy]
-    verbs: [get, create, update, patch]
+    verbs: [get, list, watch, create, update, patch]
   # The last good version of each policy.
   - apiGroups: [apps]
     resources: [controllerrevisions]
@@ -360,12 +368,12 @@ spec:
             - serve
             - --register
             - --install-name=admission-proxy
-            - --listen=:8443
+            - --listen=:10250
             - --metrics-listen=:8080
             - --shutdown-delay=5s
             
           ports:
-            - {name: webhook, containerPort: 8443}
+            - {name: webhook, containerPort: 10250}
             - {name: metrics, containerPort: 8080}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}

@@ -92,7 +92,9 @@ lookups:
       verbs: [create]
 
 ports:
-  webhook: 8443
+  # 0 means 10250, which the control plane of a private GKE cluster can reach. It means 8443 with hostNetwork, and in an
+  # upgrade of a Deployment that listens there.
+  webhook: 0
   metrics: 8080
 networkPolicy:
   enabled: true

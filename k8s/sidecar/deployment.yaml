@@ -14,10 +14,8 @@ spec:
     spec:
       serviceAccountName: admission-sidecar
       securityContext:
+        # No user is named, since OpenShift assigns one. If the neighbour's image runs as root, give it a runAsUser.
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         # A native sidecar: it is up before the neighbour starts, and stops after it.
@@ -28,7 +26,7 @@ spec:
             - serve
             - --namespace=$(POD_NAMESPACE)
             - --policies=/etc/admission-proxy/policies
-            - --listen=:8443
+            - --listen=:10250
             - --metrics-listen=:9090
             - --tls-cert=/etc/admission-proxy/tls/tls.crt
             - --tls-key=/etc/admission-proxy/tls/tls.key
@@ -41,7 +39,7 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}
           ports:
-            - {name: webhook, containerPort: 8443}
+            - {name: webhook, containerPort: 10250}
             - {name: metrics, containerPort: 9090}
           startupProbe:
             httpGet: {path: /healthz, port: 9090}

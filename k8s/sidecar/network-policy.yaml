@@ -25,7 +25,7 @@ spec:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: kube-system}
       ports:
-        - {port: 8443, protocol: TCP}
+        - {port: 10250, protocol: TCP}
   egress:
     - to:
         - namespaceSelector:
@@ -35,6 +35,13 @@ spec:
       ports:
         - {port: 53, protocol: UDP}
         - {port: 53, protocol: TCP}
+    # OpenShift's DNS.
+    - to:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: openshift-dns}
+      ports:
+        - {port: 5353, protocol: UDP}
+        - {port: 5353, protocol: TCP}
     # The API server: kubectl get endpointslice kubernetes --namespace default
     - to:
         - ipBlock: {cidr: 192.0.2.0/24}

@@ -6,4 +6,4 @@ spec:
   selector:
     admission-proxy/sidecar: admission-sidecar
   ports:
-    - {name: webhook, port: 443, targetPort: 8443}
+    - {name: webhook, port: 443, targetPort: 10250}

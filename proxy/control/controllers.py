@@ -175,10 +175,10 @@ def _read_authorities(path: Path) -> bytes:
 
 
 def _check_certificate_source(settings: ClusterSettings, *, own: bool) -> None:
-    sources = bool(settings.webhook_ca) + bool(settings.inject_ca_from)
+    sources = settings.webhook_ca or settings.inject_ca_from
     if own and sources:
         raise InputError("--webhook-ca and --inject-ca-from are for the certificate of --tls-cert, which is not given")
-    if not own and sources != 1:
+    if not own and not sources:
         raise InputError("--register with --tls-cert needs either --webhook-ca or --inject-ca-from")
     if settings.webhook_ca:
         _read_authorities(settings.webhook_ca)

@@ -97,7 +97,7 @@ class ClusterSettings:
     )
     inject_ca_from: str = setting(
         "",
-        "leave the caBundle to cert-manager, which takes it from this Certificate",
+        "leave the caBundle to cert-manager, which takes it from this Certificate; webhook-ca serves until then",
         parse=_parse_certificate_name,
         metavar="NS/NAME",
     )

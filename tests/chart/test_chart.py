@@ -1,4 +1,5 @@
 import argparse
+import re
 import tomllib
 
 import pytest
@@ -69,7 +70,7 @@ def test_the_webhooks_roles_read_every_policy_kind_and_write_little():
     }
     assert {(kind.group, kind.plural, "watch") for kind in POLICY_KINDS} <= grants
     assert not [each for each in grants if "*" in each or each[1] == "secrets"]
-    assert [each[2] for each in grants if each[1] == "customresourcedefinitions"] == ["get"]
+    assert {each[2] for each in grants if each[1] == "customresourcedefinitions"} == {"get", "list", "watch"}
     writes = {each for each in grants if each[2] not in ("get", "list", "watch") and each[3:] != (NAME,)}
     assert writes == {
         *((kind.group, f"{kind.plural}/status", "patch") for kind in POLICY_KINDS),
@@ -105,6 +106,7 @@ def test_the_commands_take_the_arguments_that_the_chart_gives(source):
     [
         ("image.repo=x", "repo"),
         ("replicas=0", "replicas"),
+        ("hostNetwork=true,ports.webhook=10250", "the kubelet listens there"),
         ("name=Not_A_Name", "name"),
         ("certificate.source=vault", "source"),
         ("certificate.source=secret", "certificate.secretName is required"),
@@ -114,6 +116,24 @@ def test_a_wrong_value_is_refused_by_name(value, cause):
     done = helm("template", CHART, "--kube-version=1.34.0", f"--set={value}", check=False)
     assert done.returncode == 1
     assert cause in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("value", "port", "still_open"),
+    [("shadow=false", 10250, {8443}), ("hostNetwork=true", 8443, set()), ("ports.webhook=9443", 9443, set())],
+)
+def test_the_webhooks_port_is_one_that_private_clusters_reach(value, port, still_open):
+    objects = render(f"--set={value},serviceMonitor.enabled=true")
+    own = {each["kind"]: each["spec"] for each in objects if each["metadata"]["name"] == NAME and "spec" in each}
+    [container] = own["Deployment"]["template"]["spec"]["containers"]
+    assert f"--listen=:{port}" in container["args"] and container["ports"][0]["containerPort"] == port
+    assert {each["port"] for each in own["NetworkPolicy"]["ingress"][0]["ports"]} == {port, "webhook", *still_open}
+    assert own["ServiceMonitor"]["endpoints"] == [{"port": "metrics", "honorLabels": True}]
+
+
+def test_no_pod_names_a_user_since_openshift_assigns_one():
+    for path in (ROOT / "k8s" / "install.yaml", *ROOT.glob("k8s/sidecar/*"), *CHART.glob("templates/*")):
+        assert not re.search(r"(runAsUser|runAsGroup|fsGroup):", path.read_text()), path
 
 
 def test_doctor_passes_the_sidecars_webhooks(tmp_path, capsys):

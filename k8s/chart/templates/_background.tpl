@@ -34,7 +34,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [{{ $name }}]
-    verbs: [get, create, update]
+    verbs: [get, list, watch, create, update]
   # The last good version of each policy.
   - apiGroups: [apps]
     resources: [controllerrevisions]

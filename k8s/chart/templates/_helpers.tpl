@@ -108,3 +108,16 @@ livenessProbe:
   timeoutSeconds: 5
   failureThreshold: 6
 {{- end }}
+
+{{- /* On the node's network 10250 is the kubelet's. An upgrade keeps 8443, since a firewall may have been opened for it. */}}
+{{- define "webhookPort" -}}
+{{- $port := int .Values.ports.webhook }}
+{{- if and .Values.hostNetwork (eq $port 10250) }}
+{{- fail "ports.webhook cannot be 10250 with hostNetwork, since the kubelet listens there" }}
+{{- end }}
+{{- $needsOld := .Values.hostNetwork }}
+{{- range lookup "apps/v1" "Deployment" .Release.Namespace .Values.name | dig "spec" "template" "spec" "containers" list }}
+{{- $needsOld = or $needsOld (has "--listen=:8443" .args) }}
+{{- end }}
+{{- $port | default ($needsOld | ternary 8443 10250) }}
+{{- end }}

@@ -63,17 +63,16 @@ spec:
             - serve
             - --register
             - --install-name={{ $name }}
-            - --listen=:{{ .Values.ports.webhook }}
+            - --listen=:{{ include "webhookPort" . }}
             - --metrics-listen=:{{ .Values.ports.metrics }}
             - --shutdown-delay=5s
             {{- if ne $source "own" }}
             - --tls-cert=/etc/admission-proxy/tls/tls.crt
             - --tls-key=/etc/admission-proxy/tls/tls.key
+            - --webhook-ca=/etc/admission-proxy/tls/ca.crt
             {{- end }}
             {{- if eq $source "cert-manager" }}
             - --inject-ca-from={{ .Release.Namespace }}/{{ $name }}
-            {{- else if eq $source "secret" }}
-            - --webhook-ca=/etc/admission-proxy/tls/ca.crt
             {{- end }}
             {{- if .Values.shadow }}
             - --shadow
@@ -83,7 +82,7 @@ spec:
             - {{ quote . }}
             {{- end }}
           ports:
-            - {name: webhook, containerPort: {{ .Values.ports.webhook }}}
+            - {name: webhook, containerPort: {{ include "webhookPort" . }}}
             - {name: metrics, containerPort: {{ .Values.ports.metrics }}}
           {{- include "probes" . | nindent 10 }}
           {{- with $mounts }}

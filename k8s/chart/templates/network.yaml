@@ -20,7 +20,9 @@ spec:
       {{- include "selector" $ | nindent 6 }}
   policyTypes: [Ingress{{ if .egress }}, Egress{{ end }}]
   ingress:
-    - ports: [{port: {{ $.Values.ports.webhook }}, protocol: TCP}]
+    {{- $port := include "webhookPort" $ }}
+    # The name keeps the old Pods open while the port changes. Some network plugins know only numbers.
+    - ports: [{port: {{ $port }}, protocol: TCP}, {port: webhook, protocol: TCP}{{ if eq $port "10250" }}, {port: 8443, protocol: TCP}{{ end }}]
       {{- with .webhookFrom }}
       from: {{ toJson . }}
       {{- end }}
@@ -47,5 +49,7 @@ spec:
       {{- include "labels" . | nindent 6 }}
   endpoints:
     - port: metrics
+      # Otherwise the Operator's own `endpoint` label replaces ours.
+      honorLabels: true
 {{- end }}
 {{- end }}

@@ -14,6 +14,13 @@
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get]
+  # To learn of new kinds without polling.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    verbs: [list, watch]
   # For policies that match on roles.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings, clusterrolebindings]
@@ -105,7 +112,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [{{ $name }}]
-    verbs: [get, create, update, patch]
+    verbs: [get, list, watch, create, update, patch]
   # The last good version of each policy.
   - apiGroups: [apps]
     resources: [controllerrevisions]

@@ -91,7 +91,7 @@ class WebhookController:
         stage = registration.division.stage
         coverage, pause = await self._coverage(read_coverage(registration.hooks()))
         for phase, watched in registration.configurations.items():
-            injected = self._webhooks.settings.inject_ca_from and _first_bundle(stored[phase])
+            injected = self._webhooks.settings.inject_ca_from and _first_bundle(stored[phase], *stored.values())
             hooks = webhooks.render(phase, coverage, injected or bundle, registration.rules)
             await self._write(phase, watched, stored[phase], hooks, keyring, stage)
         return pause
@@ -171,6 +171,8 @@ class WebhookController:
                 log.warning("webhooks removed, as the emergency switch is thrown", configuration=str(watched.place))
 
 
-def _first_bundle(configuration: Json) -> bytes:
-    bundles = (text_at(hook, "clientConfig", "caBundle") for hook in list_at(configuration, "webhooks"))
+def _first_bundle(*configurations: Json) -> bytes:
+    """cert-manager fills in only webhooks that exist, so a configuration's first one borrows from the other."""
+    hooks = (hook for configuration in configurations for hook in list_at(configuration, "webhooks"))
+    bundles = (text_at(hook, "clientConfig", "caBundle") for hook in hooks)
     return b64decode(next(filter(None, bundles), ""))
