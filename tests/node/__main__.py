@@ -1,0 +1,53 @@
+"""Runs the chart's Pods under a real kubelet, stage by stage."""
+
+import argparse
+import signal
+import sys
+import time
+import traceback
+from contextlib import ExitStack, suppress
+
+from tests.node import machine
+from tests.node.site import Site
+from tests.node.stages import STAGES
+
+
+def run(names):
+    """Whether all passed. It stops at the first failure, and shows the Pods as they are then."""
+    site = Site()
+    for name in names:
+        began = time.monotonic()
+        print(f"{name}: running", flush=True)
+        try:
+            STAGES[name](site)
+        except Exception:
+            traceback.print_exc()
+            print(site.describe(), f"{name}: FAILED. The logs are in {machine.RUN}", sep="\n", flush=True)
+            return False
+        print(f"{name}: passed in {time.monotonic() - began:.0f} s", flush=True)
+    return True
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.node", description=__doc__)
+    parser.add_argument("stages", nargs="*", metavar="STAGE", help=f"default: {' '.join(STAGES)}")
+    parser.add_argument("--keep", action="store_true", help="keep the cluster until Ctrl-C, for later runs to use")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.stages) - STAGES.keys():
+        parser.error(f"no such stage: {', '.join(sorted(unknown))}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as stack:
+        if not machine.is_running():
+            machine.build_guest()
+            began = time.monotonic()
+            stack.enter_context(machine.boot())
+            print(f"The node is ready after {time.monotonic() - began:.0f} s", flush=True)
+        passed = run(arguments.stages or STAGES)
+        if arguments.keep:
+            print(f"Kept until Ctrl-C: export KUBECONFIG={machine.RUN / 'kubeconfig'}", flush=True)
+            with suppress(KeyboardInterrupt):
+                signal.pause()
+    return 0 if passed else 1
+
+
+sys.exit(main())
