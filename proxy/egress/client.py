@@ -50,7 +50,7 @@ class Response(NamedTuple):
     status: int
     raw_headers: Sequence[tuple[bytes, bytes]]
     body: bytes
-    """Read only for a status of 2xx."""
+    """Read only for a status of 2xx, unless the call asked for those of errors."""
 
     @property
     def headers(self) -> dict[str, str]:
@@ -100,6 +100,7 @@ class GuardedClient:
         timeout: float,
         repeatable: bool,
         meter: Callable[[int], None] = lambda _: None,
+        reads_errors: bool = False,
     ) -> Response:
         """`headers` have passed `check_header`. Raises EgressRefused or CallFailed.
 
@@ -134,10 +135,10 @@ class GuardedClient:
                     response = await send()  # aiohttp itself repeats no POST.
                 try:
                     call.body = response.content
-                    is_success = response.status // 100 == 2
-                    if is_success and call.malformed:
+                    is_read = response.status // 100 == 2 or (reads_errors and response.status >= 400)
+                    if is_read and call.malformed:
                         raise ReplyMalformed(_MALFORMED)
-                    content = await _read(response.content, max_size, meter) if is_success else b""
+                    content = await _read(response.content, max_size, meter) if is_read else b""
                 finally:
                     response.release()
                 sent = len(url.target) + len(body or b"") + sum(len(value) for _, value in headers)

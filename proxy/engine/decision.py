@@ -39,7 +39,9 @@ def decide(request: Request, results: Sequence[Result]) -> Decision:
             annotations.update(outcome.annotations)
         if result.denies:
             refusals.setdefault(rule.policy.key, []).append(result)
-        elif outcome.status in _UNWANTED and action is not Action.AUDIT:
+        elif (outcome.status in _UNWANTED and action is not Action.AUDIT) or (
+            outcome.patched is not None and rule.policy.warns_of_mutations
+        ):
             # An enforcing rule whose error is ignored warns too: the requester should know that it did not decide.
             warnings.append(f"policy {rule.policy.name}{'.' if rule.name else ''}{rule.name}: {outcome.message}")
     return Decision(not refusals, _denial(request, refusals) if refusals else "", warnings, annotations)

@@ -42,6 +42,8 @@ class ServiceCall(NamedTuple):
     body: bytes | None = None
     ca_bundle: str = ""
     max_age: float | None = None
+    any_status: bool = False
+    """Whether the reply is `{"statusCode": ..., "body": ...}`, also for an error status or a body that is not JSON."""
 
 
 class GlobalRead(NamedTuple):

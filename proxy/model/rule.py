@@ -77,6 +77,8 @@ class Policy:
     """False for a policy that the webhook leaves out."""
     reinvoke: bool = False
     """Whether a mutation asks to run again after later ones changed the object."""
+    warns_of_mutations: bool = False
+    """Whether the requester is told of each rule that changed the object."""
     offline: bool = False
     """Whether a values file may stand in for its variables."""
     rules: list["Rule"] = field(default_factory=list)

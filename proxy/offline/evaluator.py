@@ -49,12 +49,15 @@ class Evaluator:
     ) -> None:
         """Policies run as they do in the webhook, or one by one in the given order."""
         self._mocks = mocks
+        self.operation = ""
+        """If set, that of every request, whatever the values say."""
         self.kinds = StaticDiscovery(
             {target.kind for policy in bundle.policies for rule in policy.rules for target in rule.match.targets}
         )
         self.host = FileLookups(self.kinds, bundle.global_entries, live)
         self._presets = VariableOverrides(mocks, can_look_up=live is not None or mocks.has_cluster_objects)
         self.host.before_rule = self._presets.apply
+        self.host.reply_to = mocks.reply_to
         for resource in mocks.objects:
             self.kinds.learn(resource)
         for resource in mocks.objects:
@@ -89,7 +92,10 @@ class Evaluator:
         return Evaluation(subject, results, current, outputs)
 
     def _review(self, stage: _Stage, delivery: Delivery, identity: Identity, value: Json) -> Review:
-        variables = self._presets.variables = self._variables(stage.policies, identity)
+        variables = self._variables(stage.policies, identity)
+        if self.operation:
+            variables = overlay(variables, {"request": {"operation": self.operation}})
+        self._presets.variables = variables
         request = build_request(identity, value, variables, self._mocks, self.kinds)
         return stage.reviewer.review_blocking(request, delivery)
 

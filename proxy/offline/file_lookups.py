@@ -44,6 +44,8 @@ class FileLookups(Runtime):
         self.live = live
         self.before_rule: Callable[[Scope], None] | None = None
         self.after_rule: Callable[[Scope, float], None] | None = None
+        self.reply_to: Callable[[Lookup], Reply | None] | None = None
+        """It is asked before the files."""
         self._objects: dict[tuple[str, str], dict[tuple[str, str], Json]] = {}
         self._by_type: dict[type, Callable[[Any, Scope], Reply | None]] = {
             ApiCall: self._api_call,
@@ -74,6 +76,8 @@ class FileLookups(Runtime):
             self.after_rule(scope, seconds)
 
     def peek(self, lookup: Lookup, scope: Scope) -> Reply | None:
+        if self.reply_to and (given := self.reply_to(lookup)):
+            return given
         try:
             answer = self._by_type[type(lookup)]
         except KeyError:

@@ -1,12 +1,13 @@
 """What stands in for a cluster: Kyverno's values, user info, context and cluster resource files."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Final, NamedTuple
 
 from proxy.documents.fields import Field
 from proxy.documents.files import Document, InputError
+from proxy.model.lookup import Lookup, Reply
 from proxy.model.request import OPERATIONS
 from proxy.offline.file_lookups import bare_namespace
 from proxy.offline.input_files import InputFiles, any_case, checked_resource, fields_of
@@ -88,6 +89,8 @@ class MockInputs:
         self.objects: list[Json] = []
         self.has_cluster_objects = False
         """Whether there are objects for lookups to read, beyond the Namespaces of a values file."""
+        self.reply_to: Callable[[Lookup], Reply | None] | None = None
+        """Gives the answer that a test file has for a lookup."""
 
     def names(self) -> frozenset[str]:
         """Every variable that is given for some rule or resource."""
@@ -147,6 +150,17 @@ class MockInputs:
                 "clusterRoles": root["clusterRoles"].texts(),
                 "dryRun": root["dryRun"].flag(),
             }
+
+    def add_replies(self, test: Field, read_files: Callable[[Field], list[Json]]) -> None:
+        if test["apiCallResponses"].value or test["globalContextEntries"].value:
+            from proxy.offline.mock_replies import MockReplies
+
+            replies = MockReplies()
+            for response in test["apiCallResponses"]:
+                replies.add_response(response)
+            for entry in test["globalContextEntries"]:
+                replies.add_entry(entry, read_files)
+            self.reply_to, self.has_cluster_objects = replies.answer, True
 
     def add_cluster_objects(self, paths: Iterable[Path | str]) -> None:
         """From Context and ClusterResource documents, and from plain objects."""

@@ -29,3 +29,9 @@ def test_field_case(case):
 @pytest.mark.parametrize("folder", FOLDERS)
 def test_conformance_folder(conformance, folder):
     assert failures(conformance / folder) == []
+
+
+def test_the_cases_of_kyverno_1_19(conformance):
+    """One case wants `pass` of policies that never ran, and names a file that does not exist. Our `test` is strict."""
+    (refused,) = failures(conformance / "kyverno-1.19")
+    assert "sample-policy-exclusion/patchedResource.yaml: no such file" in refused

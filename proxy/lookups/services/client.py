@@ -14,6 +14,7 @@ from proxy.egress.rules.url import UrlRefused, parse_url
 from proxy.kube.retry import Retries, parse_retry_after
 from proxy.lookups.charges import CacheSpace, Lease, NoRoom, lacked_anothers_room, payer_of
 from proxy.lookups.services.cache_control import lifetime
+from proxy.lookups.services.statuses import failure_for, value_for
 from proxy.lookups.single_flight import SingleFlight
 from proxy.lookups.ttl_cache import TtlCache
 from proxy.model.lookup import LookupFailure, Reply, ServiceCall
@@ -28,13 +29,6 @@ LONGEST_CALL: Final = 30.0
 """No review waits longer. A call ends sooner when the last rule that waits for it runs out of time."""
 JOIN_WINDOW: Final = 1.0
 """A call older than this takes no more waiters, so one stuck connection cannot hold every later request."""
-
-_FAILURES: Final = {
-    401: LookupFailure.FORBIDDEN,
-    403: LookupFailure.FORBIDDEN,
-    404: LookupFailure.NOT_FOUND,
-    410: LookupFailure.NOT_FOUND,
-}
 
 
 class ServiceClient:
@@ -107,7 +101,7 @@ class ServiceClient:
         began, lease = monotonic(), Lease(self._held, self._buffers, payer)
         try:
             response = await self._send(call, lease)
-            reply = _decode(response, lease)
+            reply = _decode(call, response, lease)
         except NoRoom as error:
             reply = Reply(failure=LookupFailure.PAST_CACHE_SIZE, cause=str(error), lease=lease)
         except asyncio.CancelledError:
@@ -122,7 +116,7 @@ class ServiceClient:
         else:
             lease.buffer(0)
             if reply.failure is not LookupFailure.UNAVAILABLE:
-                seconds = 0 if reply.failure else _seconds_to_keep(call, response)
+                seconds = 0 if reply.failure or response.status >= 400 else _seconds_to_keep(call, response)
                 kept = reply._replace(cached=True)
                 self._cache.put(call, kept, lease, key_size=_size_of(call), began=began, seconds=seconds)
         if reply.failure:
@@ -150,21 +144,22 @@ class ServiceClient:
             timeout=timeout,
             meter=lease.buffer,
             repeatable=call.method == "GET",
+            reads_errors=call.any_status,
         )
 
 
-def _decode(response: Response, lease: Lease) -> Reply:
-    status = response.status
-    if status // 100 == 3:
-        return Reply(failure=LookupFailure.BAD_REPLY, cause=f"HTTP {status}, and redirects are not followed")
-    if status // 100 != 2:
-        return Reply(failure=_FAILURES.get(status, LookupFailure.UNAVAILABLE), cause=f"HTTP {status}")
+def _decode(call: ServiceCall, response: Response, lease: Lease) -> Reply:
+    if failure := failure_for(response.status, any_status=call.any_status):
+        return failure
     lease.buffer(len(response.body))
     lease.keep(weigh_json(response.body))
     try:
-        return Reply(load_json(response.body), lease=lease)
+        body = load_json(response.body)
     except ValueError:
-        return Reply(failure=LookupFailure.BAD_REPLY, cause="the reply is not JSON")
+        if not call.any_status:
+            return Reply(failure=LookupFailure.BAD_REPLY, cause="the reply is not JSON")
+        body = None
+    return Reply(value_for(call, response.status, body), lease=lease)
 
 
 def _size_of(call: ServiceCall) -> int:

@@ -6,6 +6,7 @@ from typing import Final, NamedTuple
 
 from proxy.documents.fields import Field, FieldPath
 from proxy.documents.files import Document, unreadable
+from proxy.model.request import OPERATIONS
 from proxy.offline.input_files import InputFiles, any_case, fields_of
 from proxy.offline.mock_inputs import MockInputs
 from proxy.offline.requests import Identity, Subject
@@ -13,7 +14,7 @@ from proxy.offline.requests import Identity, Subject
 _FILE_FIELDS: Final = (
     *("apiVersion", "kind", "metadata", "name", "policies", "resources", "exceptions", "results", "checks"),
     *("variables", "values", "userinfo", "context", "clusterResources", "paramResources", "targetResources"),
-    *("jsonPayload", "jsonPayloads"),
+    *("jsonPayload", "jsonPayloads", "apiCallResponses", "globalContextEntries"),
 )
 _KIND_FLAGS: Final = {
     f"is{kind}": kind
@@ -25,7 +26,7 @@ _KIND_FLAGS: Final = {
 _ROW_FIELDS: Final = (
     *("policy", "rule", "kind", "result", "resources", "resourceSpecs", "patchedResources"),
     *("generatedResource", "cloneSourceResource", *_KIND_FLAGS),
-    *("status", "resource", "namespace", "patchedResource"),
+    *("status", "resource", "namespace", "patchedResource", "operation"),
 )
 
 
@@ -41,6 +42,8 @@ class Expectation(NamedTuple):
     """An empty part stands for any."""
     result: str
     patched_file: Path | None
+    operation: str
+    """That of the request, if the row names one."""
 
 
 class Suite(NamedTuple):
@@ -77,6 +80,7 @@ def read_suite(document: Document, inputs: InputFiles) -> Suite:
             mocks.add_user(path)
         for name in ("context", "clusterResources", "paramResources", "targetResources"):
             mocks.add_cluster_objects(paths(root[name]))
+        mocks.add_replies(root, lambda field: list(inputs.resources(paths(field))))
         policies = inputs.documents(paths(root["policies"].required()) + paths(root["exceptions"]))
         subjects = [Subject.from_file(each) for each in inputs.resources(paths(root["resources"]))]
         notes = []
@@ -115,6 +119,7 @@ def _expectations(row: Field, folder: Path) -> list[Expectation]:
         Identity(api_version, kind, row["namespace"].text(), ""),
         result.required().choice("pass", "fail", "warn", "error", "skip"),
         _existing(folder, patched) if patched.text() and needs_file else None,
+        row["operation"].choice(*OPERATIONS) if row["operation"].text() else "",
     )
     named: list[tuple[Field, Identity]] = []
     for field in (*row["resources"], *([row["resource"]] if row["resource"].text() else ())):

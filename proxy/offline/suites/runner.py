@@ -1,6 +1,7 @@
 """Running one test file."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
@@ -66,14 +67,19 @@ class SuiteRunner:
         bundle = load_policies(suite.policies, self._options._replace(given_names=suite.mocks.names()))
         notes += (*suite.notes, *map(str, bundle.findings))
         evaluator = Evaluator(bundle, suite.mocks, order=_as_listed(bundle.policies, suite.policies))
-        evaluations = [evaluator.evaluate(subject) for subject in suite.subjects]
-        judge = ExpectationChecker(bundle, evaluations, self._inputs)
+
+        @cache
+        def evaluations(operation: str) -> list[Evaluation]:
+            evaluator.operation = operation
+            return [evaluator.evaluate(subject) for subject in suite.subjects]
+
+        checker = cache(lambda operation: ExpectationChecker(bundle, evaluations(operation), self._inputs))
         for expected in expectations:
-            judgement = judge.judge(expected)
+            judgement = checker(expected.operation).judge(expected)
             where = "" if judgement.passed else document.where(expected.path)
             yield Row(expected.policy, expected.rule, str(expected.resource), judgement, where)
         for field in suite.checks:
-            yield from self._check_rows(document, field, evaluations)
+            yield from self._check_rows(document, field, evaluations(""))
 
     def _check_rows(self, document: Document, field: Field, evaluations: Sequence[Evaluation]) -> Iterator[Row]:
         from proxy.offline.suites.assertion_trees import AssertionCheck

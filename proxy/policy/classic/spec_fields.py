@@ -54,6 +54,7 @@ class SpecFields:
         policy.fail_closed = failure_policy.choice("Fail", "Ignore", default="Fail") == "Fail"
         policy.admission = spec["admission"].flag(True)
         policy.apply_one = spec["applyRules"].choice("All", "One", default="All") == "One"
+        policy.warns_of_mutations = spec["emitWarning"].flag()
         metadata = Field(policy.document)["metadata"]
         self.variants = variants_of(metadata, [rule.value for rule in rules], offline=env.options.offline)
 

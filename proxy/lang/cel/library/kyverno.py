@@ -6,6 +6,7 @@ from typing import Any, Final
 
 from proxy.lang.cel.containers import index
 from proxy.lang.cel.doubles import with_doubles
+from proxy.lang.cel.export import to_json
 from proxy.lang.cel.library.numbers import round_half_away
 from proxy.lang.cel.library.times import EARLIEST, timestamp_text
 from proxy.lang.cel.overloads import Library
@@ -14,6 +15,7 @@ from proxy.model.build_budget import ITEM, build
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Scope
 from proxy.values.go.duration import SECOND
+from proxy.values.go.format import go_json
 from proxy.values.json import Json
 
 LIBRARY: Final = Library()
@@ -22,7 +24,7 @@ LIBRARY: Final = Library()
 @LIBRARY.define("parseServiceAccount", str, returns=dict, scoped=True)
 def _service_account(scope: Scope, username: str) -> dict[str, str]:
     build(scope, len(username))
-    parts = username.split(":", 4)
+    parts = username.split(":", 3)
     is_account = len(parts) == 4 and parts[:2] == ["system", "serviceaccount"]
     namespace, name = parts[2:] if is_account else ("", "")
     return {"Name": name, "Namespace": namespace}
@@ -48,6 +50,13 @@ def _round(number: float, places: int) -> float:
         raise EvaluationError("math.round takes at most 308 places")
     shift = 10.0**places
     return round_half_away(number * shift) / shift
+
+
+@LIBRARY.define("json.marshal", object, returns=str, scoped=True)
+def _marshal(scope: Scope, value: Value) -> str:
+    text = go_json(to_json(scope, value))
+    build(scope, len(text))
+    return text
 
 
 def _shared(module: str, name: str) -> Callable[..., Any]:

@@ -3,6 +3,7 @@
 from typing import Final
 
 from proxy.lang.cel.library import (
+    compression,
     conversions,
     formats,
     formatting,
@@ -43,6 +44,7 @@ FUNCTIONS: Final = merged(
         formats,
         images,
         kyverno,
+        compression,
     )
 )
 TYPES: Final = {name: constant(Type(name)) for name in (*TYPE_NAMES.values(), "net.IP", "net.CIDR")}

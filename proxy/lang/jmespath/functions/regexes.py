@@ -41,13 +41,13 @@ def regex_match(scope: Scope, pattern: str, value: str | float) -> bool:
 
 def regex_replace_all_literal(scope: Scope, pattern: str, value: str | float, replacement: str | float) -> str:
     new = as_text(replacement).encode()
-    return _replace(scope, *prepare(scope, pattern, value), lambda _: [new])
+    return replace_matches(scope, *prepare(scope, pattern, value), lambda _: [new])
 
 
 def regex_replace_all(scope: Scope, pattern: str, value: str | float, replacement: str | float) -> str:
     regex, data = prepare(scope, pattern, value)
     parts = _template(scope, regex, as_text(replacement))
-    return _replace(
+    return replace_matches(
         scope, regex, data, lambda match: (part if type(part) is bytes else match[part] or b"" for part in parts)
     )
 
@@ -67,15 +67,17 @@ def _template(scope: Scope, regex: Any, replacement: str) -> list[bytes | int]:
     return [*parts, replacement[position:].encode()]
 
 
-def _replace(scope: Scope, regex: Any, data: bytes, expand: Callable[[Any], Any]) -> str:
+def replace_matches(scope: Scope, regex: Any, data: bytes, expand: Callable[[Any], Any], most: int = -1) -> str:
+    """`expand` gives the pieces that take a match's place. A negative `most` stands for all matches."""
     result = bytearray()
     position = copied = 0
-    while position <= len(data) and (match := regex.search(data, position)):
+    while most and position <= len(data) and (match := regex.search(data, position)):
         # A search may have read all the rest before it settled on a short match.
         scope.spend(4 + ((len(data) - position) >> 12))
         start, end = match.span()
         result += data[copied:start]
         if end > copied or start == 0:  # Go passes over an empty match that touches the match before it.
+            most -= 1
             for piece in expand(match):
                 scope.spend(1)
                 result += piece

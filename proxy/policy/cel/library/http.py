@@ -1,5 +1,6 @@
 """Kyverno's `http` library."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -22,9 +23,10 @@ from proxy.policy.lookups.access import refused
 from proxy.policy.lookups.call_body import encode_body
 from proxy.policy.lookups.service_call import check_service_url
 from proxy.policy.lookups.service_url import UrlTemplate
-from proxy.values.json import EMPTY
+from proxy.values.json import EMPTY, Json
 
 _MOST_PIECES: Final = 256
+_BODY: Final = re.compile(r"""\.\??\s*body\b|\[\??\s*['"]body['"]""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +65,9 @@ class _HttpCall:
 
     def __init__(self, site: CallSite, arguments: list[CelNode]) -> None:
         self._site = site
+        texts = "\n".join(_expressions(site.env.policy.document.get("spec")))
+        self._reads_status = "statusCode" in texts
+        self._reads_body = _BODY.search(texts) is not None
         pieces = list(islice(_url_pieces(arguments[1]), _MOST_PIECES + 1))
         if len(pieces) > _MOST_PIECES:
             raise site.field.error(f"a URL is put together from at most {_MOST_PIECES} pieces")
@@ -102,7 +107,32 @@ class _HttpCall:
             raise refused(entry, str(error)) from None
         if not self._literal and self._rules.judge_origin(url.origin, Trust.ANYONE):
             raise refused(entry, "its origin is not one that --allow-egress allows")
-        call = ServiceCall(str(url), self._literal, "GET" if body is None else "POST", sent, body, client.ca_bundle)
+        method = "GET" if body is None else "POST"
+        call = ServiceCall(str(url), self._literal, method, sent, body, client.ca_bundle, any_status=self._reads_status)
         reply = env.access.call_service(scope, entry, call)
         # A loop may make the same call for each element.
-        return scope.run.service_value(call, lambda: with_doubles(scope, reply))
+        return scope.run.service_value(call, lambda: self._value(scope, reply))
+
+    def _value(self, scope: Scope, reply: Json) -> Value:
+        """Kyverno adds `statusCode` to every reply, and puts one that is no map under `body`.
+
+        We do so for a policy that names those fields. To one that does not, an error page would read as an answer that
+        lacks the field it looks for, and that often admits the request.
+        """
+        body = with_doubles(scope, reply["body"] if self._reads_status else reply)
+        if not (self._reads_status or self._reads_body):
+            return body
+        fields = body if type(body) is dict else {}
+        wrapped = {"body": body} if self._reads_body or fields is not body else {}
+        return wrapped | fields | ({"statusCode": reply["statusCode"]} if self._reads_status else {})
+
+
+def _expressions(value: Json, key: str = "") -> Iterator[str]:
+    if type(value) is str and key.lower().endswith("expression"):
+        yield value
+    elif type(value) is list:
+        for item in value:
+            yield from _expressions(item)
+    elif type(value) is dict:
+        for name, item in value.items():
+            yield from _expressions(item, name)

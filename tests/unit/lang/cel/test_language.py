@@ -42,6 +42,15 @@ cidr('10.0.0.0/8').containsIP('10.1.1.1') && format.dns1123Label().validate('A')
 image('nginx').registry() == 'index.docker.io' && image('nginx').repository() == 'library/nginx' && !isImage('A b')
 image('ghcr.io/a/b:1').identifier() == '1' && !image('a').containsDigest() && image('a').tag() == 'latest'
 parseServiceAccount('system:serviceaccount:ns:sa') == {'Name': 'sa', 'Namespace': 'ns'}
+json.marshal({'b': [d.f, d.z, 0.5], 'a': '<'}) == r'{"a":"\u003c","b":[2,null,0.5]}' && json.marshal(d.s) == '"text"'
+regex.replace('a.io/x', r'^a\.io/(.*)', r'b\\\1\0') == r'b\xa.io/x' && regex.replace('aaa', 'a', '$1', 2) == '$1$1a'
+regex.replace('ab', '', '-') == '-a-b-' && regex.replace('a', 'a', 'b', 0) == 'a'
+regex.replace('a', 'x', r'\9') == 'a'
+regex.extract('a1 b2', r'b(\d)').value() == '2' && !regex.extract('a', 'b').hasValue()
+regex.extract('ab', 'b').value() == 'b'
+regex.extractAll('a1 b a2', r'a(\d)|b') == ['1', '2'] && regex.extractAll('a1 b2', r'\w\d') == ['a1', 'b2']
+gzip.decompress(gzip.compress('é') + gzip.compress('') + gzip.compress(d.s)) == 'étext'
+gzip.decompress(base64.decode('H4sIAAAAAAACA8tIzcnJBwCGphA2BQAAAA==')) == 'hello'
 json.unmarshal('{"a": [1]}').a[0] + 0.5 == 1.5 && yaml.parse('a: b').a == 'b' && random('[ab]{3}').size() == 3
 md5('a').startsWith('0cc175') && sha1('a').startsWith('86f7e4') && sha256('a').startsWith('ca9781')
 listObjToMap([{'a': 'k'}], [{'b': 1}], 'a', 'b') == {'k': 1} && Object{a: Object.a{b: 1}} == d.m
@@ -73,6 +82,11 @@ def test_true(expression):
         ("d.?nope.value()", "optional.none() dereference"),
         ("int(d.s)", "the string is not an int"),
         ("d.s.matches(d.s + '(')", "the regular expression is not valid"),
+        ("regex.extract(d.s, '(t)(e)')", "the regular expression has more than one capturing group"),
+        (r"regex.replace(d.s, 't', r'\1')", "the replacement of regex.replace names a group that the pattern lacks"),
+        ("gzip.decompress(bytes(d.s))", "gzip.decompress was given bytes that are not gzip"),
+        ("gzip.decompress(base64.decode('H4sIAAAAAAACA8tI'))", "gzip.decompress was given a stream that ends early"),
+        ("gzip.decompress(b'')", "gzip.decompress was given a stream that ends early"),
         ("timestamp(0).getHours('../' + d.s)", "unknown time zone"),
     ],
 )

@@ -1,3 +1,5 @@
+import gzip
+
 import pytest
 
 from proxy.lang.cel.errors import CompileError
@@ -35,6 +37,8 @@ def test_the_deadline_binds_computation_and_cannot_be_absorbed(expression):
         doubled("s", "x + x", 40),
         doubled("l", "x + x", 40),
         "s.replace('', s)",
+        "l.map(a, regex.replace(s, 'a+', s))",
+        "json.marshal(l.map(a, s))",
         "l.map(a, s).join(s)",
         "lists.range(9223372036854775807)",
         "l.map(a, l).flatten()",
@@ -123,3 +127,13 @@ def test_the_deadline_binds_a_sort():
 def test_a_large_sort_is_stable():
     numbers = list(range(20_000))
     assert evaluate("l.sortBy(x, x % 3)", {"l": numbers}, scope=lone_scope(60)) == sorted(numbers, key=lambda x: x % 3)
+
+
+def test_gzip_gives_large_texts_whole_and_stops_a_bomb_while_it_unpacks(monkeypatch):
+    text = "".join(f"{number} " for number in range(100_000))
+    given = {"text": text, "packed": gzip.compress(text.encode())}
+    assert gzip.decompress(evaluate("gzip.compress(text)", given, scope=lone_scope(60))).decode() == text
+    assert evaluate("gzip.decompress(packed)", given, scope=lone_scope(60)) == text
+    monkeypatch.setattr("proxy.model.build_budget.MAX_BUILT", 4 << 20)
+    with pytest.raises(Abort, match="built more than 4 MiB"):
+        evaluate("gzip.decompress(bomb)", {"bomb": gzip.compress(bytes(1 << 20)) * 10_000}, scope=lone_scope(60))

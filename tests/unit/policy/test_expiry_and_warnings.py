@@ -1,0 +1,43 @@
+"""`expiresAt` on exceptions, and `emitWarning` on mutations."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from proxy.model.scope import Scope
+from tests.support.cel import exception, validating
+from tests.support.engine import Engine
+from tests.support.reviews import pod, policy
+
+JUNE = datetime(2040, 6, 1, tzinfo=UTC).timestamp()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"expiresAt": "2040-06-01T02:00:00+02:00"},
+        {"expiresAt": "2040-06-01T00:00:00Z", "annotations": {"admission-proxy/expires": "2041-01-01T00:00:00Z"}},
+        {"expiresAt": "2041-01-01T00:00:00Z", "annotations": {"admission-proxy/expires": "2040-06-01T00:00:00Z"}},
+    ],
+)
+def test_an_exception_stops_counting_at_its_earliest_expiry_with_no_reload(fields, monkeypatch):
+    engine = Engine(validating("false"), exception(**fields))
+    assert [each.expires for each in engine.bundle.exceptions] == [JUNE]
+    for now, allowed in ((JUNE - 1, True), (JUNE, False)):
+        monkeypatch.setattr(Scope, "now", lambda _, now=now: now)
+        assert engine.decide(pod()).allowed is allowed
+
+
+@pytest.mark.parametrize("text", ["tomorrow", "2040-06-01", ""])
+def test_an_exception_whose_expiry_cannot_be_read_excuses_nothing(text):
+    engine = Engine(validating("false"), exception(expiresAt=text), broken=True)
+    assert "spec.expiresAt" in str(engine.bundle.findings[0])
+    assert not engine.decide(pod()).allowed
+
+
+@pytest.mark.parametrize(("emits", "labels", "count"), [(True, {}, 1), (True, {"a": "b"}, 0), (False, {}, 0)])
+def test_emit_warning_tells_of_a_mutation_that_changed_the_object(emits, labels, count):
+    adds = policy("adds", mutate={"patchStrategicMerge": {"metadata": {"labels": {"a": "b"}}}})
+    adds["spec"]["emitWarning"] = emits
+    _, decision = Engine(adds).mutated(pod(labels=labels))
+    assert [": mutated Pod/" in each for each in decision.warnings] == [True] * count
