@@ -81,16 +81,16 @@ metadata:
     app.kubernetes.io/instance: admission-proxy
 rules:
   - apiGroups: [kyverno.io]
-    resources: [clusterpolicies, policies, policyexceptions, globalcontextentries]
+    resources: [clusterpolicies, policies, policyexceptions, globalcontextentries, clustercleanuppolicies, cleanuppolicies]
     verbs: [get, list, watch]
   - apiGroups: [kyverno.io]
-    resources: [clusterpolicies/status, policies/status, policyexceptions/status, globalcontextentries/status]
+    resources: [clusterpolicies/status, policies/status, policyexceptions/status, globalcontextentries/status, clustercleanuppolicies/status, cleanuppolicies/status]
     verbs: [patch]
   - apiGroups: [policies.kyverno.io]
-    resources: [validatingpolicies, namespacedvalidatingpolicies, mutatingpolicies, namespacedmutatingpolicies, policyexceptions, imagevalidatingpolicies, namespacedimagevalidatingpolicies]
+    resources: [validatingpolicies, namespacedvalidatingpolicies, mutatingpolicies, namespacedmutatingpolicies, generatingpolicies, namespacedgeneratingpolicies, deletingpolicies, namespaceddeletingpolicies, policyexceptions, imagevalidatingpolicies, namespacedimagevalidatingpolicies]
     verbs: [get, list, watch]
   - apiGroups: [policies.kyverno.io]
-    resources: [validatingpolicies/status, namespacedvalidatingpolicies/status, mutatingpolicies/status, namespacedmutatingpolicies/status, policyexceptions/status, imagevalidatingpolicies/status, namespacedimagevalidatingpolicies/status]
+    resources: [validatingpolicies/status, namespacedvalidatingpolicies/status, mutatingpolicies/status, namespacedmutatingpolicies/status, generatingpolicies/status, namespacedgeneratingpolicies/status, deletingpolicies/status, namespaceddeletingpolicies/status, policyexceptions/status, imagevalidatingpolicies/status, namespacedimagevalidatingpolicies/status]
     verbs: [patch]
   # For the keys by which an ApplyConfiguration merges a custom resource's lists.
   - apiGroups: [apiextensions.k8s.io]

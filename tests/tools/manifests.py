@@ -20,6 +20,12 @@ _SHORT_NAMES = {
     "namespacedvalidatingpolicies.policies.kyverno.io": "nvpol",
     "mutatingpolicies.policies.kyverno.io": "mpol",
     "namespacedmutatingpolicies.policies.kyverno.io": "nmpol",
+    "generatingpolicies.policies.kyverno.io": "gpol",
+    "namespacedgeneratingpolicies.policies.kyverno.io": "ngpol",
+    "deletingpolicies.policies.kyverno.io": "dpol",
+    "namespaceddeletingpolicies.policies.kyverno.io": "ndpol",
+    "clustercleanuppolicies.kyverno.io": "ccleanpol",
+    "cleanuppolicies.kyverno.io": "cleanpol",
 }
 
 _SCHEMA_DRAFT = {"$schema": "http://json-schema.org/draft-07/schema#"}

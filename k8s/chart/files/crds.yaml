@@ -170,6 +170,7 @@ spec:
     kind: ClusterCleanupPolicy
     plural: clustercleanuppolicies
     categories: [kyverno]
+    shortNames: [ccleanpol]
   versions:
   - name: v2
     served: true
@@ -206,6 +207,7 @@ spec:
     kind: CleanupPolicy
     plural: cleanuppolicies
     categories: [kyverno]
+    shortNames: [cleanpol]
   versions:
   - name: v2
     served: true
@@ -486,6 +488,7 @@ spec:
     kind: GeneratingPolicy
     plural: generatingpolicies
     categories: [kyverno]
+    shortNames: [gpol]
   versions:
   - name: v1
     served: true
@@ -534,6 +537,7 @@ spec:
     kind: NamespacedGeneratingPolicy
     plural: namespacedgeneratingpolicies
     categories: [kyverno]
+    shortNames: [ngpol]
   versions:
   - name: v1
     served: true
@@ -582,6 +586,7 @@ spec:
     kind: DeletingPolicy
     plural: deletingpolicies
     categories: [kyverno]
+    shortNames: [dpol]
   versions:
   - name: v1
     served: true
@@ -630,6 +635,7 @@ spec:
     kind: NamespacedDeletingPolicy
     plural: namespaceddeletingpolicies
     categories: [kyverno]
+    shortNames: [ndpol]
   versions:
   - name: v1
     served: true

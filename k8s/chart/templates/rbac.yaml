@@ -1,7 +1,7 @@
 {{- /* What each process needs to run policies. */}}
 {{- define "policyRules" }}
-{{- $classic := list "clusterpolicies" "policies" "policyexceptions" "globalcontextentries" }}
-{{- $cel := list "validatingpolicies" "namespacedvalidatingpolicies" "mutatingpolicies" "namespacedmutatingpolicies" "policyexceptions" "imagevalidatingpolicies" "namespacedimagevalidatingpolicies" }}
+{{- $classic := list "clusterpolicies" "policies" "policyexceptions" "globalcontextentries" "clustercleanuppolicies" "cleanuppolicies" }}
+{{- $cel := list "validatingpolicies" "namespacedvalidatingpolicies" "mutatingpolicies" "namespacedmutatingpolicies" "generatingpolicies" "namespacedgeneratingpolicies" "deletingpolicies" "namespaceddeletingpolicies" "policyexceptions" "imagevalidatingpolicies" "namespacedimagevalidatingpolicies" }}
   {{- range $group, $resources := dict "kyverno.io" $classic "policies.kyverno.io" $cel }}
   - apiGroups: [{{ $group }}]
     resources: [{{ join ", " $resources }}]
