@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
+from proxy.model.request import Request
 from proxy.model.result import Result
-from proxy.model.rule import Phase, Policy
+from proxy.model.rule import WRITE_PHASES, Phase, Policy, Rule
 from proxy.offline.file_lookups import FileLookups, LiveSource
 from proxy.offline.mock_inputs import MockInputs, Variables, overlay
 from proxy.offline.requests import Identity, Subject, build_request
@@ -35,6 +36,12 @@ class _Stage(NamedTuple):
     policies: Sequence[Policy]
     reviewer: Reviewer
     mutates: bool
+    write_phases: Sequence[Phase]
+
+
+def changes_trigger(rule: Rule) -> bool:
+    """Such a rule runs for target resources alone. For a request, its policy's mutation shows the same change."""
+    return rule.facts.writes is not None and rule.facts.writes.changes_trigger
 
 
 class Evaluator:
@@ -52,7 +59,7 @@ class Evaluator:
         self.operation = ""
         """If set, that of every request, whatever the values say."""
         self.kinds = StaticDiscovery(
-            {target.kind for policy in bundle.policies for rule in policy.rules for target in rule.match.targets}
+            {target.kind for policy in bundle.policies for rule in policy.all_rules for target in rule.match.targets}
         )
         self.host = FileLookups(self.kinds, bundle.global_entries, live)
         self._presets = VariableOverrides(mocks, can_look_up=live is not None or mocks.has_cluster_objects)
@@ -70,11 +77,15 @@ class Evaluator:
 
     def _stage(self, snapshot: RoutingSnapshot) -> _Stage:
         mutates = any(rule.phase is Phase.MUTATE for policy in snapshot.policies for rule in policy.rules)
-        return _Stage(snapshot.policies, Reviewer(lambda: snapshot, InlineRunner(self.host), OFFLINE), mutates)
+        writing = {rule.phase for policy in snapshot.policies for rule in policy.write_rules}
+        reviewer = Reviewer(lambda: snapshot, InlineRunner(self.host), OFFLINE)
+        return _Stage(snapshot.policies, reviewer, mutates, [phase for phase in WRITE_PHASES if phase in writing])
 
     def evaluate(self, subject: Subject) -> Evaluation:
         if subject.identity.kind:
             self.kinds.learn(subject.value)
+        if subject.is_target:
+            return Evaluation(subject, self._writes(subject, subject.value), subject.value, {})
         results: list[Result] = []
         outputs: dict[Policy, Json] = {}
         current = subject.value
@@ -89,15 +100,30 @@ class Evaluator:
         judged = subject.value if subject.is_stored else current
         for stage in self._stages:
             results += self._review(stage, _VALIDATION, subject.identity, judged).results
-        return Evaluation(subject, results, current, outputs)
+        return Evaluation(subject, results + self._writes(subject, judged), current, outputs)
+
+    def _writes(self, subject: Subject, stored: Json) -> list[Result]:
+        """What rules would want once the object is stored."""
+        return [
+            result
+            for stage in self._stages
+            for phase in stage.write_phases
+            if subject.identity.kind
+            for result in stage.reviewer.review_writes_blocking(
+                self._request(stage, subject.identity, stored), phase
+            ).results
+            if changes_trigger(result.rule) == subject.is_target
+        ]
 
     def _review(self, stage: _Stage, delivery: Delivery, identity: Identity, value: Json) -> Review:
+        return stage.reviewer.review_blocking(self._request(stage, identity, value), delivery)
+
+    def _request(self, stage: _Stage, identity: Identity, value: Json) -> Request:
         variables = self._variables(stage.policies, identity)
         if self.operation:
             variables = overlay(variables, {"request": {"operation": self.operation}})
         self._presets.variables = variables
-        request = build_request(identity, value, variables, self._mocks, self.kinds)
-        return stage.reviewer.review_blocking(request, delivery)
+        return build_request(identity, value, variables, self._mocks, self.kinds)
 
     def _variables(self, policies: Sequence[Policy], identity: Identity) -> Variables:
         mocks = self._mocks

@@ -31,6 +31,8 @@ class Subject(NamedTuple):
     value: Json
     is_stored: bool = False
     """A stored object is validated as it is, since no mutation will reach it where it lies."""
+    is_target: bool = False
+    """It is given only for mutations of existing objects to find, and no request is made for it."""
 
     @classmethod
     def in_cluster(cls, resource: Json) -> "Subject":
@@ -42,6 +44,10 @@ class Subject(NamedTuple):
         if not text_at(resource, "metadata", "namespace"):
             resource = {**resource, "metadata": {**map_at(resource, "metadata"), "namespace": "default"}}
         return cls(Identity.of(resource), resource)
+
+    @classmethod
+    def target(cls, resource: Json) -> "Subject":
+        return cls.from_file(resource)._replace(is_target=True)
 
     @classmethod
     def payload(cls, value: Json, name: str) -> "Subject":

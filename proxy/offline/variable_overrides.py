@@ -57,7 +57,7 @@ class VariableOverrides:
     def _absent_lookups(self, policy: Policy) -> Variables:
         """With nothing to read from, a lookup is a variable that does not exist, and `||` can stand in for it."""
         if policy not in self._absent:
-            rules = () if self._can_look_up else policy.rules
+            rules = () if self._can_look_up else policy.all_rules
             names = (name.partition(".")[0] for rule in rules for name in rule.facts.lookup_names)
             self._absent[policy] = dict.fromkeys(names, MISSING)
         return self._absent[policy]

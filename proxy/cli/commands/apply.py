@@ -48,8 +48,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("input").add_argument
     for flags, summary in (
         (("-r", "--resource", "--resources"), "objects: a file, a folder, or - for standard input"),
+        (("--target-resource", "--target-resources"), "stored objects, for mutations of existing objects to change"),
         (("--json",), "a JSON payload, for policies in JSON mode"),
-        (("--context-file", "--parameter-resource"), "objects for lookups and parameters to read"),
+        (("--context-file", "--parameter-resource"), "objects for lookups, parameters and clones to read"),
     ):
         add(*flags, action=Paths, nargs="+", default=[], metavar="PATH", help=summary)
     add("-e", "--exception", "--exceptions", action=Paths, default=[], metavar="PATH", help="policy exceptions")
@@ -104,6 +105,8 @@ def _check_flags(arguments: argparse.Namespace) -> None:
         raise InputError("--namespace and --cluster-wide-resources choose among stored objects, and not among files")
     if [*arguments.policies, *arguments.resource, *arguments.exception].count(STDIN) > 1:
         raise InputError("standard input can be named only once")
+    if STDIN in arguments.target_resource:
+        raise InputError("--target-resource is read twice, so it cannot be standard input")
     if arguments.exceptions_with_resources and STDIN in arguments.resource:
         raise InputError("--exceptions-with-resources reads the resources twice, so they cannot be standard input")
     if arguments.policy_report and (arguments.stdin or arguments.table):
@@ -162,7 +165,7 @@ class _Application:
             mocks.add_values(self._inputs.single(arguments.values_file))
         if arguments.userinfo:
             mocks.add_user(arguments.userinfo)
-        mocks.add_cluster_objects(arguments.context_file)
+        mocks.add_cluster_objects([*arguments.context_file, *arguments.target_resource])
         mocks.forced = nested(dict(arguments.set))
         if problem := operation_problem(mocks.forced):
             raise InputError(f"--set: {problem}")
@@ -194,7 +197,10 @@ class _Application:
         with to_files or nullcontext(), Progress("resources", self._terminal) as progress:
             for subject in self._subjects():
                 evaluation = self._evaluator.evaluate(subject)
-                self._write_object(evaluation, to_files)
+                if not subject.is_target:
+                    self._write_object(evaluation, to_files)
+                if any(result.outcome.wanted for result in evaluation.results):
+                    self._show_writes(evaluation, to_files)
                 worded = [
                     (result, result_word(result, audit_warn=arguments.audit_warn))
                     for result in evaluation.results
@@ -202,7 +208,7 @@ class _Application:
                 ]
                 counts.update(word for _, word in worded)
                 report.add(evaluation, worded)
-                seen += 1
+                seen += not subject.is_target
                 progress.advance()
             if not seen and (arguments.resource or arguments.json):
                 raise InputError(f"there is no resource in {', '.join(arguments.resource)}")
@@ -223,6 +229,19 @@ class _Application:
             # An object from a cluster may be a Secret, which nobody has asked to see.
             if arguments.resource:
                 self._terminal.stream.write(f"{manifest(evaluation, kinds)}---\n\n")
+
+    def _show_writes(self, evaluation: Evaluation, to_files: ManifestFiles | None) -> None:
+        from proxy.cli.output.wanted import planned_writes  # Few policies write.
+
+        arguments = self._arguments
+        for write in planned_writes(evaluation):
+            text = write.manifest(from_cluster=self._cluster is not None)
+            if to_files and text:
+                to_files.write(write.value["metadata"]["name"], text, write.suffix)
+            if not (arguments.table or arguments.policy_report):
+                self._terminal.line(f"# {write.heading}", "faint")
+                if text and arguments.resource and not (to_files or arguments.stdin):
+                    self._terminal.stream.write(f"{text}---\n\n")
 
     def _print_if_admitted(self, evaluation: Evaluation) -> None:
         """kubectl creates whatever it is given, and a pipe does not pass our exit code on."""
@@ -249,6 +268,7 @@ class _Application:
                     self._errors.line(f'Warning: rules for "{meant}" do not match the kind "{kind}"', "warn")
             if not (arguments.exceptions_with_resources and resource["kind"] == "PolicyException"):
                 yield Subject.from_file(resource)
+        yield from map(Subject.target, self._inputs.resources(arguments.target_resource))
         for path in arguments.json:
             yield Subject.payload(self._inputs.single(path).value, path)
         if self._cluster and not (arguments.resource or arguments.json):
@@ -258,7 +278,7 @@ class _Application:
         from proxy.kube.stored_objects import matchable_resources
 
         namespace, cluster_wide = self._arguments.namespace, self._arguments.cluster_wide_resources
-        rules = [rule for policy in self._bundle.policies for rule in policy.rules]
+        rules = [rule for policy in self._bundle.policies for rule in policy.all_rules]
         for resource in matchable_resources(cluster.resources, rules):
             if cluster_wide if resource.namespaced else namespace and not cluster_wide:
                 continue

@@ -5,7 +5,7 @@ from proxy.cli.output.terminal import Terminal
 from proxy.model.result import Result
 from proxy.model.rule import Rule
 from proxy.model.scope import Scope
-from proxy.offline.evaluator import Evaluation, Evaluator
+from proxy.offline.evaluator import Evaluation, Evaluator, changes_trigger
 from proxy.offline.file_lookups import LiveSource
 from proxy.offline.mock_inputs import MockInputs
 from proxy.offline.requests import Subject
@@ -16,7 +16,7 @@ class Explainer(Evaluator):
     def __init__(self, bundle: Bundle, mocks: MockInputs, live: LiveSource | None, terminal: Terminal) -> None:
         super().__init__(bundle, mocks, live=live, explain=True)
         self._terminal = terminal
-        self._rules = [rule for policy in bundle.policies for rule in policy.rules]
+        self._rules = [rule for policy in bundle.policies for rule in policy.all_rules]
         self._runs: dict[Rule, tuple[list[str], float]] = {}
         self.host.after_rule = self._record
 
@@ -27,6 +27,8 @@ class Explainer(Evaluator):
             self._runs[rule] = scope.trace, seconds + self._runs.get(rule, ([], 0.0))[1]
 
     def evaluate(self, subject: Subject) -> Evaluation:
+        if subject.is_target:
+            return super().evaluate(subject)
         self._runs.clear()
         evaluation = super().evaluate(subject)
         results: dict[Rule, Result] = {result.rule: result for result in evaluation.results}
@@ -41,7 +43,7 @@ class Explainer(Evaluator):
             if result and result.outcome.message:
                 terminal.lines(f"message: {message_of(result)}", "    ")
         for rule in self._rules:
-            if rule not in self._runs and rule.generated_from is None:
+            if rule not in self._runs and rule.generated_from is None and not changes_trigger(rule):
                 why = "an earlier rule applied (applyRules: One)" if rule.policy.apply_one else "only finalizers go"
                 terminal.line(f"  {_title(rule)}: not run, since {why}")
         terminal.line()

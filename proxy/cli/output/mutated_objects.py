@@ -39,8 +39,8 @@ class ManifestFiles:
             (self._target.parent if self._is_file else self._target).mkdir(parents=True, exist_ok=True)
         return self
 
-    def write(self, name: str, text: str) -> None:
-        path = self._target if self._is_file else self._target / f"{quote(name, safe='')[:_MAX_STEM]}-mutated.yaml"
+    def write(self, name: str, text: str, suffix: str = "mutated") -> None:
+        path = self._target if self._is_file else self._target / f"{quote(name, safe='')[:_MAX_STEM]}-{suffix}.yaml"
         with self._writing():
             if path not in self._drafts:
                 final = path.resolve()

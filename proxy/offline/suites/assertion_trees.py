@@ -21,7 +21,13 @@ from proxy.values.json import MISSING, Json, type_name
 Assertion = Callable[[Json, str, Scope], Iterator[str]]
 
 _KEY: Final = re.compile(r"(?P<each>~\w*\.)?(?P<body>.*?)(?P<binding>\s*->\s*\w+)?", re.DOTALL)
-_RULE_TYPES: Final = {Phase.MUTATE: "Mutation", Phase.VALIDATE: "Validation"}
+_RULE_TYPES: Final = {
+    Phase.MUTATE: "Mutation",
+    Phase.VALIDATE: "Validation",
+    Phase.GENERATE: "Generation",
+    Phase.MUTATE_EXISTING: "Mutation",
+    Phase.DELETE: "Deletion",
+}
 
 
 class AssertionCheck:

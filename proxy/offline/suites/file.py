@@ -42,6 +42,7 @@ class Expectation(NamedTuple):
     """An empty part stands for any."""
     result: str
     patched_file: Path | None
+    generated_file: Path | None
     operation: str
     """That of the request, if the row names one."""
 
@@ -83,6 +84,9 @@ def read_suite(document: Document, inputs: InputFiles) -> Suite:
         mocks.add_replies(root, lambda field: list(inputs.resources(paths(field))))
         policies = inputs.documents(paths(root["policies"].required()) + paths(root["exceptions"]))
         subjects = [Subject.from_file(each) for each in inputs.resources(paths(root["resources"]))]
+        subjects += map(Subject.target, inputs.resources(paths(root["targetResources"])))
+        for row in root["results"]:
+            mocks.objects += inputs.resources(paths(any_case(row, *_ROW_FIELDS)["cloneSourceResource"]))
         notes = []
         if root["values"] and root["variables"].text():
             notes.append(
@@ -108,8 +112,12 @@ def _existing(folder: Path, field: Field) -> Path:
 def _expectations(row: Field, folder: Path) -> list[Expectation]:
     result = row["status"] if row["status"] and not row["result"] else row["result"]
     patched = row["patchedResources"] if row["patchedResources"].text() else row["patchedResource"]
-    # A rule that is skipped or gives an error patches nothing, so such a row may name a file that was never written.
-    needs_file = result.value not in ("skip", "error") or os.path.lexists(folder / patched.text())
+
+    def file_of(field: Field) -> Path | None:
+        """A skip or an error makes nothing, so such a row may name a file that was never written."""
+        needs_file = result.value not in ("skip", "error") or os.path.lexists(folder / field.text())
+        return _existing(folder, field) if field.text() and needs_file else None
+
     api_version, _, kind = row["kind"].text().rpartition("/")
     common = Expectation(
         row.path,
@@ -118,7 +126,8 @@ def _expectations(row: Field, folder: Path) -> list[Expectation]:
         row["rule"].text(),
         Identity(api_version, kind, row["namespace"].text(), ""),
         result.required().choice("pass", "fail", "warn", "error", "skip"),
-        _existing(folder, patched) if patched.text() and needs_file else None,
+        file_of(patched),
+        file_of(row["generatedResource"]),
         row["operation"].choice(*OPERATIONS) if row["operation"].text() else "",
     )
     named: list[tuple[Field, Identity]] = []

@@ -130,13 +130,14 @@ def _body(generators: list[_Generator], annotate: Body, stored: StoredObjects) -
 
 
 def _wanted(scope: Scope, generate: _Generator, stored: StoredObjects) -> Iterator[WantedObject]:
-    """An object that was fetched and left as it is counts as a clone."""
+    """An object that was fetched and left as it is counts as a clone, and so does the trigger."""
     batches, marks = scope.traced(generate)
     fetched = FetchedObjects(scope)
     for namespace, objects in batches:
         for value in each_object(scope, objects):
             name = dig(value, "metadata", "name")
-            if source_type := fetched.type_of(value):
+            trigger_type = (text_at(value, "apiVersion"), text_at(value, "kind")) if value is scope.object else None
+            if source_type := fetched.type_of(value) or trigger_type:
                 kind = stored.served(scope, *source_type)
                 yield from copy_of(scope, stored, kind, namespace, name, kind.typed(value))
                 continue
