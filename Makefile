@@ -7,6 +7,8 @@ BIN_313 := .venv-3.13/bin
 INSTALLED_313 := .venv-3.13/installed
 # More workers than CI has cores, since the end-to-end tests mostly wait.
 WORKERS ?= 4
+# Tests start hundreds of processes, and without stored bytecode each compiles every module that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 # A file's tests share their set-up, and tests/conftest.py chooses the order of the files.
 PYTEST := -m pytest -ra --dist loadfile --no-loadscope-reorder
 

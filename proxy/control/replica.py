@@ -13,6 +13,7 @@ from proxy.model.result import Result
 from proxy.model.sample import Sample
 from proxy.review.exclusions import Exclusions, ExclusionSettings
 from proxy.review.routing import RoutingSnapshot
+from proxy.sources.cluster.admission import PolicyVerdict, changed_document
 from proxy.sources.store import PolicyStore
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Replica:
         install_certificate: Callable[[bytes, bytes], object] | None,
         excluded: ExclusionSettings = _NONE_EXCLUDED,
     ) -> None:
+        self._client = client
         self._store = store
         self._records_events = settings.events and not shadow
         self._ready = asyncio.Event()
@@ -109,10 +111,17 @@ class Replica:
         if self.controllers and self._records_events and not self.stands_by():
             self.controllers.events.record_violations(request, results)
 
-    async def review_policy(self, request: Request) -> str:
+    async def review_policy(self, request: Request) -> PolicyVerdict:
         if self.controllers and self.controllers.registration.division.kyverno_decides:
-            return ""
-        return await self._follower.review(request)
+            return PolicyVerdict()
+        follower = self._follower
+        denial, document = await follower.review(request), changed_document(request)
+        if denial or document is None or not follower.check.accepts_size(document):
+            return PolicyVerdict(denial)
+        from proxy.control.policy_advice import advise  # A replica that is sent no policy holds none of that code.
+
+        options = self._store.options
+        return PolicyVerdict("", await advise(document, follower.check, options, self._client, follower.served))
 
     def samples(self) -> Iterable[Sample]:
         yield from self._follower.samples()

@@ -75,6 +75,18 @@ class KindCatalog:
         served = {(each.group, each.version, each.plural): each for each in self._served}
         return list(({key: _as_served(each, built_in.get(key)) for key, each in served.items()} | defined).values())
 
+    def named(self, name: str) -> list[KnownResource]:
+        """Those that have this kind or this plural."""
+        return self._by_name.get(name, [])
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[KnownResource]]:
+        index: dict[str, list[KnownResource]] = {}
+        for resource in self.resources:
+            for name in (resource.kind, resource.plural):
+                index.setdefault(name, []).append(resource)
+        return index
+
     def with_definitions(self, more: Iterable[Json]) -> "KindCatalog":
         added = list(more)
         return KindCatalog([*self._definitions, *added], self._served) if added else self

@@ -1,7 +1,7 @@
 """From a review that has arrived to its answer."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from time import monotonic
 from typing import TYPE_CHECKING, Final
@@ -23,6 +23,7 @@ from proxy.server.routes import Route
 
 if TYPE_CHECKING:
     from proxy.sidecar.upstream import Upstream
+    from proxy.sources.cluster.admission import PolicyVerdict
 
 log = structlog.get_logger()
 
@@ -40,7 +41,7 @@ _NOT_READY: Final = Page(503, b"the policies are not loaded yet\n", headers="Ret
 class Webhook:
     reviewer: Reviewer
     decision_log: DecisionLog
-    review_policy: Callable[[Request], Awaitable[str]] | None
+    review_policy: Callable[[Request], Awaitable["PolicyVerdict"]] | None
     is_loaded: Callable[[], bool]
     upstream: "Upstream | None"
     max_depth: int
@@ -101,7 +102,7 @@ class Webhook:
         if delivery is None:
             assert self.review_policy is not None
             call.claim.wait()
-            return self._plain_verdict(route, request, await self.review_policy(request))
+            return self._plain_verdict(route, request, *await self.review_policy(request))
         if route.edit_note is not None:
             return "skipped", answer(request.uid, True, patch=diff(request.object, route.edit_note(request.object)))
         overdue = request.received - arrived > budget / 2
@@ -148,7 +149,7 @@ class Webhook:
         )
         return decision if forwarded.allowed else "denied", forwarded.body
 
-    def _plain_verdict(self, route: Route, request: Request, denial: str) -> Answered:
+    def _plain_verdict(self, route: Route, request: Request, denial: str, warnings: Sequence[str] = ()) -> Answered:
         decision = "denied" if denial else "allowed"
         self.decision_log.decided(request, decision, (), denial)
-        return decision, answer(request.uid, self._never_denies(route) or not denial, denial)
+        return decision, answer(request.uid, self._never_denies(route) or not denial, denial, warnings=warnings)

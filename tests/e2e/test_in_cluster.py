@@ -440,3 +440,20 @@ async def test_writers_of_status_keep_each_others_conditions_and_write_only_chan
         assert cluster.get(path)["metadata"]["resourceVersion"] == version
     finally:
         await client.close()
+
+
+def test_applying_a_policy_warns_about_what_cannot_exist_in_this_cluster(product):
+    def warnings(kind, pattern):
+        reply = product.cluster.create(policy(kinds=[kind], validate={"pattern": pattern}), dry_run=True)
+        assert reply.ok
+        return " ".join(reply.warnings)
+
+    assert warnings("Pod", {"spec": {"=(hostPID)": False}}) == ""
+    assert "did you mean" in warnings("Pod", {"spec": {"=(hostPid)": False}})
+    assert "there is no kind" in warnings("Gadget", {"spec": {"size": 1}})
+    spec = {"type": "object", "properties": {"size": {"type": "integer"}}}
+    product.cluster.apply(
+        crd("example.com", "Gadget", "gadgets", schema={"type": "object", "properties": {"spec": spec}})
+    )
+    eventually(lambda: warnings("Gadget", {"spec": {"size": 1}}) == "")
+    assert "Gadget.spec has no field" in warnings("Gadget", {"spec": {"sise": 1}})

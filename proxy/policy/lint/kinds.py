@@ -68,8 +68,7 @@ class KindCheck:
         """The resources that are meant. None are given where others, which the catalog lacks, may be meant too."""
         if has_wildcard(name) or not (groups and versions):
             return []
-        everything = self._catalog.resources
-        named = [each for each in everything if (by_kind and each.kind == name) or (by_plural and each.plural == name)]
+        named = [each for each in self._catalog.named(name) if (by_kind if each.kind == name else by_plural)]
         in_group = [each for each in named if _any_matches(groups, each.group)]
         found = [each for each in in_group if _any_matches(versions, each.version)]
         # Without a cluster, a group that we do not know may have a kind of the same name.

@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from proxy.documents.fields import Fault, FieldError, Problem
@@ -20,6 +21,8 @@ from proxy.sources.cluster.quota import PolicyQuota
 from proxy.sources.store import PolicyStore
 from proxy.values.json import Json, dig, map_at, text_at
 from proxy.values.wildcard import matches
+
+T = TypeVar("T")
 
 
 class Placement(NamedTuple):
@@ -51,6 +54,20 @@ def _expiry_problem(kind: str, expires: str) -> Problem | None:
     return Problem(Fault.INVALID, path, f"the exception expired at {expires}") if expired else None
 
 
+def changed_document(request: Request) -> Document | None:
+    """The policy object under review, unless the write leaves its meaning as it was."""
+    item, old = request.object, request.old_object
+    if type(item) is not dict or (type(old) is dict and meaning_of(item) == meaning_of(old)):
+        return None
+    name = request.name  # With generateName it may have none yet.
+    return as_document(meaning_of({**item, "metadata": {**map_at(item, "metadata"), "name": name}}))
+
+
+class PolicyVerdict(NamedTuple):
+    denial: str = ""
+    warnings: Sequence[str] = ()
+
+
 class PolicyCheck:
     def __init__(self, store: PolicyStore, placement: Placement, quota: PolicyQuota) -> None:
         self.placement = placement
@@ -68,11 +85,9 @@ class PolicyCheck:
 
     async def review(self, request: Request) -> str:
         """Why the object is refused, or the empty string."""
-        item, old = request.object, request.old_object
-        if type(item) is not dict or (type(old) is dict and meaning_of(item) == meaning_of(old)):
+        item, document = request.object, changed_document(request)
+        if document is None:
             return ""  # A label or a finalizer can always be changed, even on a policy that we cannot run.
-        name = request.name  # With generateName it may have none yet.
-        document = as_document(meaning_of({**item, "metadata": {**map_at(item, "metadata"), "name": name}}))
         _, kind, namespace, _ = identity_of(item)
         misplaced = self.placement.problem(kind, namespace)
         expired = _expiry_problem(kind, text_at(item, "metadata", "annotations", EXPIRES))
@@ -92,11 +107,23 @@ class PolicyCheck:
         growth = weight - self._weights.get(str(dig(document.value, "metadata", "uid")), 0)
         if limited and growth > 0 and (problem := self.quota.problem_of_growth(namespace, growth)):
             return [problem]
+        return await self._off_the_loop(document, weight, partial(Loader(self._store.options).prepare, document))
+
+    def accepts_size(self, document: Document) -> bool:
+        """A policy that the selector leaves to others is admitted whatever it weighs, and must not be compiled."""
+        return not is_tenants(document.value) or weigh(document.value, self.quota.limit) <= self.quota.limit
+
+    async def in_turn(self, document: Document, work: Callable[[], T]) -> T:
+        """More work on a document that `review` has accepted, within the same bounds."""
+        async with self._turns.setdefault(text_at(document.value, "metadata", "namespace"), asyncio.Lock()):
+            return await self._off_the_loop(document, weigh(document.value, float("inf")), work)
+
+    async def _off_the_loop(self, document: Document, weight: int, work: Callable[[], T]) -> T:
         held = Holding(self._store.account, "")
         held.resize(weight)
         try:
-            threads = self._for_tenants if limited else self._for_cluster
-            return await asyncio.wrap_future(threads.submit(Loader(self._store.options).prepare, document))
+            threads = self._for_tenants if is_tenants(document.value) else self._for_cluster
+            return await asyncio.wrap_future(threads.submit(work))
         finally:
             held.release()
 
