@@ -72,7 +72,7 @@ class Controllers:
         for watched in registration.watched:
             self.add(Job(watched.run))
         self.leader = LeaderElection(client, installation.lease, settings.lease_duration, [self._lead])
-        self.events = Events(client, self.leader.identity)
+        self.events = Events(client, self.leader.identity, exceptions=lambda: store.bundle.exceptions)
         self.add(self.events)
 
         required, rotation = settings.caller_token, settings.token_rotation

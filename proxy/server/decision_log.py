@@ -51,7 +51,9 @@ class DecisionLog:
                     entry["excused"] = True
                 rules.append(entry)
                 recorded.append(result)
-        if rules and self._on_violation is not None:
+            elif outcome.exceptions:
+                recorded.append(result)
+        if recorded and self._on_violation is not None:
             self._on_violation(request, recorded)
         notable = bool(rules) or decision == "denied" or (decision == "patched" and self._shadow)
         if notable or self.logs_all:

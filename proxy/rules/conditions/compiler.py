@@ -39,7 +39,8 @@ class Condition:
         field.only("key", "operator", "value", "message")
         written = field["operator"].required().text()
         if written.lower() not in _SPELLINGS:
-            raise field["operator"].error(f'unknown operator "{written}"{suggestion(written, _OPERATORS)}')
+            complaint = f'entered value of `operator` is invalid: unknown operator "{written}"'
+            raise field["operator"].error(complaint + suggestion(written, _OPERATORS))
         self.operator = _SPELLINGS[written.lower()]
         self.key, self.value, self._names = field["key"], field["value"], names
         self.message = compile_message(field["message"], names) if field["message"].text() else None

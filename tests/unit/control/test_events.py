@@ -9,6 +9,8 @@ from proxy.model.request import Request
 from proxy.model.result import Action, Outcome, Result, Status
 from proxy.policy.load import Loader
 from proxy.policy.options import CompileOptions
+from tests.support import cel
+from tests.support.engine import Engine
 from tests.support.reviews import label_policy, pod, review
 from tests.support.waiting import soon
 
@@ -33,6 +35,10 @@ async def events_for(objects):
     events = Events(client, "replica")
     for each in objects:
         events.record_violations(Request(review(each)["request"]), [result])
+    return await sent_by(events, client)
+
+
+async def sent_by(events, client):
     events.record({"kind": "End"}, "End", "")
     sending = asyncio.create_task(events.run())
     await soon(lambda: client.sent and client.sent[-1]["reason"] == "End")
@@ -56,3 +62,37 @@ async def test_all_namespaces_together_are_bounded():
 async def test_a_message_is_shown_only_beside_an_object_that_is_no_secret(kind, namespace, shown):
     sent = await events_for([{"apiVersion": "v1", "kind": kind, "metadata": {"name": "x", "namespace": namespace}}])
     assert ["hunter2" in event["message"] for event in sent] == shown
+
+
+async def events_of_stored(*documents, component="kyverno-admission", resources=None):
+    for document in documents:
+        document["metadata"]["uid"] = document["kind"]
+    engine, client = Engine(*documents), Recorder()
+    events = Events(client, "replica", component, lambda: engine.bundle.exceptions)
+    for resource in resources or [pod()]:
+        events.record_violations(engine.request(resource), engine.results(resource))
+    return await sent_by(events, client)
+
+
+@pytest.mark.parametrize(("component", "action"), [("kyverno-admission", "Blocked"), ("kyverno-scan", "Passed")])
+async def test_a_violation_has_the_fields_that_kyvernos_has(component, action):
+    on_object, on_policy = await events_of_stored(cel.validating("false"), component=component)
+    for event in (on_object, on_policy):
+        assert (event["reportingComponent"], event["action"]) == (component, f"Resource {action}")
+    assert on_policy["involvedObject"]["apiVersion"] == "policies.kyverno.io/v1beta1"
+    assert on_policy["related"] == on_object["involvedObject"]
+
+
+async def test_an_excused_request_shows_on_the_policy_and_on_the_exception():
+    sent = await events_of_stored(cel.validating("false"), cel.exception())
+    assert [(each["involvedObject"]["uid"], each["reason"], each["type"]) for each in sent] == [
+        ("ValidatingPolicy", "PolicySkipped", "Normal"),
+        ("PolicyException", "PolicySkipped", "Normal"),
+    ]
+
+
+async def test_excused_requests_cannot_silence_a_violation():
+    excuse = cel.exception("object.metadata.name != 'bad'")
+    pods = [*(pod(f"p{n}") for n in range(2 * PER_NAMESPACE)), pod("bad")]
+    sent = await events_of_stored(cel.validating("false"), excuse, resources=pods)
+    assert [each["reason"] for each in sent] == ["PolicySkipped"] * 2 * PER_NAMESPACE + ["PolicyViolation"] * 2
