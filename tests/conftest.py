@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -8,6 +10,9 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+# The API servers that tests start spend a quarter of their time collecting garbage at Go's default.
+os.environ.setdefault("GOGC", "400")
 
 
 def pytest_collection_modifyitems(items):
