@@ -65,6 +65,8 @@ rbac:
 # What policies may look up, besides Namespaces, ConfigMaps, Services, EndpointSlices and role bindings. Any ClusterRole
 # labelled admission-proxy/aggregate-to-lookups=true adds to this.
 lookups:
+  # Added to `rules`, so that those need not be repeated.
+  extraRules: []
   rules:
     - apiGroups: [""]
       resources: [pods, nodes, serviceaccounts, persistentvolumeclaims, resourcequotas, limitranges]

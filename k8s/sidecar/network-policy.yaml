@@ -1,12 +1,3 @@
-# It closes every Pod of the namespace: other workloads need policies of their own.
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  name: default-deny
-spec:
-  podSelector: {}
-  policyTypes: [Ingress, Egress]
----
 # The outer wall. Replace the two documentation ranges with your own addresses.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

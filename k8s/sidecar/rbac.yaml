@@ -16,10 +16,6 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
-  # Policy objects in this namespace, beside those in files. Drop it if the cluster has no such kind.
-  - apiGroups: [kyverno.io]
-    resources: [policies]
-    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 from proxy.control.lookup_rights import LookupRights
 from proxy.control.policy_conditions import StatusCondition, edit_status
 from proxy.control.status_layout import OWN_TYPES, READY, SUCCEEDED, PolicyStatus
-from proxy.control.webhooks.beside_kyverno import Stage
+from proxy.control.webhooks.beside_kyverno import SwitchStage
 from proxy.control.webhooks.state import WebhookState
 from proxy.documents.fields import Fault
 from proxy.kube.access_review import Right, right_for
@@ -80,7 +80,7 @@ class StatusWriter:
 
     @property
     def _is_kyvernos(self) -> bool:
-        return self._registration.division.stage is not Stage.ALONE
+        return self._registration.division.stage is not SwitchStage.ALONE
 
     async def _write_all(self) -> float:
         present = self._policies.stored

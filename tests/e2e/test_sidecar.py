@@ -73,9 +73,7 @@ def site(tmp_path_factory):
         cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": restricted}})
         cluster.add_default_account(NAMESPACE)
         cluster.apply(POLICY_CRD)
-        make_namespace_admins(
-            cluster, {"kind": "Group", "name": "payments-platform"}, {"kind": "User", "name": "alice"}
-        )
+        cluster.kubectl("create", "rolebinding", "admins", f"-n={NAMESPACE}", "--clusterrole=admin", "--user=olga")
 
         def as_owner(*arguments, **options):
             return cluster.kubectl(
@@ -88,6 +86,11 @@ def site(tmp_path_factory):
         service["spec"] = {"type": "ExternalName", "externalName": "localhost"}
         (example / "service.yaml").write_text(json.dumps(service))
         assert "PodSecurity" not in eventually(lambda: as_owner("apply", "-k", example)).stderr
+        assert "default-deny" not in as_owner("get", "networkpolicies").stdout
+        as_owner("apply", "-f", example / "default-deny.yaml")
+        make_namespace_admins(
+            cluster, {"kind": "Group", "name": "payments-platform"}, {"kind": "User", "name": "alice"}
+        )
 
         def register(*settings):
             cluster.kubectl("apply", "-f", "-", input=render_webhook(ca, f"--set=sidecar.port={port}", *settings))

@@ -28,9 +28,9 @@ def configuration(name, hooks=()):
     }
 
 
-def mark_ready(cluster, deployment):
+def mark_ready(cluster, deployment, replicas=1):
     """As a kubelet and the Deployment controller would."""
-    status = dict.fromkeys(("replicas", "updatedReplicas", "readyReplicas", "availableReplicas"), 1)
+    status = dict.fromkeys(("replicas", "updatedReplicas", "readyReplicas", "availableReplicas"), replicas)
     status["observedGeneration"] = cluster.get(cluster.path_of(deployment))["metadata"]["generation"]
     reply = cluster.request("PATCH", f"{cluster.path_of(deployment)}/status", {"status": status})
     assert reply.ok, reply.message

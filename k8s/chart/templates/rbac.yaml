@@ -83,7 +83,7 @@ aggregationRule:
         admission-proxy/aggregate-to-lookups: "true"
 ---
 {{ include "binding" (list . "ClusterRole" (printf "%s:lookups" $name)) }}
-{{- with .Values.lookups.rules }}
+{{- with concat .Values.lookups.rules .Values.lookups.extraRules }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

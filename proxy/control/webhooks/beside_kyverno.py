@@ -36,7 +36,7 @@ STAGE_ANNOTATION: Final = "admission-proxy/beside-kyverno"
 """On our webhook configurations: the stage that they are written for."""
 
 
-class Stage(StrEnum):
+class SwitchStage(StrEnum):
     STANDBY = "standby"
     """Validation is only logged, and mutation does not run."""
     VALIDATE = "validate"
@@ -46,19 +46,19 @@ class Stage(StrEnum):
     ALONE = "alone"
 
 
-_ASKABLE: Final = (Stage.STANDBY, Stage.VALIDATE, Stage.ENFORCE)
+_ASKABLE: Final = (SwitchStage.STANDBY, SwitchStage.VALIDATE, SwitchStage.ENFORCE)
 _NEXT: Final = "run `admission-proxy migrate` for the steps of the switch"
 _NEWS: Final = {
-    Stage.STANDBY: "Kyverno runs here, so the cluster's policies are left to it: we deny and patch nothing for them",
-    Stage.VALIDATE: "Kyverno runs here: we validate too, and leave it the mutations and what we cannot run",
-    Stage.ENFORCE: "Kyverno runs here: we enforce every policy, and it passes over what we mutate",
+    SwitchStage.STANDBY: "Kyverno runs here, so the cluster's policies are left to it: we only log for them",
+    SwitchStage.VALIDATE: "Kyverno runs here: we validate too, and leave it the mutations and what we cannot run",
+    SwitchStage.ENFORCE: "Kyverno runs here: we enforce every policy, and it passes over what we mutate",
 }
 
 
 class Division(NamedTuple):
     """Who runs what."""
 
-    stage: Stage = Stage.ALONE
+    stage: SwitchStage = SwitchStage.ALONE
     left_whole: frozenset[str] = frozenset()
     """The uids of policies that we hold in an older version than Kyverno runs."""
     cel_would_repeat: bool = False
@@ -67,7 +67,7 @@ class Division(NamedTuple):
     @property
     def kyverno_decides(self) -> bool:
         """Whether what we cannot run is still its job."""
-        return self.stage in (Stage.STANDBY, Stage.VALIDATE)
+        return self.stage in (SwitchStage.STANDBY, SwitchStage.VALIDATE)
 
 
 def divide(configurations: list[Json], asked: str, *, kyverno_runs: bool) -> Division:
@@ -75,20 +75,20 @@ def divide(configurations: list[Json], asked: str, *, kyverno_runs: bool) -> Div
     if not kyverno_runs or (hooks and all(map(is_retired, hooks))):
         return Division()
     repeating = [hook for hook in hooks_of(configurations, RESOURCE_MUTATING) if not yields(hook)]
-    if asked == Stage.ENFORCE and not any(mutates_for(hook, cel=False) for hook in repeating):
-        return Division(Stage.ENFORCE, cel_would_repeat=any(mutates_for(hook, cel=True) for hook in repeating))
+    if asked == SwitchStage.ENFORCE and not any(mutates_for(hook, cel=False) for hook in repeating):
+        return Division(SwitchStage.ENFORCE, cel_would_repeat=any(mutates_for(hook, cel=True) for hook in repeating))
     # A requester can write a note too, and so get past a Kyverno that yields.
-    validates = asked in (Stage.VALIDATE, Stage.ENFORCE) or any(map(yields, hooks))
-    return Division(Stage.VALIDATE if validates else Stage.STANDBY)
+    validates = asked in (SwitchStage.VALIDATE, SwitchStage.ENFORCE) or any(map(yields, hooks))
+    return Division(SwitchStage.VALIDATE if validates else SwitchStage.STANDBY)
 
 
 def our_part(store: PolicyStore, division: Division) -> RoutingSnapshot:
     """Kyverno knows nothing of our files, so their policies always run in full."""
     if not (division.kyverno_decides or division.cel_would_repeat):
         return store.current
-    in_files = {identity_of(document.value) for document in store.documents("files")}
+    in_files = {identity_of(document.value)[1:] for document in store.documents("files")}
     policies = [
-        policy if identity_of(policy.document) in in_files else _reduced(policy, division)
+        policy if (policy.kind, policy.namespace, policy.name) in in_files else _reduced(policy, division)
         for policy in store.current.policies
     ]
     return store.snapshot_of(policies)
@@ -103,7 +103,7 @@ def _reduced(policy: Policy, division: Division) -> Policy:
     for rule in policy.rules:
         if _is_ours(rule, division):
             own = replace(rule, policy=reduced)
-            if division.stage is Stage.STANDBY:
+            if division.stage is SwitchStage.STANDBY:
                 own.action, own.may_deny = Action.AUDIT, False
             reduced.rules.append(own)
     return reduced
@@ -123,7 +123,7 @@ class BesideKyverno:
         self._policies = policies
         self._switch = switch
         self._last = Division()
-        self._told: tuple[Stage, str, bool, str] = (Stage.ALONE, "", False, "")
+        self._told: tuple[SwitchStage, str, bool, str] = (SwitchStage.ALONE, "", False, "")
 
     async def run(self) -> None:
         await self._presence.run()
@@ -154,7 +154,7 @@ class BesideKyverno:
             summary = "1 for the stage of the switch, while Kyverno runs in the cluster."
             yield Sample("beside_kyverno", "gauge", summary, stage is current, {"stage": stage.value})
 
-    def tell(self, stage: Stage) -> None:
+    def tell(self, stage: SwitchStage) -> None:
         """Logs what has changed since the last call."""
         presence, asked = self._presence, self._asked
         left_behind = bool(presence.configurations) and not presence.runs(KyvernoController.ADMISSION)
@@ -166,9 +166,9 @@ class BesideKyverno:
             log.error(f"{STAGE_KEY} must be one of {', '.join(_ASKABLE)}", found=asked[:100])
         if presence.forbidden:
             log.warning("cannot tell whether Kyverno runs, so every policy is enforced", cause=presence.problem)
-        elif stage is not Stage.ALONE:
+        elif stage is not SwitchStage.ALONE:
             log.warning(_NEWS[stage], stage=stage, next=_NEXT)
         elif left_behind:
             log.warning("Kyverno has webhook configurations here and no ready replica, so every policy is enforced")
-        elif before[0] is not Stage.ALONE:
+        elif before[0] is not SwitchStage.ALONE:
             log.info("Kyverno no longer judges requests, so every policy is enforced")

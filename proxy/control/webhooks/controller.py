@@ -12,7 +12,7 @@ from typing import Final, NamedTuple
 import structlog
 
 from proxy.control.own_objects import Watched, blank, fetch, ownership, remove, save, with_metadata
-from proxy.control.webhooks.beside_kyverno import STAGE_ANNOTATION, Stage
+from proxy.control.webhooks.beside_kyverno import STAGE_ANNOTATION, SwitchStage
 from proxy.control.webhooks.coverage import Coverage, beyond, widened
 from proxy.control.webhooks.emergency_switch import is_thrown
 from proxy.control.webhooks.layout import read_coverage
@@ -116,14 +116,14 @@ class WebhookController:
         return wanted if confirmed and still else wider, _RECHECK
 
     async def _write(
-        self, phase: Phase, watched: Watched, stored: Json, hooks: list[Json], keyring: Keyring, stage: Stage
+        self, phase: Phase, watched: Watched, stored: Json, hooks: list[Json], keyring: Keyring, stage: SwitchStage
     ) -> None:
         settings, installation = self._webhooks.settings, self._webhooks.installation
         before = dict(map_at(stored, "metadata", "annotations"))
         before.pop(KEYRING_ANNOTATION, None)
         annotations = {**before, **_AKS_ANNOTATION, NAMESPACE_ANNOTATION: installation.namespace}
         annotations.pop(_INJECT_ANNOTATION, None)
-        if stage is not Stage.ALONE or STAGE_ANNOTATION in annotations:
+        if stage is not SwitchStage.ALONE or STAGE_ANNOTATION in annotations:
             annotations[STAGE_ANNOTATION] = stage.value
         if settings.inject_ca_from:
             annotations[_INJECT_ANNOTATION] = settings.inject_ca_from

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Final
 
 from proxy.control.own_objects import Watched
-from proxy.control.webhooks.beside_kyverno import BesideKyverno, Division, Stage, our_part
+from proxy.control.webhooks.beside_kyverno import BesideKyverno, Division, SwitchStage, our_part
 from proxy.control.webhooks.coverage import Coverage, beyond
 from proxy.control.webhooks.coverer import Coverer
 from proxy.control.webhooks.emergency_switch import is_thrown
@@ -94,7 +94,7 @@ class WebhookState:
     @property
     def stands_by(self) -> bool:
         """Whether all of our policies are Kyverno's to enforce."""
-        return self.division.stage is Stage.STANDBY and not self._store.documents("files")
+        return self.division.stage is SwitchStage.STANDBY and not self._store.documents("files")
 
     def _division_now(self) -> Division:
         return self.kyverno.division if self.kyverno else Division()

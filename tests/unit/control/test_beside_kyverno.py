@@ -1,6 +1,6 @@
 import pytest
 
-from proxy.control.webhooks.beside_kyverno import Division, Stage, divide, our_part
+from proxy.control.webhooks.beside_kyverno import Division, SwitchStage, divide, our_part
 from proxy.documents.files import Document
 from proxy.kube.kyverno_handover import RETIRING, YIELDING
 from proxy.kube.kyverno_presence import KyvernoController, controllers_of, is_running, kyverno_namespaces
@@ -19,21 +19,21 @@ CEL = {"name": "mpol.validate.kyverno.svc-fail"}
 @pytest.mark.parametrize(
     ("hooks", "asked", "expected"),
     [
-        ([PLAIN], "", Division(Stage.STANDBY)),
-        ([PLAIN], "a slip", Division(Stage.STANDBY)),
-        ([PLAIN], "validate", Division(Stage.VALIDATE)),
-        ([PLAIN], "enforce", Division(Stage.VALIDATE)),
-        ([YIELDS, PLAIN], "enforce", Division(Stage.VALIDATE)),
-        ([YIELDS], "", Division(Stage.VALIDATE)),
-        ([YIELDS], "enforce", Division(Stage.ENFORCE)),
-        ([YIELDS, CEL], "enforce", Division(Stage.ENFORCE, cel_would_repeat=True)),
-        ([RETIRED], "", Division(Stage.ALONE)),
+        ([PLAIN], "", Division(SwitchStage.STANDBY)),
+        ([PLAIN], "a slip", Division(SwitchStage.STANDBY)),
+        ([PLAIN], "validate", Division(SwitchStage.VALIDATE)),
+        ([PLAIN], "enforce", Division(SwitchStage.VALIDATE)),
+        ([YIELDS, PLAIN], "enforce", Division(SwitchStage.VALIDATE)),
+        ([YIELDS], "", Division(SwitchStage.VALIDATE)),
+        ([YIELDS], "enforce", Division(SwitchStage.ENFORCE)),
+        ([YIELDS, CEL], "enforce", Division(SwitchStage.ENFORCE, cel_would_repeat=True)),
+        ([RETIRED], "", Division(SwitchStage.ALONE)),
     ],
 )
 def test_we_mutate_only_where_kyverno_will_not_do_it_again(hooks, asked, expected):
     configurations = [configuration("resource-mutating", hooks)]
     assert divide(configurations, asked, kyverno_runs=True) == expected
-    assert divide(configurations, asked, kyverno_runs=False) == Division(Stage.ALONE)
+    assert divide(configurations, asked, kyverno_runs=False) == Division(SwitchStage.ALONE)
 
 
 def test_kyverno_looks_for_the_note_that_we_leave():
@@ -43,10 +43,10 @@ def test_kyverno_looks_for_the_note_that_we_leave():
 @pytest.mark.parametrize(
     ("division", "expected"),
     [
-        (Division(Stage.STANDBY), {"file": True, "labels": False}),
-        (Division(Stage.VALIDATE), {"file": True, "labels": True}),
-        (Division(Stage.VALIDATE, frozenset({"labels"})), {"file": True}),
-        (Division(Stage.ENFORCE), {"file": True, "labels": True, "adds": True, "broken": True}),
+        (Division(SwitchStage.STANDBY), {"file": True, "labels": False}),
+        (Division(SwitchStage.VALIDATE), {"file": True, "labels": True}),
+        (Division(SwitchStage.VALIDATE, frozenset({"labels"})), {"file": True}),
+        (Division(SwitchStage.ENFORCE), {"file": True, "labels": True, "adds": True, "broken": True}),
     ],
 )
 async def test_which_policies_run_and_may_deny(division, expected):
