@@ -22,6 +22,7 @@ COMMANDS = {
     "jp": "try a JMESPath expression",
     "cel": "try a CEL expression",
     "check-url": "print the egress guard's verdict on URLs",
+    "impact": "show what new policies would refuse or change",
     "doctor": "audit webhook configurations",
     "unregister": "take our webhooks out of the cluster and keep them out",
 }

@@ -67,8 +67,8 @@ function drawChart(field, counted) {
   for (const finding of counted) {
     if (!groups.has(finding[field])) groups.set(finding[field], { name: finding[field], total: 0, parts: new Map() });
     const group = groups.get(finding[field]);
-    group.total += finding.count;
-    group.parts.set(finding.result, (group.parts.get(finding.result) ?? 0) + finding.count);
+    group.total += finding.occurrences;
+    group.parts.set(finding.result, (group.parts.get(finding.result) ?? 0) + finding.occurrences);
   }
   const ranked = [...groups.values()].sort((a, b) => b.total - a.total || collator.compare(a.name, b.name));
   const shown = ranked.filter((group, rank) => rank < MOST_BARS || group.name === byId(field).value);
@@ -103,7 +103,7 @@ function rowOf(finding) {
     cell(finding.namespace),
     cell(finding.workload, finding.object !== finding.workload && finding.object, finding.user && `by ${finding.user}`),
     cell(finding.message),
-    element("td", "number", formatted(finding.count)),
+    element("td", "number", formatted(finding.occurrences)),
   );
 }
 
@@ -155,7 +155,7 @@ for (const field of FILTERS) {
 }
 for (const button of document.querySelectorAll("[data-sort]")) {
   const field = button.dataset.sort;
-  button.addEventListener("click", () => sortBy(field, view.sort === field ? !view.descending : field === "count"));
+  button.addEventListener("click", () => sortBy(field, view.sort === field ? !view.descending : field === "occurrences"));
 }
 for (const [id, step] of [["previous", -1], ["next", 1]]) {
   byId(id).addEventListener("click", () => {

@@ -3,6 +3,7 @@
 from typing import Final, NamedTuple
 
 from proxy.model.result import Result
+from proxy.model.rule import Rule
 from proxy.values.json import Json, text_at
 from proxy.values.kubernetes.owners import ObjectName
 
@@ -22,7 +23,7 @@ class ObjectFinding(NamedTuple):
     """`Deployment/web` for a Pod of that Deployment. An object with no controller is its own workload."""
     severity: str = ""
     category: str = ""
-    count: int = 1
+    occurrences: int = 1
     """How many objects or requests it stands for. It then describes the first of them."""
     user: str = ""
     """Who made the request, where that is known."""
@@ -34,15 +35,19 @@ def shown_message(result: Result, kind: str) -> str:
 
 
 def finding_of(result: Result, word: str, value: Json, workload: ObjectName) -> ObjectFinding:
-    policy, subject = result.rule.policy, ObjectName.of(value)
+    return rule_finding(result.rule, word, value, workload, shown_message(result, text_at(value, "kind")))
+
+
+def rule_finding(rule: Rule, word: str, value: Json, workload: ObjectName, message: str) -> ObjectFinding:
+    policy, subject = rule.policy, ObjectName.of(value)
     return ObjectFinding(
         result=word,
         policy=policy.key,
-        rule=result.rule.name,
+        rule=rule.name,
         namespace=text_at(value, "metadata", "namespace"),
         kind=subject.kind,
         name=subject.name,
-        message=shown_message(result, subject.kind),
+        message=message,
         workload=str(workload),
         severity=str(policy.annotations.get("policies.kyverno.io/severity", "")),
         category=str(policy.annotations.get("policies.kyverno.io/category", "")),

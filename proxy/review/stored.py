@@ -15,26 +15,28 @@ _VALIDATION: Final = Delivery(Phase.VALIDATE)
 
 
 def creation_request(value: Json, plural: str) -> Request:
+    return Request(creation_fields(value, plural))
+
+
+def creation_fields(value: Json, plural: str) -> dict[str, Json]:
     """`value` has its `apiVersion` and `kind`, and `plural` is the name of its resource."""
     group, _, version = value["apiVersion"].rpartition("/")
     kind = {"group": group, "version": version, "kind": value["kind"]}
     resource = {"group": group, "version": version, "resource": plural}
     name = text_at(value, "metadata", "name")
-    return Request(
-        {
-            "uid": "",
-            "kind": kind,
-            "resource": resource,
-            "requestKind": kind,
-            "requestResource": resource,
-            "name": name,
-            "namespace": name if (group, plural) == ("", "namespaces") else text_at(value, "metadata", "namespace"),
-            "operation": "CREATE",
-            "object": value,
-            "oldObject": None,
-            "dryRun": False,
-        }
-    )
+    return {
+        "uid": "",
+        "kind": kind,
+        "resource": resource,
+        "requestKind": kind,
+        "requestResource": resource,
+        "name": name,
+        "namespace": name if (group, plural) == ("", "namespaces") else text_at(value, "metadata", "namespace"),
+        "operation": "CREATE",
+        "object": value,
+        "oldObject": None,
+        "dryRun": False,
+    }
 
 
 async def judge_stored(reviewer: Reviewer, value: Json, plural: str) -> Sequence[Result]:

@@ -48,7 +48,7 @@ class Owners:
             return ObjectName.of(value)
         namespace = text_at(value, "metadata", "namespace")
         if (namespace, owner) not in self._controllers:
-            owner = _deployment_of(owner, value) or owner
+            owner = deployment_of(owner, value) or owner
         for _ in range(_LONGEST_CHAIN):
             if (namespace, owner) not in self._controllers:
                 break
@@ -56,7 +56,7 @@ class Owners:
         return owner
 
 
-def _deployment_of(owner: ObjectName, pod: Json) -> ObjectName | None:
+def deployment_of(owner: ObjectName, pod: Json) -> ObjectName | None:
     """A Deployment names each ReplicaSet after itself and a hash, which it also puts in a label of the Pods."""
     suffix = "-" + text_at(pod, "metadata", "labels", "pod-template-hash")
     if owner.kind == "ReplicaSet" and suffix != "-" and owner.name.endswith(suffix):

@@ -1,0 +1,48 @@
+"""Exceptions that name a policy or a rule that does not exist, and so excuse less than their authors think."""
+
+from collections.abc import Iterator, Sequence
+
+from proxy.model.rule import Policy
+from proxy.policy.kind_registry import CLASSIC_POLICY_KINDS
+from proxy.values.json import Json, list_at, text_at
+from proxy.values.suggest import suggestion
+from proxy.values.wildcard import matches
+
+
+def missing_targets(document: Json, policies: Sequence[Policy]) -> list[str]:
+    """A warning for each. Any other kind of document has none."""
+    if text_at(document, "kind") != "PolicyException":
+        return []
+    return [*_missing_classic(document, policies), *_missing_cel(document, policies)]
+
+
+def _missing_classic(document: Json, policies: Sequence[Policy]) -> Iterator[str]:
+    classic = {policy.key: policy for policy in policies if policy.kind in CLASSIC_POLICY_KINDS}
+    for index, item in enumerate(list_at(document, "spec", "exceptions")):
+        place, key = f"spec.exceptions[{index}]", text_at(item, "policyName")
+        if key not in classic:
+            yield f'{place}: there is no policy "{key}"{_near(key, document, list(classic.values()))}'
+            continue
+        names = [*classic[key].rule_names, *(rule.name for rule in classic[key].all_rules)]
+        for pattern in map(str, list_at(item, "ruleNames")):
+            if not any(matches(pattern, name) for name in names):
+                near = suggestion(pattern, names) if _is_in_view(classic[key], document) else ""
+                yield f'{place}: the policy "{key}" has no rule "{pattern}"{near}'
+
+
+def _missing_cel(document: Json, policies: Sequence[Policy]) -> Iterator[str]:
+    home = text_at(document, "metadata", "namespace")
+    for index, item in enumerate(list_at(document, "spec", "policyRefs")):
+        kind, name = text_at(item, "kind"), text_at(item, "name")
+        of_kind = [policy for policy in policies if policy.kind == kind]
+        if not any(policy.key in (name, f"{home}/{name}") for policy in of_kind):
+            yield f'spec.policyRefs[{index}]: there is no {kind} "{name}"{_near(name, document, of_kind)}'
+
+
+def _near(name: str, document: Json, policies: Sequence[Policy]) -> str:
+    return suggestion(name, [policy.key for policy in policies if _is_in_view(policy, document)])
+
+
+def _is_in_view(policy: Policy, exception: Json) -> bool:
+    """A suggestion must not give away the names of another namespace's policies."""
+    return policy.namespace in ("", text_at(exception, "metadata", "namespace"))
