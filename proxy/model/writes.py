@@ -71,6 +71,8 @@ class WriteFacts:
     written: tuple[KindUse, ...] = ()
     """What it makes, changes or deletes, as far as its text tells."""
     cloned: tuple[KindUse, ...] = ()
+    destination: str = ""
+    """It changes with an edit of what a classic rule's objects are called or copied from. The old ones then stay."""
     synchronize: bool = False
     on_requests: bool = True
     """Whether a write of a trigger sets it off. False under `admission: false`."""

@@ -85,6 +85,8 @@ def _text(key: str, text: str, part: _CompiledForm) -> int:
         # A dot or a quote generates far less code than an operator, and indentation generates none.
         light = sum(map(text.count, ".'\"_/"))
         return (marks - light) * _EXPRESSION_MARK + (light + len(text.split())) * _EXPRESSION_SPACE
+    if "((" in text and key == "value":  # The template of a GeneratingPolicy, which may be all expressions.
+        return marks * _EXPRESSION_MARK
     if "{{" in text or "$(" in text:
         return marks * _TEMPLATE_MARK
     return marks * _TEXT_MARK + (sum(map(text.count, _PATTERN_MARKS)) * _PATTERN_MARK if key != "message" else 0)

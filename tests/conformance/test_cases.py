@@ -10,7 +10,16 @@ from proxy.offline.suites.runner import SuiteRunner
 from proxy.policy.options import CompileOptions
 
 FIELD = Path(__file__).with_name("field")
-FOLDERS = ["validate", "mutate", "pod-security", "cel-rule", "validating-policy", "mutating-policy", "field"]
+FOLDERS = [
+    "validate",
+    "mutate",
+    "pod-security",
+    "cel-rule",
+    "validating-policy",
+    "mutating-policy",
+    "generate",
+    "field",
+]
 
 
 def failures(folder):

@@ -1,7 +1,10 @@
 """The facts of a classic rule that generates, or that mutates targets."""
 
+from hashlib import blake2b
+
 from proxy.documents.fields import Field
 from proxy.model.writes import WriteFacts
+from proxy.policy.classic.edits import destination_of
 from proxy.policy.classic.raw_rule import descriptions
 from proxy.policy.writes.rule import with_request_needs
 from proxy.values.json import Json, dig, list_at
@@ -18,6 +21,7 @@ def read_write_facts(rule: Field, spec: Field) -> WriteFacts:
         existing = rule["mutate"]["mutateExistingOnPolicyUpdate"].flag(spec["mutateExistingOnPolicyUpdate"].flag())
     synchronize = generate["synchronize"].flag()
     facts = WriteFacts(
+        destination=blake2b(destination_of(rule.value), digest_size=8).hexdigest(),
         synchronize=synchronize,
         on_requests=spec["admission"].flag(True),
         on_existing=existing,

@@ -8,6 +8,7 @@ from proxy.model.rule import Policy
 from proxy.policy.kind_registry import CLASSIC_GROUP
 from proxy.policy.lint.kinds import KindCheck
 from proxy.policy.lint.notebook import Mistake, Notebook, NotebookFull
+from proxy.policy.lint.writes import check_write_rules
 from proxy.schemas.catalog import KindCatalog
 from proxy.values.json import Json, text_at
 
@@ -38,11 +39,12 @@ def _examine(document: Json, catalog: KindCatalog, compiled: Policy | None) -> N
             check_cel_policy(notebook, kinds, Field(document))
         if compiled is not None:
             _check_lookups(notebook, kinds, compiled)
+            check_write_rules(notebook, compiled)
     return notebook
 
 
 def _check_lookups(notebook: Notebook, kinds: KindCheck, policy: Policy) -> None:
-    for rule in policy.rules:
+    for rule in policy.all_rules:
         notebook.rule = rule.generated_from or rule.name
         for read in rule.facts.reads:
             path = read.path

@@ -24,6 +24,8 @@ class Topic(StrEnum):
     BRACES = "braces"
     REDACTED = "redacted-message"
     DEPRECATED = "deprecated-operator"
+    BEST_EFFORT = "best-effort"
+    TENANT_WRITES = "tenant-writes"
     UNREACHED = "never-matches"
 
 

@@ -1,5 +1,6 @@
 """The stored objects that a rule copies or changes: which it may reach, and how they are read."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from proxy.documents.fields import Fault, Field
@@ -8,6 +9,7 @@ from proxy.model.lookup import HOLE, ApiPath, LookupFailure, ResourceOfKind
 from proxy.model.scope import Scope
 from proxy.model.writes import KindUse
 from proxy.policy.environment import Environment
+from proxy.policy.match.kind_pattern import parse_kind
 from proxy.rules.patch.schema import CUSTOM_RESOURCE, schema_of
 from proxy.values.json import Json, list_at
 from proxy.values.kubernetes.cluster_scoped import CLUSTER_SCOPED
@@ -41,6 +43,17 @@ def is_namespaced(api_version: str, kind: str) -> bool | None:
 def api_version_of(group: str, version: str) -> str:
     """As `KindUse` has it."""
     return "*" if group == version == "*" else f"{group}/{version}".removeprefix("/")
+
+
+def tenants_may_write(listed: Iterable[str], kind: ServedKind) -> bool:
+    """`listed` are the values of `--tenant-writes`, spelt as the kinds of a `match` are."""
+    path = kind.path()
+    return any(
+        matches(each.group, path.group)
+        and matches(each.version, path.version)
+        and (matches(each.kind, kind.kind) or each.kind == kind.resource)
+        for each in map(parse_kind, listed)
+    )
 
 
 class StoredObjects:
@@ -78,9 +91,7 @@ class StoredObjects:
             return
         if not kind.namespaced or namespace != self.tenant:
             raise Abort("a namespaced policy can reach only namespaced objects in its own namespace")
-        group = kind.path().group
-        spellings = (kind.kind, f"{kind.api_version}/{kind.kind}", f"{group}/{kind.kind}", f"{kind.kind}.{group}")
-        if not any(matches(pattern, each) for pattern in self._tenant_writes for each in spellings):
+        if not tenants_may_write(self._tenant_writes, kind):
             raise Abort(f"a namespaced policy cannot write {kind.kind}, as --tenant-writes does not list it")
 
     def get(self, scope: Scope, entry: str, kind: ServedKind, path: ApiPath) -> Json:

@@ -12,6 +12,7 @@ from proxy.documents.fields import Fault, FieldError, Problem
 from proxy.documents.files import Document
 from proxy.model.memory_budget import Holding
 from proxy.model.request import Request
+from proxy.policy.classic.edits import edit_problems
 from proxy.policy.load import Loader
 from proxy.policy.meaning import meaning_of
 from proxy.policy.metadata import EXPIRES, expiry
@@ -94,6 +95,7 @@ class PolicyCheck:
         problems = [problem for problem in (misplaced, expired) if problem]
         if self._in_files(item):
             problems.append(Problem(Fault.INVALID, ("metadata", "name"), "a file given to --policies has this name"))
+        problems += edit_problems(request.old_object, item)
         if not misplaced:
             async with self._turns.setdefault(namespace, asyncio.Lock()):
                 problems += await self._problems(document, namespace)

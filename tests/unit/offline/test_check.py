@@ -23,10 +23,8 @@ def test_sound_policies_among_other_files():
 @pytest.mark.parametrize(
     "body",
     [
-        {"generate": {"kind": "ConfigMap"}},
         {"verifyImages": [{"imageReferences": ["*"]}]},
         {"context": [{"name": "image", "imageRegistry": {"reference": "a"}}], "validate": {"deny": {}}},
-        {"mutate": {"targets": [{"kind": "Secret"}], "patchStrategicMerge": {"a": 1}}},
         {"validate": {"manifests": {"attestors": []}}},
         {"validate": {"assert": {"object": {}}}},
     ],

@@ -91,8 +91,8 @@ def test_statuses():
     [
         ("{}", "exactly one of"),
         ("{patchStrategicMerge: {a: 1}, patchesJson6902: '[]'}", "exactly one of"),
-        ("{patchStrategicMerge: {a: 1}, targets: [{kind: Pod}]}", "targets is not supported"),
-        ("{patchStrategicMerge: {a: 1}, mutateExistingOnPolicyUpdate: true}", "not supported"),
+        ("{patchStrategicMerge: {a: 1}, targets: [{kind: '*'}]}", "the kind of a target has no wildcard"),
+        ("{patchStrategicMerge: {a: 1}, mutateExistingOnPolicyUpdate: true}", "it needs targets"),
         ("{foreach: [{list: a, patchStrategicMerg: {}}]}", 'did you mean "patchStrategicMerge"'),
         ("patchesJson6902: '[{op: add'", "not valid YAML"),
         ('patchesJson6902: "[]\\n---\\n[]"', "one YAML document"),

@@ -142,12 +142,11 @@ def test_autogen_leaves_a_patch_that_knows_about_templates():
     assert mutated(deployment(pod()), mutating(adding(path, "'h'"))) == deployment(pod(hostname="h"))
 
 
-def test_existing_objects_are_not_mutated():
+def test_only_a_policy_without_targets_also_mutates_at_admission():
     document = mutating(in_spec("hostname: 'h'"), evaluation={"mutateExisting": {"enabled": True}})
-    assert problems_of(document) == ["spec.evaluation.mutateExisting: mutateExisting is not supported"]
-    assert Engine(document, broken=True).mutated(pod())[0] == pod(hostname="h")
+    assert Engine(document).mutated(pod())[0] == pod(hostname="h")
     targeted = mutating(in_spec("hostname: 'h'"), targetMatchConstraints={"resourceRules": [rule_for("secrets")]})
-    assert "targetMatchConstraints is not supported" in problems_of(targeted)[0]
+    assert "it needs evaluation.mutateExisting.enabled" in problems_of(targeted)[0]
     assert Engine(targeted, broken=True).mutated(pod())[0] == pod()
 
 

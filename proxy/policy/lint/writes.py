@@ -1,0 +1,26 @@
+"""What the author of a rule that writes should know before it runs."""
+
+from proxy.documents.fields import Field
+from proxy.model.lookup import HOLE
+from proxy.model.rule import Policy
+from proxy.policy.lint.notebook import Notebook, Topic
+
+_NOT_STORED = "it is passed on to `reconcile` on a best-effort basis, and is lost while that or `serve` is down"
+
+
+def check_write_rules(notebook: Notebook, policy: Policy) -> None:
+    for rule in policy.write_rules:
+        facts, notebook.rule = rule.facts.writes, rule.name
+        assert facts is not None
+        place = Field(
+            None, ("spec", "rules", policy.rule_names.index(rule.name)) if rule.name in policy.rule_names else ("spec",)
+        )
+        operations = {operation for target in rule.match.targets for operation in target.operations}
+        if facts.on_requests and any("CONNECT" in each.operations and each.subresource for each in rule.match.targets):
+            notebook.warn(Topic.BEST_EFFORT, place, f"nothing is stored of a CONNECT, so {_NOT_STORED}")
+        if facts.on_requests and facts.needs_requester and "DELETE" in operations:
+            notebook.warn(Topic.BEST_EFFORT, place, f"the requester of a DELETE is not stored, so {_NOT_STORED}")
+        if policy.namespace:
+            kinds = ", ".join(sorted({each.kind for each in facts.written if HOLE not in each.kind})) or "its kinds"
+            message = f"a namespaced policy writes nothing until `reconcile --tenant-writes` lists {kinds}"
+            notebook.warn(Topic.TENANT_WRITES, place, message)
