@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from time import time
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from proxy.impact.prediction import Prediction, Predictor
 from proxy.kube.stored_objects import matchable_resources
 from proxy.model.result import Result, Status
 from proxy.model.rule import PolicyException
+from proxy.model.scope import Scope
 from proxy.offline.blocking_cluster import BlockingCluster
 from proxy.offline.static_discovery import StaticDiscovery
 from proxy.policy.exception_targets import missing_targets
@@ -42,10 +44,21 @@ class ExceptionCensus:
         policies = list(dict.fromkeys(rule.policy for rule in self._excusing))
         cluster.lookups.set_global_entries(bundle.global_entries)
         lookups = KnownLookups(StaticDiscovery(), bundle.global_entries, cluster, calls_services=False)
-        self._with = Predictor(Bundle(policies, bundle.exceptions), lookups, Jurisdiction())
+        self._with = Predictor(Bundle(policies, list(map(self._observed, bundle.exceptions))), lookups, Jurisdiction())
         self._without = Predictor(Bundle(policies), lookups, Jurisdiction())
         self._excused: Counter[PolicyException] = Counter()
         self._in_doubt: Counter[PolicyException] = Counter()
+        self._passed_over: set[PolicyException] = set()
+        """Those that were found not to apply to the present object."""
+
+    def _observed(self, exception: PolicyException) -> PolicyException:
+        def applies(scope: Scope) -> bool:
+            if not (verdict := exception.applies(scope)):
+                self._passed_over.add(exception)
+            return verdict
+
+        # One that is left out of a plan would never be asked.
+        return replace(exception, applies=applies, concerns=lambda _: True)
 
     def take(self, on_object: Callable[[], None]) -> list[ExceptionUsage]:
         now = time()
@@ -70,9 +83,11 @@ class ExceptionCensus:
         ]
 
     def _count(self, attempt: Attempt) -> None:
+        self._passed_over.clear()
         excepted = _as_stored(self._with, attempt)
         excused: set[PolicyException] = set()
         in_doubt = {exception for rule in excepted.doubts for exception in self._excusing.get(rule, ())}
+        in_doubt -= self._passed_over
         if skipped := [result for result in excepted.results if result.outcome.exceptions]:
             plain = _as_stored(self._without, attempt)
             acting = {result.rule for result in plain.results if _acts(result)}

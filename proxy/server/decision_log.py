@@ -52,6 +52,7 @@ class DecisionLog:
                 rules.append(entry)
                 recorded.append(result)
             elif outcome.exceptions:
+                self._counts.add_exceptions(outcome.exceptions)
                 recorded.append(result)
         if recorded and self._on_violation is not None:
             self._on_violation(request, recorded)

@@ -48,6 +48,12 @@ class ReviewCounts:
         self.limits = Counter(dict.fromkeys(LIMITS, 0))
         self._results: Counter[tuple[str, str, str]] = Counter()
         self._timeouts = 0
+        self._exceptions: Counter[str] = Counter()
+
+    def add_exceptions(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            has_room = key in self._exceptions or len(self._exceptions) < MOST_RULE_SERIES
+            self._exceptions[key if has_room else "(other)"] += 1
 
     def add_result(self, result: Result) -> None:
         rule, status = result.rule, result.outcome.status
@@ -67,6 +73,8 @@ class ReviewCounts:
         for (policy, rule, status), count in self._results.items():
             labels = {"policy": policy, "rule": rule, "result": str(status)}
             yield Sample("rule_results", "counter", "Rules that failed or ended in an error.", count, labels)
+        for key, count in self._exceptions.items():
+            yield Sample("exceptions_used", "counter", "Rules that an exception excused.", count, {"exception": key})
         yield Sample("rule_timeouts", "counter", "Rules that ran out of time.", self._timeouts)
 
 

@@ -3,9 +3,13 @@ import pytest
 from proxy.documents.files import Document, InputError
 from proxy.impact.exception_usage import ExceptionCensus
 from proxy.kube.discovery import Resource
+from proxy.model.result import Action, Outcome, Result, Status
 from proxy.offline.load_policies import load_policies
 from proxy.policy.exception_targets import missing_targets
 from proxy.policy.options import CompileOptions
+from proxy.review.stored import creation_request
+from proxy.server.decision_log import DecisionLog
+from proxy.server.review_metrics import ReviewCounts
 from tests.support.offline import exception, needs_team, pod, policy
 from tests.unit.impact.makers import TEAM, cel, denies_if, with_metadata
 
@@ -59,3 +63,12 @@ def test_only_objects_that_would_fail_count_as_excused():
     usages = ExceptionCensus(load(TEAM, unsure, *excuses), cluster).take(lambda: None)
     assert [(each.excused, each.in_doubt) for each in usages] == [(2, 0), (0, 1)]
     assert usages[0].warnings == ["its count may be too low: cannot list pods"]
+
+
+def test_the_use_of_an_exception_is_counted():
+    counts = ReviewCounts()
+    excused = Outcome(Status.SKIP, exceptions=("excuses/web",))
+    results = [Result(load(TEAM).policies[0].rules[0], each, Action.DENY) for each in (excused, Outcome(Status.SKIP))]
+    DecisionLog(counts, logs_all=False, shadow=False).decided(creation_request(pod("web"), "pods"), "allowed", results)
+    used = [(each.labels, each.value) for each in counts.samples() if each.name == "exceptions_used"]
+    assert used == [({"exception": "excuses/web"}, 1)]
