@@ -673,3 +673,55 @@ spec:
     - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
     - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
     - {name: Message, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].message', priority: 1}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: policyreports.wgpolicyk8s.io}
+spec:
+  group: wgpolicyk8s.io
+  scope: Namespaced
+  names:
+    kind: PolicyReport
+    plural: policyreports
+    shortNames: [polr]
+  versions:
+  - name: v1alpha2
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
+    additionalPrinterColumns:
+    - {name: Kind, type: string, jsonPath: .scope.kind}
+    - {name: Subject, type: string, jsonPath: .scope.name}
+    - {name: Pass, type: integer, jsonPath: .summary.pass}
+    - {name: Fail, type: integer, jsonPath: .summary.fail}
+    - {name: Warn, type: integer, jsonPath: .summary.warn}
+    - {name: Error, type: integer, jsonPath: .summary.error}
+    - {name: Skip, type: integer, jsonPath: .summary.skip}
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: clusterpolicyreports.wgpolicyk8s.io}
+spec:
+  group: wgpolicyk8s.io
+  scope: Cluster
+  names:
+    kind: ClusterPolicyReport
+    plural: clusterpolicyreports
+    shortNames: [cpolr]
+  versions:
+  - name: v1alpha2
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
+    additionalPrinterColumns:
+    - {name: Kind, type: string, jsonPath: .scope.kind}
+    - {name: Subject, type: string, jsonPath: .scope.name}
+    - {name: Pass, type: integer, jsonPath: .summary.pass}
+    - {name: Fail, type: integer, jsonPath: .summary.fail}
+    - {name: Warn, type: integer, jsonPath: .summary.warn}
+    - {name: Error, type: integer, jsonPath: .summary.error}
+    - {name: Skip, type: integer, jsonPath: .summary.skip}
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}

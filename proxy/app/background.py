@@ -49,7 +49,7 @@ class Background(Foundation):
             raise InputError(f"{self.command} needs a cluster: give --kubeconfig, or run in a Pod")
         chosen, paths = self.settings[ClusterSettings], self.settings[PolicySettings].policies
         self.client = client
-        self.store = store = self._make_store()
+        self.store = store = self._make_store(for_reports=self.command == "scan")
         self.lookups = self._make_lookups(client, store)
         self.driver = Driver(self.lookups, self.settings[ServerLimits].max_lookups)
         excluded = self.settings[ExclusionSettings]
@@ -62,7 +62,7 @@ class Background(Foundation):
         if paths:
             await self._follow_files(paths, store)
         store.subscribe(self._changed)
-        lease = installation.lease._replace(name=f"{installation.name}-{self.command}")
+        self.lease = lease = installation.lease._replace(name=f"{installation.name}-{self.command}")
         self.leader = LeaderElection(client, lease, chosen.lease_duration, self._on_leader)
         self.jobs += *follower.tasks(), self._stand_for_election
         self._sources += follower.samples, self._leader_samples

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from proxy.control.admitted_findings import AdmittedFindings
 from proxy.control.callers.gate import Gate
 from proxy.control.callers.issuer import Issuer
 from proxy.control.callers.roll_call import RollCall
@@ -74,6 +75,8 @@ class Controllers:
         self.leader = LeaderElection(client, installation.lease, settings.lease_duration, [self._lead])
         self.events = Events(client, self.leader.identity, exceptions=lambda: store.bundle.exceptions)
         self.add(self.events)
+        self.admitted = AdmittedFindings(Events(client, self.leader.identity), installation)
+        self.add(self.admitted)
 
         required, rotation = settings.caller_token, settings.token_rotation
         self.gate = Gate(required=required, rotation=rotation)

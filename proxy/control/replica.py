@@ -1,7 +1,7 @@
 """Everything that a replica does in a cluster apart from lookups, behind one object."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Final
 
 from proxy.control.last_good_writer import LastGoodWriter
@@ -107,9 +107,10 @@ class Replica:
     def stands_by(self) -> bool:
         return self.controllers is not None and self.controllers.registration.stands_by
 
-    def on_results(self, request: Request, results: Iterable[Result]) -> None:
+    def on_results(self, request: Request, results: Sequence[Result]) -> None:
         if self.controllers and self._records_events and not self.stands_by():
             self.controllers.events.record_violations(request, results)
+            self.controllers.admitted.record(request, results)
 
     async def review_policy(self, request: Request) -> PolicyVerdict:
         if self.controllers and self.controllers.registration.division.kyverno_decides:

@@ -48,3 +48,16 @@ class RuleFacts:
 
 
 NO_FACTS: Final = RuleFacts()
+
+
+class ScanFacts(NamedTuple):
+    """What a whole policy says about scans and reports."""
+
+    reported: bool
+    scanned: bool
+    """False if it turns `background` off, or if its rules need to know the requester."""
+    reads_requester: bool
+    comparing_rules: frozenset[str]
+    """Those that read the old object, by the names that their author gave them."""
+    digest: str
+    """It changes when the policy is edited."""

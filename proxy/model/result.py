@@ -50,6 +50,8 @@ class Outcome(NamedTuple):
     """Set on an error that `failurePolicy: Ignore` does not cover."""
     exceptions: tuple[str, ...] = ()
     """The keys of the policy exceptions that excused the rule, or a part of it."""
+    properties: Mapping[str, str] = EMPTY
+    """For its entry in a report. Only rules that were compiled for reports have any."""
     wanted: "Wanted | None" = None
     """The answer of a rule that writes. None if it gave none, as when an exception excuses it."""
 

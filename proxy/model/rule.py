@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Final, NamedTuple, Protocol
 
 from proxy.documents.fields import Problem
-from proxy.model.facts import NO_FACTS, RuleFacts
+from proxy.model.facts import NO_FACTS, RuleFacts, ScanFacts
 from proxy.model.request import Shape
 from proxy.model.result import Action, Outcome, Status
 from proxy.model.scope import Scope, Test
@@ -88,6 +88,8 @@ class Policy:
     """A rule with a problem is still in `rules` if its match is known, and gives an error when it runs."""
     rule_names: tuple[str, ...] = ()
     """Those of all rules that its author wrote, even of one that cannot run. Empty for kinds without named rules."""
+    scan_facts: ScanFacts | None = None
+    """Ask `policy.scan_facts.scan_facts`, which fills it in on first use."""
 
     @property
     def key(self) -> str:

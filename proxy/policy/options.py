@@ -17,3 +17,5 @@ class CompileOptions(NamedTuple):
     """Whether a values file may stand in for variables."""
     given_names: frozenset[str] = frozenset()
     """The variables that such a file defines."""
+    for_reports: bool = False
+    """Whether outcomes get their `properties`."""

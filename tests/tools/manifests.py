@@ -6,6 +6,7 @@ import subprocess
 import yaml
 
 from proxy.policy.kind_registry import RUN_KINDS
+from proxy.scan.formats import FORMATS
 from tests.tools.programs import ROOT, tool
 
 NAME = "admission-proxy"
@@ -35,6 +36,8 @@ _CONSTRAINTS = {
     ".image.tag": {"type": ["string", "integer"]},
     ".replicas": {"type": "integer", "minimum": 1},
     ".resources": {"type": "object"},
+    ".scan.resources": {"type": "object"},
+    ".scan.format": {"enum": list(FORMATS)},
     ".certificate.source": {"enum": ["own", "cert-manager", "secret"]},
 }
 
@@ -114,10 +117,15 @@ def _schema(value, path=""):
     return {"type": {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer"}[type(value)]}
 
 
+def _crds_file(definitions):
+    return _CRDS_HEADER + yaml.safe_dump_all(definitions, sort_keys=False, default_flow_style=None, width=160)
+
+
 def generated():
     """The text that each file should hold."""
     values = yaml.safe_load((CHART / "values.yaml").read_text()) | {"global": {}}  # Helm adds it to a subchart.
-    definitions = yaml.safe_dump_all(map(_definition, RUN_KINDS), sort_keys=False, default_flow_style=None, width=160)
+    policies = [*map(_definition, RUN_KINDS)]
+    reports = {group: [kind.definition() for kind in kinds] for group, kinds in FORMATS.items()}
     documents = (
         part.strip().splitlines() for part in _template("--no-hooks", "--skip-schema-validation").split("---\n")
     )
@@ -126,8 +134,9 @@ def generated():
     texts.sort(key=lambda text: "WebhookConfiguration\n" in text)
     return {
         CHART / "values.schema.json": json.dumps(_schema(values) | _SCHEMA_DRAFT, indent=2) + "\n",
-        CHART / "files" / "crds.yaml": _CRDS_HEADER + definitions,
-        ROOT / "k8s" / "crds.yaml": _CRDS_HEADER + definitions,
+        CHART / "files" / "crds.yaml": _crds_file(policies),
+        **{CHART / "files" / f"{group}.yaml": _crds_file(each) for group, each in reports.items()},
+        ROOT / "k8s" / "crds.yaml": _crds_file(policies + reports["wgpolicyk8s.io"]),
         ROOT / "k8s" / "install.yaml": "---\n".join(filter(None, [_INSTALL_HEADER, *texts])),
     }
 

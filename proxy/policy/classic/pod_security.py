@@ -1,6 +1,8 @@
 """`validate.podSecurity`."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 from typing import Final, NamedTuple
 
@@ -27,7 +29,7 @@ class PodFindings(NamedTuple):
 
 
 class PodSecurity:
-    def __init__(self, field: Field, *, explain: bool) -> None:
+    def __init__(self, field: Field, *, explain: bool, for_reports: bool = False) -> None:
         field.only("level", "version", "exclude")
         level = field["level"].required().choice(*LEVELS)
         version = field["version"].text() or "latest"
@@ -35,6 +37,11 @@ class PodSecurity:
         self._standard = Standard(level, _minor(version, field["version"]))
         self._exclusions = compile_exclusions(field["exclude"])
         self._explain = explain
+        self._properties: Callable[[list[Finding], list[Finding]], dict[str, str]] | None = None
+        if for_reports:
+            from proxy.policy.classic.report_properties import pod_security_properties
+
+            self._properties = partial(pod_security_properties, level, version)
 
     def run(self, scope: Scope) -> Outcome | None:
         if scope.request.operation == "DELETE":
@@ -44,7 +51,10 @@ class PodSecurity:
         except MalformedPod as error:
             return self._fail(scope, f"the Pod is malformed: {error}")
         if judged.left:
-            return self._fail(scope, _details(judged.left, "".join(f"{key}." for key in judged.path)))
+            failure = self._fail(scope, _details(judged.left, "".join(f"{key}." for key in judged.path)))
+            if self._properties is None:
+                return failure
+            return failure._replace(properties=self._properties(judged.refused, judged.left))
         return Outcome(Status.SKIP, "rule is skipped due to policy exceptions") if judged.refused else PASS
 
     def judge(self, scope: Scope) -> PodFindings:
@@ -70,7 +80,7 @@ _COMPLIANT: Final = PodFindings((), [], [])
 
 
 def compile_pod_security(pod_security: Field, env: Environment) -> Body:
-    return PodSecurity(pod_security, explain=env.names.explain).run
+    return PodSecurity(pod_security, explain=env.names.explain, for_reports=env.options.for_reports).run
 
 
 def _minor(version: str, field: Field) -> int:

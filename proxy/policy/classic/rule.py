@@ -65,6 +65,10 @@ def _compile_body(rule: Field, env: Environment) -> Body:
         from proxy.policy.classic.mutate import compile_mutation
 
         body = compile_mutation(rule["mutate"], env)
+    if env.options.for_reports and rule["reportProperties"].value:
+        from proxy.policy.classic.report_properties import with_report_properties
+
+        body = with_report_properties(body, rule["reportProperties"], env.names)
     return _with_preconditions(body, rule, env)
 
 

@@ -20,6 +20,7 @@ def test_there_is_a_definition_for_each_kind_that_runs(file):
             tuple(version["name"] for version in spec["versions"]),
         )
         for spec in specs
+        if spec["group"] in KYVERNO_GROUPS
     } == {(kind.group, kind.kind): (kind.plural, kind.namespaced, kind.versions) for kind in RUN_KINDS}
 
 
