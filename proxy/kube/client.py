@@ -1,8 +1,8 @@
-"""Raw JSON calls to the API server, with the credentials that kubernetes-asyncio reads."""
+"""Raw JSON calls to the API server."""
 
 import asyncio
 import math
-import ssl
+import socket
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -16,6 +16,7 @@ from yarl import URL
 from proxy.kube.credentials import Credentials, in_cluster
 from proxy.kube.errors import ApiError, ApiReplyTooLarge, ApiUnreachable, BadReply, ConfigError, KubeError
 from proxy.kube.retry import Retries, parse_retry_after
+from proxy.kube.tls import handshake_failure
 from proxy.values.json import Json, text_at
 from proxy.values.json_weight import weigh_json
 from proxy.values.nesting import cut_text
@@ -32,6 +33,12 @@ _JSON: Final = "application/json"
 _PAGE_BYTES: Final = 512 << 10
 _LARGEST_PAGE: Final = 2 << 20
 _FIRST_PAGE: Final = 100
+_KEPT_OF_AN_ERROR: Final = 16 << 10
+_KEEP_ALIVE: Final = {
+    getattr(socket, "TCP_KEEPIDLE", None) or vars(socket)["TCP_KEEPALIVE"]: 15,  # The second is macOS's name.
+    socket.TCP_KEEPINTVL: 5,
+    socket.TCP_KEEPCNT: 3,
+}
 
 
 def unmetered(_: int) -> None:
@@ -40,28 +47,23 @@ def unmetered(_: int) -> None:
 
 class KubeClient:
     def __init__(self, credentials: Credentials) -> None:
-        configuration = credentials.configuration
-        self.server = str(configuration.host)
+        self.server = credentials.server
         self.calls = 0
         """How many requests were sent, watches included."""
         self._credentials = credentials
-        self._proxy: str | None = configuration.proxy
-        self._server_name: str | None = configuration.tls_server_name
         # Watches hold connections, so callers set their own bounds.
-        connector = aiohttp.TCPConnector(limit=0, ssl=_tls_context(credentials))
+        connector = aiohttp.TCPConnector(limit=0, socket_factory=_probed_socket)
         self._session = aiohttp.ClientSession(connector=connector, trust_env=False)
 
     @classmethod
-    async def connect(cls, kubeconfig: Path | None, context: str | None = None) -> "KubeClient":
-        """From a kubeconfig, or from the Pod's ServiceAccount. It makes no call. Raises ConfigError."""
-        credentials = Credentials(kubeconfig, context)
+    async def connect(cls, kubeconfig: Path | Sequence[Path] | None, context: str | None = None) -> "KubeClient":
+        """From one kubeconfig, from several, or from the Pod's ServiceAccount. It makes no call. Raises ConfigError."""
+        credentials = Credentials([kubeconfig] if isinstance(kubeconfig, Path) else kubeconfig or (), context)
         await credentials.read()
-        try:
-            return cls(credentials)
-        except OSError as error:
-            raise ConfigError(f"cannot use the certificates of {kubeconfig or 'the ServiceAccount'}: {error}") from None
+        return cls(credentials)
 
     async def close(self) -> None:
+        await self._credentials.close()
         await self._session.close()
 
     async def request(
@@ -119,12 +121,13 @@ class KubeClient:
         limit: int = MAX_REPLY,
         meter: Meter = unmetered,
         read_ahead: Meter | None = None,
+        first_page: int = _FIRST_PAGE,
     ) -> AsyncGenerator[Json, None]:
         """The pages of one consistent list, each with `items`. `timeout` and `limit` are for a page.
 
         With `read_ahead`, the next page is fetched while the caller works on this one, and is counted there.
         """
-        count, resume = _FIRST_PAGE, ""
+        count, resume = first_page, ""
         early: asyncio.Task[bytes] | None = None
 
         async def fetch(counted_in: Meter) -> bytes:
@@ -164,12 +167,19 @@ class KubeClient:
 
     @asynccontextmanager
     async def watch(
-        self, path: str, version: str, *, query: Query = None, seconds: int, meter: Meter = unmetered
+        self,
+        path: str,
+        version: str,
+        *,
+        query: Query = None,
+        seconds: int,
+        accept: str = _JSON,
+        meter: Meter = unmetered,
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """Entered once the API server has accepted the watch. Gives one line an event, for about `seconds`."""
         options = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
         pairs = [*_pairs(query), *options.items(), ("timeoutSeconds", str(seconds))]
-        async with self._open("GET", path, pairs, {"Accept": _JSON}, None, seconds + 5) as response:
+        async with self._open("GET", path, pairs, {"Accept": accept}, None, seconds + 5) as response:
             yield _lines(response, meter)
 
     @asynccontextmanager
@@ -183,16 +193,17 @@ class KubeClient:
         retries = Retries(timeout)
         try:
             while True:
-                identity = await self._credentials.headers()
+                identity = await self._credentials.identity()
                 self.calls += 1
                 async with self._session.request(
                     method,
                     URL(self.server + target, encoded=True),
-                    headers=[*headers.items(), *identity],
+                    headers=[*headers.items(), *identity.headers],
                     data=body,
                     allow_redirects=False,
-                    proxy=self._proxy,
-                    server_hostname=self._server_name,
+                    ssl=identity.tls,
+                    proxy=self._credentials.proxy,
+                    server_hostname=self._credentials.server_name,
                     read_bufsize=1 << 16,
                     timeout=aiohttp.ClientTimeout(total=retries.time_left, sock_connect=5, ceil_threshold=math.inf),
                 ) as response:
@@ -200,25 +211,29 @@ class KubeClient:
                         yield response
                         return
                     if response.status == 401:
-                        self._credentials.rejected()
+                        self._credentials.rejected(identity)
                     refusal = _api_error(response.status, await _read_all(response, MAX_REPLY))
                 if not await retries.wait(_retry_delay(method, response)):
                     raise refusal
         except (aiohttp.ClientError, OSError) as error:
-            raise ApiUnreachable(f"the API server cannot be reached ({type(error).__name__})") from None
+            raise ApiUnreachable(f"the API server cannot be reached ({_cause(error)})") from None
 
 
-def _tls_context(credentials: Credentials) -> ssl.SSLContext:
-    configuration = credentials.configuration
-    context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
-    # Python 3.13 turns this on. Go does not ask for it, and the CAs of many clusters lack a key identifier.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if configuration.cert_file:
-        context.load_cert_chain(configuration.cert_file, configuration.key_file)
-    if not configuration.verify_ssl:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    return context
+def _probed_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """The kernel ends it half a minute after its peer has gone in silence, which a quiet watch could not tell."""
+    family, kind, protocol, _, _ = address
+    made = socket.socket(family, kind, protocol)
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in _KEEP_ALIVE.items():
+        made.setsockopt(socket.IPPROTO_TCP, option, value)
+    return made
+
+
+def _cause(error: Exception) -> str:
+    """It holds no text of the peer's."""
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status}"
+    return handshake_failure(error) or type(error).__name__
 
 
 def parse_reply(data: bytes) -> Json:
@@ -261,7 +276,7 @@ def _api_error(status: int, data: bytes) -> ApiError:
         details = parse_reply(data)
     except BadReply:
         details = None
-    return ApiError(status, text_at(details, "reason"), text_at(details, "message"))
+    return ApiError(status, text_at(details, "reason"), text_at(details, "message"), data[:_KEPT_OF_AN_ERROR])
 
 
 async def _read_all(response: aiohttp.ClientResponse, limit: int, meter: Meter = unmetered) -> bytes:

@@ -24,8 +24,10 @@ class ApiReplyTooLarge(KubeError):
 class ApiError(KubeError):
     """The API server answered with an error. `message` is its own text, which may quote objects."""
 
-    def __init__(self, status: int, reason: str = "", message: str = "") -> None:
+    def __init__(self, status: int, reason: str = "", message: str = "", body: bytes = b"") -> None:
         super().__init__(f"the API server answered {status}")
         self.status = status
         self.reason = reason
         self.message = message
+        self.body = body
+        """Its beginning, for an answer that is no Status."""

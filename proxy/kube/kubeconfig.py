@@ -1,19 +1,23 @@
 """One context of a kubeconfig, read as kubectl reads it.
 
-kubernetes-asyncio passes over the fields that it does not know, and ranks some that it knows differently. Either would
-make us another user than the file names, so it is given only what has been checked here.
+A field that was passed over, or ranked otherwise, would make us another user than the file names. So each is checked.
 """
 
 import base64
+import os
 import re
-from collections.abc import Mapping
+import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Final, NamedTuple
 from urllib.parse import quote
 
 import yaml
 
+from proxy.kube.environment_proxy import is_http_url
 from proxy.kube.errors import ConfigError
+from proxy.kube.tls import Pem
 from proxy.values.json import Json, text_at
 
 _CLUSTER_FIELDS: Final[Mapping[str, type]] = {
@@ -75,35 +79,96 @@ class KubeContext(NamedTuple):
     """It has only the credentials that kubectl would send."""
     impersonation: list[tuple[str, str]]
     """Headers for every call."""
+    user_file: Path
+    user_name: str
 
 
-def read_context(path: Path, name: str | None) -> KubeContext:
-    """The context of this name, or the current one. Raises ConfigError, OSError or a YAMLError."""
-    config = yaml.safe_load(path.read_bytes())
-    name = name or text_at(config, "current-context")
+class _Entry(NamedTuple):
+    fields: dict[str, Json]
+    file: Path
+
+
+def kubectl_files() -> list[Path]:
+    """The files that kubectl reads when it is given none. It passes over those that do not exist."""
+    listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
+    return [path for path in listed if path.exists()] or listed[:1] or [Path.home() / ".kube" / "config"]
+
+
+def read_context(files: Sequence[Path], name: str | None) -> KubeContext:
+    """The named context, or the current one. The first file to give a value wins. Raises ConfigError or OSError."""
+    configs = {path: _load(path) for path in files}
+    name = name or next(filter(None, (text_at(config, "current-context") for config in configs.values())), "")
     if not name:
         raise ConfigError("it has no current-context")
-    context = _checked(_entry(config, "context", name), _CONTEXT_FIELDS, "context")
-    cluster = _checked(_entry(config, "cluster", context.get("cluster", "")), _CLUSTER_FIELDS, "cluster")
-    user = _checked(_entry(config, "user", context["user"]), _USER_FIELDS, "user") if "user" in context else {}
-    folder = path.absolute().parent
-    for section in (cluster, user):
-        section.update({field: str(folder / section[field]) for field in _FILES if field in section})
+    context = _entry(configs, "context", name, _CONTEXT_FIELDS).fields
+    cluster = _entry(configs, "cluster", context.get("cluster", ""), _CLUSTER_FIELDS).fields
+    user_name = context.get("user", "")
+    user = _entry(configs, "user", user_name, _USER_FIELDS) if user_name else _Entry({}, files[0])
     _check_addresses(cluster)
     # As in kubectl, credentials are not sent in the clear.
-    credentials = _credentials(user, folder) if cluster["server"].startswith("https:") else {}
-    return KubeContext(name, cluster, credentials, _impersonation(user))
+    is_encrypted = cluster["server"].startswith("https:")
+    credentials = _credentials(user.fields, user.file.absolute().parent) if is_encrypted else {}
+    return KubeContext(name, cluster, credentials, _impersonation(user.fields), user.file, user_name)
 
 
-def _entry(config: Json, kind: str, name: str) -> Json:
-    entries = config.get(f"{kind}s") if type(config) is dict else None
-    found = [entry for entry in entries or () if text_at(entry, "name") == name]
-    if len(found) != 1:
-        raise ConfigError(f'it has {"more than one" if found else "no"} {kind} named "{name}"')
-    if type(section := found[0].get(kind) or {}) is not dict:
-        raise ConfigError(f'the {kind} "{name}" is not a map')
-    _checked(found[0], {"name": str, kind: dict}, f"{kind} entry")  # A field that is indented too little lands here.
-    return section
+def pem_of(section: Mapping[str, Json], field: str) -> Pem | None:
+    """From the field's `-data` form, or from the file that it names. Raises ConfigError or OSError."""
+    if encoded := section.get(f"{field}-data"):
+        try:
+            return Pem(base64.b64decode("".join(encoded.split()), validate=True))
+        except ValueError:
+            raise ConfigError(f'"{field}-data" is not base64') from None
+    return Pem(Path(path).read_bytes(), Path(path)) if (path := section.get(field)) else None
+
+
+def store_provider_config(context: KubeContext, changes: Mapping[str, str]) -> None:
+    """Writes to the user's auth-provider, under the lock that kubectl takes. Raises OSError."""
+    lock, target = Path(f"{context.user_file}.lock"), context.user_file.resolve()
+    lock.touch(exist_ok=False)
+    try:
+        config = _load(target)
+        for entry in config["users"]:
+            if entry["name"] == context.user_name:
+                entry["user"]["auth-provider"]["config"].update(changes)
+        with NamedTemporaryFile(dir=target.parent, delete=False) as draft:
+            try:
+                draft.write(yaml.safe_dump(config, sort_keys=False, encoding="utf-8"))
+                draft.flush()
+                shutil.copymode(target, draft.name)
+                os.replace(draft.name, target)
+            finally:
+                Path(draft.name).unlink(missing_ok=True)
+    finally:
+        lock.unlink()
+
+
+def _load(path: Path) -> Json:
+    try:
+        config = yaml.load(path.read_bytes(), yaml.CSafeLoader)
+    except yaml.YAMLError as error:  # Its text quotes the file, tokens included.
+        mark = getattr(error, "problem_mark", None)
+        raise ConfigError(f"{path} is not valid YAML" + (f" at line {mark.line + 1}" if mark else "")) from None
+    if config is not None and type(config) is not dict:
+        raise ConfigError(f"{path} is not a kubeconfig")
+    return config or {}
+
+
+def _entry(configs: Mapping[Path, Json], kind: str, name: str, fields: Mapping[str, type]) -> _Entry:
+    """Entries are never mixed, and the paths in one start at the folder of its own file."""
+    for path, config in configs.items():
+        found = [entry for entry in config.get(f"{kind}s") or () if text_at(entry, "name") == name]
+        if len(found) > 1:
+            raise ConfigError(f'it has more than one {kind} named "{name}"')
+        if not found:
+            continue
+        if type(section := found[0].get(kind) or {}) is not dict:
+            raise ConfigError(f'the {kind} "{name}" is not a map')
+        # A field that is indented too little lands here.
+        _checked(found[0], {"name": str, kind: dict}, f"{kind} entry")
+        section = _checked(section, fields, kind)
+        paths = {field: str(path.absolute().parent / section[field]) for field in _FILES if field in section}
+        return _Entry(section | paths, path)
+    raise ConfigError(f'it has no {kind} named "{name}"')
 
 
 def _checked(section: Json, fields: Mapping[str, type], what: str) -> dict[str, Json]:
@@ -125,23 +190,23 @@ def _checked(section: Json, fields: Mapping[str, type], what: str) -> dict[str, 
 def _check_addresses(cluster: dict[str, Json]) -> None:
     for field in ("server", "proxy-url") if "proxy-url" in cluster else ("server",):
         scheme, _, rest = cluster.get(field, "").partition("://")
-        if scheme.lower() not in ("http", "https") or not rest:
-            raise ConfigError(f'the cluster\'s "{field}" must begin with https:// or http://')
         cluster[field] = f"{scheme.lower()}://{rest}"
+        if not is_http_url(cluster[field]):
+            raise ConfigError(f'the cluster\'s "{field}" must be a URL that begins with https:// or http://')
 
 
 def _credentials(user: dict[str, Json], folder: Path) -> dict[str, Json]:
     user = dict(user)
     if "tokenFile" in user:
         user.pop("token", None)
-    if "username" in user:
-        user.setdefault("password", "")
     if user.keys() & _STATIC_CREDENTIALS:
         user.pop("exec", None)
     if "exec" in user:
         plugin = user["exec"] = _checked(user["exec"], _EXEC_FIELDS, "exec plugin")
         if not {"command", "apiVersion"} <= plugin.keys():
             raise ConfigError('the exec plugin needs "command" and "apiVersion"')
+        if plugin.get("interactiveMode", "Never") not in ("Never", "IfAvailable", "Always"):
+            raise ConfigError('the exec plugin\'s "interactiveMode" must be Never, IfAvailable or Always')
         if "/" in plugin["command"]:
             plugin["command"] = str(folder / plugin["command"])
     if user.keys() & {"token", "tokenFile", "username"}:
@@ -151,7 +216,7 @@ def _credentials(user: dict[str, Json], folder: Path) -> dict[str, Json]:
             raise ConfigError('the user\'s "auth-provider" is not supported: use an exec plugin')
         options = user["auth-provider"].get("config") or {}
         if authority := options.get("idp-certificate-authority"):
-            options.setdefault("idp-certificate-authority-data", base64.b64encode((folder / authority).read_bytes()))
+            options["idp-certificate-authority"] = str(folder / authority)
     return user
 
 

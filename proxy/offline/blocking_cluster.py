@@ -1,7 +1,6 @@
 """A cluster for `apply` and `check`, behind calls that block."""
 
 import asyncio
-import os
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +15,7 @@ from proxy.kube.client import KubeClient
 from proxy.kube.definitions import readable_definitions
 from proxy.kube.discovery import Discovery, Resource
 from proxy.kube.errors import KubeError
+from proxy.kube.kubeconfig import kubectl_files
 from proxy.kube.stored_objects import first_versions, stored_pages
 from proxy.lookups.resolver import Lookups
 from proxy.lookups.services.client import ServiceClient
@@ -89,11 +89,9 @@ def _finish(runner: asyncio.Runner, work: Coroutine[Any, Any, T], purpose: str) 
 
 @contextmanager
 def open_cluster(kubeconfig: Path | None, context: str | None, options: CompileOptions) -> Iterator[BlockingCluster]:
-    """Without a kubeconfig, the first one that kubectl would use."""
-    listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
-    kubeconfig = kubeconfig or next(iter(listed), Path.home() / ".kube" / "config")
+    """Without a kubeconfig, those that kubectl would use."""
     with asyncio.Runner() as runner:
-        client = _finish(runner, KubeClient.connect(kubeconfig, context), "use the cluster")
+        client = _finish(runner, KubeClient.connect(kubeconfig or kubectl_files(), context), "use the cluster")
         guard = EgressGuard(EgressSettings(allow_egress=options.allow_egress, egress_strict=options.egress_strict))
         server = urlsplit(client.server)
         guard.forbid(server.hostname or "", server.port or 443)

@@ -61,7 +61,7 @@ async def test_dot_segments_are_sent_as_they_are(client):
         await client.request("GET", "/api/v1/namespaces/default/configmaps/%2e%2e/%2e%2e/kube-system")
 
 
-async def test_a_proxy_in_the_environment_is_not_used(cluster, monkeypatch):
+async def test_a_proxy_in_the_environment_is_not_used_for_loopback(cluster, monkeypatch):
     connections = []
     async with await asyncio.start_server(lambda _, w: (connections.append(w), w.close()), "127.0.0.1", 0) as proxy:
         monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
@@ -92,7 +92,7 @@ async def test_a_server_with_another_certificate_is_not_trusted(cluster, tmp_pat
     del config["clusters"][0]["cluster"]["certificate-authority"]
     (tmp_path / "config").write_text(json.dumps(config))
     async with connected(tmp_path / "config") as client:
-        with pytest.raises(ApiUnreachable, match="Certificate"):
+        with pytest.raises(ApiUnreachable, match="not trusted: unable to get local issuer"):
             await username(client)
 
 

@@ -92,7 +92,7 @@ async def test_an_empty_field_does_not_replace_the_certificate_authority(kubecon
 
 async def test_the_certificate_must_be_for_the_tls_server_name(kubeconfig):
     async with connected(kubeconfig(server={"tls-server-name": "other.example"})) as client:
-        with pytest.raises(ApiUnreachable, match="Certificate"):
+        with pytest.raises(ApiUnreachable, match="not trusted: Hostname mismatch"):
             await username(client)
 
 

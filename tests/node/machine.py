@@ -13,7 +13,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tests.support.cluster import Cluster
-from tests.support.pki import Authority
 from tests.support.ports import free_port
 from tests.tools.programs import ROOT, tool
 
@@ -73,8 +72,7 @@ class NodeControlPlane(Cluster):
 
     def __init__(self, tunnel_socket):
         super().__init__(RUN, controllers=True)
-        Authority().write(self.folder, "127.0.0.1", API_ADDRESS, "10.96.0.1")
-        self._tls = ssl.create_default_context(cafile=self.ca_file)
+        self.authority.write(self.folder, "127.0.0.1", API_ADDRESS, "10.96.0.1")
         node_token = secrets.token_hex(16)
         users = f"{self.tokens['admin']},admin,admin,system:masters\n{node_token},system:node:node,node,system:nodes\n"
         tunnel = {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": str(tunnel_socket)}}}
