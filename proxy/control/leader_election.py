@@ -10,7 +10,7 @@ from typing import Final
 
 import structlog
 
-from proxy.control.own_objects import blank, fetch, timestamp, with_metadata
+from proxy.control.own_objects import Watched, blank, fetch, timestamp, with_metadata
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError, KubeError
 from proxy.kube.installation import ObjectRef
@@ -23,6 +23,12 @@ _OFFERED_BY: Final = "admission-proxy/offered-by"
 """Names the leader while the Lease shows no holder. It holds `leaseTransitions` too, so a takeover voids it."""
 
 
+class _WatchedLease(Watched):
+    """It only spares a waiting replica its polling, so an account may lack the right to it."""
+
+    _is_optional = True
+
+
 class LeaderElection:
     """Runs `tasks` while it holds the Lease. Expiry is timed on our own clock, so clocks need not agree."""
 
@@ -33,6 +39,9 @@ class LeaderElection:
         self._place = place
         self.duration = duration
         self._tasks = tasks
+        self._watched = _WatchedLease(client, place, self._lease_changed)
+        self._written: Json = None
+        """The Lease as our last renewal left it."""
         self._seen: Json = None
         self._seen_at = 0.0
         self._renewed = asyncio.Event()
@@ -58,6 +67,7 @@ class LeaderElection:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self.reconciler.run())
+            group.create_task(self._watched.run())
             while True:
                 await self._renewed.wait()
                 await self._lead()
@@ -100,16 +110,36 @@ class LeaderElection:
         async with self._turn:
             if self._resigned:
                 return None
+            if (left := self._left_to_another()) > 0:
+                return left
             async with asyncio.timeout(self.duration / 2):
                 await self._renew_or_take()
         return self.duration / (5 if self.leading else 10)
 
-    async def _renew_or_take(self) -> None:
-        began = monotonic()
-        lease = await fetch(self._client, self._place) or blank(self._place)
-        spec = map_at(lease, "spec")
+    def _lease_changed(self) -> None:
+        self._see(map_at(self._watched.value, "spec"))
+        if _holder(self._watched.value) != self.identity:
+            self.reconciler.wake()
+
+    def _see(self, spec: Json) -> None:
         if spec != self._seen:
             self._seen, self._seen_at = spec, monotonic()
+
+    def _left_to_another(self) -> float:
+        """By the watch. That may lag, so it is only ever a reason to wait, and a takeover follows a live read."""
+        lease = self._watched.value
+        if self.leading or not self._watched.synced or _holder(lease) in ("", self.identity):
+            return 0
+        duration: float = map_at(lease, "spec").get("leaseDurationSeconds", self.duration)
+        return self._seen_at + duration - monotonic()
+
+    async def _renew_or_take(self) -> None:
+        began = monotonic()
+        # A renewal needs no read, since the write fails if the Lease has changed. The next attempt then reads it.
+        written, self._written = self._written, None
+        lease = written or await fetch(self._client, self._place) or blank(self._place)
+        spec = map_at(lease, "spec")
+        self._see(spec)
         holder = _holder(lease)
         now = timestamp("microseconds")
         claim: dict[str, Json] = {"renewTime": now, "leaseDurationSeconds": math.ceil(self.duration)}
@@ -122,7 +152,8 @@ class LeaderElection:
             claim |= {"acquireTime": now, "leaseTransitions": transitions}
         offered = self._offering
         try:
-            await self._write(lease, offered=offered, holderIdentity="" if offered else self.identity, **claim)
+            shown = "" if offered else self.identity
+            self._written = await self._write(lease, offered=offered, holderIdentity=shown, **claim)
         except ApiError as error:
             if error.status == 404 and not dig(lease, "metadata", "uid"):
                 # Run from outside the cluster, nothing has made our namespace yet.
@@ -138,7 +169,7 @@ class LeaderElection:
             self._offered_since = self._offered_since or monotonic()
             self.offered_for = began - self._offered_since
 
-    async def _write(self, lease: Json, *, offered: bool, **changes: Json) -> None:
+    async def _write(self, lease: Json, *, offered: bool, **changes: Json) -> Json:
         """A PUT creates a Lease that is missing, and never overwrites one that we have not read."""
         spec = {**map_at(lease, "spec"), **changes}
         annotations = {
@@ -146,7 +177,7 @@ class LeaderElection:
         }
         if offered:
             annotations[_OFFERED_BY] = f"{self.identity}/{spec.get('leaseTransitions')}"
-        await self._client.request(
+        return await self._client.request(
             "PUT", self._place.path, body=with_metadata(lease, annotations=annotations) | {"spec": spec}
         )
 

@@ -47,7 +47,7 @@ class PolicyFollower:
         selector: str = "",
     ) -> None:
         self.installation = Installation.of(settings)
-        self.served = DiscoveryPoller(client, self._resources_changed)
+        self.served = DiscoveryPoller(client, self._resources_changed, urgent=settings.register)
         self._on_change = on_change
         self._selector = parse_selector(selector)
         left_out = frozenset() if sidecar_namespace else left_out_namespaces(self.installation)
@@ -88,7 +88,7 @@ class PolicyFollower:
         return await self.check.review(request)
 
     def tasks(self) -> list[Task]:
-        tasks: list[Task] = [self.served.reconciler.run]
+        tasks: list[Task] = [self.served.run]
         if self.policies:
             tasks += self.policies.watch.run, self.policies.reconciler.run
             tasks += [self.policies.records.run] if self.policies.records else []

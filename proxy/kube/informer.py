@@ -10,7 +10,7 @@ from typing import Final
 import structlog
 
 from proxy.kube.client import KubeClient, Meter, Query, parse_reply, unmetered
-from proxy.kube.errors import ApiError, BadReply, KubeError
+from proxy.kube.errors import ApiError, ApiUnreachable, BadReply, KubeError
 from proxy.kube.pacing import Pacer, drained
 from proxy.kube.read_only_client import ReadOnlyClient
 from proxy.values.json import Json, dig, text_at
@@ -18,10 +18,13 @@ from proxy.values.json import Json, dig, text_at
 Key = tuple[str, str]
 """Namespace and name."""
 
-# A connection that died in silence is noticed only when its watch should have ended, so watches are short.
-_WATCH_SECONDS: Final = (25, 35)
+_LONGEST_OPENING: Final = 35.0
+_LONGEST_SILENCE: Final = 75.0
+"""The API server sends a bookmark every minute. Without one the watch is made again, in case a proxy has hung."""
 _FIRST_DELAY: Final = 0.1
 _LONGEST_DELAY: Final = 5.0
+_LONGEST_DELAY_WHEN_FORBIDDEN: Final = 60.0
+_DELAY_WHEN_OPTIONAL: Final = 600.0
 
 log = structlog.get_logger()
 
@@ -32,6 +35,11 @@ def key_of(item: Json) -> Key:
 
 class Informer:
     """A collection of the API server, kept in memory. `on_change()` is called after `items` or `synced` changed."""
+
+    _watch_seconds = (1200, 1800)
+    _accept = "application/json"
+    _is_optional = False
+    """Whether its owner can do without it. It then fails in silence, and asks seldom for a right that it lacks."""
 
     def __init__(
         self,
@@ -73,8 +81,11 @@ class Informer:
                 self._failed(error)
             if monotonic() - began > 2 * _LONGEST_DELAY:
                 delay = _FIRST_DELAY
-            await asyncio.sleep(delay * random.uniform(0.5, 1))
-            delay = min(delay * 2, _LONGEST_DELAY)
+            is_forbidden = isinstance(self.error, ApiError) and self.error.status == 403
+            delay = min(delay, _LONGEST_DELAY_WHEN_FORBIDDEN if is_forbidden else _LONGEST_DELAY)
+            pause = _DELAY_WHEN_OPTIONAL if is_forbidden and self._is_optional else delay
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            delay *= 2
 
     async def _list(self) -> None:
         items: dict[Key, Json] = {}
@@ -91,13 +102,30 @@ class Informer:
 
     async def _watch(self) -> None:
         began = monotonic()
-        seconds = random.randint(*_WATCH_SECONDS)
-        async with self._client.watch(
-            self.path, self.version, query=self._query, seconds=seconds, meter=self._meter
-        ) as lines:
+        try:
+            async with asyncio.timeout(_LONGEST_OPENING) as silence:
+                await self._follow(silence)
+        except TimeoutError:
+            if self.current_at < began:
+                raise ApiUnreachable("the API server cannot be reached (TimeoutError)") from None
+            return
+        self.current_at = monotonic()
+        if self.current_at - began < 1:
+            raise ApiError(410)  # Ended at once, as when a CRD changes. Start over, with back-off.
+
+    async def _follow(self, silence: asyncio.Timeout) -> None:
+        def heard() -> None:
             self.current_at = monotonic()
+            if not silence.expired():
+                silence.reschedule(asyncio.get_running_loop().time() + _LONGEST_SILENCE)
+
+        seconds = random.randint(*self._watch_seconds)
+        async with self._client.watch(
+            self.path, self.version, query=self._query, seconds=seconds, accept=self._accept, meter=self._meter
+        ) as lines:
+            heard()
             if not self.synced:
-                if self.error and not _is_routine(self.error):
+                if self.error and not (_is_routine(self.error) or self._is_optional):
                     log.info("watch restored", resource=self._label())
                 self.synced, self.error = True, None
                 self._changed()
@@ -105,11 +133,8 @@ class Informer:
             pacer = Pacer()
             async for line in lines:
                 self._apply(parse_reply(line))
-                self.current_at = monotonic()
+                heard()
                 await pacer.pause()
-        self.current_at = monotonic()
-        if self.current_at - began < 1:
-            raise ApiError(410)  # Ended at once, as when a CRD changes. Start over, with back-off.
 
     def _apply(self, event: Json) -> None:
         kind, item = dig(event, "type"), dig(event, "object")
@@ -135,7 +160,7 @@ class Informer:
         if self.missing:
             self.items = {}
         if before != (self.synced, self.missing, str(self.error)):
-            if not _is_routine(error):
+            if not (_is_routine(error) or self._is_optional):
                 log.warning("watch failed", resource=self._label(), cause=str(error))
             self._changed()
         self.settled.set()

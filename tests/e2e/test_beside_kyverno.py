@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from proxy.kube import discovery_poller
 from proxy.kube.client import KubeClient
 from proxy.model.request import Request
 from proxy.model.rule import Phase
@@ -245,6 +246,18 @@ def test_a_ca_bundle_that_cert_manager_injects_is_kept(foreign, cluster, tmp_pat
     assert cluster.request("PUT", VALIDATING, configuration).ok
     foreign.enforce(label_policy())
     foreign.wait_for_denial()
+    # No injector runs here, as if it had not yet come to the first mutating webhook.
+    foreign.enforce(policy("label", mutate={"patchStrategicMerge": {"metadata": {"labels": {"team": "a"}}}}))
+    assert all(hook["clientConfig"].get("caBundle") for hook in cluster.get(MUTATING)["webhooks"])
+    eventually(lambda: foreign.try_pod().ok)
+
+
+def test_webhooks_work_before_cert_manager_has_injected_anything(foreign, tmp_path):
+    ca, certificate, key = Authority().write(tmp_path, f"{NAME}.{NAME}.svc")
+    foreign.store(label_policy())
+    files = (f"--tls-cert={certificate}", f"--tls-key={key}", f"--webhook-ca={ca}")
+    foreign.start(*files, f"--inject-ca-from={NAME}/serving")
+    foreign.wait_for_denial()
 
 
 def test_from_outside_the_cluster_it_needs_nothing_installed(cluster):
@@ -310,7 +323,8 @@ class ForgetfulClient(KubeClient):
         return await super().get_if_changed(path, accept, etag)
 
 
-async def test_policies_stay_while_discovery_alone_says_that_their_kind_is_gone(foreign):
+async def test_policies_stay_while_discovery_alone_says_that_their_kind_is_gone(foreign, monkeypatch):
+    monkeypatch.setattr(discovery_poller, "_WATCHED", 0.5)  # No CRD changes, so only a poll can see it.
     foreign.store(label_policy(name="first"))
     client = await ForgetfulClient.connect(foreign.kubeconfig)
     async with in_process(client, register=True, service_port=foreign.balancer.port) as replica:

@@ -14,14 +14,22 @@ class Candidate:
 
     def __init__(self, client, place, duration, working):
         self.cut_off = False
+        self.requests = 0
         self._client, self._working = client, working
         self.leader = LeaderElection(self, place, duration, [self._work])
         self.task = asyncio.create_task(self.leader.run())
 
     async def request(self, *arguments, **options):
+        self.requests += 1
         if self.cut_off:
             raise ApiUnreachable("cut off")
         return await self._client.request(*arguments, **options)
+
+    def list_pages(self, *arguments, **options):
+        return self._client.list_pages(*arguments, **options)
+
+    def watch(self, *arguments, **options):
+        return self._client.watch(*arguments, **options)
 
     async def _work(self):
         assert not self._working
@@ -42,6 +50,8 @@ async def elect(cluster, namespace):
             Candidate(client, Installation("guard", namespace).lease, duration, working) for _ in range(3)
         )
         return working
+
+    start.candidates = candidates
 
     yield start
     assert not any(each.task.done() for each in candidates)
@@ -65,3 +75,18 @@ async def test_a_leader_that_resigns_hands_the_lease_back(elect, cluster, namesp
     await first.leader.resign()
     assert cluster.get(Installation("guard", namespace).lease.path)["spec"]["holderIdentity"] != first.leader.identity
     await soon(lambda: working and working[0] is not first)
+
+
+async def test_those_that_wait_make_no_call_while_the_leader_renews(elect):
+    working = elect(5)
+    leader = await soon(lambda: working and working[0])
+    others = [each for each in elect.candidates if each is not leader]
+
+    async def renewals(count):
+        goal = leader.requests + count
+        await soon(lambda: leader.requests >= goal)
+
+    await renewals(2)
+    before = [each.requests for each in others]
+    await renewals(2)
+    assert [each.requests for each in others] == before

@@ -21,6 +21,23 @@ PolicyFiles.run = fail
 runpy.run_module("proxy", run_name="__main__")
 """
 
+STOPPED_AT_THE_FIRST_IMPORT = """
+import os, runpy, signal, sys
+
+def stop(event, arguments):
+    if event == "import" and arguments[0].startswith("proxy.cli"):
+        os.kill(os.getpid(), signal.SIGTERM)
+
+# For process 1, a signal with no handler is ignored.
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+sys.addaudithook(stop)
+runpy.run_module("proxy", run_name="__main__")
+"""
+
+
+def test_sigterm_ends_a_process_that_is_still_importing():
+    assert subprocess.run([sys.executable, "-c", STOPPED_AT_THE_FIRST_IMPORT, "serve", "--help"]).returncode == 143
+
 
 def test_a_background_task_that_fails_ends_the_process():
     command = [sys.executable, "-c", FAILING_RELOAD, "serve", "--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0"]

@@ -37,6 +37,8 @@ class Watch(Informer):
     """Holds items in the form that a list gives them, each with its charge."""
 
     items: dict[Key, Compacted]
+    # It runs only while rules use it, so it can afford to notice sooner that a connection has hung.
+    _watch_seconds = (25, 35)
 
     def __init__(
         self,

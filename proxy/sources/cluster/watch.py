@@ -22,7 +22,7 @@ from proxy.values.json import Json, dig, text_at
 log = structlog.get_logger()
 
 _ONLY_METADATA: Final = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-_ASK_AGAIN_AFTER: Final = 30.0
+_ASK_AGAIN_AFTER: Final = 180.0
 
 
 class Held(NamedTuple):
@@ -105,6 +105,7 @@ class PolicyWatch:
         self._optional = optional
         self._selector = selector
         self._watches: dict[PolicyKind, _KindWatch] = {}
+        self._gone: set[PolicyKind] = set()
         self._refused_at: dict[PolicyKind, float] = {}
 
     @property
@@ -144,6 +145,9 @@ class PolicyWatch:
         for kind, watch in self._watches.items():
             if _is_current(watch.informer):
                 held[kind] = Held(watch.resource, list(watch.informer.items.values()))
+            elif watch.informer.missing and kind not in self._gone:
+                self._served.reconciler.wake()  # Its CRD has changed, and the next poll may be far off.
+        self._gone = {kind for kind, watch in self._watches.items() if watch.informer.missing}
         self.held = held
         self.complete = self.complete or (self._served.current and held.keys() == self._watches.keys())
         self._on_change()
