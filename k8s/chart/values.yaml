@@ -62,6 +62,26 @@ rbac:
   # Take on the rights of ClusterRoles labelled rbac.kyverno.io/aggregate-to-*-controller=true, whatever they grant.
   kyvernoLabels: false
 
+# The process that generates objects, changes stored ones and deletes: see docs/reconcile.md.
+reconcile:
+  enabled: false
+  # What it may write. Any ClusterRole labelled admission-proxy/aggregate-to-reconcile=true adds to this.
+  rules:
+    - apiGroups: [""]
+      resources: [configmaps, resourcequotas, limitranges]
+      verbs: [get, list, watch, create, update, patch, delete]
+    - apiGroups: [networking.k8s.io]
+      resources: [networkpolicies]
+      verbs: [get, list, watch, create, update, patch, delete]
+  # The kinds that namespaced policies may write, in their own namespace. "*" stands for all.
+  tenantWrites: []
+  # A policy pauses after so many deletes in ten minutes.
+  maxDeletes: 100
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  extraArgs: []
+
 # What policies may look up, besides Namespaces, ConfigMaps, Services, EndpointSlices and role bindings. Any ClusterRole
 # labelled admission-proxy/aggregate-to-lookups=true adds to this.
 lookups:

@@ -1,0 +1,234 @@
+"""The rules that are in force, joined with what the ledger knows of them, and the fate of those that have gone."""
+
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from time import time
+from typing import Final
+
+from proxy.kube.discovery import Resource
+from proxy.kube.errors import ApiError
+from proxy.model.request import OPERATIONS, Shape
+from proxy.model.rule import Phase, Policy, Rule
+from proxy.model.writes import WriteFacts
+from proxy.policy.kind_registry import CLASSIC_POLICY_KINDS, POLICY_RESOURCES
+from proxy.reconcile.ledger import Ledger, RuleRecord
+from proxy.reconcile.objects import Location, changed_at, created_at, revision_of, uid_of
+from proxy.reconcile.served import ServedKinds
+from proxy.reconcile.watches import Reach
+from proxy.reconcile.writer import Writer
+from proxy.review.routing import is_named
+from proxy.sources.cluster.source import ClusterPolicies
+from proxy.sources.store import PolicyStore
+from proxy.values.json import Json, dig, list_at, text_at
+from proxy.values.wildcard import matches
+
+_SEEN_IN_STORED: Final = {"": ("CREATE", "UPDATE", "DELETE"), "status": ("UPDATE",), "binding": ("CREATE",)}
+"""The requests that a watch shows, by subresource."""
+_CONNECTIONS: Final = ("attach", "exec", "portforward", "proxy")
+
+
+@dataclass(eq=False, slots=True)
+class ActiveRule:
+    name: str
+    """Its key in the ledger."""
+    rule: Rule
+    facts: WriteFacts
+    record: RuleRecord
+    revision: str
+    operations: dict[tuple[Resource, str], frozenset[str]] = field(default_factory=dict)
+    """Those that it may match, by resource and subresource."""
+    is_swept: bool = False
+    """Whether the objects that it may already have are known, so that its triggers can be handled."""
+    may_adopt: bool = False
+    """Whether there may be objects of its own for triggers that are older than it is."""
+
+    @property
+    def is_classic(self) -> bool:
+        return self.rule.policy.kind in CLASSIC_POLICY_KINDS
+
+    @property
+    def resources(self) -> set[Resource]:
+        return {resource for resource, _ in self.operations}
+
+    def watched(self) -> Iterator[tuple[Reach, str]]:
+        """With the subresource."""
+        if self.rule.phase is not Phase.DELETE:
+            for resource, subresource in self.operations:
+                if subresource in _SEEN_IN_STORED:
+                    yield Reach(resource, self.record.namespace), subresource
+
+
+class Rulebook:
+    """`after_kyverno` says that Kyverno has been carrying the policies out until just now."""
+
+    def __init__(
+        self,
+        store: PolicyStore,
+        stored: ClusterPolicies | None,
+        served: ServedKinds,
+        ledger: Ledger,
+        writer: Writer,
+        *,
+        after_kyverno: bool,
+    ) -> None:
+        self.active: dict[str, ActiveRule] = {}
+        self.retired: dict[str, bool] = {}
+        """The rules that are known to have gone, and whether their objects go with them."""
+        self._store = store
+        self._stored = stored
+        self._served = served
+        self._ledger = ledger
+        self._writer = writer
+        self._after_kyverno = after_kyverno
+        self._began = time()
+        self._resources: list[Resource] = []
+
+    async def refresh(self) -> list[ActiveRule]:
+        """Gives the rules that are new or have changed. Raises a KubeError, and then changes nothing."""
+        active, resources = {}, self._served.resources
+        for policy in self._store.current.policies:
+            for rule in policy.write_rules:
+                name = _name_of(rule)
+                known = self.active.get(name)
+                if (
+                    known
+                    and known.rule is rule
+                    and (resources is self._resources or known.operations == self._operations_of(rule))
+                ):
+                    active[name] = known
+                elif activated := await self._activate(name, rule):
+                    active[name] = activated
+        # Nothing may be signed under a key or an epoch that a kill would lose.
+        await self._ledger.save_head()
+        changed = [each for name, each in active.items() if self.active.get(name) is not each]
+        self.active, self._resources = active, resources
+        self.retired = {name: deletes for name, deletes in self.retired.items() if name not in active}
+        return changed
+
+    async def retire(self) -> list[str]:
+        """Gives the rules that have just been found gone. Raises a KubeError."""
+        found = []
+        for name, record in list(self._ledger.rules.items()):
+            if name not in self.active and name not in self.retired:
+                deletes = await self._fate_of(record)
+                if deletes is not None:
+                    self.retired[name] = deletes and record.synchronize and not record.orphans
+                    found.append(name)
+        return found
+
+    @property
+    def has_doubts(self) -> bool:
+        return len(self._ledger.rules) > len(self.active) + len(self.retired)
+
+    async def _fate_of(self, record: RuleRecord) -> bool | None:
+        """True if its author removed it, False if it has gone in some other way, and None if it may still be there."""
+        policy = next((each for each in self._store.current.policies if _location_of(each) == record.location), None)
+        if policy is not None and (policy.problems or any(rule.name == record.name for rule in policy.write_rules)):
+            return None
+        if not record.uid:
+            return policy is not None  # A file that is not given is no file that was deleted.
+        resource = self._served.at(record.location)
+        if resource is None:
+            return None
+        live = await self._writer.read(resource, record.location)
+        if live is None:
+            try:
+                return await self._writer.has_gone(record.location, record.uid, known_since=record.since + 1)
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                return None
+        stored = self._stored.stored.get(uid_of(live)) if self._stored else None
+        is_current = stored and not stored.is_fallback and stored.item.generation == dig(live, "metadata", "generation")
+        is_running = stored and stored.running and policy and policy.document is stored.running.document.value
+        return True if is_current and is_running else None
+
+    async def _activate(self, name: str, rule: Rule) -> ActiveRule | None:
+        facts, location = rule.facts.writes, _location_of(rule.policy)
+        assert facts is not None
+        record = self._ledger.rules.get(name) or RuleRecord(*location, rule.name)
+        uid = uid_of(rule.policy.document) if self._is_stored(rule.policy) else ""
+        if name not in self._ledger.rules or record.uid != uid:
+            if uid and not await self._date(record, facts, uid):
+                return None
+            if not uid:
+                record.since = time()
+            record.uid, record.last_run = uid, max(record.last_run, record.since)
+        is_broken = any(problem.rule in ("", rule.name) for problem in rule.policy.problems)
+        fate = (facts.synchronize, facts.follows_trigger)
+        if not is_broken and (not record.epoch or fate != (record.synchronize, record.follows_trigger)):
+            record.epoch, record.synchronize, record.follows_trigger = secrets.token_hex(4), *fate
+        record.orphans = facts.orphans
+        self._ledger.rules[name] = record
+        text = {key: part for key, part in rule.policy.document.items() if key not in ("apiVersion", "metadata")}
+        return ActiveRule(name, rule, facts, record, self._ledger.digest(uid, text), self._operations_of(rule))
+
+    def _is_stored(self, policy: Policy) -> bool:
+        return bool(uid_of(policy.document)) and not any(
+            each.value is policy.document for each in self._store.documents("files")
+        )
+
+    async def _date(self, record: RuleRecord, facts: WriteFacts, uid: str) -> bool:
+        """Finds out when the rule began. False if its policy has gone meanwhile."""
+        resource = self._served.at(record.location)
+        live = await self._writer.read(resource, record.location) if resource else None
+        if uid_of(live) != uid:
+            return False
+        is_unedited = dig(live, "metadata", "generation") == 1
+        record.since = created_at(live) if is_unedited else changed_at(live)
+        stored = self._stored.stored.get(uid) if self._stored else None
+        record.since_revision = stored.item.version.revision if stored else revision_of(live)
+        # What Kyverno did once must not be done again. A synchronized object should be there in any case.
+        was_kyvernos = self._after_kyverno or (self._ledger.is_new and _has_kyvernos_status(live))
+        if was_kyvernos and record.since < self._began and not facts.synchronize:
+            record.since, record.since_revision = self._began, 0
+        return True
+
+    def _operations_of(self, rule: Rule) -> dict[tuple[Resource, str], frozenset[str]]:
+        found: dict[tuple[Resource, str], frozenset[str]] = {}
+        taken: set[tuple[str, str]] = set()
+        for resource in self._served.resources:
+            if (resource.group, resource.plural) not in taken and self._may_trigger(rule, resource):
+                for subresource in ("", *resource.subresources):
+                    if operations := _matched_operations(rule, resource, subresource):
+                        found[resource, subresource] = operations
+                        taken.add((resource.group, resource.plural))
+        return found
+
+    def _may_trigger(self, rule: Rule, resource: Resource) -> bool:
+        if "watch" not in resource.verbs or (rule.policy.namespace and not resource.namespaced):
+            return False
+        # A tenant's rule would otherwise read the Secrets that lie in its namespace, which no lookup may.
+        is_secret = (resource.group, resource.plural) == ("", "secrets")
+        if rule.policy.namespace and is_secret and not self._writer.tenants_may_write(resource):
+            return False
+        return (resource.group, resource.plural) not in POLICY_RESOURCES or any(
+            is_named(target) and (matches(target.kind, resource.kind) or matches(target.kind, resource.plural))
+            for target in rule.match.targets
+        )
+
+
+def _matched_operations(rule: Rule, resource: Resource, subresource: str) -> frozenset[str]:
+    possible = ("CONNECT",) if subresource in _CONNECTIONS else _SEEN_IN_STORED.get(subresource, ())
+    if subresource and not any(matches(target.subresource, subresource) for target in rule.match.targets):
+        return frozenset()
+    kind = "Binding" if subresource == "binding" else resource.kind
+    shape = Shape(resource.group, resource.version, resource.plural, subresource, kind, "", "")
+    return frozenset(
+        each for each in OPERATIONS if each in possible and rule.match.covers(shape._replace(operation=each))
+    )
+
+
+def _location_of(policy: Policy) -> Location:
+    return Location(
+        text_at(policy.document, "apiVersion").partition("/")[0], policy.kind, policy.namespace, policy.name
+    )
+
+
+def _name_of(rule: Rule) -> str:
+    return "/".join(filter(None, (str(_location_of(rule.policy)), rule.name)))
+
+
+def _has_kyvernos_status(policy: Json) -> bool:
+    return any(text_at(each, "manager") == "kyverno" for each in list_at(policy, "metadata", "managedFields"))

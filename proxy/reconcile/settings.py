@@ -1,0 +1,39 @@
+"""The settings that `reconcile` has for itself."""
+
+import re
+from dataclasses import dataclass
+
+from proxy.settings.definition import setting
+from proxy.settings.types import parse_count
+from proxy.values.go.duration import parse_seconds
+
+
+def _parse_kind(text: str) -> str:
+    if not re.fullmatch(r"([-.a-z0-9*]+/){0,2}[A-Z*][A-Za-z0-9*]*(\.[-.a-z0-9*]+)?", text):
+        raise ValueError(f'"{text}" is not one kind, such as ConfigMap, apps/v1/Deployment or *')
+    return text
+
+
+def _parse_period(text: str) -> float:
+    seconds = parse_seconds(text)
+    if seconds < 1:
+        raise ValueError("it must be 1s or more")
+    return seconds
+
+
+@dataclass(frozen=True)
+class ReconcileSettings:
+    """Writes"""
+
+    tenant_writes: tuple[str, ...] = setting(
+        (), "a kind that namespaced policies may write in their namespace; * for all", parse=_parse_kind, metavar="KIND"
+    )
+    dry_run: bool = setting(False, "print every write and delete that is due, make none, and exit")
+    max_deletes: int = setting(
+        100, "deletes for one policy in a delete-window, after which it pauses", parse=parse_count, metavar="COUNT"
+    )
+    delete_window: float = setting(600.0, "the period of max-deletes", parse=_parse_period, metavar="DURATION")
+    max_write_rate: int = setting(500, "writes a second, for all policies together", parse=parse_count, metavar="COUNT")
+    resync_interval: float = setting(
+        3600.0, "how often synchronized objects are worked out anew, unasked", parse=_parse_period, metavar="DURATION"
+    )

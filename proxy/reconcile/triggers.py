@@ -1,0 +1,102 @@
+"""The objects that set rules off, and what has happened to each since a rule last looked."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import orjson
+
+from proxy.kube.client import KubeClient
+from proxy.kube.discovery import Resource
+from proxy.reconcile.evaluation import node_of
+from proxy.reconcile.ledger import Firing, Ledger
+from proxy.reconcile.objects import changed_at, content_of, created_at, is_terminating, revision_of, uid_of
+from proxy.reconcile.rulebook import ActiveRule
+from proxy.reconcile.watches import ChangeWatch, Reach, Transition, WatchPool
+from proxy.values.json import Json, dig
+
+
+class Trigger(NamedTuple):
+    """One version of an object. As JSON it takes a fraction of the memory."""
+
+    uid: str
+    revision: int
+    created: float
+    changed: float
+    status_changed: float
+    is_terminating: bool
+    text: bytes
+
+    @classmethod
+    def of(cls, item: Json) -> "Trigger":
+        metadata = {key: part for key, part in item["metadata"].items() if key != "managedFields"}
+        try:
+            text = bytes(memoryview(orjson.dumps(item | {"metadata": metadata})))  # orjson leaves spare room.
+        except orjson.JSONEncodeError:
+            text = b""  # It is nested too deeply.
+        times = created_at(item), changed_at(item), changed_at(item, "status")
+        return cls(uid_of(item), revision_of(item), *times, is_terminating(item), text)
+
+    @property
+    def value(self) -> Json:
+        return orjson.loads(self.text)
+
+
+def digest_of_part(ledger: Ledger, item: Json, subresource: str) -> str:
+    """It changes with each write that admission would have seen under this subresource."""
+    if subresource == "binding":
+        return ledger.digest(node_of(item))
+    return ledger.digest(dig(item, "status") if subresource else content_of(item))
+
+
+class TriggerWatches:
+    def __init__(self, client: KubeClient, group: asyncio.TaskGroup, wake: Callable[[Firing], None]) -> None:
+        self.pool = WatchPool(client, group, Trigger.of, self._changed)
+        self.before: dict[Firing, Trigger] = {}
+        """The version that a trigger had before the changes, or the deletion, that are yet to be handled."""
+        self.departed: dict[Firing, Trigger] = {}
+        """The last version of a trigger whose deletion we saw and have yet to handle."""
+        self._wake = wake
+        self._rules: dict[Reach, list[tuple[str, str]]] = {}
+
+    def follow(self, rules: Iterable[ActiveRule]) -> None:
+        self._rules = {}
+        for active in rules:
+            for reach, subresource in active.watched():
+                self._rules.setdefault(reach, []).append((active.name, subresource))
+                self.pool.start(reach)
+        self.pool.keep_only(self._rules)
+
+    def watch_for(self, active: ActiveRule, firing: Firing) -> tuple[Resource, ChangeWatch[Trigger]] | None:
+        """None if the rule does not match such objects any more."""
+        for reach, subresource in active.watched():
+            is_kind = (reach.resource.group, reach.resource.kind) == firing.trigger[:2]
+            if is_kind and subresource == firing.subresource and reach in self.pool.watches:
+                return reach.resource, self.pool.watches[reach]
+        return None
+
+    def firings_of(self, active: ActiveRule) -> list[Firing]:
+        return [
+            Firing(active.name, location, trigger.uid, subresource)
+            for reach, subresource in active.watched()
+            if reach in self.pool.watches
+            for location, trigger in self.pool.watches[reach].all_held()
+        ]
+
+    def forget(self, firing: Firing) -> None:
+        self.before.pop(firing, None)
+        self.departed.pop(firing, None)
+
+    def _changed(self, transition: Transition[Trigger]) -> None:
+        reach, location, old, new = transition
+        stays = bool(old and new and old.uid == new.uid and not new.is_terminating)
+        for rule, subresource in self._rules.get(reach, ()):
+            if old:
+                firing = Firing(rule, location, old.uid, subresource)
+                if stays:
+                    self.before.setdefault(firing, old)
+                elif not old.is_terminating:
+                    self.departed[firing] = old
+                self._wake(firing)
+            if new and not stays:
+                self._wake(Firing(rule, location, new.uid, subresource))
