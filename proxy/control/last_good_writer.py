@@ -94,7 +94,7 @@ class LastGoodWriter:
         record = {"apiVersion": place.api_version, "kind": place.kind, "metadata": metadata}
         try:
             await self._client.request(
-                "POST", place.collection, body=record | {"revision": revision, "data": running.document.value}
+                "POST", place.collection, body=record | {"revision": revision, "data": running.as_stored}
             )
         except ApiError as error:
             if error.status != 409:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Final
 
+from proxy.documents.fields import dotted
 from proxy.documents.files import Document
 from proxy.kube.client import KubeClient
 from proxy.kube.definitions import readable_definitions
@@ -44,7 +45,12 @@ async def advise(
                 # The kind's CRD may have come in the same `kubectl apply`.
                 await served.refresh()
                 mistakes = mistakes if served.resources == known else await find()
-    return list(map(str, mistakes))
+    return list(map(_warning, mistakes))
+
+
+def _warning(mistake: Mistake) -> str:
+    """Scripts look for Kyverno's words about an operator at the start of the line."""
+    return f"{mistake.message} at {dotted(mistake.path)}" if mistake.topic is Topic.DEPRECATED else str(mistake)
 
 
 def _mistakes(

@@ -14,6 +14,7 @@ from proxy.documents.files import Document, InputError
 from proxy.offline.input_files import STDIN, InputFiles
 from proxy.offline.policy_audit import RUNS, Audit, CheckRow, audit_policies
 from proxy.offline.sidecar_reach import SidecarReach, webhook_rules
+from proxy.policy.kyverno_refusals import refusals
 from proxy.policy.load import Finding
 from proxy.schemas.catalog import KindCatalog, is_definition
 from proxy.values.json import text_at
@@ -57,7 +58,10 @@ def _audit(documents: Sequence[Document], cluster: "BlockingCluster | None", arg
         [*documents, *stored],
         options_of(arguments)._replace(sidecar_namespace=arguments.namespace),
         catalog,
-        other_findings=[_needs_listing(each) for each in stored if exception_is_unlisted(each, arguments)],
+        other_findings=[
+            *(Finding(each, problem) for each in documents for problem in refusals(each.value)),
+            *(_needs_listing(each) for each in stored if exception_is_unlisted(each, arguments)),
+        ],
         reach=SidecarReach(arguments.namespace, webhook_rules(values), catalog) if arguments.namespace else None,
         complete=cluster.with_definitions if cluster else None,
     )

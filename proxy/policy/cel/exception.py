@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from proxy.documents.fields import Field
+from proxy.documents.fields import Fault, Field
 from proxy.model.result import Status
 from proxy.model.rule import Policy, PolicyException, Rule
 from proxy.policy.cel.conditions import MatchConditions
@@ -39,7 +39,9 @@ def _fill(exception: PolicyException, spec: Field, options: CompileOptions) -> N
     # Its lookups are confined as those of a policy in its namespace are.
     owner = Policy("PolicyException", exception.name, exception.namespace, exception.document)
     holds = MatchConditions(spec["matchConditions"], Expressions(Environment.of(owner, options))).test()
-    spec["evaluationMode"].choice("Kubernetes", "JSON", "Envoy", "HTTP", default="Kubernetes")
+    mode = spec["evaluationMode"]
+    if mode.choice("Kubernetes", "JSON", "Envoy", "HTTP", default="Kubernetes") in ("Envoy", "HTTP"):
+        raise mode.error(f"the mode {mode.value} is not supported", Fault.UNSUPPORTED)
     for key in spec["properties"].mapping():
         spec["properties"][key].text()
     exception.status = Status(spec["reportResult"].choice("skip", "pass", default="skip"))

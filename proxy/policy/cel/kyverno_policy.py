@@ -4,8 +4,9 @@ from functools import partial
 from typing import Final
 
 from proxy.documents.fields import Fault, Field
-from proxy.model.result import Action
+from proxy.model.result import Action, Outcome
 from proxy.model.rule import Body, Phase, Policy
+from proxy.model.scope import Scope
 from proxy.policy.cel.autogen import PodTemplatePath, controller_rules, rewrites_of
 from proxy.policy.cel.builder import CelPolicyBuilder, Recipe, read_actions
 from proxy.policy.cel.conditions import MatchConditions
@@ -24,6 +25,7 @@ _SHARED_FIELDS: Final = (
     "autogen",
     "evaluation",
     "webhookConfiguration",
+    "auditAnnotations",
 )
 _TARGET_FIELDS: Final = ("targetMatchConstraints", "targetMatchConditions")
 _OTHER_MODES: Final = ("Envoy", "HTTP")
@@ -81,7 +83,7 @@ def _read_settings(draft: CelPolicyBuilder) -> None:
                 raise spec[name].error("it needs evaluation.mutateExisting.enabled")
         switches, native = ["admission", "background", "mutateExisting"], "mutatingAdmissionPolicy"
     else:
-        spec.only(*_SHARED_FIELDS, "validations", "validationActions", "auditAnnotations")
+        spec.only(*_SHARED_FIELDS, "validations", "validationActions")
         switches, native = ["admission", "background"], "validatingAdmissionPolicy"
     # An ApplyConfiguration always replaces atomic values here, which is all that `useServerSideApply` asks for.
     flags = ("skipBackgroundRequests", "useServerSideApply") if draft.phase is Phase.MUTATE else ()
@@ -112,6 +114,21 @@ def _recipe(draft: CelPolicyBuilder, template: PodTemplatePath) -> Recipe:
         from proxy.policy.cel.mutations import Mutations
 
         make_body = Mutations(spec["mutations"], expressions, template, rewrites.patches).body
+        if spec["auditAnnotations"].value:
+            annotations = Validations(Field(None), spec["auditAnnotations"], expressions, rewrites.conditions)
+            make_body = partial(_annotated, make_body, annotations)
     else:
         make_body = Validations(spec["validations"], spec["auditAnnotations"], expressions, rewrites.conditions).body
     return lambda: conditions.guard(make_body())
+
+
+def _annotated(mutations: Recipe, annotations: Validations) -> Body:
+    """The annotations see the object as the mutations left it."""
+    mutate, annotate = mutations(), annotations.body()
+
+    def run(scope: Scope) -> Outcome | None:
+        outcome = mutate(scope)
+        annotated = outcome and annotate(scope)
+        return outcome._replace(annotations=annotated.annotations) if outcome and annotated else outcome
+
+    return run

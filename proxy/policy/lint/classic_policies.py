@@ -112,7 +112,8 @@ class _RuleCheck:
     def _condition(self, condition: Field, visible: Visible) -> None:
         key, value, operator = condition["key"], condition["value"], condition["operator"]
         if successor := _SUCCESSORS.get(operator.text().lower()):
-            self._notebook.warn(Topic.DEPRECATED, operator, f"{operator.value} is deprecated; use {successor}")
+            message = f"Operator {operator.value} has been deprecated and will be removed soon. Use {successor}"
+            self._notebook.warn(Topic.DEPRECATED, operator, message)
         compared = visible.tree(key).place
         visible.tree(value)
         for side in value if type(value.value) is list else [value]:

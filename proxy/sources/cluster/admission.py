@@ -10,13 +10,17 @@ from weakref import WeakValueDictionary
 
 from proxy.documents.fields import Fault, FieldError, Problem
 from proxy.documents.files import Document
+from proxy.kube.client import KubeClient
+from proxy.kube.errors import KubeError
 from proxy.model.memory_budget import Holding
 from proxy.model.request import Request
 from proxy.policy.classic.edits import edit_problems
+from proxy.policy.kyverno_refusals import new_refusals
 from proxy.policy.load import Loader
 from proxy.policy.meaning import meaning_of
 from proxy.policy.metadata import EXPIRES, expiry
 from proxy.policy.weight import weigh
+from proxy.sources.cluster.crd_defaults import CrdDefaults
 from proxy.sources.cluster.policy_object import as_document, identity_of, is_tenants
 from proxy.sources.cluster.quota import PolicyQuota
 from proxy.sources.store import PolicyStore
@@ -70,7 +74,10 @@ class PolicyVerdict(NamedTuple):
 
 
 class PolicyCheck:
-    def __init__(self, store: PolicyStore, placement: Placement, quota: PolicyQuota) -> None:
+    def __init__(
+        self, store: PolicyStore, placement: Placement, quota: PolicyQuota, client: KubeClient | None = None
+    ) -> None:
+        self.defaults = CrdDefaults(client)
         self.placement = placement
         self.quota = quota
         self._store = store
@@ -98,18 +105,26 @@ class PolicyCheck:
         problems += edit_problems(request.old_object, item)
         if not misplaced:
             async with self._turns.setdefault(namespace, asyncio.Lock()):
-                problems += await self._problems(document, namespace)
+                problems += await self._problems(document, request.old_object, namespace)
         lines = "".join(f"\n  {problem.fault}: {problem}" for problem in problems)
         return lines and f"{document.source} cannot be used:{lines}"
 
-    async def _problems(self, document: Document, namespace: str) -> list[Problem]:
+    async def _problems(self, document: Document, old: Json, namespace: str) -> list[Problem]:
         """Nothing is put in force, and a policy that is too large is not compiled."""
         limited = is_tenants(document.value)
         weight = weigh(document.value, self.quota.limit if limited else float("inf"))
         growth = weight - self._weights.get(str(dig(document.value, "metadata", "uid")), 0)
         if limited and growth > 0 and (problem := self.quota.problem_of_growth(namespace, growth)):
             return [problem]
-        return await self._off_the_loop(document, weight, partial(Loader(self._store.options).prepare, document))
+
+        async def prepare(version: Document) -> list[Problem]:
+            return await self._off_the_loop(version, weight, partial(Loader(self._store.options).prepare, version))
+
+        try:
+            problems = (await self.defaults.prepare(document, prepare)).problems
+        except KubeError:
+            problems = await prepare(document)
+        return list(problems) or await self._off_the_loop(document, weight, partial(new_refusals, document.value, old))
 
     def accepts_size(self, document: Document) -> bool:
         """A policy that the selector leaves to others is admitted whatever it weighs, and must not be compiled."""

@@ -28,7 +28,7 @@ from proxy.sources.cluster.policy_object import (
 from proxy.sources.cluster.quota import PolicyQuota
 from proxy.sources.cluster.watch import Held, path_of
 from proxy.sources.store import PolicyStore
-from proxy.values.json import map_at
+from proxy.values.json import Json, map_at
 
 _WEIGHT_A_ROUND: Final = 4 << 20
 """Of namespaced policies to compile before what is done comes into force, and newer changes get their turn."""
@@ -40,6 +40,8 @@ class Running(NamedTuple):
     version: PolicyVersion
     document: Document
     is_good: bool
+    as_stored: Json
+    """The value that `version` is of. `document` may lack defaults of the cluster's CRD that we do not know."""
 
 
 class StoredPolicy(NamedTuple):
@@ -190,8 +192,12 @@ class Chooser:
                 raise _Postponed
             self._allowance -= version.weight
         document = as_document(orjson.loads(self._bodies.get(version) or await self._read(version, path, field)))
-        problems = self._problems[version.digest] = _brief(await self._store.prepare(document))
-        return Running(version, document, not problems)
+        try:
+            prepared = await self._check.defaults.prepare(document, self._store.prepare)
+        except KubeError:
+            raise _Postponed from None
+        problems = self._problems[version.digest] = _brief(prepared.problems)
+        return Running(version, prepared.document, not problems, document.value)
 
     async def _read(self, version: PolicyVersion, path: str, field: Sequence[str]) -> bytes:
         try:

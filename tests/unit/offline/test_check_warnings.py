@@ -114,7 +114,7 @@ def test_a_mistake_is_named_with_its_line_and_fails_only_under_strict(name, line
         (deny("{{ images.containers.*.registy }}"), 'did you mean "registry"?'),
         (deny("{ request.object.spec.hostPID }"), "two braces on each side"),
         (deny("spec.hostPID"), "write it inside {{ }}"),
-        (deny("{{ request.name }}", "In", ["a"]), "In is deprecated; use AnyIn or AllIn"),
+        (deny("{{ request.name }}", "In", ["a"]), "will be removed soon. Use AnyIn or AllIn"),
         (deny("{{ limits.date.most }}", context=FETCHED), 'did you mean "data"?'),
         (
             deny("{{ request.name }}", message="{{ limits.data.most }}", context=FETCHED),

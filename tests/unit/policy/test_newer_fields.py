@@ -1,11 +1,11 @@
-"""`expiresAt` on exceptions, and `emitWarning` on mutations."""
+"""Fields that came with later versions of Kyverno."""
 
 from datetime import UTC, datetime
 
 import pytest
 
 from proxy.model.scope import Scope
-from tests.support.cel import exception, validating
+from tests.support.cel import exception, mutating, validating
 from tests.support.engine import Engine
 from tests.support.reviews import pod, policy
 
@@ -41,3 +41,18 @@ def test_emit_warning_tells_of_a_mutation_that_changed_the_object(emits, labels,
     adds["spec"]["emitWarning"] = emits
     _, decision = Engine(adds).mutated(pod(labels=labels))
     assert [": mutated Pod/" in each for each in decision.warnings] == [True] * count
+
+
+def test_a_mutations_audit_annotations_see_its_result():
+    adds = mutating(
+        "Object{metadata: Object.metadata{labels: {'a': 'b'}}}",
+        auditAnnotations=[{"key": "label", "valueExpression": "object.metadata.labels.a"}],
+    )
+    mutated, decision = Engine(adds).mutated(pod())
+    assert (mutated["metadata"]["labels"], decision.audit_annotations) == ({"a": "b"}, {"rules.label": "b"})
+
+
+@pytest.mark.parametrize(("mode", "excuses"), [("Kubernetes", True), ("Envoy", False)])
+def test_an_exception_for_another_engine_excuses_nothing(mode, excuses):
+    engine = Engine(validating("false"), exception(evaluationMode=mode, properties={"ticket": "1"}), broken=not excuses)
+    assert engine.decide(pod()).allowed is excuses
