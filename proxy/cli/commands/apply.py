@@ -21,7 +21,7 @@ from proxy.offline.evaluator import Evaluation, Evaluator
 from proxy.offline.input_files import STDIN, InputFiles
 from proxy.offline.load_policies import load_policies
 from proxy.offline.mock_inputs import MockInputs, nested, operation_problem
-from proxy.offline.requests import Subject
+from proxy.offline.requests import Identity, Subject
 from proxy.policy.dispatch import is_policy_document
 from proxy.policy.load import Bundle
 from proxy.review.report import WORDS, is_broken, result_word
@@ -237,7 +237,7 @@ class _Application:
         for write in planned_writes(evaluation):
             text = write.manifest(from_cluster=self._cluster is not None)
             if to_files and text:
-                to_files.write(write.value["metadata"]["name"], text, write.suffix)
+                to_files.write(Identity.of(write.value).name, text, write.suffix)
             if not (arguments.table or arguments.policy_report):
                 self._terminal.line(f"# {write.heading}", "faint")
                 if text and arguments.resource and not (to_files or arguments.stdin):

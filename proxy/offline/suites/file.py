@@ -25,7 +25,7 @@ _KIND_FLAGS: Final = {
 }
 _ROW_FIELDS: Final = (
     *("policy", "rule", "kind", "result", "resources", "resourceSpecs", "patchedResources"),
-    *("generatedResource", "cloneSourceResource", *_KIND_FLAGS),
+    *("generatedResource", "cloneSourceResource", "failOnMissingResources", *_KIND_FLAGS),
     *("status", "resource", "namespace", "patchedResource", "operation"),
 )
 

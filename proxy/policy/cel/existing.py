@@ -1,7 +1,6 @@
 """`mutateExisting` of a MutatingPolicy. In its mutations `object` is the target, and `request.object` the trigger."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Final
 
@@ -50,13 +49,14 @@ def add_existing_rule(draft: CelPolicyBuilder, triggers: Constraints) -> None:
 
 
 def _read_facts(spec: Field) -> WriteFacts:
-    evaluation = spec["evaluation"]
+    evaluation, changes_trigger = spec["evaluation"], not spec["targetMatchConstraints"].value
     facts = WriteFacts(
         on_requests=evaluation["admission"]["enabled"].flag(True),
-        on_existing=evaluation["background"]["enabled"].flag(True),
+        on_existing=evaluation["background"]["enabled"].flag(True) or changes_trigger,
+        changes_trigger=changes_trigger,
         skips_own_writes=evaluation["skipBackgroundRequests"].flag(True),
     )
-    return replace(with_request_needs(facts, spec.value), changes_trigger=not spec["targetMatchConstraints"].value)
+    return with_request_needs(facts, spec.value)
 
 
 def _recipe(draft: CelPolicyBuilder, triggers: Constraints) -> Recipe:

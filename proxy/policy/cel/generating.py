@@ -25,7 +25,7 @@ from proxy.policy.writes.fetched import FetchedObjects, each_object, not_found
 from proxy.policy.writes.objects import check_written_data, copy_of, generating, placed
 from proxy.policy.writes.rule import UNREADABLE, answering, refuse_in_sidecar, with_request_needs
 from proxy.policy.writes.stored import StoredObjects
-from proxy.values.json import Json, dig, text_at
+from proxy.values.json import Json, text_at
 
 _FIELDS: Final = (
     *("matchConstraints", "matchConditions", "variables", "generate", "evaluation"),
@@ -135,7 +135,7 @@ def _wanted(scope: Scope, generate: _Generator, stored: StoredObjects) -> Iterat
     fetched = FetchedObjects(scope)
     for namespace, objects in batches:
         for value in each_object(scope, objects):
-            name = dig(value, "metadata", "name")
+            name = text_at(value, "metadata", "name")
             trigger_type = (text_at(value, "apiVersion"), text_at(value, "kind")) if value is scope.object else None
             if source_type := fetched.type_of(value) or trigger_type:
                 kind = stored.served(scope, *source_type)

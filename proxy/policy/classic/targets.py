@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from proxy.documents.fields import Field
-from proxy.lang.template.authorship import is_requesters_value
+from proxy.lang.template.authorship import requesters_placeholders
 from proxy.model.lookup import ApiPath
 from proxy.model.result import Outcome
 from proxy.model.rule import Body
@@ -46,14 +46,15 @@ class _NamePattern:
 
     def __init__(self, field: Field, env: Environment) -> None:
         self.part = NamePart(field, env)
-        self._is_literal = is_requesters_value(field, env.names)
+        self._requesters = requesters_placeholders(field, env.names)
 
     def read(self, scope: Scope) -> tuple[str, Callable[[str], bool]]:
         """The one name that it selects, if there is only one, and a test of a name."""
         if not self.part.outline:
             return "", lambda _: True
         text = self.part(scope)
-        if has_wildcard(text) and not self._is_literal:
+        given = [str(read(scope)) for read in self._requesters]
+        if has_wildcard(text) and all(given) and not any(map(has_wildcard, given)):
             return "", matcher(text)
         return text, text.__eq__
 

@@ -25,6 +25,7 @@ class Topic(StrEnum):
     REDACTED = "redacted-message"
     DEPRECATED = "deprecated-operator"
     BEST_EFFORT = "best-effort"
+    SCOPE = "wrong-scope"
     TENANT_WRITES = "tenant-writes"
     UNREACHED = "never-matches"
 

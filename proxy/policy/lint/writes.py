@@ -2,7 +2,8 @@
 
 from proxy.documents.fields import Field
 from proxy.model.lookup import HOLE
-from proxy.model.rule import Policy
+from proxy.model.rule import Phase, Policy
+from proxy.model.writes import KindUse
 from proxy.policy.lint.notebook import Notebook, Topic
 
 _NOT_STORED = "it is passed on to `reconcile` on a best-effort basis, and is lost while that or `serve` is down"
@@ -20,7 +21,19 @@ def check_write_rules(notebook: Notebook, policy: Policy) -> None:
             notebook.warn(Topic.BEST_EFFORT, place, f"nothing is stored of a CONNECT, so {_NOT_STORED}")
         if facts.on_requests and facts.needs_requester and "DELETE" in operations:
             notebook.warn(Topic.BEST_EFFORT, place, f"the requester of a DELETE is not stored, so {_NOT_STORED}")
+        for use in facts.written if rule.phase is Phase.GENERATE and rule.name else ():
+            if fault := _scope_fault(notebook, use):
+                notebook.warn(Topic.SCOPE, place, fault)
         if policy.namespace:
             kinds = ", ".join(sorted({each.kind for each in facts.written if HOLE not in each.kind})) or "its kinds"
             message = f"a namespaced policy writes nothing until `reconcile --tenant-writes` lists {kinds}"
             notebook.warn(Topic.TENANT_WRITES, place, message)
+
+
+def _scope_fault(notebook: Notebook, use: KindUse) -> str:
+    """The compiler knows the scope of built-in kinds alone."""
+    for known in notebook.catalog.named(use.kind):
+        if known.api_version == use.api_version and known.namespaced != bool(use.namespace):
+            fault = "has a namespace, and the rule names none" if known.namespaced else "has no namespace"
+            return f"{use.kind} of {use.api_version} {fault}"
+    return ""

@@ -1,6 +1,7 @@
 """Gathers what a rule does to its targets."""
 
 from collections.abc import Callable
+from typing import Final
 
 from proxy.model.errors import EvaluationError, LookupFailed, Pending
 from proxy.model.lookup import ApiPath, Lookup
@@ -10,6 +11,8 @@ from proxy.model.taint import error_text
 from proxy.model.writes import ObjectId, TargetChange, Wanted
 from proxy.rules.patch.json_patch import same
 from proxy.values.json import Json
+
+_STEPS_PER_TARGET: Final = 32
 
 
 class TargetChanges:
@@ -24,6 +27,7 @@ class TargetChanges:
 
     def visit(self, path: ApiPath, stored: Json, change: Callable[[Json], Json]) -> None:
         """A target that is selected twice gets the second change on top of the first."""
+        self._scope.spend(_STEPS_PER_TARGET)
         current = self._changes[path].changed if path in self._changes else stored
         try:
             changed = change(current)

@@ -10,7 +10,7 @@ from proxy.model.scope import Scope
 from proxy.model.taint import NO_PATCH, SECRET
 from proxy.model.writes import ObjectId, Wanted, WantedObject
 from proxy.policy.writes.stored import ServedKind, StoredObjects, is_namespaced
-from proxy.values.json import Json, map_at, type_name
+from proxy.values.json import Json, map_at, text_at, type_name
 
 _SET_BY_SERVER: Final = frozenset(
     {"uid", "resourceVersion", "generation", "selfLink", "managedFields"}
@@ -30,12 +30,12 @@ def check_written_data(kind: ServedKind, marks: int) -> None:
 
 
 def placed(
-    scope: Scope, stored: StoredObjects, kind: ServedKind, namespace: str, name: Json, content: Json
+    scope: Scope, stored: StoredObjects, kind: ServedKind, namespace: str, name: str, content: Json
 ) -> dict[str, Json]:
     """`content` under this identity. It cannot choose another, nor claim to be some policy's."""
     if type(content) is not dict or type(content.get("metadata") or {}) is not dict:
         raise EvaluationError("an object to generate and its metadata must be maps", f"found {type_name(content)}")
-    if type(name) is not str or not name:
+    if not (name or text_at(content, "metadata", "generateName")):
         raise EvaluationError("an object to generate needs a name")
     stored.confine(kind, namespace)
     # Without a cluster, a custom kind is only assumed to have a namespace.
@@ -43,7 +43,7 @@ def placed(
     if kind.namespaced and not namespace and not is_assumed:
         raise EvaluationError("an object to generate needs a namespace", kind.kind)
     dropped = _SET_BY_SERVER | {"name", "namespace", "labels"}
-    metadata = {"name": name} | ({"namespace": namespace} if kind.namespaced and namespace else {})
+    metadata = ({"name": name} if name else {}) | ({"namespace": namespace} if kind.namespaced and namespace else {})
     if labels := without_ownership(content):
         metadata["labels"] = labels
     metadata |= {key: value for key, value in map_at(content, "metadata").items() if key not in dropped}
@@ -83,6 +83,7 @@ def generating(objects: Sequence[WantedObject], missing: Sequence[ApiPath] = ())
     distinct: dict[ObjectId, WantedObject] = {}
     for each in objects:
         identity = ObjectId.of(each.value)
+        identity = identity._replace(name=identity.name or f"{each.value['metadata']['generateName']}*")
         if distinct.setdefault(identity, each).value != each.value:
             raise EvaluationError("the rule generates two different objects of one name", str(identity))
     parts = [f"generates {len(distinct)} {'object' if len(distinct) == 1 else 'objects'}"]
