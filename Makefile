@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # A file's tests share their set-up, and tests/conftest.py chooses the order of the files.
 PYTEST := -m pytest -ra --dist loadfile --no-loadscope-reorder
 
-.PHONY: run demo manifests test test-slow lint bench differential chainsaw load plot soak memory fuzz clean
+.PHONY: run demo manifests test test-slow test-node lint bench differential chainsaw load plot soak memory fuzz clean
 
 run: $(INSTALLED)
 	$(BIN)/admission-proxy serve --example $(ARGS)
@@ -32,6 +32,9 @@ test: $(INSTALLED_313)
 test-slow: $(INSTALLED_313)
 	$(BIN)/python -m tests.tools.programs etcd kube-apiserver kubectl helm
 	$(BIN_313)/python $(PYTEST) -m slow --numprocesses 2 $(ARGS)
+
+test-node: $(INSTALLED)
+	$(BIN)/python -m tests.node $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
