@@ -12,7 +12,7 @@ image:
   # Names of Secrets in the release's namespace.
   pullSecrets: []
 
-# Create the policy CRDs that the cluster lacks. Existing ones are never changed, and none is ever deleted.
+# Create the CRDs of policies and reports that the cluster lacks. Existing ones are never changed, and none is ever deleted.
 crds:
   create: true
 
@@ -55,6 +55,30 @@ certificate:
   issuerRef: {}
   # For secret.
   secretName: ""
+
+# Judges stored objects and keeps policy reports, in a Deployment of its own. See docs/reports.md.
+scan:
+  enabled: true
+  # Or openreports.io.
+  format: wgpolicyk8s.io
+  # List passes too, so that every judged object has a report.
+  passes: false
+  interval: 1h
+  # What it may read, besides `lookups.rules` and the built-in view role. It needs get, list and watch.
+  rules:
+    - apiGroups: [rbac.authorization.k8s.io]
+      resources: [roles, rolebindings, clusterroles, clusterrolebindings]
+      verbs: [get, list, watch]
+    - apiGroups: [""]
+      resources: [persistentvolumes]
+      verbs: [get, list, watch]
+    - apiGroups: [certificates.k8s.io]
+      resources: [certificatesigningrequests]
+      verbs: [get, list, watch]
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  extraArgs: []
 
 rbac:
   # Let the built-in admin role write policies, and edit and view read them and their reports.

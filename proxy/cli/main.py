@@ -16,6 +16,7 @@ from proxy.values.suggest import suggestion
 # Each module has `configure(parser)` and `run(arguments) -> int`. Only the one that is asked for is imported.
 COMMANDS = {
     "serve": "run the webhook",
+    "scan": "judge stored objects, and keep policy reports",
     "reconcile": "generate, change and delete stored objects, as policies want",
     "apply": "evaluate policies against resources, offline",
     "test": "run kyverno-test.yaml files",
