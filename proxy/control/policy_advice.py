@@ -13,17 +13,21 @@ from proxy.kube.definitions import readable_definitions
 from proxy.kube.discovery_poller import DiscoveryPoller
 from proxy.kube.errors import KubeError
 from proxy.model.rule import Policy
+from proxy.policy.exception_targets import missing_targets
 from proxy.policy.lint.mistakes import find_mistakes, unexplored_resources
 from proxy.policy.lint.notebook import Mistake, Topic
 from proxy.policy.load import Loader
 from proxy.policy.options import CompileOptions
 from proxy.schemas.catalog import KindCatalog
 from proxy.sources.cluster.admission import PolicyCheck
+from proxy.sources.store import PolicyStore
 from proxy.values.json import Json
 
 _LONGEST_WAIT: Final = 2.0
 """A warning is not worth a write that times out."""
 _MOST_DEFINITIONS: Final = 8
+_LOOKS_FOR_POLICY: Final = 5
+_BETWEEN_LOOKS: Final = 0.1
 
 
 async def advise(
@@ -51,6 +55,15 @@ async def advise(
 def _warning(mistake: Mistake) -> str:
     """Scripts look for Kyverno's words about an operator at the start of the line."""
     return f"{mistake.message} at {dotted(mistake.path)}" if mistake.topic is Topic.DEPRECATED else str(mistake)
+
+
+async def missing_targets_of(document: Document, store: PolicyStore) -> list[str]:
+    """For an exception. Its policy may have come in the same `kubectl apply`, and gets a moment to be loaded."""
+    for _ in range(_LOOKS_FOR_POLICY):
+        if not missing_targets(document.value, store.bundle.policies):
+            return []
+        await asyncio.sleep(_BETWEEN_LOOKS)
+    return missing_targets(document.value, store.bundle.policies)
 
 
 def _mistakes(

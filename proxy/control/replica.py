@@ -119,10 +119,12 @@ class Replica:
         denial, document = await follower.review(request), changed_document(request)
         if denial or document is None or not follower.check.accepts_size(document):
             return PolicyVerdict(denial)
-        from proxy.control.policy_advice import advise  # A replica that is sent no policy holds none of that code.
+        # A replica that is sent no policy holds none of that code.
+        from proxy.control.policy_advice import advise, missing_targets_of
 
         options = self._store.options
-        return PolicyVerdict("", await advise(document, follower.check, options, self._client, follower.served))
+        warnings = await advise(document, follower.check, options, self._client, follower.served)
+        return PolicyVerdict("", warnings + await missing_targets_of(document, self._store))
 
     def samples(self) -> Iterable[Sample]:
         yield from self._follower.samples()

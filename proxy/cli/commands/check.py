@@ -39,19 +39,33 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("name a policy file or folder, or use --cluster")
     documents, unreadable = _read_files(arguments.paths, InputFiles(limits_of(arguments)))
     with cluster_of(arguments) as cluster:
-        audit = _audit(documents, cluster, arguments)
+        stored = cluster.policy_documents() if cluster else []
+        audit = _audit(documents, stored, cluster, arguments)
+        exceptions = None
+        if cluster and any(row.kind == "PolicyException" for row in audit.rows):
+            from proxy.cli.exception_listing import ExceptionListing
+
+            exceptions = ExceptionListing([*documents, *stored], options_of(arguments), cluster)
+            audit = exceptions.with_warnings(audit)
     audit = Audit([*unreadable, *audit.rows], len(unreadable) + audit.documents)
     if not audit.rows:
         raise InputError(f"there is no policy in {', '.join(arguments.paths) or 'the cluster'}")
     if arguments.output_format:
-        print_json(audit)
+        print_json(audit, exceptions.fields_of if exceptions else lambda _: {})
     else:
-        print_audit(Terminal(sys.stdout, remove_color=arguments.remove_color), audit, quiet=arguments.quiet)
+        terminal = Terminal(sys.stdout, remove_color=arguments.remove_color)
+        if exceptions:
+            exceptions.print(terminal)
+        print_audit(terminal, audit, quiet=arguments.quiet)
     return int(any(row.status != RUNS or (arguments.strict and row.warnings) for row in audit.rows))
 
 
-def _audit(documents: Sequence[Document], cluster: "BlockingCluster | None", arguments: argparse.Namespace) -> Audit:
-    stored = cluster.policy_documents() if cluster else []
+def _audit(
+    documents: Sequence[Document],
+    stored: Sequence[Document],
+    cluster: "BlockingCluster | None",
+    arguments: argparse.Namespace,
+) -> Audit:
     values = [document.value for document in documents]
     catalog = KindCatalog(filter(is_definition, values), cluster.resources if cluster else ())
     return audit_policies(

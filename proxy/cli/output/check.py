@@ -1,16 +1,20 @@
 """What `check` prints."""
 
 from collections import Counter
+from collections.abc import Callable
 
 from proxy.cli.output.terminal import Terminal, counted
 from proxy.documents.fields import Fault
-from proxy.offline.policy_audit import RUNS, Audit
+from proxy.offline.policy_audit import RUNS, Audit, CheckRow
+from proxy.values.json import Json
 
 
-def print_json(audit: Audit) -> None:
+def print_json(audit: Audit, more_of: Callable[[CheckRow], dict[str, Json]]) -> None:
     import json  # The table is printed far more often.
 
-    rows = [row._asdict() | {"warnings": [each._asdict() for each in row.warnings]} for row in audit.rows]
+    rows = [
+        row._asdict() | {"warnings": [each._asdict() for each in row.warnings]} | more_of(row) for row in audit.rows
+    ]
     print(json.dumps(rows, indent=2))
 
 
