@@ -8,13 +8,13 @@ import traceback
 from contextlib import ExitStack, suppress
 
 from tests.node import machine
-from tests.node.site import Site
+from tests.node.site import Site, released_sources
 from tests.node.stages import STAGES
+from tests.tools.programs import ROOT
 
 
-def run(names):
+def run(names, site):
     """Whether all passed. It stops at the first failure, and shows the Pods as they are then."""
-    site = Site()
     for name in names:
         began = time.monotonic()
         print(f"{name}: running", flush=True)
@@ -32,17 +32,22 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.node", description=__doc__)
     parser.add_argument("stages", nargs="*", metavar="STAGE", help=f"default: {' '.join(STAGES)}")
     parser.add_argument("--keep", action="store_true", help="keep the cluster until Ctrl-C, for later runs to use")
+    parser.add_argument("--slow-probes", action="store_true", help="give Pods minutes to answer, on a busy machine")
     arguments = parser.parse_args()
-    if unknown := set(arguments.stages) - STAGES.keys():
+    names = arguments.stages or list(STAGES)
+    if unknown := set(names) - STAGES.keys():
         parser.error(f"no such stage: {', '.join(sorted(unknown))}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
         if not machine.is_running():
             machine.build_guest()
+            # Before the boot, since even an idle guest takes much of the processor.
+            for project in (ROOT, released_sources()) if "upgrade" in names else (ROOT,):
+                machine.build_image(project)
             began = time.monotonic()
             stack.enter_context(machine.boot())
             print(f"The node is ready after {time.monotonic() - began:.0f} s", flush=True)
-        passed = run(arguments.stages or STAGES)
+        passed = run(names, Site(slow_probes=arguments.slow_probes))
         if arguments.keep:
             print(f"Kept until Ctrl-C: export KUBECONFIG={machine.RUN / 'kubeconfig'}", flush=True)
             with suppress(KeyboardInterrupt):

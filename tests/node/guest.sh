@@ -55,7 +55,7 @@ spawn containerd
 spawn socat TCP-LISTEN:8131,fork,reuseaddr,backlog=128 EXEC:"bash /guest.sh tunnel",nofork
 until ctr version >/dev/null 2>&1; do sleep 1; done
 ctr -n k8s.io images import /pause.tar
-spawn kubelet --kubeconfig /share/node.conf --config /kubelet.json --node-ip 10.0.2.15
+spawn kubelet --kubeconfig /share/node.conf --config /kubelet.json --node-ip 10.0.2.15 --housekeeping-interval 60s
 spawn kube-proxy --kubeconfig /share/admin.conf --cluster-cidr 10.244.0.0/24 --conntrack-max-per-core 0
 
 # The host asks for an image with a file TAG.wanted, and waits for TAG.loaded.

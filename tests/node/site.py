@@ -2,22 +2,27 @@
 
 import io
 import json
+import re
+import shutil
 import subprocess
 import tarfile
 import threading
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 
 from tests.node import machine
 from tests.node.machine import PATIENCE, until
 from tests.support.installed import NAME, ready_condition
 from tests.support.reviews import label_policy, pod
-from tests.tools.manifests import CHART, helm
+from tests.tools.manifests import helm
 from tests.tools.programs import ROOT
 
 RELEASE = "daf49c4"
 DENIAL = "label team is required"
 REPLICAS = "app.kubernetes.io/component=webhook"
+_PROBE = re.compile(r"^( +)(httpGet: .*\n)(?:\1\w+: \d+\n)*", re.MULTILINE)
+_SLOW_PROBE = r"\1\2\1periodSeconds: 4\n\1timeoutSeconds: 30\n\1failureThreshold: 150\n"
 _FRESH_BYTECODE = """
 USER 0
 RUN python3 -m compileall -fq --invalidation-mode unchecked-hash /opt/admission-proxy/lib /usr/lib/python3.*
@@ -25,8 +30,20 @@ USER 65532:65532
 """
 
 
+def released_sources():
+    folder = machine.CACHE / "released"
+    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE], capture_output=True, check=True).stdout
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+    # With the release's stale bytecode, an emulated replica misses its startup probe.
+    with (folder / "Dockerfile").open("a") as dockerfile:
+        dockerfile.write(_FRESH_BYTECODE)
+    return folder
+
+
 class Site:
-    def __init__(self):
+    def __init__(self, *, slow_probes=False):
+        self._slow_probes = slow_probes
         self.cluster = machine.RunningCluster()
         self.kubectl = self.cluster.kubectl
 
@@ -39,16 +56,25 @@ class Site:
 
     def release(self):
         """The released chart, and the tag of its image."""
-        folder = machine.RUN / "released"
-        archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE], capture_output=True, check=True).stdout
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(folder, filter="data")
-        # With the release's stale bytecode, an emulated replica misses its startup probe.
-        with (folder / "Dockerfile").open("a") as dockerfile:
-            dockerfile.write(_FRESH_BYTECODE)
+        folder = released_sources()
         tag = machine.build_image(folder)
         machine.load_image(tag)
-        return folder / "k8s" / "chart", tag
+        return self.manifests(folder, "chart"), tag
+
+    @cached_property
+    def chart(self):
+        return self.manifests(ROOT, "chart")
+
+    def manifests(self, project, name):
+        """A folder of the project's k8s/, or a copy of it with slow probes."""
+        if not self._slow_probes:
+            return project / "k8s" / name
+        copy = machine.RUN / "manifests" / project.name / name
+        shutil.rmtree(copy, ignore_errors=True)
+        shutil.copytree(project / "k8s" / name, copy)
+        for path in filter(Path.is_file, copy.rglob("*")):
+            path.write_text(_PROBE.sub(_SLOW_PROBE, path.read_text()))
+        return copy
 
     def helm(self, *arguments, check=True):
         return helm(*arguments, f"--kubeconfig={self.cluster.kubeconfig}", f"--namespace={NAME}", check=check)
@@ -63,7 +89,9 @@ class Site:
         self.roll_out()
 
     def upgrade(self, *flags):
-        self.helm("upgrade", NAME, CHART, "--reset-then-reuse-values", f"--set-string=image.tag={self.tag}", *flags)
+        self.helm(
+            "upgrade", NAME, self.chart, "--reset-then-reuse-values", f"--set-string=image.tag={self.tag}", *flags
+        )
         self.roll_out()
 
     def uninstall(self):
@@ -74,7 +102,7 @@ class Site:
     def ensure_enforcing(self):
         """So that any stage can be run alone."""
         if (values := self.values()) is None:
-            self.install(CHART, self.tag)
+            self.install(self.chart, self.tag)
         elif values["image"]["tag"] != self.tag:
             self.upgrade()
         self.roll_out()

@@ -1,6 +1,7 @@
 """What is checked on the node. Each stage sets up what it needs, so it can be run alone and run again."""
 
 import json
+import re
 
 import yaml
 
@@ -19,7 +20,7 @@ SIDECAR_NAMESPACE = "payments"
 def install(site):
     site.uninstall()
     site.kubectl("apply", "-f", "-", input=json.dumps(_restricted_namespace(NAME)))
-    site.install(CHART, site.tag)
+    site.install(site.chart, site.tag)
     assert _webhook_ports(site) == [10250, 10250]
 
 
@@ -60,23 +61,27 @@ def loss_of_every_pod(site):
 
 
 def stop_while_starting(site):
-    """As process 1, under a user that the image does not know, as on OpenShift."""
+    """As process 1, under a user that the image does not know, as on OpenShift. Its bytecode must be fresh."""
     # It waits for its settings on standard input, so it stays in its start.
     container = {"name": "proxy", "image": f"{NAME}:{site.tag}", "args": ["serve", "--config=/dev/stdin"]}
     container |= {"stdin": True, "securityContext": {"runAsUser": 1000680000}}
     starting = pod("starting", namespace="kube-public", containers=[container], terminationGracePeriodSeconds=120)
     starting["metadata"]["finalizers"] = ["tests.example/keep-the-status"]
     path = site.cluster.path_of(site.cluster.apply(starting))
+    inside = ("exec", "--namespace=kube-public", "starting", "--")
 
     def state():
         return next((each["state"] for each in site.cluster.get(path)["status"].get("containerStatuses", ())), {})
 
     def reads_its_settings():
-        found = site.kubectl("exec", "-n", "kube-public", "starting", "--", "cat", "/proc/1/wchan", check=False)
+        found = site.kubectl(*inside, "cat", "/proc/1/wchan", check=False)
         return "pipe_read" in found.stdout
 
     try:
         until(lambda: "running" in state() and reads_its_settings(), "the container")
+        imports = site.kubectl(*inside, "python3", "-v", "-c", "import proxy.app.lifecycle").stderr
+        loaded = re.findall(r"^# code object from '?(.*?)'?$", imports, re.MULTILINE)
+        assert loaded and not [each for each in loaded if not each.endswith(".pyc")], "modules were compiled"
         site.cluster.delete(starting)
         assert until(lambda: state().get("terminated"), "its end")["exitCode"] == 143
     finally:
@@ -198,7 +203,7 @@ def _webhook_ports(site):
 
 
 def _sidecar_example(site):
-    documents = list(yaml.safe_load_all(site.kubectl("kustomize", MANIFESTS / "sidecar").stdout))
+    documents = list(yaml.safe_load_all(site.kubectl("kustomize", site.manifests(ROOT, "sidecar")).stdout))
     [spec] = [each["spec"]["template"]["spec"] for each in documents if each["kind"] == "Deployment"]
     [proxy], [neighbour] = spec["initContainers"], spec["containers"]
     proxy["image"] = neighbour["image"] = f"{NAME}:{site.tag}"
