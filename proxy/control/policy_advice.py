@@ -1,4 +1,4 @@
-"""The warnings that `kubectl apply` prints for a policy that is accepted."""
+"""The warnings that `kubectl apply` prints for a policy that compiles."""
 
 import asyncio
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from proxy.policy.lint.notebook import Mistake, Topic
 from proxy.policy.load import Loader
 from proxy.policy.options import CompileOptions
 from proxy.schemas.catalog import KindCatalog
-from proxy.sources.cluster.admission import PolicyCheck
+from proxy.sources.cluster.admission import PolicyCheck, PolicyVerdict
 from proxy.sources.store import PolicyStore
 from proxy.values.json import Json
 
@@ -32,7 +32,7 @@ _BETWEEN_LOOKS: Final = 0.1
 
 async def advise(
     document: Document, check: PolicyCheck, options: CompileOptions, client: KubeClient, served: DiscoveryPoller
-) -> list[str]:
+) -> PolicyVerdict:
     """Every schema is read for this one policy and then dropped, since policies change seldom."""
 
     async def find() -> list[Mistake]:
@@ -49,7 +49,10 @@ async def advise(
                 # The kind's CRD may have come in the same `kubectl apply`.
                 await served.refresh()
                 mistakes = mistakes if served.resources == known else await find()
-    return list(map(_warning, mistakes))
+    # Such a rule could never make its object, and only discovery could show that.
+    if lines := "".join(f"\n  invalid: {mistake}" for mistake in mistakes if mistake.topic is Topic.SCOPE):
+        return PolicyVerdict(f"{document.source} cannot be used:{lines}")
+    return PolicyVerdict("", list(map(_warning, mistakes)))
 
 
 def _warning(mistake: Mistake) -> str:

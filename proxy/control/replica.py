@@ -11,6 +11,7 @@ from proxy.kube.client import KubeClient
 from proxy.model.request import Request
 from proxy.model.result import Result
 from proxy.model.sample import Sample
+from proxy.policy.classic.edits import edit_warnings
 from proxy.review.exclusions import Exclusions, ExclusionSettings
 from proxy.review.routing import RoutingSnapshot
 from proxy.sources.cluster.admission import PolicyVerdict, changed_document
@@ -123,8 +124,9 @@ class Replica:
         from proxy.control.policy_advice import advise, missing_targets_of
 
         options = self._store.options
-        warnings = await advise(document, follower.check, options, self._client, follower.served)
-        return PolicyVerdict("", warnings + await missing_targets_of(document, self._store))
+        advice = await advise(document, follower.check, options, self._client, follower.served)
+        warnings = [*edit_warnings(request.old_object, request.object), *advice.warnings]
+        return advice._replace(warnings=warnings + await missing_targets_of(document, self._store))
 
     def samples(self) -> Iterable[Sample]:
         yield from self._follower.samples()

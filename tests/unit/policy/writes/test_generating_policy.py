@@ -101,6 +101,11 @@ def test_a_template_is_plain_unless_it_asks():
     assert Writes(templated(f"{HEAD}value: (( a ))", "none")).objects(TRIGGER)[0]["value"] == "(( a ))"
 
 
+def test_a_name_may_be_left_to_the_writer():
+    (made,) = Writes(templated(HEAD.replace("name: made", "generateName: made-"))).objects(TRIGGER)
+    assert made["metadata"] == {"namespace": "team", "generateName": "made-"}
+
+
 def test_a_map_does_not_fit_inside_text():
     assert "must give a scalar" in Writes(templated(f"{HEAD}a: x(( object.data ))")).outcome(TRIGGER).message
 

@@ -36,6 +36,9 @@ def mutating(*targets, patch=SETS_VALUE, namespace=""):
         ({"namespace": "team", "name": "absent"}, []),
         ({"namespace": "{{ request.object.data.star }}"}, []),
         ({"namespace": "{{ request.object.data.empty }}"}, []),
+        ({"namespace": "{{ request.object.data.star }}e*"}, []),
+        ({"namespace": "{{ request.object.data.empty }}*"}, []),
+        ({"namespace": "{{ request.namespace }}*"}, ["team/db", "team/web"]),
         ({"namespace": "team", "name": "{{ request.object.data.empty }}"}, []),
     ],
 )
