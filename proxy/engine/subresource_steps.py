@@ -112,11 +112,14 @@ def _carry_replicas(sent: Json, change: _Change, mutated: Json) -> Json:
 
 
 def _relabelling(scope: Scope) -> _Change | None:
-    user, stored = scope.request.username, scope.request.old_object
+    user = scope.request.username
+    if user in CONTROL_PLANE_USERS or user.startswith(CONTROL_PLANE_ACCOUNTS):
+        return None
+    stored = scope.request.old_object
     before, after = map_at(stored, "metadata"), map_at(scope.object, "metadata")
     changed = any(before.get(key) != after.get(key) for key in ("labels", "annotations", "ownerReferences"))
     held_up = not {*map(str, list_at(after, "finalizers"))} <= {*map(str, list_at(before, "finalizers"))}
-    if not (changed or held_up) or user in CONTROL_PLANE_USERS or user.startswith(CONTROL_PLANE_ACCOUNTS):
+    if not (changed or held_up):
         return None
     return _Change(stored, {**map_at(stored), "metadata": after})
 

@@ -113,7 +113,8 @@ class Assessment:
             self._with_pods.add(workload)
         if refusing := _refusing(effects):
             self._tally.add_offence(attempt, workload, refusing)
-            if is_rolled_out:
+            is_finished = workload.name.kind == "Job" and text_at(value, "status", "phase") == "Succeeded"
+            if is_rolled_out and not is_finished:
                 self._tally.add_stall(workload, refusing)
 
     def _forecast(self, value: Json, workload: Workload, *, stands_alone: bool) -> None:

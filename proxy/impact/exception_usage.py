@@ -16,7 +16,7 @@ from proxy.model.rule import PolicyException
 from proxy.model.scope import Scope
 from proxy.offline.blocking_cluster import BlockingCluster
 from proxy.offline.static_discovery import StaticDiscovery
-from proxy.policy.exception_targets import missing_targets
+from proxy.policy.exception_targets import missing_targets_in
 from proxy.policy.load import Bundle
 from proxy.review.routing import Jurisdiction
 
@@ -62,7 +62,7 @@ class ExceptionCensus:
 
     def take(self, on_object: Callable[[], None]) -> list[ExceptionUsage]:
         now = time()
-        unlisted: dict[PolicyException, list[str]] = {}
+        warnings = missing_targets_in(self._bundle)
         for resource in matchable_resources(self._cluster.resources, list(self._excusing)):
             try:
                 for value in self._cluster.objects(resource):
@@ -71,13 +71,13 @@ class ExceptionCensus:
             except InputError as error:
                 rules = (rule for rule in self._excusing if matchable_resources([resource], [rule]))
                 for exception in {each for rule in rules for each in self._excusing[rule]}:
-                    unlisted.setdefault(exception, []).append(f"its count may be too low: {error}")
+                    warnings[exception].append(f"its count may be too low: {error}")
         return [
             ExceptionUsage(
                 exception,
                 self._excused[exception],
                 self._in_doubt[exception],
-                [*missing_targets(exception.document, self._bundle.policies), *unlisted.get(exception, ())],
+                warnings[exception],
             )
             for exception in sorted(self._bundle.exceptions, key=lambda each: each.key)
         ]

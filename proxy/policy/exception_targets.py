@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from proxy.model.rule import Policy
+from proxy.model.rule import Policy, PolicyException
 from proxy.policy.kind_registry import CLASSIC_POLICY_KINDS
+from proxy.policy.load import Bundle
 from proxy.values.json import Json, list_at, text_at
 from proxy.values.suggest import suggestion
 from proxy.values.wildcard import matches
@@ -14,6 +15,10 @@ def missing_targets(document: Json, policies: Sequence[Policy]) -> list[str]:
     if text_at(document, "kind") != "PolicyException":
         return []
     return [*_missing_classic(document, policies), *_missing_cel(document, policies)]
+
+
+def missing_targets_in(bundle: Bundle) -> dict[PolicyException, list[str]]:
+    return {exception: missing_targets(exception.document, bundle.policies) for exception in bundle.exceptions}
 
 
 def _missing_classic(document: Json, policies: Sequence[Policy]) -> Iterator[str]:

@@ -23,6 +23,7 @@ from proxy.impact.known_lookups import KnownLookups
 from proxy.impact.log_lines import LogReader
 from proxy.impact.replay import Replay
 from proxy.impact.tally import EffectTally
+from proxy.impact.untried import untried_rules
 from proxy.offline.input_files import STDIN, InputFiles
 from proxy.offline.load_policies import load_policies
 from proxy.offline.mock_inputs import MockInputs
@@ -121,6 +122,7 @@ class _ImpactCommand:
         new = self._load(arguments.policies, stored, is_new=True)
         baseline = self._load(arguments.baseline, stored, is_new=False) if arguments.baseline else Bundle()
         self._rules = [rule for policy in (*new.policies, *baseline.policies) for rule in policy.rules]
+        self._notes += untried_rules(new, has_requests=bool(arguments.audit_log))
         given = MockInputs(inputs)
         given.add_cluster_objects(arguments.context_file)
         if arguments.userinfo:

@@ -7,7 +7,7 @@ from proxy.impact import log_lines
 from proxy.impact.old_objects import OldObjects, StorageKey
 from tests.support.audit_events import ALICE, event, lines
 from tests.support.offline import pod, policy, says, sets_label
-from tests.unit.impact.makers import TEAM, cel, denies_if, thing, with_metadata
+from tests.unit.impact.makers import TEAM, cel, denies_if, deployment, thing, with_metadata
 
 BAD, GOOD = pod("bad", "shop"), pod("good", "shop", team="a")
 LOG = lines(event("create", BAD), event("create", GOOD), event("get", BAD))
@@ -175,6 +175,29 @@ def test_the_response_is_validated_unless_it_has_a_patch_that_will_end(impact):
 
 def test_the_clock_is_that_of_the_event(impact):
     assert impact([denies_if("{{ time_now_utc() }}", "2026-03-01T12:00:00Z")], log=LOG).totals == {"newly refused": 2}
+
+
+def test_the_control_planes_writes_of_status_raise_no_doubt(impact):
+    written = event("patch", BAD, subresource="status")
+    assert impact([TEAM], log=[written]).totals == {"cannot tell": 1}
+    assert impact([TEAM], log=[written | {"user": {**ALICE, "username": "system:kube-scheduler"}}]).totals == {
+        "unchanged": 1
+    }
+
+
+def with_each_part_replaced(value, junk):
+    yield junk
+    for key in value if type(value) is dict else ():
+        yield from ({**value, key: part} for part in with_each_part_replaced(value[key], junk))
+
+
+def test_no_value_in_any_field_ends_the_run(impact, tmp_path):
+    web = deployment("web")
+    sound = [event(verb, web) for verb in ("create", "get", "patch", "deletecollection")]
+    sound += [event("get", BAD, subresource="exec"), gke(event("create", BAD))]
+    log = [odd for each in sound for junk in (None, 7, "?[", [[]], {}) for odd in with_each_part_replaced(each, junk)]
+    found = impact([TEAM, policy("all", says("no", "*"))], "--draft-exceptions", tmp_path / "drafts.yaml", log=log)
+    assert found["totals"]["newly refused"] > 100
 
 
 def test_old_objects_are_bounded():

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.offline import command, exception, needs_team, pod, policy, rule, says, sets_label
+from proxy.cli.output import terminal
+from tests.support.offline import FakeTerminal, command, exception, needs_team, pod, policy, rule, says, sets_label
 from tests.unit.impact.makers import PODS_ONLY, TEAM, cel, cron_job, denies_if, deployment, owned, pod_of, thing
 
 BAD, GOOD = pod("bad", "shop"), pod("good", "shop", team="a")
@@ -165,6 +166,17 @@ def test_no_data_of_a_secret_is_shown(impact, output):
     for each in (says("{{ request.object.data.key }}", "Secret"), copy):
         shown = impact([policy("p", each)], objects=[secret], output=output)
         assert "token" in str(shown) and "MARKER" not in str(shown)
+
+
+def test_rules_that_the_input_cannot_try_are_named(impact):
+    found = impact([cel("false", operations=["DELETE"]), TEAM], objects=[GOOD])
+    assert found["notes"] == ["cel was not tried: it matches no creation of an object, so it needs --audit-log"]
+
+
+def test_a_long_run_shows_progress(impact, monkeypatch):
+    monkeypatch.setattr(terminal, "_PROGRESS_AFTER", -1)
+    done = command("impact", impact.file(TEAM), "-r", impact.file(GOOD), stream=FakeTerminal)
+    assert done.err.startswith("\r1 objects")
 
 
 def test_bad_input_is_named(impact, tmp_path):
