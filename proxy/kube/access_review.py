@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, Final, NamedTuple
 
 from proxy.model.facts import ApiRead
 from proxy.model.lookup import HOLE
-from proxy.values.json import dig
+from proxy.values.json import dig, list_at
 
 if TYPE_CHECKING:
     from proxy.kube.client import KubeClient
 
 _ACCESS_REVIEWS: Final = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_RULES_REVIEWS: Final = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews"
 
 
 class Right(NamedTuple):
@@ -53,3 +54,8 @@ class Rights:
         attributes = Right(verb, group, resource, namespace, name, subresource)._asdict()
         reply = await self._client.request("POST", _ACCESS_REVIEWS, body={"spec": {"resourceAttributes": attributes}})
         return dig(reply, "status", "allowed") is True
+
+    async def fingerprint(self, namespace: str) -> frozenset[str]:
+        """It changes when RBAC gives or takes a right there. Other authorizers may not show. Raises KubeError."""
+        reply = await self._client.request("POST", _RULES_REVIEWS, body={"spec": {"namespace": namespace}})
+        return frozenset(map(repr, list_at(reply, "status", "resourceRules")))

@@ -22,7 +22,7 @@ _QUICK: Final = 0.5
 """A poll that finds no change is two empty replies, however large the cluster is."""
 _QUICK_FOR: Final = 10.0
 """Discovery shows a change some time after the watch does."""
-_UNWATCHED: Final = 40.0
+_UNWATCHED: Final = 60.0
 _WATCHED: Final = 120.0
 """An extension server may change its kinds with no change to its APIService."""
 

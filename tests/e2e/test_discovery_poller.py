@@ -109,17 +109,28 @@ async def test_a_silent_watch_is_made_again_and_stays_synced(cluster, namespace,
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 async def test_an_idle_replica_calls_less_than_once_in_ten_seconds(tmp_path):
     """For longer than a watch may be silent. Only the leader has more to do: its Lease, the token and its audit."""
     with Cluster(tmp_path) as cluster, Installed(cluster) as installed:
         installed.start("--lease-duration=30s")
         installed.enforce(label_policy())
         clients = [await KubeClient.connect(installed.kubeconfig) for _ in range(2)]
-        async with in_process(clients[0], register=True) as follower, in_process(clients[1]) as reader:
-            await soon(lambda: follower.control.ready and reader.control.ready)
+        clients.append(await KubeClient.connect(cluster.kubeconfig, "alice"))
+        async with (
+            in_process(clients[0], register=True) as follower,
+            in_process(clients[1]) as reader,
+            in_process(clients[2], sidecar_namespace="default") as sidecar,
+        ):
+            await soon(lambda: follower.control.ready and reader.control.ready and sidecar.control.ready)
             await asyncio.sleep(15)
             before = [client.calls for client in clients]
             await asyncio.sleep(130)
             calls = [client.calls - first for client, first in zip(clients, before, strict=True)]
-        print(f"Calls in 130 s, with and without --register: {calls}")
-        assert max(calls) < 13
+            print(f"Calls in 130 s, with --register, without, and of a sidecar with no rights: {calls}")
+            assert max(calls) < 13
+            # Quiet as it is, the sidecar notices a right that comes later.
+            cluster.apply(label_policy("owner", namespace="default"))
+            cluster.kubectl("create", "role", "reads", "--verb=list,watch", "--resource=policies.kyverno.io")
+            cluster.kubectl("create", "rolebinding", "reads", "--role=reads", "--user=alice")
+            await soon(lambda: sidecar.policies == {"require-owner"}, timeout=60)

@@ -10,14 +10,14 @@ from proxy.sources.store import PolicyStore
 
 
 class InProcess:
-    def __init__(self, client, **settings):
+    def __init__(self, client, *, sidecar_namespace="", **settings):
         self.store = PolicyStore(CompileOptions())
         self.control = Replica(
             ClusterSettings(**settings),
             client,
             self.store,
             shadow=False,
-            sidecar_namespace="",
+            sidecar_namespace=sidecar_namespace,
             has_files=False,
             shutdown_delay=0,
             install_certificate=lambda *_: None,

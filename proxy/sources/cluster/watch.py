@@ -11,6 +11,7 @@ from proxy.kube.access_review import Rights
 from proxy.kube.client import KubeClient, Query
 from proxy.kube.discovery import Resource
 from proxy.kube.discovery_poller import DiscoveryPoller
+from proxy.kube.errors import KubeError
 from proxy.kube.informer import Informer, Key
 from proxy.kube.paths import encode_path
 from proxy.kube.reconciler import Reconciler
@@ -22,7 +23,9 @@ from proxy.values.json import Json, dig, text_at
 log = structlog.get_logger()
 
 _ONLY_METADATA: Final = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-_ASK_AGAIN_AFTER: Final = 180.0
+_COMPARE_RIGHTS_AFTER: Final = 30.0
+_ASK_AGAIN_AFTER: Final = 900.0
+"""Asking takes a call for each kind, so it is done sooner only when our rights have changed."""
 
 
 class Held(NamedTuple):
@@ -106,6 +109,8 @@ class PolicyWatch:
         self._selector = selector
         self._watches: dict[PolicyKind, _KindWatch] = {}
         self._gone: set[PolicyKind] = set()
+        self._rights: frozenset[str] | None = None
+        self._rights_read_at = float("-inf")
         self._refused_at: dict[PolicyKind, float] = {}
 
     @property
@@ -139,6 +144,8 @@ class PolicyWatch:
 
     async def _follow(self) -> float | None:
         if self._served.current:
+            if self._optional and (self._refused_at or not self.complete):
+                await self._notice_new_rights()
             self._watch_only({kind: resource for kind, resource in self._offered() if await self._may_watch(kind)})
         # A kind whose watch is down, or is moving to another version, keeps what it had.
         held = {kind: self.held[kind] for kind in self._watches if kind in self.held}
@@ -151,7 +158,7 @@ class PolicyWatch:
         self.held = held
         self.complete = self.complete or (self._served.current and held.keys() == self._watches.keys())
         self._on_change()
-        return _ASK_AGAIN_AFTER if self._refused_at else None
+        return _COMPARE_RIGHTS_AFTER if self._refused_at else None
 
     def _watch_only(self, wanted: dict[PolicyKind, Resource]) -> None:
         for kind, watch in list(self._watches.items()):
@@ -168,6 +175,17 @@ class PolicyWatch:
                 self.reconciler.wake,
             )
             self._watches[kind] = _KindWatch(wanted[kind], informer, self._group.create_task(informer.run()))
+
+    async def _notice_new_rights(self) -> None:
+        if monotonic() - self._rights_read_at < _COMPARE_RIGHTS_AFTER:
+            return
+        self._rights_read_at, before = monotonic(), self._rights
+        try:
+            self._rights = await Rights(self._client).fingerprint(self._namespace or "default")
+        except KubeError:
+            self._rights = None
+        if self._rights is None or self._rights != before:
+            self._refused_at = dict.fromkeys(self._refused_at, float("-inf"))
 
     async def _may_watch(self, kind: PolicyKind) -> bool:
         if not self._optional or kind in self._watches:
