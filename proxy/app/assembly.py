@@ -155,6 +155,7 @@ class Service(Foundation):
                 shadow=chosen.shadow,
                 on_violation=cluster.on_results if cluster else None,
             ),
+            stamper=cluster.controllers.stamper if cluster and cluster.controllers else None,
             review_policy=cluster.review_policy if cluster else None,
             stands_by=cluster.stands_by if cluster else None,
             is_loaded=self._is_loaded,

@@ -16,6 +16,7 @@ from proxy.control.settings import ClusterSettings
 from proxy.documents.files import InputError
 from proxy.kube.reconciler import Task
 from proxy.model.sample import Sample
+from proxy.reconcile.settings import ReconcileSettings
 from proxy.review.driver import Driver
 from proxy.review.exclusions import Exclusions, ExclusionSettings
 from proxy.review.reviewer import Reviewer
@@ -49,7 +50,8 @@ class Background(Foundation):
             raise InputError(f"{self.command} needs a cluster: give --kubeconfig, or run in a Pod")
         chosen, paths = self.settings[ClusterSettings], self.settings[PolicySettings].policies
         self.client = client
-        self.store = store = self._make_store(for_reports=self.command == "scan")
+        tenant_writes = self.settings[ReconcileSettings].tenant_writes if self.command == "reconcile" else ("*",)
+        self.store = store = self._make_store(for_reports=self.command == "scan", tenant_writes=tenant_writes)
         self.lookups = self._make_lookups(client, store)
         self.driver = Driver(self.lookups, self.settings[ServerLimits].max_lookups)
         excluded = self.settings[ExclusionSettings]

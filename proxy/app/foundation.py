@@ -88,10 +88,10 @@ class Foundation:
         self.jobs.append(partial(forbid_advertised_addresses, client, self._guard))
         return client
 
-    def _make_store(self, *, for_reports: bool = False) -> PolicyStore:
+    def _make_store(self, *, for_reports: bool = False, tenant_writes: tuple[str, ...] = ("*",)) -> PolicyStore:
         chosen, egress = self.settings[PolicySettings], self.settings[EgressSettings]
         options = CompileOptions(chosen.rule_timeout, egress.allow_egress, egress.egress_strict, chosen.namespace)
-        store = PolicyStore(options._replace(for_reports=for_reports), self.budget)
+        store = PolicyStore(options._replace(for_reports=for_reports, tenant_writes=tenant_writes), self.budget)
         self._sources.append(store.samples)
         return store
 

@@ -16,6 +16,7 @@ from proxy.control.last_good_writer import LastGoodWriter
 from proxy.control.leader_election import LeaderElection
 from proxy.control.policy_status import StatusWriter
 from proxy.control.settings import ClusterSettings
+from proxy.control.stamps.stamper import Stamper
 from proxy.control.webhooks.controller import WebhookController
 from proxy.control.webhooks.render import Webhooks
 from proxy.control.webhooks.state import WebhookState
@@ -83,9 +84,11 @@ class Controllers:
         roll_call = RollCall(client, registration, self.gate, self.leader, settings.webhook_url, shutdown_delay)
         issuer = Issuer(self.gate, roll_call.all_know_tokens, required=required, rotation=rotation)
         self.add(Job(issuer.run), leader_only=True)
+        self.stamper = Stamper(client, installation, served, store, self._observed)
+        self.add(self.stamper)
         webhooks = Webhooks(installation, settings, shadow, store.options.rule_timeout, exclusions=exclusions)
         self._registrar = WebhookController(
-            client, registration, webhooks, self._ca_bundle, self._confirm, issuer.wanted
+            client, registration, webhooks, self._ca_bundle, self._confirm, issuer.wanted, self.stamper.webhooks
         )
         self._add_reconciler(self._registrar.reconciler)
         if required:
@@ -108,7 +111,8 @@ class Controllers:
         if last_good is not None:
             self.add(Job(last_good.lead), leader_only=True)
         if policies is not None and not shadow:
-            status = StatusWriter(client, policies, registration, last_good.about_to_store if last_good else frozenset)
+            about_to_store = last_good.about_to_store if last_good else frozenset
+            status = StatusWriter(client, policies, registration, about_to_store, self.stamper, signs=required)
             self._add_reconciler(status.reconciler)
             self.add(Job(status.rights.reconciler.run, lambda: [status.rights.reconciler.sample()]), leader_only=True)
 

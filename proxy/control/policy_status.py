@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 
 from proxy.control.lookup_rights import LookupRights
 from proxy.control.policy_conditions import StatusCondition, edit_status
+from proxy.control.stamps.stamper import Stamper
 from proxy.control.status_layout import OWN_TYPES, READY, SUCCEEDED, PolicyStatus
 from proxy.control.webhooks.beside_kyverno import SwitchStage
 from proxy.control.webhooks.state import WebhookState
@@ -31,7 +32,9 @@ _REASONS: Final = {
     Fault.UNSUPPORTED: "NotSupported",
     Fault.NEEDS_SETTING: "NeedsSetting",
 }
-_OUR_REASONS: Final = frozenset({*_REASONS.values(), SUCCEEDED, "Expired", "Unregistered", "NeverCalled"})
+_OUR_REASONS: Final = frozenset(
+    {*_REASONS.values(), SUCCEEDED, "Expired", "Unregistered", "NeverCalled", "NeedsReconcile"}
+)
 _WRITES_A_STEP: Final = 100
 """After these the policies are looked at anew, so that one namespace's many do not keep another's waiting."""
 _MOST_RIGHTS: Final = 32
@@ -65,9 +68,14 @@ class StatusWriter:
         policies: ClusterPolicies,
         registration: WebhookState,
         about_to_store: Callable[[], Container[str]],
+        stamper: Stamper,
+        *,
+        signs: bool,
     ) -> None:
         """`about_to_store` gives the uids of policies whose version in force is not stored yet, but soon will be."""
         self._about_to_store = about_to_store
+        self._stamper = stamper
+        self._signs = signs
         self.reconciler = Reconciler("status", self._write_all, rest=0.1)
         self.rights = LookupRights(client, self.reconciler.wake)
         self._client = client
@@ -136,6 +144,14 @@ class StatusWriter:
             return not_ready("Unregistered", "admission-proxy unregister has taken the webhooks out")
         if not registration.complete:
             return None
+        if policy and policy.write_rules:
+            if not self._stamper.beacon.value:
+                message = "its rules that generate, change stored objects or delete need `reconcile`, which is not"
+                return not_ready(
+                    "NeedsReconcile", f"{message} installed: set reconcile.enabled. Any others are in force"
+                )
+            if self._signs and not self._stamper.is_ready_for(policy, registration.hooks()):
+                return None
         rules, coverer = policy.rules if policy and policy.admission else [], registration.coverer
         if rules and all(map(coverer.is_out_of_reach, rules)):
             message = "it matches only virtual resources, namespaces that are left out, or what is not served"

@@ -1,15 +1,15 @@
 """The settings that `reconcile` has for itself."""
 
-import re
 from dataclasses import dataclass
 
+from proxy.policy.match.kind_pattern import parse_kind
 from proxy.settings.definition import setting
 from proxy.settings.types import parse_count
 from proxy.values.go.duration import parse_seconds
 
 
 def _parse_kind(text: str) -> str:
-    if not re.fullmatch(r"([-.a-z0-9*]+/){0,2}[A-Z*][A-Za-z0-9*]*(\.[-.a-z0-9*]+)?", text):
+    if set(", ") & set(text) or parse_kind(text).subresource:
         raise ValueError(f'"{text}" is not one kind, such as ConfigMap, apps/v1/Deployment or *')
     return text
 

@@ -15,6 +15,7 @@ from proxy.kube.errors import ApiError, KubeError
 from proxy.kube.paths import DNS_LABEL, name_selector
 from proxy.kube.rate_limiter import RateLimiter
 from proxy.model.sample import Sample
+from proxy.policy.writes.stored import ServedKind, tenants_may_write
 from proxy.reconcile.agreement import with_metadata
 from proxy.reconcile.delete_budget import DeleteBudget
 from proxy.reconcile.ledger import RuleRecord
@@ -25,7 +26,6 @@ from proxy.reconcile.settings import ReconcileSettings
 from proxy.reconcile.troubles import Hindrance
 from proxy.sources.cluster.watch import path_of
 from proxy.values.json import Json, list_at
-from proxy.values.wildcard import matches
 
 log = structlog.get_logger()
 
@@ -83,11 +83,8 @@ class Writer:
         self._failed: Counter[str] = Counter()
 
     def tenants_may_write(self, resource: Resource) -> bool:
-        kind, group = resource.kind, resource.group
-        spellings = (kind, f"{resource.api_version}/{kind}", f"{group}/{kind}", f"{kind}.{group}")
-        return resource.namespaced and any(
-            matches(pattern, each) for pattern in self._tenant_kinds for each in spellings
-        )
+        kind = ServedKind(resource.api_version, resource.kind, resource.plural, resource.namespaced)
+        return resource.namespaced and tenants_may_write(self._tenant_kinds, kind)
 
     def check(self, author: Author, location: Location, version: str = "") -> Resource:
         """The resource to write to. Raises Hindrance if the author may not."""

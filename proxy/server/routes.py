@@ -17,6 +17,7 @@ _PHASES = {"validate": Phase.VALIDATE, "mutate": Phase.MUTATE}
 
 _WITHOUT_UPSTREAM = "own"
 _CONVERTED = "/converted"
+_STAMPS = "/stamp/"
 # The API server allows no more for a webhook.
 _LONGEST_TIMEOUT = 30.0
 
@@ -34,6 +35,8 @@ class Route(NamedTuple):
     """Whether the upstream gets the review after our policies."""
     edit_note: Callable[[Json], Json] | None = None
     """Set for a webhook that runs no policy, and only tends the note that mutations leave."""
+    stamps: bool = False
+    """Set for a webhook that runs no policy, and signs what `reconcile` will need to know. `rest` is its path."""
 
     @property
     def lane(self) -> FailurePolicy | None:
@@ -64,7 +67,10 @@ class Router:
     def _checked(self, callers: CallerCheck, target: str) -> Route | None:
         """The check comes before the cache, which so holds no token and nothing that a stranger sent."""
         admitted = callers.admit(target)
-        return None if admitted is None else self._cached(admitted)
+        # Nothing is signed for a caller without a token, even while other reviews need none.
+        if admitted is None or (admitted is target and target.startswith(_STAMPS)):
+            return None
+        return self._cached(admitted)
 
     def _find(self, target: str) -> Route | None:
         path, _, query = target.partition("?")
@@ -77,6 +83,8 @@ class Router:
             return Route(phase, delivery, "", self._budget(query))
         if name == "mutate" and rest in NOTE_EDITS and self.callers is not None:
             return Route(name, Delivery(Phase.MUTATE), rest, self._budget(query), edit_note=NOTE_EDITS[rest])
+        if path.startswith(_STAMPS) and self.callers is not None:
+            return Route("mutate", Delivery(Phase.MUTATE), path, self._budget(query), stamps=True)
         if name in _PHASES and self._has_upstream:
             return Route(name, Delivery(_PHASES[name]), rest, self._budget(query), forwards=True)
         if name in _PHASES and rest in _LANES:

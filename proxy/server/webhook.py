@@ -22,6 +22,7 @@ from proxy.server.http.connection import Page, ReviewCall
 from proxy.server.routes import Route
 
 if TYPE_CHECKING:
+    from proxy.control.stamps.stamper import Stamper
     from proxy.sidecar.upstream import Upstream
     from proxy.sources.cluster.admission import PolicyVerdict
 
@@ -48,6 +49,7 @@ class Webhook:
     shadow: bool
     stands_by: Callable[[], bool] | None = None
     """Whether Kyverno decides for now, so that not even a limit of ours may refuse a request."""
+    stamper: "Stamper | None" = None
 
     def _never_denies(self, route: Route) -> bool:
         """Shadow mode mutes our own policies. It must not let a review past an upstream that has not seen it."""
@@ -105,6 +107,11 @@ class Webhook:
             return self._plain_verdict(route, request, *await self.review_policy(request))
         if route.edit_note is not None:
             return "skipped", answer(request.uid, True, patch=diff(request.object, route.edit_note(request.object)))
+        if route.stamps and self.stamper:
+            call.claim.wait()
+            stamped, warnings = await self.stamper.stamp(route.rest, request)
+            patch = [] if stamped is request.object else diff(request.object, stamped)
+            return "skipped", answer(request.uid, True, warnings=warnings, patch=patch)
         overdue = request.received - arrived > budget / 2
         try:
             review = await self.reviewer.review(request, delivery, arrived + budget, call.claim, overdue)

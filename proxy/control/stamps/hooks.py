@@ -1,7 +1,7 @@
 """The webhooks that bring `serve` the requests which it stamps. They exist only once `reconcile` is installed."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Final
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Final, NamedTuple
 
 from proxy.control.stamps.format import REQUESTER_STAMP, TTL_LABEL, TTL_STAMP, StampPath
 from proxy.control.webhooks.coverage import Channel, CoverageKey
@@ -12,10 +12,7 @@ from proxy.kube.discovery import Resource
 from proxy.model.rule import Phase, Rule
 from proxy.model.webhook_path import Path, Write
 from proxy.policy.kind_registry import POLICY_RESOURCES
-from proxy.values.json import Json
-
-NewHook = Callable[[str, str], Json]
-"""It takes a name and a path."""
+from proxy.values.json import Json, list_at
 
 _CHANNEL: Final = Channel(Path(Phase.MUTATE, False))
 
@@ -24,6 +21,7 @@ def _differs(field: str, key: str) -> str:
     return f"object.metadata.?{field}[?'{key}'] != oldObject.metadata.?{field}[?'{key}']"
 
 
+_REINVOKED: Final = {"reinvocationPolicy": "IfNeeded"}
 _IS_CREATE: Final = "request.operation == 'CREATE'"
 _TOUCHES_REQUESTER: Final = {
     "name": "stamps",
@@ -50,38 +48,59 @@ def needed_operations(rule: Rule) -> frozenset[str]:
     return named & ({"CREATE", "DELETE", "CONNECT"} if facts.needs_requester else {"CONNECT"})
 
 
-def stamp_hooks(phase: Phase, rules: Sequence[Rule], resources: Sequence[Resource], new_hook: NewHook) -> list[Json]:
+class StampHook(NamedTuple):
+    name: str
+    path: str
+    fields: Json
+    """What it has besides the fields that all of our webhooks share."""
+    tenants: frozenset[str] = frozenset()
+    """The namespaces that it is limited to, if it is."""
+
+    def written_over(self, shared: Json) -> Json:
+        terms = [*shared["namespaceSelector"]["matchExpressions"], *self._terms()]
+        return shared | self.fields | {"namespaceSelector": {"matchExpressions": terms}}
+
+    def is_among(self, registered: Iterable[Json]) -> bool:
+        return any(
+            (hook["name"], hook.get("rules")) == (self.name, self.fields["rules"])
+            and list_at(hook, "namespaceSelector", "matchExpressions")[1:] == self._terms()
+            for hook in registered
+        )
+
+    def _terms(self) -> list[Json]:
+        return [name_term("In", self.tenants)] if self.tenants else []
+
+
+def stamp_hooks(rules: Sequence[Rule], resources: Sequence[Resource]) -> dict[Phase, list[StampHook]]:
     """Their names put the mutating ones after our own mutations, which may set the TTL label."""
-    if phase is Phase.VALIDATE:
-        return _for_rules("validate.note", StampPath.NOTE, {"DELETE", "CONNECT"}, rules, resources, new_hook)
-    hooks = _for_rules("mutate.stamp-requester", StampPath.REQUESTER, {"CREATE"}, rules, resources, new_hook)
-    hooks = [hook | {"matchConditions": [_TOUCHES_REQUESTER]} for hook in hooks] + _for_ttl(resources, new_hook)
-    return [hook | {"reinvocationPolicy": "IfNeeded"} for hook in hooks]
+    catalog, on_create = Catalog(resources), {"matchConditions": [_TOUCHES_REQUESTER], **_REINVOKED}
+    notes = StampHook("validate.note", StampPath.NOTE, {})
+    requesters = StampHook("mutate.stamp-requester", StampPath.REQUESTER, on_create)
+    return {
+        Phase.VALIDATE: [*_for_rules(notes, {"DELETE", "CONNECT"}, rules, catalog)],
+        Phase.MUTATE: [*_for_rules(requesters, {"CREATE"}, rules, catalog), *_for_ttl(resources)],
+    }
 
 
-def _for_rules(
-    name: str, path: str, operations: set[str], rules: Sequence[Rule], resources: Sequence[Resource], new_hook: NewHook
-) -> list[Json]:
+def _for_rules(hook: StampHook, operations: set[str], rules: Sequence[Rule], catalog: Catalog) -> Iterator[StampHook]:
     """What tenants need has a webhook of its own, so that they have no say in other namespaces."""
-    catalog, shared, of_tenants, tenants = Catalog(resources), set[Write](), set[Write](), set[str]()
+    shared, of_tenants, tenants = set[Write](), set[Write](), set[str]()
     for rule in rules:
         needed = needed_operations(rule) & operations
-        for need in catalog.needs_of(rule) if needed else ():
-            write = need.write
+        for write in (need.write for need in catalog.needs_of(rule)) if needed else ():
             if write.operation in needed and (write.operation == "CONNECT" or "/" not in write.resource):
+                # An UPDATE must leave the stamp as it is.
                 writes = {write, write._replace(operation="UPDATE")} if write.operation == "CREATE" else {write}
                 (of_tenants if rule.policy.namespace else shared).update(writes)
                 tenants.add(rule.policy.namespace)
-    hooks = [new_hook(f"{name}.admission-proxy", path) | {"rules": _rules(shared, "*")}] if shared else []
+    if shared:
+        yield StampHook(f"{hook.name}.admission-proxy", hook.path, hook.fields | {"rules": _rules(shared, "*")})
     if of_tenants - shared:
-        hook = new_hook(f"{name}.namespaced.admission-proxy", path)
-        terms = [*hook["namespaceSelector"]["matchExpressions"], name_term("In", tenants - {""})]
-        selector = {"matchExpressions": terms}
-        hooks.append(hook | {"rules": _rules(of_tenants - shared, "Namespaced"), "namespaceSelector": selector})
-    return hooks
+        fields = hook.fields | {"rules": _rules(of_tenants - shared, "Namespaced")}
+        yield StampHook(f"{hook.name}.namespaced.admission-proxy", hook.path, fields, frozenset(tenants - {""}))
 
 
-def _for_ttl(resources: Sequence[Resource], new_hook: NewHook) -> list[Json]:
+def _for_ttl(resources: Sequence[Resource]) -> Iterator[StampHook]:
     writes = set()
     for each in resources:
         if "delete" in each.verbs:
@@ -89,24 +108,19 @@ def _for_ttl(resources: Sequence[Resource], new_hook: NewHook) -> list[Json]:
             # The status of many kinds can carry a change of labels.
             if "status" in each.subresources and (each.group, each.plural) not in POLICY_RESOURCES:
                 writes.add(Write(each.group, f"{each.plural}/status", "UPDATE"))
-    if not writes:
-        return []
-    shared = {
-        "rules": _rules(writes, "*"),
-        "objectSelector": {"matchExpressions": [{"key": TTL_LABEL, "operator": "Exists"}]},
-    }
-    allowed = new_hook("mutate.stamp-ttl.admission-proxy", StampPath.TTL) | shared
-    allowed["matchConditions"] = [_TOUCHES_TTL, {"name": "may-delete", "expression": _MAY_DELETE}]
-    # An old stamp could otherwise be put back while no replica answers. Only a write that brings one is refused then.
-    refused = (
-        new_hook("mutate.stamp-ttl-unstamp.admission-proxy", StampPath.NO_TTL) | shared | {"failurePolicy": "Fail"}
-    )
+    labelled = {"matchExpressions": [{"key": TTL_LABEL, "operator": "Exists"}]}
+    shared = {"rules": _rules(writes, "*"), "objectSelector": labelled, **_REINVOKED}
+
+    def hook(suffix: str, path: str, *conditions: Json, failure: str = "Ignore") -> StampHook:
+        fields = shared | {"matchConditions": [_TOUCHES_TTL, *conditions], "failurePolicy": failure}
+        return StampHook(f"mutate.stamp-ttl{suffix}.admission-proxy", path, fields)
+
     may_not = {"name": "may-not-delete", "expression": f"!{_MAY_DELETE}"}
-    has_stamp = f"object.metadata.?annotations[?'{TTL_STAMP}'].hasValue()"
-    refused["matchConditions"] = [_TOUCHES_TTL, may_not, {"name": "has-stamp", "expression": has_stamp}]
-    warned = new_hook("mutate.stamp-ttl-warn.admission-proxy", StampPath.NO_TTL) | shared
-    warned["matchConditions"] = [_TOUCHES_TTL, may_not]
-    return [allowed, refused, warned]
+    has_stamp = {"name": "has-stamp", "expression": f"object.metadata.?annotations[?'{TTL_STAMP}'].hasValue()"}
+    yield hook("", StampPath.TTL, {"name": "may-delete", "expression": _MAY_DELETE})
+    # An old stamp could otherwise be put back while no replica answers. Only a write that brings one is refused then.
+    yield hook("-unstamp", StampPath.NO_TTL, may_not, has_stamp, failure="Fail")
+    yield hook("-warn", StampPath.NO_TTL, may_not)
 
 
 def _rules(writes: Iterable[Write], scope: str) -> list[Json]:

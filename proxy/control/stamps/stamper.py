@@ -22,7 +22,7 @@ from proxy.control.stamps.format import (
     beacon_place,
     notes_path,
 )
-from proxy.control.stamps.hooks import NewHook, needed_operations, stamp_hooks
+from proxy.control.stamps.hooks import StampHook, needed_operations, stamp_hooks
 from proxy.control.stamps.keys import StampSigner
 from proxy.kube.client import KubeClient
 from proxy.kube.discovery_poller import DiscoveryPoller
@@ -30,7 +30,7 @@ from proxy.kube.errors import KubeError
 from proxy.kube.installation import DEFAULT_NAME, Installation
 from proxy.kube.reconciler import describe
 from proxy.model.request import Request
-from proxy.model.rule import Phase, Rule
+from proxy.model.rule import ADMISSION_PHASES, Phase, Policy, Rule
 from proxy.model.sample import Sample
 from proxy.sources.store import PolicyStore
 from proxy.values.json import Json, dig, map_at, text_at
@@ -51,7 +51,7 @@ class Stamped(NamedTuple):
 
 
 class Stamper:
-    """`checks_callers` says whether a review needs the token now. Without one, anyone could have anything signed."""
+    """The router brings it only reviews that came with a token, or anyone could have anything signed."""
 
     def __init__(
         self,
@@ -59,7 +59,6 @@ class Stamper:
         installation: Installation,
         served: DiscoveryPoller,
         store: PolicyStore,
-        checks_callers: Callable[[], bool],
         on_change: Callable[[], None],
     ) -> None:
         self.beacon = Watched(client, beacon_place(installation), on_change)
@@ -67,9 +66,9 @@ class Stamper:
         self._installation = installation
         self._served = served
         self._store = store
-        self._checks_callers = checks_callers
         self._signer = StampSigner(client, installation)
-        self._hooks: dict[Phase, tuple[tuple[object, ...], list[Json]]] = {}
+        self._hooks: dict[Phase, list[StampHook]] = {}
+        self._hooks_are_for: object = None
         self._notes: Counter[str] = Counter()
         self._minute_ends = 0.0
         self._outcomes = dict.fromkeys(("signed", "failed", "dropped"), 0)
@@ -81,17 +80,21 @@ class Stamper:
         for outcome, count in self._outcomes.items() if self.beacon.value else ():
             yield Sample("stamps", "counter", "Stamps and notes for reconcile.", count, {"outcome": outcome})
 
-    def hooks(self, phase: Phase, new_hook: NewHook) -> list[Json]:
-        if not self.beacon.value:
-            return []
-        inputs = (self._store.current, self._served.resources, new_hook("", ""))
-        if phase not in self._hooks or self._hooks[phase][0] != inputs:
-            self._hooks[phase] = inputs, stamp_hooks(phase, self._rules(), self._served.resources, new_hook)
-        return self._hooks[phase][1]
+    def webhooks(self, phase: Phase, shared_fields: Callable[[str, str], Json]) -> list[Json]:
+        return [hook.written_over(shared_fields(hook.name, str(hook.path))) for hook in self._hooks_of(phase)]
 
-    def awaited_hooks(self) -> list[Json]:
-        """Those that were last asked for. A policy that needs one is not ready before it is registered."""
-        return [hook for _, hooks in self._hooks.values() for hook in hooks]
+    def _hooks_of(self, phase: Phase) -> list[StampHook]:
+        if not (self.beacon.value and self._served.resources):
+            return []
+        inputs = (self._store.current, self._served.resources)
+        if self._hooks_are_for != inputs:
+            self._hooks, self._hooks_are_for = stamp_hooks(self._rules(), self._served.resources), inputs
+        return self._hooks[phase]
+
+    def is_ready_for(self, policy: Policy, registered: Sequence[Json]) -> bool:
+        """Whether the webhooks that the policy needs are among these."""
+        hooks = (hook for phase in ADMISSION_PHASES for hook in self._hooks_of(phase))
+        return not any(map(needed_operations, policy.write_rules)) or all(hook.is_among(registered) for hook in hooks)
 
     async def stamp(self, path: str, request: Request) -> Stamped:
         if path == StampPath.NO_TTL:
@@ -154,9 +157,6 @@ class Stamper:
     async def _sign(self, purpose: Purpose, request: Request, says: Json) -> str | None:
         """A dry run gets none, since its stamp could be put on an object that someone else then creates."""
         if request.dry_run:
-            return None
-        if not self._checks_callers():
-            self._failed("reviews need no token just now, so their requester is not known")
             return None
         name = text_at(request.subject, "metadata", "name") or text_at(request.raw, "name")
         claims = Claims(

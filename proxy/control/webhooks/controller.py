@@ -6,6 +6,7 @@ replicas have caught up and a live read shows that this one has missed nothing.
 
 from base64 import b64decode
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from time import monotonic
 from typing import Final, NamedTuple
 
@@ -53,6 +54,7 @@ class WebhookController:
         ca_bundle: Callable[[], bytes | None],
         confirm: Callable[[], Awaitable[bool]],
         keyring: Callable[[], Keyring],
+        more_hooks: Callable[[Phase, Callable[[str, str], Json]], list[Json]],
     ) -> None:
         self.reconciler = Reconciler("registration", self._reconcile, rest=0.05)
         self._client = client
@@ -61,6 +63,7 @@ class WebhookController:
         self._ca_bundle = ca_bundle
         self._confirm = confirm
         self._keyring = keyring
+        self._more_hooks = more_hooks
         self._wanted: Coverage | None = None
         self._wanted_since = 0.0
         self._last_write: dict[Phase, _LastWrite] = {}
@@ -93,6 +96,9 @@ class WebhookController:
         for phase, watched in registration.configurations.items():
             injected = self._webhooks.settings.inject_ca_from and _first_bundle(stored[phase], *stored.values())
             hooks = webhooks.render(phase, coverage, injected or bundle, registration.rules)
+            if keyring.in_use and not webhooks.shadow:
+                hooks += self._more_hooks(phase, partial(webhooks.shared_fields, ca_bundle=injected or bundle))
+                hooks.sort(key=lambda hook: hook["name"])
             await self._write(phase, watched, stored[phase], hooks, keyring, stage)
         return pause
 

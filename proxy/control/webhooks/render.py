@@ -63,6 +63,11 @@ class Webhooks(NamedTuple):
             hooks.append(self._for_policies(ca_bundle))
         return sorted(hooks, key=lambda hook: hook["name"])
 
+    def shared_fields(self, name: str, path: str, ca_bundle: bytes) -> Json:
+        """For a webhook that runs no policy, and is spared what the exclusions name."""
+        spared = name_term("NotIn", left_out_namespaces(self.installation, self.exclusions))
+        return self._hook(name, path, ca_bundle) | {"namespaceSelector": {"matchExpressions": [spared]}}
+
     def _timeout(self, fails_closed: bool, rules: Sequence[Rule]) -> int:
         """A cluster-scoped policy that asks for more time gets it. A tenant's may not hold up the others."""
         timeout = int(self.settings.webhook_timeout)
