@@ -53,7 +53,7 @@ class PolicyFollower:
         left_out = frozenset() if sidecar_namespace else left_out_namespaces(self.installation)
         quota = PolicyQuota(settings.max_namespace_policy_size, int(store.account.budget.total * TENANTS_PART))
         placement = Placement(settings.exception_namespace, left_out)
-        self.check = PolicyCheck(store, placement, quota)
+        self.check = PolicyCheck(store, placement, quota, client)
         self.policies: ClusterPolicies | None = None
         if not (kinds := watched_kinds(settings)):
             return

@@ -12,6 +12,7 @@ ROOT = Path(proxy.__file__).parent
 NOT_ABOVE = ("policy", "rules", "lang", "model", "settings", "schemas", "documents", "values")
 
 OTHER_SPECS = {
+    "crd_defaults.py": "CRDs",
     "doctor": "Services and Pods behind webhooks",
     "kube": "access reviews and exec credentials",
     "leader_election.py": "the Lease",
@@ -46,7 +47,8 @@ def reads_past_the_envelope(tree):
         for child in ast.iter_child_nodes(node)
         if isinstance(child, ast.Attribute)
         and child.attr == "document"
-        and not re.search(r"(finding|running|own)$", ast.unparse(child.value))  # These hold a Document, as it was read.
+        # These hold a Document, as it was read.
+        and not re.search(r"(finding|running|own|prepared)$", ast.unparse(child.value))
         and key_taken(node) not in ENVELOPE
     ]
 
