@@ -14,6 +14,7 @@ NOT_ABOVE = ("policy", "rules", "lang", "model", "settings", "schemas", "documen
 OTHER_SPECS = {
     "crd_defaults.py": "CRDs",
     "doctor": "Services and Pods behind webhooks",
+    "evaluation.py": "the node of a Pod",
     "kube": "access reviews and exec credentials",
     "leader_election.py": "the Lease",
     "ledger.py": "a ReplicaSet",
