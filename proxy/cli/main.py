@@ -26,6 +26,7 @@ COMMANDS = {
     "check-url": "print the egress guard's verdict on URLs",
     "impact": "show what new policies would refuse or change",
     "doctor": "audit webhook configurations",
+    "migrate": "read a Kyverno installation, and print what would differ and the steps of a switch",
     "unregister": "take our webhooks out of the cluster and keep them out",
 }
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from proxy.documents.files import Document, InputError
 from proxy.egress.guard import EgressGuard
 from proxy.egress.settings import EgressSettings
-from proxy.kube.client import KubeClient
+from proxy.kube.client import KubeClient, Query
 from proxy.kube.definitions import readable_definitions
 from proxy.kube.discovery import Discovery, Resource
 from proxy.kube.errors import KubeError
@@ -48,6 +48,20 @@ class BlockingCluster:
 
         while (page := _finish(self._runner, next_page(), f"list {resource.plural}")) is not None:
             yield from page
+
+    def items(self, path: str, query: Query = None, accept: str = "application/json") -> list[Json]:
+        """A whole collection. Raises InputError."""
+
+        async def read() -> list[Json]:
+            pages = self._client.list_pages(path, query=query, accept=accept, timeout=60)
+            return [item async for page in pages for item in page["items"]]
+
+        return _finish(self._runner, read(), f"list {path}")
+
+    def patch(self, path: str, change: Json) -> None:
+        """A merge patch. Raises InputError."""
+        call = self._client.request("PATCH", path, body=change, content_type="application/merge-patch+json", timeout=60)
+        _finish(self._runner, call, f"write {path}")
 
     def policy_documents(self, *, only_exceptions: bool = False) -> list[Document]:
         kinds = [

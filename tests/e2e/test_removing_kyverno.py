@@ -32,7 +32,7 @@ def write_chart(folder, name, definition=None):
 
 
 def documented(word):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "install.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "from-kyverno.md").read_text(), re.DOTALL)
     (block,) = (each for each in blocks if word in each)
     return textwrap.dedent(block).replace("VERSION", "3.9.0")
 
