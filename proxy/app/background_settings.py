@@ -8,6 +8,7 @@ from typing import Final
 from proxy.app.settings import GROUPS, PolicySettings
 from proxy.control.settings import ClusterSettings
 from proxy.egress.settings import EgressSettings
+from proxy.lookups.registry.settings import RegistrySettings
 from proxy.lookups.settings import LookupSettings
 from proxy.review.exclusions import ExclusionSettings
 from proxy.server.settings import ListenSettings, ServerLimits
@@ -29,6 +30,7 @@ SHARED_GROUPS: Final = (
     ExclusionSettings,
     LookupSettings,
     EgressSettings,
+    RegistrySettings,
 )
 
 # These hold `serve` back. A process that went on without them would do more than the file's author allows.

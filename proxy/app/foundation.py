@@ -21,6 +21,8 @@ from proxy.kube.client import KubeClient, in_cluster
 from proxy.kube.errors import ConfigError
 from proxy.kube.installation import Installation
 from proxy.kube.reconciler import Task
+from proxy.lookups.registry.on_demand import Registries
+from proxy.lookups.registry.settings import RegistrySettings
 from proxy.lookups.resolver import Lookups
 from proxy.lookups.services.client import ServiceClient
 from proxy.lookups.settings import LookupSettings
@@ -100,7 +102,11 @@ class Foundation:
         services = ServiceClient(self._guard, chosen.service_cache_size, self.budget)
         self.cleanup.push_async_callback(services.close)
         self._sources.append(services.samples)
-        lookups = Lookups(chosen, client, services, store.options.sidecar_namespace, self.budget)
+        sidecar = store.options.sidecar_namespace
+        home = sidecar or Installation.of(self.settings[ClusterSettings]).namespace
+        size = chosen.registry_cache_size
+        registries = Registries(self.settings[RegistrySettings], self._guard, self.budget, size, home)
+        lookups = Lookups(chosen, client, services, sidecar, self.budget, registries)
         store.subscribe(lambda: lookups.set_global_entries(store.bundle.global_entries))
         self._add(lookups)
         return lookups

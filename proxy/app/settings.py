@@ -5,6 +5,7 @@ from pathlib import Path
 
 from proxy.control.settings import ClusterSettings, parse_name
 from proxy.egress.settings import EgressSettings
+from proxy.lookups.registry.settings import RegistrySettings
 from proxy.lookups.settings import LookupSettings
 from proxy.policy.settings import max_alias_growth_setting, rule_timeout_setting
 from proxy.review.exclusions import ExclusionSettings
@@ -42,6 +43,7 @@ GROUPS = (
     ExclusionSettings,
     LookupSettings,
     EgressSettings,
+    RegistrySettings,
     UpstreamSettings,
     EgressListenerSettings,
 )

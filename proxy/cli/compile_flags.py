@@ -54,4 +54,5 @@ def options_of(arguments: argparse.Namespace) -> CompileOptions:
         rule_timeout=arguments.rule_timeout,
         allow_egress=tuple(arguments.allow_egress),
         egress_strict=arguments.egress_strict,
+        reads_registries=getattr(arguments, "registry", False),
     )

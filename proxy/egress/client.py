@@ -51,6 +51,8 @@ class Response(NamedTuple):
     raw_headers: Sequence[tuple[bytes, bytes]]
     body: bytes
     """Read only for a status of 2xx, unless the call asked for those of errors."""
+    peer: str = ""
+    """The address that answered."""
 
     @property
     def headers(self) -> dict[str, str]:
@@ -78,6 +80,15 @@ def tls_context(ca_bundle: str) -> ssl.SSLContext:
     return context
 
 
+@lru_cache(maxsize=1)
+def _unverified_context() -> ssl.SSLContext:
+    """For a registry that the operator lists and a policy calls insecure. Its connections are pooled apart."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    return context
+
+
 class GuardedClient:
     """Each level of trust has a client, so no connection serves a call that could not have opened it."""
 
@@ -96,6 +107,7 @@ class GuardedClient:
         body: bytes | None,
         ca_bundle: str,
         server_name: str = "",
+        verifies_tls: bool = True,
         max_size: int,
         timeout: float,
         repeatable: bool,
@@ -108,7 +120,9 @@ class GuardedClient:
         the reply's buffers are about to take, and what it raises ends the call.
         """
         origin = url.origin
-        tls = tls_context(ca_bundle) if origin.scheme == "https" else None
+        tls = None
+        if origin.scheme == "https":
+            tls = tls_context(ca_bundle) if verifies_tls else _unverified_context()
         session = self._session or self._open_session()
         deadline = asyncio.timeout(timeout)
         call = OutgoingCall(origin, repeatable, deadline)
@@ -143,7 +157,9 @@ class GuardedClient:
                     response.release()
                 sent = len(url.target) + len(body or b"") + sum(len(value) for _, value in headers)
                 keep = tls is None or sent + len(content) <= MOST_FOR_A_KEPT_CONNECTION
-                return Response(response.status, response.raw_headers, content)
+                return Response(
+                    response.status, response.raw_headers, content, call.watcher.peer if call.watcher else ""
+                )
         except TimeoutError:
             if call.malformed:
                 raise ReplyMalformed(_MALFORMED) from None

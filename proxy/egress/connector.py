@@ -144,6 +144,7 @@ class _ConnectionWatcher(asyncio.Protocol):
 
     def __init__(self, transport: asyncio.Transport, watchers: set["_ConnectionWatcher"]) -> None:
         self.transport = transport
+        self.peer: str = (transport.get_extra_info("peername") or ("",))[0]
         self.call: OutgoingCall | None = None
         self._protocol = cast(asyncio.Protocol, transport.get_protocol())
         self._watchers = watchers

@@ -19,6 +19,7 @@ from proxy.model.errors import (
     DataTooLarge,
     DeadlineExceeded,
     EvaluationError,
+    ImageDenied,
     LookupFailed,
     Pending,
     Suspend,
@@ -201,6 +202,8 @@ def _wait(pending: Pending, scope: Scope) -> None:
 
 def _error(stop: BaseException, scope: Scope) -> Outcome:
     uid = f" (request {scope.request.uid})" if scope.request.uid else ""
+    if isinstance(stop, ImageDenied):
+        return Outcome(Status.FAIL, stop.message)
     if isinstance(stop, DataTooLarge):
         return Outcome(Status.ERROR, stop.message + uid, cause=stop.cause, fails_closed=True)
     if isinstance(stop, Abort):

@@ -85,6 +85,8 @@ class PolicySet:
         if shape.subresource and phase not in WRITE_PHASES:
             steps = with_parent_rules(shape, steps, partial(self._steps, phase, lane))
             self._weight += len(steps) * _STEP
+        if phase is Phase.MUTATE:
+            steps = sorted(steps, key=lambda step: step.rule.facts.pins_images)  # Others may replace an image.
         return _chained(steps)
 
     def _steps(self, phase: Phase, lane: FailurePolicy | None, shape: Shape) -> Sequence[Step]:

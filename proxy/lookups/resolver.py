@@ -14,6 +14,7 @@ from proxy.model.lookup import (
     Lookup,
     LookupFailure,
     NamespaceRead,
+    RegistryRead,
     Reply,
     ResourceOfKind,
     RolesRead,
@@ -27,11 +28,13 @@ from proxy.policy.lookups.global_entry import GlobalEntry
 if TYPE_CHECKING:
     from proxy.kube.client import KubeClient
     from proxy.lookups.api.resolvers import ClusterResolvers
+    from proxy.lookups.registry.on_demand import Registries
     from proxy.lookups.services.client import ServiceClient
 
 __all__ = ["LookupSettings", "Lookups"]
 
 _NO_CLUSTER: Final = Reply(failure=LookupFailure.UNAVAILABLE, cause="there is no cluster to read: see --kubeconfig")
+_NO_REGISTRY: Final = Reply(failure=LookupFailure.UNAVAILABLE, cause="this command reads no registry")
 _NEED_A_CLUSTER: Final = (ApiCall, NamespaceRead, RolesRead, ResourceOfKind, CustomSchemaRead)
 _TIDY_EVERY: Final = 15.0
 
@@ -46,6 +49,7 @@ class Lookups:
         services: "ServiceClient",
         sidecar_namespace: str = "",
         budget: MemoryBudget | None = None,
+        registries: "Registries | None" = None,
     ) -> None:
         self._settings = settings
         self._services = services
@@ -60,8 +64,12 @@ class Lookups:
         self._by_type: dict[type, LookupResolver[Any]] = {
             ServiceCall: services,
             GlobalRead: self._globals,
+            RegistryRead: registries or FixedReply(_NO_REGISTRY),
             **(self._cluster.by_type if self._cluster else dict.fromkeys(_NEED_A_CLUSTER, FixedReply(_NO_CLUSTER))),
         }
+        self._registries = registries
+        if registries:
+            registries.read_secrets_with(self._by_type[ApiCall])
 
     def set_global_entries(self, entries: Iterable[GlobalEntry]) -> None:
         self._globals.replace(entries)
@@ -81,6 +89,8 @@ class Lookups:
         """Drops idle watches and expired replies at intervals. When cancelled, it ends every watch."""
         try:
             while True:
+                if self._registries:
+                    self._registries.tidy()
                 await asyncio.sleep(min(_TIDY_EVERY, max(self._settings.watch_idle / 2, 0.05)))
                 self._drop_views()
                 self._services.tidy()
@@ -96,9 +106,12 @@ class Lookups:
 
     async def close(self) -> None:
         await self._globals.close()
+        if self._registries:
+            await self._registries.close()
         if self._cluster:
             await self._cluster.api.close()
 
     def samples(self) -> Iterable[Sample]:
-        """Returns the metrics of API reads. The service client reports its own."""
-        return self._cluster.api.samples() if self._cluster else ()
+        """Returns the metrics of API and registry reads. The service client reports its own."""
+        yield from self._cluster.api.samples() if self._cluster else ()
+        yield from self._registries.samples() if self._registries else ()

@@ -33,6 +33,11 @@ class LookupSettings:
     )
 
     @property
+    def registry_cache_size(self) -> int:
+        """The part of `max_cache_size` that is for what registries gave."""
+        return self.max_cache_size // 4
+
+    @property
     def service_cache_size(self) -> int:
         """The part of `max_cache_size` that is for the replies of services."""
         return self.max_cache_size // 8

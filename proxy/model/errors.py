@@ -65,6 +65,10 @@ class DataTooLarge(Abort):
     """The data exists, and only its size kept it from the rule. A tenant can bring that about, so nothing hides it."""
 
 
+class ImageDenied(Abort):
+    """An image is missing, out of reach or not signed as it must be. The rule fails, whatever its `failurePolicy`."""
+
+
 def origin_of(error: BaseException) -> str:
     """The class and place of an error of ours. Its text could hold fetched data."""
     trace = error.__traceback__

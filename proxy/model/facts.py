@@ -41,6 +41,10 @@ class RuleFacts:
     namespaces: NamespaceNeeds = ANY_NAMESPACE
     idempotent: bool = False
     """Whether a mutation is known to change nothing more when it runs on its own result."""
+    pins_images: bool = False
+    """Whether it is the mutating twin of a rule that verifies images. It runs last, and has no verdict of its own."""
+    cautions: tuple[tuple[FieldPath, str], ...] = ()
+    """By field, what its compiler found to be weaker than it looks."""
     follows_scale: bool = False
     """Whether the rule is about replicas, so that it judges the `scale` of what it matches."""
     writes: WriteFacts | None = None

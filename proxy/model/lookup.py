@@ -1,10 +1,13 @@
 """What a rule can ask of the world outside. A lookup is hashable, and is its own cache key."""
 
 from enum import StrEnum
-from typing import Final, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from proxy.values.json import Json
 from proxy.values.wildcard import matches
+
+if TYPE_CHECKING:
+    from proxy.model.images import Question
 
 HOLE: Final = "\0"
 """Marks the place of a variable in an `ApiPath`. No legal part holds it."""
@@ -94,7 +97,15 @@ class CustomSchemaRead(NamedTuple):
     resource: str
 
 
-Lookup = ApiCall | ServiceCall | GlobalRead | NamespaceRead | RolesRead | ResourceOfKind | CustomSchemaRead
+class RegistryRead(NamedTuple):
+    """A question about an image. The answer may be an `ImageFault`, and only an outage is a failure."""
+
+    question: "Question"
+
+
+Lookup = (
+    RegistryRead | ApiCall | ServiceCall | GlobalRead | NamespaceRead | RolesRead | ResourceOfKind | CustomSchemaRead
+)
 
 
 class LookupFailure(StrEnum):

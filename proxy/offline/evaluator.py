@@ -65,6 +65,7 @@ class Evaluator:
         self._presets = VariableOverrides(mocks, can_look_up=live is not None or mocks.has_cluster_objects)
         self.host.before_rule = self._presets.apply
         self.host.reply_to = mocks.reply_to
+        self.host.given_images = mocks.images
         for resource in mocks.objects:
             self.kinds.learn(resource)
         for resource in mocks.objects:
@@ -92,7 +93,7 @@ class Evaluator:
         for stage in self._stages:
             if stage.mutates:
                 review = self._review(stage, _MUTATION, subject.identity, current)
-                results += review.results
+                results += (result for result in review.results if not result.rule.facts.pins_images)
                 if review.object is not review.request.object:
                     current = review.object
             if len(stage.policies) == 1:

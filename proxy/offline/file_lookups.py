@@ -1,6 +1,6 @@
 """Lookups answered from files, for `apply` and `test`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, NamedTuple, Protocol
 
 from proxy.model.lookup import (
@@ -11,6 +11,7 @@ from proxy.model.lookup import (
     Lookup,
     LookupFailure,
     NamespaceRead,
+    RegistryRead,
     Reply,
     ResourceOfKind,
     RolesRead,
@@ -25,11 +26,12 @@ from proxy.values.json import Json, dig, map_at, text_at
 from proxy.values.kubernetes.selector import parse_selector
 
 _NO_SOURCE: Final = Reply(failure=LookupFailure.UNAVAILABLE, cause="no call is made without --cluster")
+_NO_REGISTRY: Final = Reply(failure=LookupFailure.UNAVAILABLE, cause="no registry is read without --registry")
 _NOT_FOUND: Final = Reply(failure=LookupFailure.NOT_FOUND, cause="the given files hold no such object")
 
 
 class LiveSource(Protocol):
-    """A cluster, which answers what the files do not."""
+    """A cluster or the registries, which answer what the files do not."""
 
     def fetch(self, lookups: Sequence[Lookup], scope: Scope) -> Sequence[Reply] | None:
         """The replies in order, or None if the rule's deadline came first."""
@@ -42,6 +44,8 @@ class FileLookups(Runtime):
         self._entries = entries
         self.kinds = kinds
         self.live = live
+        self.registry: LiveSource | None = None
+        self.given_images: Mapping[str, Json] = {}
         self.before_rule: Callable[[Scope], None] | None = None
         self.after_rule: Callable[[Scope, float], None] | None = None
         self.reply_to: Callable[[Lookup], Reply | None] | None = None
@@ -53,6 +57,7 @@ class FileLookups(Runtime):
             GlobalRead: self._global_read,
             NamespaceRead: self._namespace,
             RolesRead: self._roles,
+            RegistryRead: self._registry_read,
             ResourceOfKind: self._resource_of_kind,
             CustomSchemaRead: self._custom_schema,
         }
@@ -85,7 +90,21 @@ class FileLookups(Runtime):
         return answer(lookup, scope)
 
     def wait(self, lookups: Sequence[Lookup], scope: Scope) -> Sequence[Reply] | None:
-        return self.live.fetch(lookups, scope) if self.live else None
+        replies: dict[Lookup, Reply] = {}
+        for source, of_images in ((self.live, False), (self.registry, True)):
+            if own := [each for each in lookups if isinstance(each, RegistryRead) is of_images]:
+                fetched = source.fetch(own, scope) if source else None
+                if fetched is None:
+                    return None
+                replies.update(zip(own, fetched, strict=True))
+        return [replies[each] for each in lookups]
+
+    def _registry_read(self, read: RegistryRead, scope: Scope) -> Reply | None:
+        from proxy.model.images import GivenImageRead  # The rule that asks has imported it.
+
+        if isinstance(read.question, GivenImageRead):
+            return Reply(self.given_images.get(read.question.image))
+        return None if self.registry else _NO_REGISTRY
 
     def _assume(self, reply: Reply) -> Reply | None:
         """`reply` is what a cluster with only the given objects would answer. A real cluster is asked instead."""

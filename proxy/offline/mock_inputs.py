@@ -17,6 +17,9 @@ from proxy.values.suggest import suggestion
 
 _HEADER: Final = ("apiVersion", "kind", "metadata")
 _KEY_PART: Final = re.compile(r'"([^"]*)"|([^.]+)')
+_IMAGE_FIELDS: Final = (
+    *("image", "resolvedImage", "registry", "repository", "tag", "digest", "imageIndex", "manifest", "config"),
+)
 _MAX_KEY_PARTS: Final = 100
 # Kyverno gives rules the last two in background scans, and test files use them.
 _OPERATION_VALUES: Final = (*OPERATIONS, "BACKGROUND", "")
@@ -87,6 +90,8 @@ class MockInputs:
         self.requester: dict[str, Json] = {}
         """Fields of the request."""
         self.objects: list[Json] = []
+        self.images: dict[str, Json] = {}
+        """What `image.GetMetadata` gives, by reference."""
         self.has_cluster_objects = False
         """Whether there are objects for lookups to read, beyond the Namespaces of a values file."""
         self.reply_to: Callable[[Lookup], Reply | None] | None = None
@@ -171,7 +176,9 @@ class MockInputs:
                 self.objects.append(resource)
                 continue
             with fields_of(document) as root:
-                spec = root.only(*_HEADER, "spec")["spec"].only("resources", "crds", unsupported=("images",))
+                spec = root.only(*_HEADER, "spec")["spec"].only("resources", "crds", "images")
+                for image in spec["images"]:
+                    self.images[image.only(*_IMAGE_FIELDS)["image"].required().text()] = image.value
                 self.objects += (checked_resource(document.part(*each.path)) for each in spec["resources"])
                 folder = Path(document.source).parent
                 self.objects += self._inputs.resources(folder / each for each in spec["crds"].texts())

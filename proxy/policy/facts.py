@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Final
 
-from proxy.documents.fields import FieldPath
+from proxy.documents.fields import Field, FieldPath
 from proxy.model.facts import ANY_NAMESPACE, NO_FACTS, ApiRead, RuleFacts
 from proxy.model.lookup import HOLE, ApiPath
 from proxy.model.rule import Policy
@@ -19,11 +19,12 @@ _REPLICAS: Final = re.compile(r"replicas\b")
 class FactRecorder:
     """One for a policy. The compiler of a part tells it what that part will fetch."""
 
-    __slots__ = ("_cloned", "_lookup_names", "_reads", "_written")
+    __slots__ = ("_cautions", "_cloned", "_lookup_names", "_reads", "_written")
 
     def __init__(self) -> None:
         self._reads: list[ApiRead] | None = []
         self._lookup_names: list[str] | None = []
+        self._cautions: tuple[tuple[FieldPath, str], ...] = ()
         self._written: tuple[KindUse, ...] = ()
         self._cloned: tuple[KindUse, ...] = ()
 
@@ -36,6 +37,10 @@ class FactRecorder:
 
     def note_roles_read(self, place: FieldPath) -> None:
         self.note_read(ApiRead(place, _ROLE_BINDINGS, cluster_wide=True))
+
+    def note_warning(self, field: Field, message: str) -> None:
+        if self._reads is not None:
+            self._cautions += ((field.path, message),)
 
     def note_lookup(self, name: str) -> None:
         if self._lookup_names is not None:
@@ -54,6 +59,8 @@ class FactRecorder:
             written, cloned = (tuple(dict.fromkeys(uses)) for uses in (self._written, self._cloned))
             known = replace(known, writes=replace(known.writes, written=written, cloned=cloned))
             self._written = self._cloned = ()
+        if self._cautions:
+            known, self._cautions = replace(known, cautions=(*known.cautions, *self._cautions)), ()
         if not (self._reads or self._lookup_names):
             return known
         reads = tuple(dict.fromkeys((*known.reads, *(self._reads or ()))))

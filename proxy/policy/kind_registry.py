@@ -68,9 +68,8 @@ ALL_KINDS: Final = (
     PolicyKind(CEL_GROUP, "NamespacedGeneratingPolicy", Compiler.GENERATING_POLICY, True, _CEL, _CEL_ACCEPTED),
     PolicyKind(CEL_GROUP, "DeletingPolicy", Compiler.DELETING_POLICY, False, _CEL, _CEL_ACCEPTED),
     PolicyKind(CEL_GROUP, "NamespacedDeletingPolicy", Compiler.DELETING_POLICY, True, _CEL, _CEL_ACCEPTED),
-    # These two are watched only to be refused or marked, or they would end unnoticed when Kyverno is removed.
-    PolicyKind(CEL_GROUP, "ImageValidatingPolicy", None, False, _CEL),
-    PolicyKind(CEL_GROUP, "NamespacedImageValidatingPolicy", None, True, _CEL),
+    PolicyKind(CEL_GROUP, "ImageValidatingPolicy", Compiler.CEL_POLICY, False, _CEL, _CEL_ACCEPTED),
+    PolicyKind(CEL_GROUP, "NamespacedImageValidatingPolicy", Compiler.CEL_POLICY, True, _CEL, _CEL_ACCEPTED),
     # The API server runs its own kinds, so they are read only from the files of `apply`, `test` and `check`.
     *(
         PolicyKind(KUBERNETES_GROUP, kind, compiler, accepted_versions=_CEL_ACCEPTED)

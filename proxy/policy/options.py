@@ -15,6 +15,8 @@ class CompileOptions(NamedTuple):
     explain: bool = False
     offline: bool = False
     """Whether a values file may stand in for variables."""
+    reads_registries: bool = False
+    """Whether an offline command may ask registries for what no values file gives."""
     given_names: frozenset[str] = frozenset()
     """The variables that such a file defines."""
     for_reports: bool = False

@@ -180,16 +180,19 @@ def test_what_is_excluded_works_with_every_replica_dead(foreign, cluster):
     assert is_admitted("--as=bob", "--as-group=team-a") and not is_admitted("--as=ann", "--as-group=team-a")
 
 
-def test_an_image_policy_is_marked_and_a_new_one_is_refused(product, cluster):
+def test_a_policy_with_a_kms_key_is_marked_and_a_new_one_is_refused(product, cluster):
     names = ("policies.kyverno.io", "ImageValidatingPolicy", "imagevalidatingpolicies")
     cluster.apply(crd(*names, scope="Cluster", status=True))
-    signed = {"apiVersion": f"{names[0]}/v1", "kind": names[1], "metadata": {"name": "signed"}, "spec": {}}
+    pods = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
+    attestor = {"name": "ci", "cosign": {"key": {"kms": "awskms:///alias/ci"}}}
+    spec = {"matchConstraints": {"resourceRules": [pods]}, "attestors": [attestor]}
+    signed = {"apiVersion": f"{names[0]}/v1", "kind": names[1], "metadata": {"name": "signed"}, "spec": spec}
     product.store(signed)
     replica = product.start()
     assert product.wait_for_status(signed, "NotSupported")["status"] == "False"
     assert replica.metric("cluster_policies_not_ready") == 1
     another = signed | {"metadata": {"name": "another"}}
-    eventually(lambda: "ImageValidatingPolicy is not supported" in cluster.create(another, dry_run=True).message)
+    eventually(lambda: "KMS keys are not supported" in cluster.create(another, dry_run=True).message)
 
 
 def test_shadow_decides_but_changes_nothing(foreign, cluster, namespace):

@@ -14,10 +14,12 @@ from proxy.cli.output.apply import PolicyReport, Report, TableReport, TextReport
 from proxy.cli.output.mutated_objects import ManifestFiles, manifest
 from proxy.cli.output.terminal import Progress, Terminal, counted
 from proxy.cli.path_flags import OnePath, Paths, place_followers
+from proxy.cli.registry_flags import add_registry_flags, registry_of
 from proxy.documents.fields import Fault
 from proxy.documents.files import Document, InputError
 from proxy.model.result import Status
 from proxy.offline.evaluator import Evaluation, Evaluator
+from proxy.offline.file_lookups import LiveSource
 from proxy.offline.input_files import STDIN, InputFiles
 from proxy.offline.load_policies import load_policies
 from proxy.offline.mock_inputs import MockInputs, nested, operation_problem
@@ -78,6 +80,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--warn-no-pass", action="store_true", help="use that code also when nothing passed")
     add("--continue-on-fail", "--continue-on-error", action="store_true", help="always on: all objects are judged")
     add_cluster_flags(parser, "read objects and lookups from a cluster")
+    add_registry_flags(parser)
     add_loading_flags(parser)
 
 
@@ -86,8 +89,8 @@ def run(arguments: argparse.Namespace) -> int:
     inputs = InputFiles(limits_of(arguments))
     place_followers(arguments, inputs)
     _check_flags(arguments)
-    with cluster_of(arguments) as cluster:
-        counts = _Application(arguments, inputs, cluster).counts()
+    with cluster_of(arguments) as cluster, registry_of(arguments) as registry:
+        counts = _Application(arguments, inputs, cluster, registry).counts()
     if counts["fail"] or counts["error"] or counts["withheld"]:
         return 1
     return int(arguments.warn_exit_code) if counts["warn"] or (arguments.warn_no_pass and not counts["pass"]) else 0
@@ -114,7 +117,13 @@ def _check_flags(arguments: argparse.Namespace) -> None:
 
 
 class _Application:
-    def __init__(self, arguments: argparse.Namespace, inputs: InputFiles, cluster: "BlockingCluster | None") -> None:
+    def __init__(
+        self,
+        arguments: argparse.Namespace,
+        inputs: InputFiles,
+        cluster: "BlockingCluster | None",
+        registry: LiveSource | None,
+    ) -> None:
         self._arguments = arguments
         self._cluster = cluster
         self._inputs = inputs
@@ -126,6 +135,7 @@ class _Application:
         self._mocks = self._read_givens()
         self._bundle = self._load()
         self._evaluator = self._new_evaluator()
+        self._evaluator.host.registry = registry
 
     def _load(self) -> Bundle:
         arguments, cluster = self._arguments, self._cluster

@@ -7,6 +7,7 @@ from typing import Final
 from proxy.cli.compile_flags import add_loading_flags, limits_of, options_of
 from proxy.cli.output.terminal import Progress, Terminal
 from proxy.cli.output.test import formatted, print_failures, print_suite
+from proxy.cli.registry_flags import add_registry_flags, registry_of
 from proxy.documents.files import InputError, find_files
 from proxy.offline.input_files import InputFiles
 from proxy.offline.suites.runner import SuiteRunner
@@ -35,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--fail-only", action="store_true", help="list only the tests that failed")
     add("--detailed-results", action="store_true", help="add each rule's message")
     add("--require-tests", action="store_true", help="always on: finding no test is an error")
+    add_registry_flags(parser)
     add_loading_flags(parser)
 
 
@@ -47,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
     shown = {"fail_only": arguments.fail_only, "detailed": arguments.detailed_results}
     terminal = Terminal(sys.stderr if form else sys.stdout, remove_color=arguments.remove_color)
     suites = []
-    with Progress("test files", terminal, len(files)) as progress:
+    with registry_of(arguments) as runner.registry, Progress("test files", terminal, len(files)) as progress:
         for file in files:
             suites.append(runner.run(file))
             if not form:

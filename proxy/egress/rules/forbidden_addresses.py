@@ -31,6 +31,17 @@ _NETWORKS: Final = tuple(
         ("::ffff:0:0:0/96", "a stateless IPv4 translation"),
     )
 )
+_NOT_PUBLIC: Final = tuple(
+    map(
+        ip_network,
+        (
+            *("10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "198.18.0.0/15"),
+            *("192.0.2.0/24", "192.88.99.0/24", "198.51.100.0/24", "203.0.113.0/24"),
+            *("::/3", "4000::/2", "8000::/1", "2001::/23", "2001:db8::/32", "3fff::/20"),
+        ),
+    )
+)
+"""Clusters use the ranges for documentation and benchmarks too. Of IPv6, only 2000::/3 is given out."""
 _CARRIERS_OF_IPV4: Final = (IPv6Network("::ffff:0:0/96"), IPv6Network("64:ff9b::/96"))
 
 _METADATA_NAME: Final = re.compile(
@@ -51,6 +62,11 @@ def unwrapped(address: Address) -> Address:
 
 def is_loopback(address: Address) -> bool:
     return unwrapped(address).is_loopback
+
+
+def is_public(address: Address) -> bool:
+    inner = unwrapped(address)
+    return not (forbidden_address(address) or any(inner in network for network in _NOT_PUBLIC))
 
 
 def is_loopback_name(name: str) -> bool:

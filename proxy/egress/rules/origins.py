@@ -4,7 +4,13 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from typing import Final, NamedTuple
 
-from proxy.egress.rules.forbidden_addresses import forbidden_address, forbidden_name, is_loopback, is_loopback_name
+from proxy.egress.rules.forbidden_addresses import (
+    forbidden_address,
+    forbidden_name,
+    is_loopback,
+    is_loopback_name,
+    is_public,
+)
 from proxy.egress.rules.url import Address, Origin, parse_origin_pattern
 
 
@@ -15,6 +21,8 @@ class Trust(Enum):
     """A setting names it: the upstream."""
     AUTHOR = auto()
     """A cluster-scoped policy writes it out."""
+    PUBLIC = auto()
+    """A requester chose this image registry, or a registry named this host. Unless listed, it must be public HTTPS."""
     ANYONE = auto()
     """It came from a variable, or through the egress listener."""
 
@@ -27,6 +35,9 @@ class Refusal(NamedTuple):
 
 
 _LOOPBACK: Final = Refusal("the host is loopback, and --allow-egress does not name this exact origin", allowable=True)
+_NOT_PUBLIC: Final = Refusal(
+    "the host is not a public one on HTTPS port 443, and --allow-egress does not list the origin", allowable=True
+)
 _UNLISTED: Final = Refusal("--allow-egress does not list the origin", allowable=True)
 
 
@@ -48,13 +59,22 @@ class EgressRules:
             return _LOOPBACK
         if trust is Trust.OPERATOR or (trust is Trust.AUTHOR and not self._strict):
             return None
-        return None if any(pattern.matches(origin) for pattern in self.patterns) else _UNLISTED
+        if self._is_listed(origin):
+            return None
+        if trust is not Trust.PUBLIC or self._strict:
+            return _UNLISTED
+        return None if origin.scheme == "https" and origin.port == 443 else _NOT_PUBLIC
 
     def judge_address(self, address: Address, origin: Origin, trust: Trust) -> Refusal | None:
         """The verdict on one address that the origin's host stands for."""
         if reason := forbidden_address(address):
             return Refusal(reason)
-        return _LOOPBACK if is_loopback(address) and not self._may_be_loopback(origin, trust) else None
+        if is_loopback(address) and not self._may_be_loopback(origin, trust):
+            return _LOOPBACK
+        return _NOT_PUBLIC if trust is Trust.PUBLIC and not (is_public(address) or self._is_listed(origin)) else None
+
+    def _is_listed(self, origin: Origin) -> bool:
+        return any(pattern.matches(origin) for pattern in self.patterns)
 
     def _may_be_loopback(self, origin: Origin, trust: Trust) -> bool:
         return trust is Trust.OPERATOR or origin in self._exact

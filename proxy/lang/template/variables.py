@@ -21,6 +21,17 @@ class RolesRecorder(Protocol):
         """Called for each place that reads the requester's roles, which takes a lookup."""
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class EntryWithMembers:
+    """A context entry of which some members can be read without the rest, and so without its marks."""
+
+    read: Reader
+    members: Mapping[str, Reader]
+
+    def __call__(self, scope: Scope) -> Json:
+        return self.read(scope)
+
+
 @dataclass(frozen=True, slots=True)
 class Names:
     explain: bool = False
@@ -87,6 +98,8 @@ class Names:
         if name == "request" and name not in self.entries:
             return self._request(path[1] if len(path) > 1 else "")
         if read := self.entries.get(name) or self._element(name):
+            if isinstance(read, EntryWithMembers) and len(path) > 1 and path[1] in read.members:
+                return read.members[path[1]], 2
             return read, 1
         return self.presettable(name, _BUILT_IN.get(name, _nothing)), 1
 

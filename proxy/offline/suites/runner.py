@@ -10,6 +10,7 @@ from proxy.documents.fields import Field
 from proxy.documents.files import Document, InputError
 from proxy.model.rule import Policy
 from proxy.offline.evaluator import Evaluation, Evaluator
+from proxy.offline.file_lookups import LiveSource
 from proxy.offline.input_files import InputFiles, fields_of
 from proxy.offline.load_policies import load_policies
 from proxy.offline.requests import Identity
@@ -46,6 +47,7 @@ class SuiteRunner:
         self._inputs = inputs
         self._options = options._replace(offline=True)
         self._selector = selector
+        self.registry: LiveSource | None = None
 
     def run(self, path: Path) -> SuiteResult:
         """A file that cannot be used counts as one failed test."""
@@ -67,6 +69,7 @@ class SuiteRunner:
         bundle = load_policies(suite.policies, self._options._replace(given_names=suite.mocks.names()))
         notes += (*suite.notes, *map(str, bundle.findings))
         evaluator = Evaluator(bundle, suite.mocks, order=_as_listed(bundle.policies, suite.policies))
+        evaluator.host.registry = self.registry
 
         @cache
         def evaluations(operation: str) -> list[Evaluation]:

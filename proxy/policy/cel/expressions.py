@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Final, NamedTuple
 
 from proxy.documents.fields import Fault, Field, dotted
-from proxy.lang.cel.checker import Declarations
+from proxy.lang.cel.checker import Binder, Declarations
 from proxy.lang.cel.compiler import Variable, check_expression
 from proxy.lang.cel.doubles import with_doubles
 from proxy.lang.cel.emitter import generate
@@ -30,14 +30,13 @@ Rewrite = Callable[[str], str]
 _MOST_OPERATIONS: Final = 20_000
 _EARLY_OPERATIONS: Final = 500
 
-_REGISTRY: Final = "it reads from image registries"
+_IMAGE_POLICY: Final = "only an ImageValidatingPolicy has it"
 _UNSUPPORTED: Final = {
-    "image.GetMetadata": _REGISTRY,
-    "image.getMetadata": _REGISTRY,
-    "imagedata": _REGISTRY,
-    "verifyImageSignatures": _REGISTRY,
-    "verifyAttestationSignatures": _REGISTRY,
-    "extractPayload": _REGISTRY,
+    "imagedata": "it is now called image.GetMetadata",
+    "verifyImageSignatures": _IMAGE_POLICY,
+    "verifyAttestationSignatures": _IMAGE_POLICY,
+    "extractPayload": _IMAGE_POLICY,
+    "getImageData": _IMAGE_POLICY,
     "generator": "only a GeneratingPolicy generates objects",
     "proto.getExt": "there are no protobuf messages",
     "proto.hasExt": "there are no protobuf messages",
@@ -98,10 +97,11 @@ class Expressions:
         names: Mapping[str, CelNode] = EMPTY,
         *,
         objects: bool = False,
-        functions: Mapping[str, Sequence[Overload]] = EMPTY,
+        functions: Mapping[str, Sequence[Overload] | Binder] = EMPTY,
     ) -> None:
         self.env = env
         self._functions = functions
+        self._unsupported = {name: why for name, why in _UNSUPPORTED.items() if name not in functions}
         self._names = {**_NAMES, **names}
         self._objects = objects
         self._operations = 0
@@ -129,7 +129,7 @@ class Expressions:
         text = rewrite(field.required().text())
         functions = {**lookup_functions(self.env, field, entry), **PATCH_FUNCTIONS, **self._functions}
         try:
-            node = check_expression(text, Declarations(self._names, functions, _UNSUPPORTED, self._objects))
+            node = check_expression(text, Declarations(self._names, functions, self._unsupported, self._objects))
         except CompileError as error:
             near = error.excerpt(text)[1].strip()
             message = f"{error.place(text)}: {error.message}" + (f" (at `{near}`)" if near else "")
@@ -139,6 +139,10 @@ class Expressions:
         self._operations += node.size
         if self._operations > _MOST_OPERATIONS:
             raise field.error(f"the rule's expressions have more than {_MOST_OPERATIONS} operations in all")
+        if node.fetches and ("etMetadata" in text or "getImageData" in text):
+            from proxy.policy.cel.library.image_data import narrow_metadata_calls
+
+            narrow_metadata_calls(node)
         if _reads_namespace(node):
             self.env.recorder.note_namespace_read(field.path)
         last_list = max((index for index, step in enumerate(field.path) if type(step) is int), default=2)

@@ -1,4 +1,4 @@
-"""ValidatingPolicy, MutatingPolicy and their namespaced forms."""
+"""ValidatingPolicy, MutatingPolicy, ImageValidatingPolicy and their namespaced forms."""
 
 from functools import partial
 from typing import Final
@@ -26,6 +26,9 @@ _SHARED_FIELDS: Final = (
     "evaluation",
     "webhookConfiguration",
     "auditAnnotations",
+)
+_IMAGE_FIELDS: Final = (
+    *("matchImageReferences", "images", "credentials", "attestors", "attestations", "validationConfigurations"),
 )
 _TARGET_FIELDS: Final = ("targetMatchConstraints", "targetMatchConditions")
 _OTHER_MODES: Final = ("Envoy", "HTTP")
@@ -56,12 +59,20 @@ def compile_policy(document: Json, options: CompileOptions) -> Policy:
         draft.add_rule(draft.matcher(constraints), recipe, action)
         for template, selection in generated.items():
             draft.add_rule(draft.matcher(selection), partial(_build, draft, template), action, generated=True)
+        if _verifies_images(draft):
+            from proxy.policy.cel.images.policy import complete_rules
+
+            complete_rules(draft, [PodTemplatePath(), *generated])
     if dig(spec.value, "evaluation", "mutateExisting", "enabled") is True:
         from proxy.policy.cel.existing import add_existing_rule
 
         # Added last, so that the policy still runs at admission if only this part has a mistake.
         add_existing_rule(draft, constraints or draft.constraints())
     return draft.finish()
+
+
+def _verifies_images(draft: CelPolicyBuilder) -> bool:
+    return draft.policy.kind.endswith("ImageValidatingPolicy")
 
 
 def _is_for_payloads(spec: Field) -> bool:
@@ -83,7 +94,9 @@ def _read_settings(draft: CelPolicyBuilder) -> None:
                 raise spec[name].error("it needs evaluation.mutateExisting.enabled")
         switches, native = ["admission", "background", "mutateExisting"], "mutatingAdmissionPolicy"
     else:
-        spec.only(*_SHARED_FIELDS, "validations", "validationActions")
+        spec.only(
+            *_SHARED_FIELDS, *(_IMAGE_FIELDS if _verifies_images(draft) else ()), "validations", "validationActions"
+        )
         switches, native = ["admission", "background"], "validatingAdmissionPolicy"
     # An ApplyConfiguration always replaces atomic values here, which is all that `useServerSideApply` asks for.
     flags = ("skipBackgroundRequests", "useServerSideApply") if draft.phase is Phase.MUTATE else ()
@@ -104,6 +117,10 @@ def _build(draft: CelPolicyBuilder, template: PodTemplatePath) -> Body:
 
 def _recipe(draft: CelPolicyBuilder, template: PodTemplatePath) -> Recipe:
     spec = draft.spec
+    if _verifies_images(draft):
+        from proxy.policy.cel.images.policy import image_recipe
+
+        return image_recipe(draft, template, PAYLOAD_NAMES if _is_for_payloads(spec) else EMPTY)
     expressions = Expressions(
         draft.env, PAYLOAD_NAMES if _is_for_payloads(spec) else EMPTY, objects=draft.phase is Phase.MUTATE
     )

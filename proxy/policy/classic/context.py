@@ -5,13 +5,14 @@ from typing import Final
 from proxy.documents.fields import Field
 from proxy.lang.template.authorship import gives_requesters_text, is_requesters_value
 from proxy.lang.template.placeholders import compile_filter, compile_path, compile_value
+from proxy.lang.template.variables import EntryWithMembers
 from proxy.model.errors import EvaluationError, LookupFailed
 from proxy.model.scope import Reader, Scope
 from proxy.policy.environment import Environment
 from proxy.values.json import Json
 from proxy.values.wildcard import has_wildcard
 
-_SOURCES: Final = ("variable", "configMap", "apiCall", "globalReference")
+_SOURCES: Final = ("variable", "configMap", "apiCall", "globalReference", "imageRegistry")
 
 
 class NullVariable(EvaluationError):
@@ -26,20 +27,28 @@ def compile_entries(field: Field, env: Environment) -> tuple[Environment, list[R
     """The environment after the entries, and the keys that their values have in `Run.entries`."""
     keys = []
     for entry in field:
-        entry.only("name", *_SOURCES, unsupported=("imageRegistry",))
+        entry.only("name", *_SOURCES)
         name = entry["name"].required().text()
         if name in ("request", "element", "elementIndex"):
             raise entry["name"].error(f'"{name}" is a built-in variable')
         if sum(bool(entry[source]) for source in _SOURCES) != 1:
             raise entry.error(f"an entry needs exactly one of {', '.join(_SOURCES)}")
+        members = None
         if entry["variable"]:
             compute = _variable(entry["variable"].only("value", "jmesPath", "default"), name, env)
+        elif entry["imageRegistry"]:
+            from proxy.policy.classic.images.registry_entry import RegistryEntry
+
+            image = RegistryEntry(entry["imageRegistry"], name, env)
+            compute, members = env.names.presettable(name, image.read), image.members
         else:
             from proxy.policy.classic.lookup_entries import compile_lookup_entry  # Most policies fetch nothing.
 
             compute = env.names.presettable(name, compile_lookup_entry(entry, name, env))
         keys.append(compute)
         read = _remembered(compute, env.access.reveals(name))
+        if members:
+            read = EntryWithMembers(read, members)
         env = env.with_names(env.names.with_entry(name, read, is_requesters=_is_requesters(entry["variable"], env)))
     return env, keys
 

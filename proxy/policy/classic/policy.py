@@ -78,6 +78,7 @@ class _RuleSource:
         return RuleFacts(
             reads=noted.reads,
             lookup_names=noted.lookup_names,
+            cautions=noted.cautions,
             writes=noted.writes,
             namespaces=self._match.namespace_needs() if self._match else ANY_NAMESPACE,
             idempotent=outline.is_idempotent(self._field.value) and not self._env.policy.apply_one,
@@ -98,11 +99,21 @@ class _RuleSource:
     def written(self) -> list[Rule]:
         if self._match is None or self._writes:
             return []
-        return [self._rule(self._name, self._match, self._build)]
+        return self._with_twin(self._rule(self._name, self._match, self._build))
+
+    def _with_twin(self, rule: Rule) -> list[Rule]:
+        entries = list_at(self._field.value, "verifyImages")
+        pins = rule.may_deny and any(dig(entry, "mutateDigest") is not False for entry in entries)
+        if not (pins and isinstance(rule.build, BodyBuilder)):
+            return [rule]
+        from proxy.policy.images.pinning import pinning_twin
+
+        return [rule, pinning_twin(rule, rule.build.pinning())]
 
     def generated(self) -> list[Rule]:
         wanted = self._name and is_for_pods(self._field.value) and self.written()
-        return [self._for_controllers(variant) for variant in self._settings.variants] if wanted else []
+        variants = self._settings.variants if wanted else []
+        return [rule for variant in variants for rule in self._with_twin(self._for_controllers(variant))]
 
     def _for_controllers(self, variant: Variant) -> Rule:
         field = self._field
@@ -118,7 +129,11 @@ class _RuleSource:
     def _rule(
         self, name: str, match: ClassicMatcher, build: Callable[[], Body], generated_from: str | None = None
     ) -> Rule:
-        if self._fault is not None:
+        if self._fault is not None and dig(self._field.value, "verifyImages"):
+            from proxy.policy.classic.images.rule import broken_for_its_images
+
+            build = partial(broken_for_its_images, self._fault, self._field)
+        elif self._fault is not None:
             build = partial(broken_body, self._fault)
         timeout = self._settings.timeouts.get(self._name, self._env.options.rule_timeout)
         spares_existing = self._actions.may_deny and outline.allows_existing_violations(self._field.value)
@@ -159,7 +174,8 @@ class _RuleSource:
         validate = self._field["validate"]
         validate["allowExistingViolations"].flag()
         if image_checks := list_at(self._field.value, "verifyImages"):
-            validate = Field({"failureAction": dig(image_checks[0], "failureAction")})
+            written = filter(None, (dig(entry, "failureAction") for entry in image_checks))
+            validate = Field({"failureAction": next(written, None)})
         return compile_actions(self._settings.spec, validate, self._env.recorder)
 
     def _attempt(self, compile_part: Callable[[], T]) -> T | None:

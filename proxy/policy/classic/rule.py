@@ -17,7 +17,7 @@ from proxy.rules.conditions.compiler import Conditions
 if TYPE_CHECKING:
     from proxy.policy.classic.updates.survey import Survey
 
-_BODIES: Final = ("validate", "mutate", "generate")
+_BODIES: Final = ("validate", "mutate", "generate", "verifyImages")
 _FIELDS: Final = ("name", "match", "exclude", "context", "preconditions", "celPreconditions", *_BODIES)
 # These steer background scans, reports and image verification, and change no verdict at admission.
 _INERT_FIELDS: Final = ("skipBackgroundRequests", "reportProperties", "imageExtractors")
@@ -26,8 +26,8 @@ _INERT_FIELDS: Final = ("skipBackgroundRequests", "reportProperties", "imageExtr
 class BodyBuilder:
     """A rule's `build`. It compiles at its first call."""
 
-    def __init__(self, rule: Callable[[], Field], env: Environment) -> None:
-        self._rule, self._env = rule, env
+    def __init__(self, rule: Callable[[], Field], env: Environment, *, pins: bool = False) -> None:
+        self._rule, self._env, self._pins = rule, env, pins
         self._body: Body | None = None
         self.names = env.names
         """The rule's variables, once it is built. The conditions of an exception see them too."""
@@ -35,8 +35,22 @@ class BodyBuilder:
     def __call__(self) -> Body:
         if self._body is None:
             rule = _checked(self._rule())
+            if rule["verifyImages"].value:
+                return self._build_image_rule(rule)
             env = compile_context(rule["context"], self._env)
             self._body, self.names = _compile_body(rule, env), env.names
+        return self._body
+
+    def pinning(self) -> "BodyBuilder":
+        """For the mutating twin of a `verifyImages` rule."""
+        return BodyBuilder(self._rule, self._env, pins=True)
+
+    def _build_image_rule(self, rule: Field) -> Body:
+        from proxy.policy.classic.images.rule import VerifyImages, with_extracted_images
+
+        env = compile_context(rule["context"], with_extracted_images(rule, self._env))
+        images = VerifyImages(rule, env)
+        self._body, self.names = _with_preconditions(images.pin if self._pins else images.verify, rule, env), env.names
         return self._body
 
     @cached_property
@@ -48,9 +62,9 @@ class BodyBuilder:
 
 
 def _checked(rule: Field) -> Field:
-    rule.only(*_FIELDS, *_INERT_FIELDS, unsupported=("verifyImages",))
+    rule.only(*_FIELDS, *_INERT_FIELDS)
     if sum(bool(rule[name].value) for name in _BODIES) != 1:
-        raise rule.error("a rule needs exactly one of validate, mutate and generate")
+        raise rule.error("a rule needs exactly one of validate, mutate, generate and verifyImages")
     if rule["celPreconditions"].value and not rule["validate"]["cel"]:
         raise rule["celPreconditions"].error("celPreconditions go only with validate.cel")
     return rule

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Final, TypeVar
 
-from proxy.documents.fields import Field
+from proxy.documents.fields import Fault, Field
 from proxy.lang.template.placeholders import compile_message, shown
 from proxy.model.errors import EvaluationError
 from proxy.model.result import PASS, Outcome, Status
@@ -27,6 +27,9 @@ _CHECKS: Final = ("deny", "pattern", "anyPattern", "foreach")
 
 def compile_validation(rule: Field, env: Environment) -> Body:
     field = rule["validate"]
+    if field["manifests"].value:
+        advice = "manifests is not supported; verify the files before they are applied, as with `cosign verify-blob`"
+        raise field["manifests"].error(advice, Fault.UNSUPPORTED)
     field.only("message", *ACTION_FIELDS, *_CHECKS, "podSecurity", "cel", unsupported=("manifests", "assert"))
     kind = _chosen(field, (*_CHECKS, "podSecurity", "cel"))
     if kind == "podSecurity":

@@ -7,7 +7,7 @@ from proxy.model.lookup import HOLE
 from proxy.model.rule import Policy
 from proxy.policy.kind_registry import CLASSIC_GROUP
 from proxy.policy.lint.kinds import KindCheck
-from proxy.policy.lint.notebook import Mistake, Notebook, NotebookFull
+from proxy.policy.lint.notebook import Mistake, Notebook, NotebookFull, Topic
 from proxy.policy.lint.writes import check_write_rules
 from proxy.schemas.catalog import KindCatalog
 from proxy.values.json import Json, text_at
@@ -46,6 +46,8 @@ def _examine(document: Json, catalog: KindCatalog, compiled: Policy | None) -> N
 def _check_lookups(notebook: Notebook, kinds: KindCheck, policy: Policy) -> None:
     for rule in policy.all_rules:
         notebook.rule = rule.generated_from or rule.name
+        for place, message in rule.facts.cautions:
+            notebook.warn(Topic.IMAGES, Field(None, place), message)
         for read in rule.facts.reads:
             path = read.path
             if path.resource and not path.endpoint and HOLE not in path.group + path.version + path.resource:

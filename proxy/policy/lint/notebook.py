@@ -27,6 +27,7 @@ class Topic(StrEnum):
     BEST_EFFORT = "best-effort"
     SCOPE = "wrong-scope"
     TENANT_WRITES = "tenant-writes"
+    IMAGES = "image-verification"
     UNREACHED = "never-matches"
 
 

@@ -23,7 +23,7 @@ from proxy.values.suggest import suggestion
 REVEAL: Final = "admission-proxy/reveal"
 CACHE: Final = "admission-proxy/cache"
 
-_LOOKUP_KEYS: Final = ("configMap", "apiCall", "globalReference")
+_LOOKUP_KEYS: Final = ("configMap", "apiCall", "globalReference", "imageRegistry")
 _NO_SERVICES: Final = "a namespaced policy cannot call services"
 _NO_GLOBALS: Final = "a namespaced policy cannot read global context"
 
@@ -55,6 +55,10 @@ class Access:
 
     def reveals(self, entry: str) -> bool:
         return entry in self._revealed
+
+    def max_age(self, entry: str) -> float:
+        """How old a tag's digest may be. Unless the policy says otherwise, the registry is asked each time."""
+        return self._max_ages.get(entry, 0)
 
     def check_api(self, field: Field, outline: ApiPath, method: str = "GET") -> None:
         """At load: raises FieldError if no value could make this call legal. Unknown parts hold `HOLE`."""

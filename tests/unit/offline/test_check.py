@@ -23,8 +23,8 @@ def test_sound_policies_among_other_files():
 @pytest.mark.parametrize(
     "body",
     [
-        {"verifyImages": [{"imageReferences": ["*"]}]},
-        {"context": [{"name": "image", "imageRegistry": {"reference": "a"}}], "validate": {"deny": {}}},
+        {"verifyImages": [{"imageReferences": ["*"], "attestors": [{"entries": [{"keys": {"kms": "gcpkms://a"}}]}]}]},
+        {"verifyImages": [{"imageReferences": ["*"], "key": "hashivault://a"}]},
         {"validate": {"manifests": {"attestors": []}}},
         {"validate": {"assert": {"object": {}}}},
     ],

@@ -8,6 +8,8 @@ from proxy.policy.options import CompileOptions
 from tests.support.engine import Engine, load, problems_of
 from tests.support.reviews import deployment, label_policy, pod, policy
 
+WITH_KMS = {"imageReferences": ["*"], "attestors": [{"entries": [{"keys": {"kms": "awskms:///alias/a"}}]}]}
+
 
 @pytest.mark.parametrize(
     ("document", "cause"),
@@ -25,9 +27,9 @@ from tests.support.reviews import deployment, label_policy, pod, policy
         (policy(validate={"patern": {}}), 'spec.rules[0].validate.patern: unknown field "patern"; did you mean'),
         (policy(validate={"pattern": {}, "deny": {}}), "exactly one of"),
         (policy(generate={"kind": "Secret"}), "generate.apiVersion: this field is required"),
-        (policy(verifyImages=[{}]), "verifyImages is not supported"),
+        (policy(verifyImages=[WITH_KMS]), "KMS keys are not supported"),
         (policy(validate={"assert": {"a": 1}}), "assert is not supported"),
-        (label_policy(context=[{"name": "a", "imageRegistry": {"reference": "x"}}]), "imageRegistry is not supported"),
+        (policy(validate={"manifests": {"attestors": []}}), "manifests is not supported"),
     ],
 )
 def test_mistakes_are_named(document, cause):
@@ -59,7 +61,7 @@ def test_only_what_changed_is_compiled_again():
 def test_a_rule_that_cannot_run_is_an_error_and_the_others_still_run():
     document = label_policy()
     document["spec"]["rules"] += [
-        {**policy(verifyImages=[{}])["spec"]["rules"][0], "name": "images"},
+        {**policy(verifyImages=[WITH_KMS])["spec"]["rules"][0], "name": "images"},
         {**policy(generate={"kind": "Secret"})["spec"]["rules"][0], "name": "later"},
     ]
     assert Engine(document, broken=True).statuses(pod(labels={"team": "a"})) == {"check": "pass", "images": "error"}

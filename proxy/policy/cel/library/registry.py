@@ -56,7 +56,13 @@ def lookup_functions(env: Environment, field: Field, entry: str) -> dict[str, Se
     def bind_check(arguments: list[CelNode]) -> Sequence[Overload]:
         return authorizer_overloads(CallSite(env, field, entry or "authorizer", arguments))
 
+    def bind_metadata(arguments: list[CelNode]) -> Sequence[Overload]:
+        from proxy.policy.cel.library.image_data import metadata_overloads  # Few policies read a registry.
+
+        return metadata_overloads(CallSite(env, field, entry or "image.GetMetadata", arguments))
+
     functions: dict[str, Sequence[Overload] | Binder] = {**AUTHORIZER_FUNCTIONS, ".check": bind_check}
+    functions["image.GetMetadata"] = functions["image.getMetadata"] = bind_metadata
     for method in ("Get", "List", "Post", "ToGVR", "Client"):
         # Newer versions of Kyverno start these names in lower case.
         functions[f".{method}"] = functions[f".{method[0].lower()}{method[1:]}"] = partial(bind, method)

@@ -184,7 +184,7 @@ def test_an_exception_does_not_reach_another_tenants_policy_of_the_same_name():
         (validating("'a'"), "must give bool, not string"),
         (validating("variables.nme", variables=named(name="true")), 'did you mean "variables.name"?'),
         (validating("true", variables=named(a="variables.b", b="1")), "spec.variables[0].expression: column 1"),
-        (validating("image.GetMetadata('a').x"), "'image.GetMetadata' is not supported"),
+        (validating("proto.getExt('a').x"), "'proto.getExt' is not supported"),
         (validating("Object{} == {}"), "unknown type 'Object'"),
         (validating("true", validation=[]), 'unknown field "validation"'),
         (validating("true", validationActions=["Enforce"]), '"Enforce" is not one of Deny, Warn, Audit'),

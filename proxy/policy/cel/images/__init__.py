@@ -1,0 +1,1 @@
+"""ImageValidatingPolicy and its namespaced form."""

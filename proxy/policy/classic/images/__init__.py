@@ -1,0 +1,1 @@
+"""`verifyImages` and the `imageRegistry` context entry."""

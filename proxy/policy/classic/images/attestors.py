@@ -1,0 +1,106 @@
+"""Attestor sets as a rule runs: their variables filled in, their keys read, and their entries counted."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import TypeVar
+
+from proxy.documents.fields import Field, FieldError, dotted
+from proxy.lang.template.placeholders import compile_value, has_variables
+from proxy.model.errors import EvaluationError, ImageDenied, LookupFailed
+from proxy.model.images import Signer
+from proxy.model.lookup import LookupFailure
+from proxy.model.scope import Scope
+from proxy.model.taint import error_text
+from proxy.policy.classic.images.attestor_fields import Attestor, AttestorReader, AttestorSet
+from proxy.policy.environment import Environment
+from proxy.policy.images.rounds import try_each
+from proxy.signatures.reading import decoded
+from proxy.values.json import Json
+from proxy.values.json_text import dump_json, load_json
+
+T = TypeVar("T")
+
+
+class TooFewAttestors(ImageDenied):
+    def __init__(self, message: str, verified: int, required: int) -> None:
+        super().__init__(message)
+        self.verified = verified
+        self.required = required
+
+
+class Attestors:
+    """One `attestors` list."""
+
+    def __init__(self, field: Field, prefix: str, reader: AttestorReader, env: Environment) -> None:
+        self._field, self._prefix, self._reader, self._access = field, prefix, reader, env.access
+        self.written = reader.sets(field, prefix)
+        self._fill = compile_value(field, env.names) if has_variables(field.value) else None
+        self._filled_sets = lru_cache(maxsize=16)(self._read_filled)
+
+    def sets(self, scope: Scope) -> tuple[tuple[AttestorSet, ...], int]:
+        """With the marks of what they were made from. A bad value is a denial, since a requester may set it."""
+        if self._fill is None:
+            return self.written, 0
+        try:
+            value, marks = scope.traced(self._fill)
+        except LookupFailed:
+            raise
+        except EvaluationError as error:
+            raise ImageDenied(f"{self._prefix}.attestors: {error_text(error, scope.run.taint)}") from None
+        return self._filled_sets(dump_json(value)), marks
+
+    def signer(self, scope: Scope, attestor: Attestor, marks: int) -> Signer:
+        if attestor.secret is None:
+            return attestor.signer
+        self._access.check_outgoing("keys.secret", marks)
+        path = attestor.secret
+        try:
+            secret = self._access.read_api(scope, "keys.secret", path)
+            key = decoded(Field(secret)["data"]["cosign.pub"].required()).decode()
+        except LookupFailed as error:
+            if error.failure == LookupFailure.UNAVAILABLE:
+                raise
+            raise ImageDenied(f"the Secret with the key cannot be read ({error.failure})") from None
+        except (FieldError, ValueError):
+            raise ImageDenied("the Secret has no cosign.pub") from None
+        return attestor.signer._replace(key=key)
+
+    def _read_filled(self, text: bytes) -> tuple[AttestorSet, ...]:
+        filled = Field(load_json(text), self._field.path)
+        try:
+            _refuse_emptied(self._field, filled.value)
+            return self._reader.sets(filled, self._prefix)
+        except FieldError as error:
+            place = dotted(error.problem.path[len(self._field.path) :])
+            raise ImageDenied(f"{self._prefix}.attestors{place}: a variable's value is {error.problem.fault}") from None
+
+
+def satisfy(attestors: AttestorSet, check: Callable[[Attestor], T]) -> T:
+    """What `check` gave for the first entry that passed. An outage counts only if it could have changed the verdict."""
+    found = try_each(attestors.entries, partial(_entry, check), attestors.count)
+    if len(found.passed) >= attestors.count:
+        return next(iter(found.passed.values()))
+    if len(found.passed) + len(found.outages) >= attestors.count:
+        raise found.outages[0]
+    raise TooFewAttestors("; ".join(found.denials), len(found.passed), attestors.count)
+
+
+def _entry(check: Callable[[Attestor], T], entry: Attestor | AttestorSet) -> T:
+    if isinstance(entry, AttestorSet):
+        return satisfy(entry, check)
+    try:
+        return check(entry)
+    except ImageDenied as denial:
+        raise ImageDenied(f"{entry.path}: {denial.message}") from None
+
+
+def _refuse_emptied(written: Field, value: Json) -> None:
+    """An empty subject or root asks nothing, so a variable must not make one."""
+    if type(written.value) is dict:
+        for key in written.value:
+            _refuse_emptied(written[key], value.get(key, key))
+    elif type(written.value) is list:
+        for item, filled in zip(written, value, strict=True):
+            _refuse_emptied(item, filled)
+    elif has_variables(written.value) and (not value or has_variables(value)):
+        raise written.error("it is empty")

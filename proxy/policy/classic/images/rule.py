@@ -1,0 +1,175 @@
+"""The two bodies of a `verifyImages` rule: one pins digests, and the other verifies the object that will be stored."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Final, NamedTuple
+
+from proxy.documents.fields import Field, FieldError, FieldPath, Problem
+from proxy.lang.template.placeholders import shown
+from proxy.model.errors import ImageDenied, LookupFailed
+from proxy.model.result import Outcome, Status
+from proxy.model.rule import Body
+from proxy.model.scope import Scope
+from proxy.policy.classic.images.statements import image_variable
+from proxy.policy.classic.images.verification import ImageVerification, patterns_of
+from proxy.policy.environment import Environment
+from proxy.policy.images.extraction import FoundImage, ImageExtractors, changed, check_count
+from proxy.policy.images.pinning import end_on_outage, enforces, patched, pinned_text
+from proxy.policy.images.references import Reference, selects
+from proxy.policy.images.registry_access import located
+from proxy.policy.images.rounds import try_each
+from proxy.policy.metadata import broken_body
+from proxy.values.json import Json, text_at
+from proxy.values.json_text import dump_json, load_json
+
+ANNOTATION: Final = "kyverno.io/verify-images"
+
+_ANNOTATION_PLACE: Final = ("metadata", "annotations", ANNOTATION)
+_UNCHANGED: Final = Outcome(Status.SKIP, "the update changes no image that the rule selects")
+_SKIPPED: Final = Outcome(Status.SKIP, "skipImageReferences skips every image that the rule selects")
+_VERIFIED: Final = Outcome(Status.PASS, "image verified")
+
+
+class _Task(NamedTuple):
+    entry: ImageVerification
+    reference: Reference
+
+
+def with_extracted_images(rule: Field, env: Environment) -> Environment:
+    """The rule's `images` variable follows its extractors."""
+    if not rule["imageExtractors"].value:
+        return env
+    find = ImageExtractors(rule["imageExtractors"]).find
+
+    def read(scope: Scope) -> Json:
+        images: dict[str, dict[str, Json]] = {}
+        for found in find(scope.object, scope):
+            reference = _reference(found)
+            images.setdefault(found.group, {})[found.key] = image_variable(reference, reference.image.digest)
+        return images
+
+    return env.with_names(env.names.with_entry("images", read, is_requesters=True))
+
+
+class VerifyImages:
+    def __init__(self, rule: Field, env: Environment) -> None:
+        self._find = ImageExtractors(rule["imageExtractors"]).find
+        self._entries = [ImageVerification(field, env) for field in rule["verifyImages"]]
+        self._explain = env.options.explain
+        actions = [each["failureAction"] for each in rule["verifyImages"] if each["failureAction"].text()]
+        for action in actions:
+            if action.text().lower() != actions[0].text().lower():
+                raise action.error("the entries of one rule share their failureAction; split the rule")
+
+    def verify(self, scope: Scope) -> Outcome | None:
+        images = self._find(scope.object, scope)
+        tasks = self._tasks(changed(images, self._find, scope), scope)
+        if not tasks:
+            return self._nothing_to_verify(images)
+        found = try_each(tasks, partial(self._check, scope, False))
+        if found.denials:
+            return Outcome(Status.FAIL, "; ".join(dict.fromkeys(found.denials)))
+        if found.outages:
+            raise found.outages[0]
+        # After the outages, since one of those also keeps the rule from pinning.
+        for (entry, reference), places in tasks.items():
+            if entry.demands_digest and not reference.image.digest:
+                would_pin = entry.pins and all(each.is_verbatim for each in places)
+                if not would_pin or enforces(scope):
+                    return _missing_digest(reference)
+        return _VERIFIED
+
+    def pin(self, scope: Scope) -> Outcome | None:
+        """It never denies, since a later webhook may yet replace the image."""
+        try:
+            tasks = self._tasks(changed(self._find(scope.object, scope), self._find, scope), scope)
+        except ImageDenied:
+            return None
+        tasks = {task: places for task, places in tasks.items() if task.entry.pins}
+        if not (tasks and enforces(scope)):
+            return None
+        found = try_each(tasks, partial(self._check, scope, True))
+        end_on_outage(found, scope)
+        texts: dict[FieldPath, str] = {}
+        verified = []
+        for task, digest in found.passed.items():
+            image = task.reference.image
+            if not image.digest:
+                texts |= {each.place: pinned_text(task.reference, digest) for each in tasks[task] if each.is_verbatim}
+            if task.entry.verifies:
+                verified.append(f"{image.registry}/{image.path}@{digest}")
+        if verified:
+            texts[_ANNOTATION_PLACE] = _annotation(scope, verified)
+        return patched(scope, texts)
+
+    def _tasks(self, images: list[FoundImage], scope: Scope) -> dict[_Task, list[FoundImage]]:
+        tasks: dict[_Task, list[FoundImage]] = {}
+        for found in scope.each(images):
+            reference = _reference(found)
+            for entry in self._entries:
+                if entry.selects(reference) and not entry.skips(reference):
+                    tasks.setdefault(_Task(entry, reference), []).append(found)
+        check_count(len({task.reference for task in tasks}) if len(tasks) > 1 else 0)
+        return tasks
+
+    def _nothing_to_verify(self, images: list[FoundImage]) -> Outcome | None:
+        references = []
+        for found in images:
+            with suppress(ImageDenied):  # The stored object may have it already.
+                references.append(_reference(found))
+        skipped = [entry.skips(each) for each in references for entry in self._entries if entry.selects(each)]
+        return None if not skipped else _SKIPPED if all(skipped) else _UNCHANGED
+
+    def _check(self, scope: Scope, pinning: bool, task: _Task) -> str:
+        entry, reference = task
+        image = reference.image
+        if entry.demands_digest and not (entry.pins or image.digest):
+            raise ImageDenied(_missing_digest(reference).message)
+        if not entry.verifies and (image.digest or not (entry.pins and enforces(scope))):
+            return image.digest
+        if self._explain:
+            scope.trace.append(f"image {reference}")
+        try:
+            return entry.check(scope, reference, pinning=pinning)
+        except ImageDenied as denial:
+            raise ImageDenied(f"failed to verify image {reference}: {denial.message}") from None
+        except LookupFailed as outage:
+            outage.within(f"failed to verify image {reference}")
+            raise
+
+
+def broken_for_its_images(problem: Problem, rule: Field) -> Body:
+    """A rule that cannot run is an error only for the images that it would have judged, if those can be told."""
+    broken = broken_body(problem)
+    try:
+        find: Callable[[Json, Scope], list[FoundImage]] = ImageExtractors(rule["imageExtractors"]).find
+        patterns = [pattern for entry in rule["verifyImages"] for pattern in patterns_of(entry)]
+    except FieldError:
+        return broken
+
+    def run(scope: Scope) -> Outcome | None:
+        images = scope.each(changed(find(scope.object, scope), find, scope))
+        return broken(scope) if any(selects(patterns, _reference(each)) for each in images) else None
+
+    return run if not any(rule[name].value for name in ("validate", "mutate", "generate")) else broken
+
+
+def _reference(found: FoundImage) -> Reference:
+    try:
+        return located(found.text)
+    except ImageDenied as denial:
+        raise ImageDenied(f"failed to verify image {shown(found.text, 0)}: {denial.message}") from None
+
+
+def _missing_digest(reference: Reference) -> Outcome:
+    return Outcome(Status.FAIL, f"missing digest for {reference.image.reference}")
+
+
+def _annotation(scope: Scope, verified: list[str]) -> str:
+    """It is only for people. What earlier rules of this review wrote is kept, and what the requester sent is not."""
+    present, results = text_at(scope.object, *_ANNOTATION_PLACE), {}
+    if present and present != text_at(scope.request.object, *_ANNOTATION_PLACE):
+        with suppress(ValueError, FieldError):
+            results = Field(load_json(present)).mapping()
+    return dump_json(results | dict.fromkeys(verified, "pass"), sort_keys=True).decode()

@@ -1,0 +1,1 @@
+"""What rules of every kind share to judge images: references, extraction, pinning and the way to a registry."""

@@ -1,0 +1,164 @@
+"""The one door through which a policy reads a registry: with whose credentials, and how the answers are marked."""
+
+from collections.abc import Collection
+from typing import Final
+
+from proxy.documents.fields import Fault, Field
+from proxy.egress.rules.origins import EgressRules, Trust
+from proxy.egress.rules.url import UrlRefused, parse_origin
+from proxy.lang.template.placeholders import shown
+from proxy.model.errors import ImageDenied
+from proxy.model.images import (
+    GivenImageRead,
+    ImageFault,
+    ImageMetadata,
+    LoginRead,
+    MetadataRead,
+    Question,
+    Repository,
+    SecretName,
+    SignatureRead,
+    TagRead,
+    Verification,
+)
+from proxy.model.lookup import HOLE, ApiPath, RegistryRead
+from proxy.model.scope import Scope
+from proxy.model.taint import FROM_SERVICE
+from proxy.policy.environment import Environment
+from proxy.policy.images.references import Reference, locate
+from proxy.policy.lookups.api_path import PathRefused, check_parts
+from proxy.values.json import Json, dig, list_at, text_at
+from proxy.values.kubernetes.workloads import TEMPLATE_PATHS
+
+PINNED_TAG_AGE: Final = 60.0
+"""A rule that pins the digest which it verified loses nothing but freshness by an older answer."""
+
+_PROVIDERS: Final = ("default", "amazon", "azure", "google", "github")
+_MOST_PULL_SECRETS: Final = 8
+_MOST_FINDINGS_TOLD: Final = 3
+
+
+def located(text: str) -> Reference:
+    try:
+        return locate(text)
+    except ValueError as error:
+        raise ImageDenied(f"the image is invalid: {error}") from None
+
+
+class RegistryAccess:
+    def __init__(self, env: Environment, entry: str, credentials: Field, registries: Collection[str]) -> None:
+        """`entry` names its lookups in errors. `registries` are the hosts that the policy spells out."""
+        credentials.only("allowInsecureRegistry", "providers", "secrets")
+        self._entry, self._tenant, self._explain = entry, env.access.tenant, env.options.explain
+        self._offline = env.options.offline
+        self._written = frozenset(() if self._tenant else registries)
+        self._insecure = credentials["allowInsecureRegistry"].flag()
+        providers = [each.choice(*_PROVIDERS) for each in credentials["providers"]]
+        self._secrets = tuple(_secret(each, env) for each in credentials["secrets"])
+        self._uses_operators = bool(providers or self._offline or not self._secrets)
+        if set(providers) - {"default"}:
+            advice = "no cloud provider is asked for a login; keep one current in a file of --registry-credentials"
+            env.recorder.note_warning(credentials["providers"], advice)
+        if self._insecure:
+            _require_listing(credentials["allowInsecureRegistry"], registries, env)
+
+    def repository(self, scope: Scope, reference: Reference) -> Repository:
+        registry, path = reference.registry, reference.path
+        login = None
+        if not self._tenant:
+            login = self._ask(
+                scope, LoginRead(registry, path, self._secrets, self._uses_operators, _pull_secrets(scope))
+            )
+        return Repository(registry, path, registry in self._written, self._tenant, self._insecure, login)
+
+    def digest(self, scope: Scope, repository: Repository, reference: Reference, max_age: float) -> str:
+        image = reference.image
+        digest: str = image.digest or self._ask(scope, TagRead(repository, image.tag, max_age))
+        return digest
+
+    def metadata(self, scope: Scope, repository: Repository, digest: str) -> ImageMetadata:
+        found: ImageMetadata = self._ask(scope, MetadataRead(repository, digest))
+        return found
+
+    def given(self, scope: Scope, text: str) -> Json:
+        """What a context file of `apply` or `test` says about the image, or None."""
+        return self._ask(scope, GivenImageRead(text)) if self._offline else None
+
+    def verified(self, scope: Scope, read: SignatureRead, attestor: str, signer_marks: int = 0) -> Verification:
+        """Raises ImageDenied, with what is missing, unless a signature counts."""
+        found: Verification = self._ask(scope, read)
+        if self._explain:
+            scope.trace.append(f"{attestor}: signatures found for {read.digest[:19]}: {len(found.findings)}")
+            for label, objection in zip(found.findings, _objections(found, signer_marks), strict=True):
+                scope.trace.append(f"  {label.label} {f'does not count: {objection}' if objection else 'counts'}")
+        if not found.verified:
+            raise ImageDenied(_what_is_missing(read, found, signer_marks))
+        return found
+
+    def _ask(self, scope: Scope, question: Question) -> Json:
+        answer = scope.fetch(RegistryRead(question), self._entry)
+        if type(answer) is ImageFault:
+            raise ImageDenied(answer.reason)
+        return answer
+
+
+def marks_of(found: Verification) -> int:
+    """Of its statements, and of what its findings quote. Whether it passed is a verdict, and carries none."""
+    return FROM_SERVICE if found.private else 0
+
+
+def _objections(found: Verification, signer_marks: int) -> list[str]:
+    return [
+        f"{objection}: expected {shown(expected, signer_marks)}, received {shown(received, marks_of(found))}"
+        if expected
+        else objection
+        for _, objection, expected, received in found.findings
+    ]
+
+
+def _what_is_missing(read: SignatureRead, found: Verification, signer_marks: int) -> str:
+    kind = read.predicate_type or read.artifact_type
+    if found.findings:
+        reasons = "; ".join(list(dict.fromkeys(_objections(found, signer_marks)))[:_MOST_FINDINGS_TOLD])
+        if kind:
+            return f"no matching attestations of type {kind}: {reasons}"
+        return reasons if found.findings[0].expected else f"no matching signatures: {reasons}"
+    missing = f"no attestations found of type {kind}" if kind else "no signatures found"
+    if found.other_format is None:
+        return missing
+    return (
+        f"{missing} in {' or '.join(read.formats)}; the image has {found.other_format}, which this rule does not read"
+    )
+
+
+def _pull_secrets(scope: Scope) -> tuple[SecretName, ...]:
+    subject = scope.object
+    template = TEMPLATE_PATHS.get(text_at(subject, "kind"))
+    if template is None or not dig(subject, *template, "spec", "imagePullSecrets"):
+        return ()
+    namespace, listed = scope.request.shape.namespace, list_at(subject, *template, "spec", "imagePullSecrets")
+    names = (text_at(each, "name") for each in listed[:_MOST_PULL_SECRETS])
+    return tuple(SecretName(namespace, name) for name in names if name and namespace)
+
+
+def _secret(field: Field, env: Environment) -> SecretName:
+    namespace, _, name = field.required().text().rpartition("/")
+    path = ApiPath("", "v1", "secrets", namespace or "default", name)
+    try:
+        check_parts(path)
+    except PathRefused as error:
+        raise field.error(str(error)) from None
+    env.access.check_api(field, path._replace(namespace=namespace or HOLE))
+    return SecretName(namespace, name)
+
+
+def _require_listing(field: Field, registries: Collection[str], env: Environment) -> None:
+    """Nothing is weakened for a host that is not listed, so a policy that names only such hosts would not work."""
+    rules = EgressRules(env.options.allow_egress)
+    try:
+        origins = [parse_origin(f"{scheme}://{host}") for host in sorted(registries) for scheme in ("http", "https")]
+    except UrlRefused as error:
+        raise field.error(str(error), Fault.UNSAFE) from None
+    if not (any(rules.judge_origin(each, Trust.ANYONE) is None for each in origins) if origins else rules.patterns):
+        message = "plain HTTP and unverified TLS are used only for an origin that --allow-egress lists"
+        raise field.error(message, Fault.NEEDS_SETTING, f"--allow-egress {origins[0] if origins else ''}".strip())
