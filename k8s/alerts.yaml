@@ -3,7 +3,7 @@ groups:
   - name: admission-proxy
     rules:
       - alert: AdmissionProxyDown
-        expr: absent(admission_proxy_policies)
+        expr: absent(admission_proxy_reviews_total)
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -115,3 +115,53 @@ groups:
         annotations:
           summary: The egress guard refused a call.
           description: A policy lacks an --allow-egress origin, or a request tried to steer a call. The log names the rule.
+      - alert: AdmissionProxyScanStale
+        expr: admission_proxy_scan_pass_age_seconds > 2 * admission_proxy_scan_interval_seconds + 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No full pass has ended for more than two intervals, so reports may be out of date.
+          description: The log of scan names the kind that it cannot list, or why it cannot keep reports.
+      - alert: AdmissionProxyScanDown
+        expr: absent(admission_proxy_scan_pass_age_seconds)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No scan is at work, so reports are not kept current.
+          description: Remove this rule if scan is switched off.
+      - alert: AdmissionProxyKindsNotScanned
+        expr: admission_proxy_scan_unlisted_kinds > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Policies match kinds that scan cannot list.
+          description: The Scanned condition of each such policy names them. Grant the right in the chart's scan.rules.
+      - alert: AdmissionProxyReportsDropped
+        expr: admission_proxy_reports_missing > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} objects with findings have no report."
+          description: They are past --max-reports or --max-namespace-reports. The metrics still count their findings.
+      - alert: AdmissionProxyReportsNotWritten
+        expr: admission_proxy_queue_failing{queue="reports"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Writes of reports keep failing.
+          description: The log of scan has the status, which often stands for a missing right or a full quota.
+      - alert: AdmissionProxyFindingsDropped
+        expr: sum by (namespace, job) (increase(admission_proxy_admitted_findings_total{outcome=~"dropped|failed"}[15m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: Violations that only admission can see came too fast to reach the reports.
+          description: The webhook's log has each of them.
+      - alert: AdmissionProxyViolationsRising
+        expr: >-
+          sum by (namespace, job, policy) (admission_proxy_scan_results{result="fail"})
+          > sum by (namespace, job, policy) (admission_proxy_scan_results{result="fail"} offset 1h) * 1.2 + 5
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: Stored objects in violation of {{ $labels.policy }} have grown by a fifth within an hour.
+          description: "`kubectl get policyreports -A` lists them."

@@ -26,7 +26,9 @@ def scanner_samples(scanner: Scanner) -> Iterable[Sample]:
     if rest := violating.total() - sum(shown.values()):
         shown["(other)"] = rest
     for namespace, count in shown.items():
-        yield Sample("scan_violating_objects", "gauge", "Objects that fail a rule.", count, {"namespace": namespace})
+        # Prometheus gives `namespace` to the Pod that it scrapes.
+        labels = {"object_namespace": namespace}
+        yield Sample("scan_violating_objects", "gauge", "Objects that fail a rule.", count, labels)
     yield from scanner.queue.samples()
     if scanner.events:
         yield from scanner.events.samples()

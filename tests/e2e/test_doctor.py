@@ -6,9 +6,11 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.background import BackgroundProcess
 from tests.support.cluster import Cluster
 from tests.support.installed import MANIFESTS, MUTATING, Installed
 from tests.support.proxy import COMMAND, write_documents
+from tests.support.reports import wants_label
 from tests.support.reviews import label_policy, pod, policy
 from tests.support.waiting import eventually
 from tests.support.webhook_objects import configuration, hook, rule, service
@@ -150,6 +152,12 @@ def test_the_dashboard_and_alerts_name_only_what_we_export(cluster, installed):
     families = text_string_to_metric_families(replica.get("/metrics").text)
     exported = [sample for family in families for sample in family.samples]
     cluster.delete(theirs)
+    with BackgroundProcess(
+        "scan", f"--kubeconfig={cluster.kubeconfig}", policies=[wants_label(kinds=["Namespace"])]
+    ) as scan:
+        scan.wait_for_log("pass complete")
+        families = text_string_to_metric_families(scan.get("/metrics").text)
+        exported += [sample for family in families for sample in family.samples]
 
     for query in queries:
         selectors = re.findall(r"\b((?:admission_proxy|process)_\w+)(\{.*?\})?", query)

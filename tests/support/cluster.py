@@ -47,7 +47,7 @@ class Cluster:
         self._signing_key = self._write("accounts.key", key_pem(new_key()).decode())
         self.kubeconfig = self._write_kubeconfig("kubeconfig", self.tokens)
         self._tls = ssl.create_default_context(cafile=self.ca_file)
-        self._etcd = f"http://127.0.0.1:{free_port()}"
+        self.etcd = f"http://127.0.0.1:{free_port()}"
         self._controllers = controllers
         self._apiserver_flags = apiserver_flags
         self._processes = {}
@@ -78,8 +78,8 @@ class Cluster:
             "--logger=zap",
             # This etcd cannot report progress on demand. Without periodic reports some watches end in a 504.
             "--experimental-watch-progress-notify-interval=1s",
-            f"--listen-client-urls={self._etcd}",
-            f"--advertise-client-urls={self._etcd}",
+            f"--listen-client-urls={self.etcd}",
+            f"--advertise-client-urls={self.etcd}",
             f"--listen-peer-urls={peer}",
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
@@ -89,7 +89,7 @@ class Cluster:
         users = "".join(f"{self.tokens[user]},{user},{user},{group}\n" for user, group in USERS.items())
         self._spawn(
             "kube-apiserver",
-            f"--etcd-servers={self._etcd}",
+            f"--etcd-servers={self.etcd}",
             "--bind-address=127.0.0.1",
             f"--secure-port={self.port}",
             "--advertise-address=127.0.0.1",

@@ -18,8 +18,12 @@ UNWATCHED_KINDS: Final = frozenset(
         ("apiregistration.k8s.io", "APIService"),
         ("apps", "ReplicaSet"),
         ("events.k8s.io", "Event"),
+        ("openreports.io", "ClusterReport"),
+        ("openreports.io", "Report"),
         ("reports.kyverno.io", "ClusterEphemeralReport"),
         ("reports.kyverno.io", "EphemeralReport"),
+        ("wgpolicyk8s.io", "ClusterPolicyReport"),
+        ("wgpolicyk8s.io", "PolicyReport"),
     },
 )
 """Group and kind. Wildcards and autogen leave these out; a policy that names one gets it."""
