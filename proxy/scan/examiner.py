@@ -61,15 +61,17 @@ class Examiner:
         scanned = await judge.scan(value, plural)
         namespace, uid = text_at(value, "metadata", "namespace"), text_at(value, "metadata", "uid")
         kept = self._reports.admitted(namespace, uid) if self._reports else ()
-        findings = {each.rule_key: each for each in (*new, *kept, *self._admitted.about(uid))}
+        version = value["metadata"].get("resourceVersion")
+        told = (each for each in self._admitted.about(uid) if each.replaced_version != version)
+        findings = {each.rule_key: each for each in (*new, *kept, *told)}
         if not findings:
             return Judgement(scanned)
         for result in scanned:
             if result.outcome.status is Status.FAIL:
                 findings.pop((result.rule.policy.kind, result.rule.policy.key, result.rule.name), None)
         replayed = await judge.replay(value, plural, [findings[key] for key in sorted(findings)[:MOST_FINDINGS]])
-        told = {each.result.rule for each in replayed}
-        return Judgement([result for result in scanned if result.rule not in told], replayed)
+        rules = {each.result.rule for each in replayed}
+        return Judgement([result for result in scanned if result.rule not in rules], replayed)
 
     def conclude(
         self, key: ObjectKey, record: ObjectRecord, value: Json, judgement: Judgement, *, is_urgent: bool

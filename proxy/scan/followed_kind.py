@@ -59,6 +59,10 @@ class FollowedKind:
         if namespace == EVERYWHERE or self.resource.namespaced:
             self.due[namespace] = max(self.due.get(namespace, 0), epoch)
 
+    def concerns(self, namespace: str) -> bool:
+        """A tenant's policy must not have the objects of all namespaces judged and remembered."""
+        return EVERYWHERE in self._inputs or namespace in self._inputs
+
     def due_epoch(self, namespace: str) -> int:
         return max(self.due.get(EVERYWHERE, 0), self.due.get(namespace, 0))
 

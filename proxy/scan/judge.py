@@ -14,10 +14,12 @@ from proxy.review.routing import Delivery, Jurisdiction
 from proxy.review.runner import OFFLINE, Runner
 from proxy.review.stored import creation_request
 from proxy.scan.rule_book import RuleBook
-from proxy.values.json import Json, text_at
+from proxy.values.json import Json
 
 _VALIDATION: Final = Delivery(Phase.VALIDATE)
 _MUTATION: Final = Delivery(Phase.MUTATE)
+_NOBODY: Final = {"username": "", "groups": []}
+"""What match conditions see of the requester."""
 _NOT_APPLIED: Final = Outcome(Status.FAIL, "mutation is not applied")
 
 
@@ -37,9 +39,10 @@ class Judge:
 
     async def scan(self, value: Json, plural: str) -> list[Result]:
         request = creation_request(value, plural)
+        request.raw["userInfo"] = _NOBODY
         results = list((await self._reviewer.review(request, _VALIDATION)).results)
         if self.book.has_mutations:
-            for result in (await self._reviewer.review(creation_request(value, plural), _MUTATION)).results:
+            for result in (await self._reviewer.review(request, _MUTATION)).results:
                 results.append(result._replace(outcome=_not_applied(result.outcome, value)))
         return results
 
@@ -52,19 +55,17 @@ class Judge:
                 review = await reviewer.review(_request_of(finding, value, plural), _VALIDATION)
                 result = next((each for each in review.results if each.rule.name == finding.rule), None)
                 if finding.result and not (result and result.outcome.exceptions):
-                    result = self._as_told(finding, value)
+                    result = self._as_told(finding)
                 elif result and result.outcome.excused:
                     result = result._replace(outcome=result.outcome._replace(status=Status.FAIL))
                 if result:
                     replayed.append(Replayed(finding, result))
         return replayed
 
-    def _as_told(self, finding: AdmittedFinding, value: Json) -> Result | None:
+    def _as_told(self, finding: AdmittedFinding) -> Result | None:
         """The old object is gone, so a rule that compared with it stands until its policy changes."""
         policy = self.book.policy(finding.policy_kind, finding.policy)
         if policy is None or scan_facts(policy).digest != finding.policy_digest:
-            return None
-        if finding.replaced_version == text_at(value, "metadata", "resourceVersion"):
             return None
         rule = next((rule for rule in policy.rules if rule.name == finding.rule), None)
         status = Status.ERROR if finding.result == Status.ERROR else Status.FAIL

@@ -81,7 +81,7 @@ class ReportResult(NamedTuple):
             severity=severity if severity in _SEVERITIES else "",
             category=str(policy.annotations.get("policies.kyverno.io/category") or "")[:LONGEST_MESSAGE],
             properties=tuple(properties.items()),
-            undecided=outcome.status is Status.ERROR and not outcome.misfit and not policy.problems,
+            undecided=outcome.status is Status.ERROR and not outcome.misfit,
         )
 
 

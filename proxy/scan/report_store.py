@@ -26,6 +26,7 @@ from proxy.values.json import Json, dig, text_at
 log = structlog.get_logger()
 
 _WRITERS: Final = 8
+_MOST_WAITING: Final = 2000
 _BURST_SECONDS: Final = 5
 _DEFINITIONS: Final = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
@@ -149,6 +150,11 @@ class ReportStore:
     async def drain(self) -> None:
         """Returns when every write has been tried."""
         await self._queue.join()
+
+    async def catch_up(self) -> None:
+        """Holds a pass back while many reports wait for their turn, since each of those is in memory whole."""
+        if (excess := len(self._queue) - _MOST_WAITING) > 0:
+            await asyncio.sleep(excess / self._settings.report_write_rate)
 
     def admitted(self, namespace: str, uid: str) -> Iterable[AdmittedFinding]:
         key = namespace, self.style.name_for(uid)

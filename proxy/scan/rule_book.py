@@ -1,6 +1,6 @@
 """The policies in force, sorted into those that judge stored objects and those that only admission can run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from time import time
 from typing import Final
@@ -12,6 +12,7 @@ from proxy.model.request import Shape
 from proxy.model.rule import Phase, Policy, PolicyException, Rule
 from proxy.policy.load import Bundle
 from proxy.policy.scan_facts import counts_in_scans, scan_facts
+from proxy.review.report import is_broken
 from proxy.review.routing import RoutingSnapshot
 from proxy.scan.formats import FORMATS
 
@@ -34,19 +35,22 @@ class RuleBook:
         """When the first of its exceptions runs out."""
         reported = [policy for policy in bundle.policies if scan_facts(policy).reported]
         self._by_key = {(policy.kind, policy.key): policy for policy in reported}
-        self._scanned = {
-            policy: [
-                rule
-                for rule in policy.rules
-                if rule.phase is Phase.VALIDATE or (mutations and policy.kind.endswith("MutatingPolicy"))
-            ]
-            for policy in reported
-            if scan_facts(policy).scanned
-        }
-        self.has_mutations = any(rule.phase is Phase.MUTATE for rules in self._scanned.values() for rule in rules)
+        # A rule that cannot run would put an error in every report. Its policy's status says so once.
+        working = [rule for policy in reported for rule in policy.rules if not is_broken(rule)]
+        scanned: dict[Policy, list[Rule]] = {}
+        self._scanned: set[Rule] = set()
+        self._alike: dict[Hashable, list[Rule]] = {}
+        """Rules that match the same kinds. Tenants' copies of one policy can make thousands."""
+        for rule in working:
+            self._alike.setdefault(rule.match.outline, []).append(rule)
+            is_wanted = rule.phase is Phase.VALIDATE or (mutations and rule.policy.kind.endswith("MutatingPolicy"))
+            if is_wanted and scan_facts(rule.policy).scanned:
+                self._scanned.add(rule)
+                scanned.setdefault(rule.policy, []).append(rule)
+        self.has_mutations = any(rule.phase is Phase.MUTATE for rule in self._scanned)
         # The engine plans for policies that run at admission, and `admission: false` is just for scans.
         self.snapshot = RoutingSnapshot.of(
-            (replace(policy, admission=True, rules=rules) for policy, rules in self._scanned.items() if rules),
+            (replace(policy, admission=True, rules=rules) for policy, rules in scanned.items()),
             filter(counts_in_scans, self._exceptions),
         )
         self._alone: dict[Policy, RoutingSnapshot] = {}
@@ -77,11 +81,14 @@ class RuleBook:
 
     def _rules_for(self, resource: Resource) -> list[Rule]:
         creation, update = shape_of(resource), shape_of(resource, "UPDATE")
-        scanned = [rule for rules in self._scanned.values() for rule in rules if rule.match.covers(creation)]
-        told = [
-            rule
-            for policy in self._by_key.values()
-            for rule in policy.rules
-            if (rule.match.covers(creation) or rule.match.covers(update)) and is_seen_only_at_admission(rule, creation)
-        ]
-        return list(dict.fromkeys(scanned + told))
+        found: list[Rule] = []
+        for rules in self._alike.values():
+            is_created = rules[0].match.covers(creation)
+            if is_created or rules[0].match.covers(update):
+                found += (
+                    rule
+                    for rule in rules
+                    if (resource.namespaced or not rule.policy.namespace)
+                    and ((is_created and rule in self._scanned) or is_seen_only_at_admission(rule, creation))
+                )
+        return found

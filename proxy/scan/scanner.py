@@ -277,6 +277,8 @@ class Scanner:
                 left = iter(page)
                 await asyncio.gather(*(self._work_through(kind, left, due) for _ in range(min(len(page), _AT_ONCE))))
                 self.in_pass += len(page)
+                if self.reports:
+                    await self.reports.catch_up()
                 if monotonic() > self._next_progress:
                     self._next_progress = monotonic() + _PROGRESS_EVERY
                     log.info("scanning", kind=kind.key.kind, objects=self.in_pass)
@@ -373,6 +375,9 @@ class Scanner:
         if not uid:
             return  # It is computed on request, as metrics are, and can own no report.
         key = ObjectKey(kind.key, metadata.get("namespace", ""), metadata["name"])
+        if not kind.concerns(key.namespace):
+            self._remove(key, is_urgent=False)
+            return
         revision, fingerprint, epoch = int(version) if version.isdecimal() else 0, kind.fingerprint(value), self._epoch
         if record := self.ledger.get(key):
             record.seen = epoch

@@ -9,6 +9,7 @@ import orjson
 
 from proxy.findings.record import ObjectFinding
 from proxy.policy.scan_facts import scan_facts
+from proxy.review.report import is_broken
 from proxy.scan.keeper import trouble_with
 from proxy.scan.scanner import Scanner
 
@@ -35,6 +36,8 @@ class PassSummary(NamedTuple):
             said.append("There is no policy.")
         if unscanned := [each.key for each in policies if each.rules and not scan_facts(each).scanned]:
             said.append(f"Not scanned, as they read the requester or turn background off: {', '.join(unscanned)}.")
+        if broken := [each.key for each in policies if any(map(is_broken, each.rules))]:
+            said.append(f"Rules that cannot run were left out, and `check` says why: {', '.join(broken)}.")
         if reports := scanner.reports:
             made, changed, deleted = (reports.writes[verb] for verb in ("create", "update", "delete"))
             said.append(f"Reports: {made} created, {changed} updated, {deleted} deleted.")

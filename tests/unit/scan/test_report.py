@@ -1,0 +1,68 @@
+import pytest
+
+from proxy.findings.admitted import AdmittedFinding, decode_admitted, encode_admitted
+from proxy.policy.classic.report_properties import pod_security_properties
+from proxy.rules.pod_security.controls import CHECKS
+from proxy.rules.pod_security.pod import PodViolation
+from proxy.scan.formats import FORMATS
+from proxy.scan.report import Report, ReportResult, ReportStyle, Subject, content_digest, succeeding
+
+STYLE = ReportStyle("ours", FORMATS["wgpolicyk8s.io"], "", most_results=3)
+POD = Subject("v1", "Pod", "shop", "web", "uid-1")
+
+
+def result(policy, word, message="", *, undecided=False):
+    return ReportResult(policy, "check", word, message, "ClusterPolicy", True, "", "", (), undecided)
+
+
+def written(earlier, seconds, *results):
+    report = Report(POD, results)
+    return succeeding(earlier, STYLE.document(report), report, seconds)
+
+
+def test_a_result_keeps_the_time_at_which_it_was_found():
+    first = written(None, 100, result("a", "fail", "same"), result("b", "fail", "old"))
+    second = written(first, 200, result("a", "fail", "same"), result("b", "fail", "new"), result("c", "fail"))
+    assert [each["timestamp"]["seconds"] for each in second["results"]] == [100, 200, 200]
+
+
+def test_a_rule_that_cannot_decide_keeps_its_violation_and_causes_no_write():
+    first = written(None, 100, result("a", "fail", "no label"))
+    during = written(first, 200, result("a", "error", "unavailable", undecided=True))
+    assert (during["results"], during["summary"]) == (first["results"], first["summary"])
+    assert content_digest(during) == content_digest(first)
+    broken = written(first, 200, result("a", "error", "no such key"))
+    assert [each["result"] for each in broken["results"]] == ["error"]
+
+
+def test_past_the_cap_failures_are_kept_and_the_summary_counts_all():
+    results = [result("a", "pass"), result("b", "skip"), result("c", "error"), result("d", "warn"), result("e", "fail")]
+    document = written(None, 100, *results)
+    assert [each["policy"] for each in document["results"]] == ["c", "d", "e"]
+    assert set(document["summary"].values()) == {1}
+    assert document["metadata"]["annotations"] == {"admission-proxy/results-left-out": "2"}
+
+
+def test_what_others_add_to_a_report_is_kept_and_is_no_change():
+    first = written(None, 100, result("a", "fail"))
+    marked = first | {"metadata": first["metadata"] | {"annotations": {"seen-by": "team"}}}
+    assert content_digest(marked) == content_digest(first)
+    assert written(marked, 200, result("b", "fail"))["metadata"]["annotations"] == {"seen-by": "team"}
+
+
+def test_findings_of_admission_survive_their_annotation():
+    findings = (AdmittedFinding("ValidatingPolicy", "p", "", "CREATE", user='a "b"', groups="x\ny"),)
+    assert decode_admitted(encode_admitted(findings)) == findings
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "{}", "7", "[7]", '[{"policy": "p"}]', '[{"policy_kind": 1, "policy": "p", "operation": "CREATE"}]', None],
+)
+def test_a_damaged_annotation_holds_no_finding(text):
+    assert decode_admitted(text) == ()
+
+
+def test_every_pod_security_check_has_an_id_of_its_own():
+    found = [(check, PodViolation("spec")) for check in CHECKS]
+    assert len(set(pod_security_properties("restricted", "latest", found, found)["controls"].split(","))) == len(CHECKS)
