@@ -15,6 +15,7 @@ OTHER_SPECS = {
     "crd_defaults.py": "CRDs",
     "doctor": "Services and Pods behind webhooks",
     "evaluation.py": "the node of a Pod",
+    "impact": "the templates of workloads, and the exceptions that it drafts",
     "kube": "access reviews and exec credentials",
     "leader_election.py": "the Lease",
     "ledger.py": "a ReplicaSet",
