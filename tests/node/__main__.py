@@ -13,18 +13,18 @@ from tests.node.stages import STAGES
 from tests.tools.programs import ROOT
 
 
-def run(names, site):
-    """Whether all passed. It stops at the first failure, and shows the Pods as they are then."""
-    for name in names:
-        began = time.monotonic()
-        print(f"{name}: running", flush=True)
-        try:
-            STAGES[name](site)
-        except Exception:
-            traceback.print_exc()
-            print(site.describe(), f"{name}: FAILED. The logs are in {machine.RUN}", sep="\n", flush=True)
-            return False
-        print(f"{name}: passed in {time.monotonic() - began:.0f} s", flush=True)
+def run(name, site):
+    """Whether it passed."""
+    began = time.monotonic()
+    print(f"{name}: running", flush=True)
+    try:
+        STAGES[name](site)
+    except Exception:
+        traceback.print_exc()
+        site.save_logs(folder := machine.RUN / "failed" / name)
+        print(site.describe(), f"{name}: FAILED. The Pods' logs are in {folder}", sep="\n", flush=True)
+        return False
+    print(f"{name}: passed in {time.monotonic() - began:.0f} s", flush=True)
     return True
 
 
@@ -47,12 +47,14 @@ def main():
             began = time.monotonic()
             stack.enter_context(machine.boot())
             print(f"The node is ready after {time.monotonic() - began:.0f} s", flush=True)
-        passed = run(names, Site(slow_probes=arguments.slow_probes))
+        site = Site(slow_probes=arguments.slow_probes)
+        failed = [name for name in names if not run(name, site)]
+        print(f"{len(names) - len(failed)} of {len(names)} stages passed", *failed, sep="\n  failed: ", flush=True)
         if arguments.keep:
             print(f"Kept until Ctrl-C: export KUBECONFIG={machine.RUN / 'kubeconfig'}", flush=True)
             with suppress(KeyboardInterrupt):
                 signal.pause()
-    return 0 if passed else 1
+    return 1 if failed else 0
 
 
 sys.exit(main())

@@ -22,7 +22,7 @@ RUN = CACHE / "run"
 SHARE = RUN / "share"
 API_ADDRESS = "10.0.2.100"
 """Where the guest finds the API server. QEMU leads it to the host's loopback."""
-PATIENCE = 900
+PATIENCE = 420
 """Seconds. An emulated node on a busy machine is slow, and only a failing stage waits this long."""
 
 

@@ -105,6 +105,9 @@ class Site:
             self.install(self.chart, self.tag)
         elif values["image"]["tag"] != self.tag:
             self.upgrade()
+        # One that restarted has already failed an earlier stage.
+        for each in filter(_restarts, self.pods()):
+            self.kubectl("delete", "pod", each["metadata"]["name"], f"--namespace={NAME}")
         self.roll_out()
         self.enforce_label()
 
@@ -131,9 +134,7 @@ class Site:
         def settled():
             pods = self.pods(namespace=namespace)
             for each in pods:
-                status = each["status"]
-                for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
-                    assert not container["restartCount"], f"{each['metadata']['name']}: {container['lastState']}"
+                assert not _restarts(each), f"{each['metadata']['name']} restarted: {_restarts(each)}"
             deployments = self.cluster.get(f"/apis/apps/v1/namespaces/{namespace}/deployments")["items"]
             wanted = sum(each["spec"]["replicas"] for each in deployments)
             return all(map(_is_rolled_out, deployments)) and len(pods) == sum(map(_is_ready, pods)) == wanted
@@ -164,10 +165,22 @@ class Site:
         print(f"  {len(good) + len(bad)} writes, {len(wrong)} with a wrong answer", flush=True)
         assert not wrong, wrong[:5]
 
+    def save_logs(self, folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        for each in self.cluster.get("/api/v1/pods")["items"]:
+            name, namespace = each["metadata"]["name"], each["metadata"]["namespace"]
+            read = ("logs", name, f"--namespace={namespace}", "--all-containers", "--prefix", "--ignore-errors")
+            (folder / f"{name}.log").write_text(self.kubectl(*read, "--request-timeout=30s", check=False).stdout)
+
     def describe(self):
         warnings = ("get", "events", "--all-namespaces", "--field-selector=type=Warning", "--sort-by=.lastTimestamp")
         lines = self.kubectl(*warnings, check=False).stdout.splitlines()[-15:]
         return self.kubectl("get", "pods", "--all-namespaces", check=False).stdout + "\n".join(lines)
+
+
+def _restarts(stored):
+    containers = (*stored["status"].get("initContainerStatuses", ()), *stored["status"].get("containerStatuses", ()))
+    return [each["lastState"] for each in containers if each["restartCount"]]
 
 
 def _is_rolled_out(deployment):

@@ -135,6 +135,7 @@ def sidecar(site):
         site.roll_out(namespace)
         until(is_injected, "the neighbour's patch")
     finally:
+        site.save_logs(folder)
         site.kubectl("delete", "--ignore-not-found", "-f", "-", input=webhooks)
         site.kubectl("delete", "namespace", namespace, "--wait=false")
 
