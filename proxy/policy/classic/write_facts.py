@@ -6,8 +6,8 @@ from proxy.documents.fields import Field
 from proxy.model.writes import WriteFacts
 from proxy.policy.classic.edits import destination_of
 from proxy.policy.classic.raw_rule import descriptions
+from proxy.policy.request_needs import selects_by_requester
 from proxy.policy.writes.rule import with_request_needs
-from proxy.values.json import Json, dig, list_at
 
 
 def read_write_facts(rule: Field, spec: Field) -> WriteFacts:
@@ -29,11 +29,6 @@ def read_write_facts(rule: Field, spec: Field) -> WriteFacts:
         follows_trigger=synchronize and not any(each.get("operations") for each in descriptions(rule.value, "match")),
         skips_own_writes=rule["skipBackgroundRequests"].flag(True),
         server_side_apply=spec["useServerSideApply"].flag(),
-        needs_requester=any(_selects_by_requester(dig(rule.value, section)) for section in ("match", "exclude")),
+        needs_requester=selects_by_requester(rule.value),
     )
     return with_request_needs(facts, [rule.value, spec["webhookConfiguration"].value])
-
-
-def _selects_by_requester(group: Json) -> bool:
-    filters = (group, *list_at(group, "any"), *list_at(group, "all"))
-    return any(dig(each, key) for each in filters for key in ("subjects", "roles", "clusterRoles"))

@@ -1,7 +1,5 @@
 """What every rule that writes has in common, whatever it writes."""
 
-import re
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Final
 
@@ -12,16 +10,12 @@ from proxy.model.scope import Scope
 from proxy.model.taint import HIDDEN
 from proxy.model.writes import NOTHING_WANTED, Wanted, WriteFacts
 from proxy.policy.options import CompileOptions
+from proxy.policy.request_needs import reads_old_object, reads_requester
 from proxy.values.json import Json
 
 UNREADABLE: Final = WriteFacts(orphans=True)
 """The facts of a rule with a mistake in it. They give no reason to delete anything."""
 DELETES: Final = Outcome(Status.PASS, "would be deleted", wanted=Wanted(deletes=True))
-
-_REQUESTER: Final = re.compile(
-    r"""request\W{1,3}(?:userInfo|roles|clusterRoles)\b|(?<![.\w/"])(?:serviceAccountName(?:space)?\b|authorizer\.)"""
-)
-_OLD_OBJECT: Final = re.compile(r"\boldObject\b")
 
 
 def refuse_in_sidecar(field: Field, options: CompileOptions) -> None:
@@ -44,12 +38,10 @@ def answering(body: Body) -> Body:
 
 
 def with_request_needs(facts: WriteFacts, written: Json) -> WriteFacts:
-    """Goes by the words in the rule's expressions, since a path can be put together at run time."""
-    texts = list(_texts(written))
     return replace(
         facts,
-        needs_requester=facts.needs_requester or any(map(_REQUESTER.search, texts)),
-        needs_old_object=any(map(_OLD_OBJECT.search, texts)),
+        needs_requester=facts.needs_requester or reads_requester(written),
+        needs_old_object=reads_old_object(written),
     )
 
 
@@ -67,14 +59,3 @@ def deletion_facts(spec: Field) -> WriteFacts:
         schedule=schedule.text(),
         propagation=propagation.choice("Foreground", "Background", "Orphan") if propagation else "",
     )
-
-
-def _texts(value: Json) -> Iterator[str]:
-    if type(value) is str:
-        yield value
-    elif type(value) is list:
-        for item in value:
-            yield from _texts(item)
-    elif type(value) is dict:
-        yield from (key for key in value if "{{" in key)
-        yield from _texts(list(value.values()))
