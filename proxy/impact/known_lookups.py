@@ -10,6 +10,7 @@ from proxy.model.lookup import (
     Lookup,
     LookupFailure,
     NamespaceRead,
+    RegistryRead,
     Reply,
     ResourceOfKind,
     RolesRead,
@@ -50,8 +51,7 @@ class KnownLookups(FileLookups, DoubtingRuntime):
         reply = self._from_files(lookup, scope) or self._kept.get(lookup)
         if reply is not None:
             return self._checked(lookup, reply, scope)
-        source = self._sources.get(lookup.name) if type(lookup) is GlobalRead else lookup
-        if self.live is None or not (self._calls_services or type(source) in _FROM_CLUSTER):
+        if not self._may_ask(lookup):
             self.doubts.stop_rule(_described(lookup))
         return None
 
@@ -65,6 +65,12 @@ class KnownLookups(FileLookups, DoubtingRuntime):
         self._kept.update(zip(lookups, replies, strict=True))
         return [self._checked(lookup, reply, scope) for lookup, reply in zip(lookups, replies, strict=True)]
 
+    def _may_ask(self, lookup: Lookup) -> bool:
+        if type(lookup) is RegistryRead:
+            return self.registry is not None
+        source = self._sources.get(lookup.name) if type(lookup) is GlobalRead else lookup
+        return self.live is not None and (self._calls_services or type(source) in _FROM_CLUSTER)
+
     def _from_files(self, lookup: Lookup, scope: Scope) -> Reply | None:
         if type(lookup) is NamespaceRead and lookup in self._namespaces:
             return self._namespaces[lookup]
@@ -72,6 +78,9 @@ class KnownLookups(FileLookups, DoubtingRuntime):
             return None
         if type(lookup) is GlobalRead and lookup.name not in self._sources:
             return None
+        if type(lookup) is RegistryRead:
+            reply = super().peek(lookup, scope)
+            return None if reply is None or reply.failure else reply
         if type(lookup) is CustomSchemaRead and self.live is None:
             # The webhook too merges by the general rules where it knows no schema.
             return Reply(self.kinds.merge_entry(lookup))
@@ -97,5 +106,7 @@ def _described(lookup: Lookup) -> str:
             return "a global context entry"
         case ApiCall() | ResourceOfKind() | CustomSchemaRead():
             return "data from the API server"
+        case RegistryRead():
+            return "data from a registry"
         case _:
-            return "the reply of a service or a registry"
+            return "the reply of a service"

@@ -14,6 +14,7 @@ from proxy.cli.compile_flags import add_loading_flags, limits_of, options_of
 from proxy.cli.output.impact import ImpactReport, as_json, as_page, write_text
 from proxy.cli.output.terminal import Progress, Terminal, counted
 from proxy.cli.path_flags import OnePath, Paths, place_followers
+from proxy.cli.registry_flags import add_registry_flags, registry_of
 from proxy.documents.fields import Fault
 from proxy.documents.files import Document, InputError, dump_yaml, find_files, unreadable
 from proxy.impact.assessment import Assessment
@@ -24,6 +25,7 @@ from proxy.impact.log_lines import LogReader
 from proxy.impact.replay import Replay
 from proxy.impact.tally import EffectTally
 from proxy.impact.untried import untried_rules
+from proxy.offline.file_lookups import LiveSource
 from proxy.offline.input_files import STDIN, InputFiles
 from proxy.offline.load_policies import load_policies
 from proxy.offline.mock_inputs import MockInputs
@@ -61,13 +63,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-n", "--namespace", default="", metavar="NAME", help="only what is in this namespace")
     add("-u", "--userinfo", action=OnePath, metavar="FILE", help="the requester of stored objects and of files")
     add("--context-file", action=Paths, default=[], metavar="PATH", help="objects for lookups to read")
-    add("--call-services", action="store_true", help="with --cluster: let rules call services and registries")
+    add("--call-services", action="store_true", help="with --cluster: let rules call services")
     add = parser.add_argument_group("output").add_argument
     add("-o", "--output", choices=("text", "json", "html"), default="text", help="default text")
     add("--strict", action="store_true", help="exit 1 also for a cannot tell, or a damaged line")
     add("--draft-exceptions", type=Path, metavar="FILE", help="write exceptions for what is newly refused")
     add("--draft-lifetime", type=_lifetime, default="720h", metavar="DURATION", help="until they expire (default 720h)")
     add_cluster_flags(parser, "judge stored objects, or with -r or --audit-log only answer lookups")
+    add_registry_flags(parser)
     add_loading_flags(parser)
     add = parser.add_argument_group("what serve leaves out").add_argument
     add("--install-namespace", default="admission-proxy", metavar="NS", help="default admission-proxy")
@@ -79,8 +82,8 @@ def run(arguments: argparse.Namespace) -> int:
     inputs = InputFiles(limits_of(arguments))
     place_followers(arguments, inputs)
     _check_flags(arguments)
-    with cluster_of(arguments) as cluster:
-        command = _ImpactCommand(arguments, inputs, cluster)
+    with cluster_of(arguments) as cluster, registry_of(arguments) as registry:
+        command = _ImpactCommand(arguments, inputs, cluster, registry)
         report = command.report()
     if arguments.output == "text":
         write_text(report, Terminal(sys.stdout, remove_color=arguments.remove_color))
@@ -110,7 +113,13 @@ def _check_flags(arguments: argparse.Namespace) -> None:
 
 
 class _ImpactCommand:
-    def __init__(self, arguments: argparse.Namespace, inputs: InputFiles, cluster: "BlockingCluster | None") -> None:
+    def __init__(
+        self,
+        arguments: argparse.Namespace,
+        inputs: InputFiles,
+        cluster: "BlockingCluster | None",
+        registry: LiveSource | None,
+    ) -> None:
         self.is_incomplete = False
         self._arguments = arguments
         self._inputs = inputs
@@ -128,6 +137,7 @@ class _ImpactCommand:
         if arguments.userinfo:
             given.add_user(arguments.userinfo)
         self._lookups = self._new_lookups(new, baseline, given.objects)
+        self._lookups.registry = registry
         excluded = ExclusionSettings(**{each.name: tuple(getattr(arguments, each.name)) for each in _EXCLUSIONS})  # type: ignore[arg-type]
         jurisdiction = Jurisdiction(arguments.install_namespace, exclusions=Exclusions.of(excluded))
         comparer = Comparer(new, baseline, self._lookups, jurisdiction)
@@ -193,7 +203,7 @@ class _ImpactCommand:
                 self._read_cluster(self._cluster, progress)
         tally = self._assessment.finish()
         if self._lookups.asked_live and arguments.audit_log:
-            self._notes.append("lookups were answered by the cluster as it is now, and not as it was")
+            self._notes.append("lookups were answered as things are now, and not as they were")
         if tally.totals[Effect.NEWLY_AUDITED] and not arguments.enforce:
             self._notes.append("--enforce shows what the Audit rules would refuse")
         if arguments.draft_exceptions:

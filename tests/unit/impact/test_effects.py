@@ -82,6 +82,7 @@ def test_what_the_webhook_leaves_out_is_not_refused(impact):
 
 SUBJECTS = {"any": [{"subjects": [{"kind": "User", "name": "alice"}]}]}
 CONFIG_MAP = [{"name": "settings", "configMap": {"name": "settings", "namespace": "shop"}}]
+IMAGE = [{"name": "image", "imageRegistry": {"reference": "registry.example/app:1"}}]
 SERVICE = [{"name": "reply", "apiCall": {"service": {"url": "https://judge.example/x"}, "default": "fine"}}]
 
 
@@ -98,7 +99,8 @@ SERVICE = [{"name": "reply", "apiCall": {"service": {"url": "https://judge.examp
         (cel("request['user' + 'Info'].username != 'x'"), "the requester"),
         (cel("namespaceObject.metadata.name != 'x'"), "its Namespace"),
         (denies_if("{{ settings.data.x || '' }}", "x", context=CONFIG_MAP), "data from the API server"),
-        (denies_if("{{ reply }}", "x", context=SERVICE), "the reply of a service or a registry"),
+        (denies_if("{{ reply }}", "x", context=SERVICE), "the reply of a service"),
+        (denies_if("{{ image.registry }}", "x", context=IMAGE), "data from a registry"),
     ],
 )
 def test_a_rule_that_reads_what_is_unknown_cannot_be_told(impact, reader, what):
