@@ -136,6 +136,8 @@ class Service(Foundation):
             await self._follow_files(paths, store)
             if not store.bundle.policies and not has_cluster:
                 log.warning("the policy files hold no policy, so everything is admitted", paths=paths)
+            if writing := [policy.key for policy in store.bundle.policies if policy.write_rules]:
+                log.warning("rules that write run only if `reconcile` is given these files too", policies=writing)
         self.facts["policies"] = len(store.bundle.policies)
 
     def _make_webhook(self, store: PolicyStore, driver: Driver, counts: ReviewCounts) -> Webhook:

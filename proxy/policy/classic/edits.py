@@ -21,15 +21,17 @@ def destination_of(rule: Json) -> bytes:
 
 
 def edit_problems(old: Json, new: Json) -> Iterator[Problem]:
-    """A slip in such an edit would delete objects all over the cluster. To remove a rule outright is no slip."""
+    """A slip in such an edit would delete objects all over the cluster. To remove a rule outright is no slip,
+    and an edit that also gives the rule a new destination leaves the old objects where they are."""
     before, after = _generating_rules(old), _generating_rules(new)
     for name, rule in before.items():
         if not _is_synchronized(rule):
             continue
-        if name not in after and len(after) >= len(before):
-            message = f'to rename or replace the synchronized rule "{name}" would delete its objects. {_WAY_ROUND}'
+        same = [other for other, each in after.items() if destination_of(each) == destination_of(rule)]
+        if name not in after and any(other not in before for other in same):
+            message = f'to rename the synchronized rule "{name}" would delete its objects. {_WAY_ROUND}'
             yield Problem(Fault.INVALID, ("spec", "rules"), message, name)
-        elif _is_synchronized(after.get(name)):
+        elif name in same and _is_synchronized(after[name]):
             index = list_at(new, "spec", "rules").index(after[name])
             for key in (key for key in _SELECTING if _plain(rule.get(key)) != _plain(after[name].get(key))):
                 message = f"to change this in a synchronized rule could delete its objects. {_WAY_ROUND}"

@@ -176,6 +176,11 @@ def test_a_sidecar_refuses_the_rule():
     assert "writes no objects" in problems_of(classic(generate()), sidecar_namespace="team")[0]
 
 
+def test_copies_outlive_their_rule_unless_it_says_otherwise():
+    rules = generate(), generate(clone=CLONE), generate(clone=CLONE, orphanDownstreamOnPolicyDelete=False)
+    assert [Writes(classic(rule)).facts.orphans for rule in rules] == [False, True, False]
+
+
 def test_facts():
     facts = Writes(classic(generate("Secret", clone=CLONE, synchronize=True), generateExisting=True)).facts
     assert (facts.written, facts.cloned) == ((KindUse("v1", "Secret", HOLE),), (KindUse("v1", "Secret", "shared"),))
