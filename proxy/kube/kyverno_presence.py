@@ -31,7 +31,7 @@ CONFIGURATION_KINDS: Final = ("ValidatingWebhookConfiguration", "MutatingWebhook
 BINDINGS: Final = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"
 OF_A_CONTROLLER: Final = {"labelSelector": f"{COMPONENT_LABEL} in ({','.join(KyvernoController)})"}
 
-_USUAL_NAMESPACE: Final = "kyverno"
+USUAL_NAMESPACE: Final = "kyverno"
 
 
 def is_kyvernos_configuration(configuration: Json) -> bool:
@@ -45,7 +45,7 @@ def kyverno_namespaces(configurations: Iterable[Json], bindings: Iterable[Json])
     for configuration in configurations:
         # One that has no webhook, or calls a URL, names no namespace.
         for hook in list_at(configuration, "webhooks") or [None]:
-            found.add(text_at(hook, "clientConfig", "service", "namespace") or _USUAL_NAMESPACE)
+            found.add(text_at(hook, "clientConfig", "service", "namespace") or USUAL_NAMESPACE)
     for binding in filter(_mentions_kyverno, bindings):
         found.update(text_at(subject, "namespace") for subject in list_at(binding, "subjects"))
     return set(filter(DNS_LABEL.fullmatch, found))

@@ -11,6 +11,7 @@ from proxy.kube.installation import REGISTRATION_API, ObjectRef
 from proxy.kube.kyverno_presence import (
     BINDINGS,
     CONFIGURATION_KINDS,
+    USUAL_NAMESPACE,
     KyvernoController,
     controllers_of,
     is_kyvernos_configuration,
@@ -38,7 +39,7 @@ class HelmRelease(NamedTuple):
 @dataclass(frozen=True)
 class KyvernoInstallation:
     namespace: str
-    """Empty if no Deployment of Kyverno's is left."""
+    """Empty if neither a Deployment nor the ConfigMap of Kyverno's is left."""
     deployments: dict[KyvernoController, Json]
     configurations: list[Json]
     config_map: Json
@@ -77,7 +78,8 @@ class KyvernoInstallation:
         return {each["metadata"]["name"]: each["spec"]["replicas"] for each in self.deployments.values()}
 
     def account(self, controller: KyvernoController) -> str:
-        return text_at(self.deployments.get(controller), "spec", "template", "spec", "serviceAccountName")
+        named = text_at(self.deployments.get(controller), "spec", "template", "spec", "serviceAccountName")
+        return named or f"kyverno-{controller}"
 
     def setting(self, key: str) -> str:
         return text_at(self.config_map, "data", key)
@@ -109,22 +111,21 @@ def read_installation(cluster: BlockingCluster) -> KyvernoInstallation:
         if is_kyvernos_configuration(each)
     ]
     bindings = cluster.items(BINDINGS)
-    found = {
-        namespace: deployments
-        for namespace in sorted(kyverno_namespaces(configurations, bindings))
-        if (deployments := _deployments_in(cluster, namespace))
-    }
+    candidates = sorted(kyverno_namespaces(configurations, bindings)) or [USUAL_NAMESPACE]
+    found = {namespace: each for namespace in candidates if (each := _deployments_in(cluster, namespace))}
     if len(found) > 1:
         raise InputError(f"Kyverno is installed in more than one namespace: {', '.join(found)}")
-    namespace, deployments = next(iter(found.items()), ("", {}))
+    # Its ConfigMap may outlive its Deployments, and still says what was excluded.
+    namespace, deployments = next(iter(found.items()), (candidates[0], {}))
     variables = (variable for each in deployments.values() for variable in list_at(_container(each), "env"))
     name = next((text_at(each, "value") for each in variables if text_at(each, "name") == "INIT_CONFIG"), "kyverno")
-    config_maps = cluster.items(ObjectRef("v1", "ConfigMap", namespace, "").collection) if namespace else []
+    config_maps = cluster.items(ObjectRef("v1", "ConfigMap", namespace, "").collection)
+    config_map = next((each for each in config_maps if text_at(each, "metadata", "name") == name), None)
     return KyvernoInstallation(
-        namespace,
+        namespace if deployments or config_map else "",
         deployments,
         configurations,
-        next((each for each in config_maps if text_at(each, "metadata", "name") == name), None),
+        config_map,
         cluster.items("/apis/rbac.authorization.k8s.io/v1/clusterroles"),
         bindings,
         cluster.items("/api/v1/namespaces", accept=ONLY_METADATA),

@@ -64,7 +64,10 @@ def carry_exceptions(kyverno: KyvernoInstallation, documents: Sequence[Document]
     for namespace in counting:
         plan.add("exceptionNamespaces", namespace)
     for each in exceptions:
-        if _namespace(each) not in counting:
+        if KyvernoController.ADMISSION not in kyverno.deployments:
+            text = f"{each.source} counts only if you add {_namespace(each)} to exceptionNamespaces."
+            plan.note(ReportSection.EXCEPTIONS, text, settle_first=True)
+        elif _namespace(each) not in counting:
             plan.note(ReportSection.EXCEPTIONS, f"{each.source} does not count in Kyverno, and will not count here.")
     if stored := [each.source for each in documents if _namespace(each) == kyverno.namespace != ""]:
         plan.note(ReportSection.OWN_NAMESPACE, f"Do not delete the namespace, which holds {', '.join(stored)}.")

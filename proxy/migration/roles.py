@@ -27,7 +27,7 @@ class ControllerRoles:
 
     def __init__(self, kyverno: KyvernoInstallation, *controllers: KyvernoController) -> None:
         self._kyverno = kyverno
-        self._labels = {f"rbac.kyverno.io/aggregate-to-{controller}": "true" for controller in controllers}
+        self._labels = {_label(controller): "true" for controller in controllers}
         accounts = {("ServiceAccount", kyverno.namespace, kyverno.account(each)) for each in controllers}
         bound = {
             text_at(binding, "roleRef", "name")
@@ -41,14 +41,19 @@ class ControllerRoles:
         roles = [*self._bound, *(member for role in self._bound for member in self._members(role))]
         return rules_allow((rule for role in roles for rule in list_at(role, "rules")), right)
 
+    def _has_label(self, role: Json) -> bool:
+        return bool(map_at(role, "metadata", "labels").items() & self._labels.items())
+
     @property
     def labelled(self) -> list[Json]:
-        """Those that outlive Kyverno, and that our chart can aggregate by the same labels."""
+        """Those that outlive Kyverno, and that our chart can safely aggregate by the same labels."""
         release = self._kyverno.release
+        if _labels_let_readers_write(self._kyverno):
+            return []
         return [
             role
             for role in self._kyverno.cluster_roles
-            if map_at(role, "metadata", "labels").items() & self._labels.items()
+            if self._has_label(role)
             and not (_name(role).endswith(":core") or (release and HelmRelease.of(role) == release))
         ]
 
@@ -57,6 +62,7 @@ class ControllerRoles:
         """The operator's other roles. They go with Kyverno or name its accounts, so their rules must be copied."""
         labelled = self.labelled
         roles = [each for role in self._bound for each in (self._members(role) if _is_kyvernos(role) else [role])]
+        roles += [role for role in self._kyverno.cluster_roles if self._has_label(role) and role not in roles]
         return [
             role
             for role in roles
@@ -70,6 +76,21 @@ class ControllerRoles:
             for other in self._kyverno.cluster_roles
             if other is not role and any(each.matches(map_at(other, "metadata", "labels")) for each in selectors)
         ]
+
+
+def _labels_let_readers_write(kyverno: KyvernoInstallation) -> bool:
+    """A role for a generate rule often has the admission label too. Our webhook must not get its rights."""
+    labels = {_label(each) for each in (KyvernoController.ADMISSION, KyvernoController.REPORTS)}
+    return any(
+        not set(list_at(rule, "verbs")) <= set(READ_VERBS)
+        for role in kyverno.cluster_roles
+        if labels & map_at(role, "metadata", "labels").keys()
+        for rule in list_at(role, "rules")
+    )
+
+
+def _label(controller: KyvernoController) -> str:
+    return f"rbac.kyverno.io/aggregate-to-{controller}"
 
 
 def _is_kyvernos(role: Json) -> bool:

@@ -139,7 +139,8 @@ class Switch:
 
     def _remove(self) -> SwitchStep:
         shell, kyverno = self._shell, self._kyverno
-        commands, way_back = [], []
+        commands: list[str] = []
+        way_back = []
         if release := kyverno.release:
             commands += (
                 shell.migrate("--keep-crds"),
@@ -155,7 +156,10 @@ class Switch:
                     shell.kubectl(*scale[:2], "rollout", "status", scale[-1]),
                 )
                 way_back.append(shell.kubectl(*scale, f"--replicas={count}"))
-            explanation = "Helm did not install it. Delete its other objects when you are sure, and never its CRDs."
+            explanation = (
+                "No Helm release holds it. Take it out of any GitOps tool, and delete its other objects when you "
+            )
+            explanation += "are sure, but never its CRDs."
         leftovers = [f"{each['kind'].lower()}/{each['metadata']['name']}" for each in kyverno.configurations]
         if leftovers:
             commands.append(shell.kubectl("delete", "--ignore-not-found", *leftovers))

@@ -151,6 +151,15 @@ def test_no_right_is_granted_that_kyverno_lacks_and_none_to_write():
     assert "list bs.b.example in the cluster, which no ClusterRole" in said(plan, ReportSection.RIGHTS)
 
 
+def test_a_labelled_role_that_writes_never_reaches_the_webhook():
+    labels = {f"rbac.kyverno.io/aggregate-to-{each}-controller": "true" for each in ("admission", "background")}
+    both = cluster_role("both", [rule("a.example", "as", "list", "create")], labels)
+    generate = {"apiVersion": "v1", "kind": "ResourceQuota", "name": "a", "namespace": "a", "data": {}}
+    values = plan_for(policy(kinds=["Namespace"], generate=generate), roles=[both]).values
+    assert "rbac" not in values and rule("a.example", "as", "list") in values["lookups"]["extraRules"]
+    assert rule("a.example", "as", "list", "create") in values["reconcile"]["rules"]
+
+
 def test_the_table_of_default_rights_is_the_charts():
     installed = yaml.safe_load_all((MANIFESTS / "install.yaml").read_text())
     ours = ("admission-proxy", "admission-proxy:common-lookups")
@@ -185,7 +194,7 @@ def test_reconcile_is_turned_on_with_the_rights_that_policies_use(tmp_path):
     (tmp_path / "values.json").write_text(json.dumps(plan.values | {"rbac": {"kyvernoLabels": True}}))
     rendered = helm("template", "ours", CHART, f"--values={tmp_path / 'values.json'}")
     for part in ("--tenant-writes=ResourceQuota", "--exclude-namespace=cni", "aggregate-to-background-controller"):
-        assert part in rendered
+        assert part in rendered.stdout
 
 
 def patches(kyverno):

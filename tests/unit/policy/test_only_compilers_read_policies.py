@@ -17,6 +17,7 @@ OTHER_SPECS = {
     "evaluation.py": "the node of a Pod",
     "impact": "the templates of workloads, and the exceptions that it drafts",
     "kube": "access reviews and exec credentials",
+    "kyverno_installation.py": "Kyverno's Deployments",
     "leader_election.py": "the Lease",
     "ledger.py": "a ReplicaSet",
     "formats.py": "the CRDs of reports",
