@@ -50,7 +50,7 @@ differential: $(INSTALLED)
 
 chainsaw: $(INSTALLED_313)
 	$(BIN)/python -m tests.tools.programs etcd kube-apiserver kubectl
-	$(BIN_313)/python -m tests.chainsaw --relax wording $(ARGS)
+	$(BIN_313)/python -m tests.chainsaw --relax wording --also scan $(ARGS)
 
 load: $(INSTALLED_313)
 	$(BIN_313)/python -m tests.bench.under_k6 $(ARGS)

@@ -22,6 +22,7 @@ NEW_FLAGS = (*FLAGS, "--token-rotation=3s")
 ROLL_CALL = 4
 """Seconds: the Lease's duration and the shutdown delay."""
 
+RELEASED_READY = "InForce"
 MINE = {"key": "mine", "operator": "Exists"}
 
 # The second admits when its call fails. The third is what lets good Pods pass the fourth.
@@ -70,7 +71,7 @@ def start_two(product, *flags, **options):
 
 def enforce_policies(product):
     for each in POLICIES:
-        product.enforce(each)
+        product.enforce(each, RELEASED_READY)
     product.wait_for_denial()
     eventually(lambda: product.try_pod(labels={"team": "a"}).ok)
 
@@ -108,7 +109,8 @@ def test_behind_a_service_with_an_old_leader_all_that_was_stored_opens_and_a_rol
     old.sort(key=lambda replica: replica.metric("leader"))
 
     def stored():
-        statuses = [ready_condition(cluster.get(cluster.path_of(each))) for each in POLICIES]
+        conditions = [ready_condition(cluster.get(cluster.path_of(each))) for each in POLICIES]
+        statuses = [each | {"reason": None} for each in conditions]  # It changes, and is checked below.
         uids = [cluster.get(path)["metadata"]["uid"] for path in (SECRET, SWITCH, LEASE, VALIDATING, MUTATING)]
         return cluster.get(SECRET)["data"], cluster.get(SWITCH)["data"], statuses, uids
 
@@ -119,6 +121,8 @@ def test_behind_a_service_with_an_old_leader_all_that_was_stored_opens_and_a_rol
             assert answers_plain(product.start(settings, *NEW_FLAGS))
             assert replica.stop() == 0
         becomes_closed(product)
+        for each in POLICIES:
+            product.wait_for_status(each, "Succeeded")
         after = stored()
         assert all(after[0][key] == value for key, value in before[0].items()) and after[1:] == before[1:]
         assert not any(replica.logs(level="error") for replica in product.running)
@@ -133,7 +137,7 @@ def test_behind_a_service_with_an_old_leader_all_that_was_stored_opens_and_a_rol
         rolled_back = product.start(settings, *FLAGS, cwd=released)
         assert [replica.stop() for replica in new] == [0, 0]
         eventually(lambda: rolled_back.metric("leader"))
-        product.enforce(label_policy(name="services", kinds=["v1/Service"]))
+        product.enforce(label_policy(name="services", kinds=["v1/Service"]), RELEASED_READY)
     assert rolled_back.request("POST", "/t-00000000-1-" + "0" * 32 + "/validate", review(pod())).status == 404
 
 

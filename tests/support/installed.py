@@ -114,10 +114,10 @@ class Installed(ExitStack):
         self._applied.append(document)
         return self.cluster.apply(document)
 
-    def enforce(self, document):
+    def enforce(self, document, reason="Succeeded"):
         """Applies a policy object and waits until it is Ready."""
         self.store(document)
-        self.wait_for_status(document, "Succeeded")
+        self.wait_for_status(document, reason)
 
     def wait_for_status(self, document, reason):
         def condition():
