@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Final
 
+from proxy.lang.template.nested import as_text
 from proxy.model.errors import Abort, EvaluationError
 from proxy.model.lookup import ApiPath
 from proxy.model.result import Outcome, Status
@@ -45,10 +46,17 @@ def placed(
     dropped = _SET_BY_SERVER | {"name", "namespace", "labels"}
     metadata = ({"name": name} if name else {}) | ({"namespace": namespace} if kind.namespaced and namespace else {})
     if labels := without_ownership(content):
-        metadata["labels"] = labels
+        metadata["labels"] = _as_texts(labels)
     metadata |= {key: value for key, value in map_at(content, "metadata").items() if key not in dropped}
+    if type(metadata.get("annotations")) is dict:
+        metadata["annotations"] = _as_texts(metadata["annotations"])
     identity = {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata}
     return identity | {key: value for key, value in content.items() if key not in identity}
+
+
+def _as_texts(entries: dict[str, Json]) -> dict[str, Json]:
+    """A placeholder keeps the type of its value, and the API server takes only text here."""
+    return {key: as_text(value) if type(value) in (int, float, bool) else value for key, value in entries.items()}
 
 
 def without_ownership(content: Json) -> Json:

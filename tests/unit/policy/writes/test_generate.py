@@ -86,6 +86,14 @@ def test_foreach():
     assert made == [stored("ConfigMap", "team/b-1")]
 
 
+def test_a_number_in_a_label_or_an_annotation_becomes_text():
+    entries = {"index": "{{ elementIndex }}"}
+    policy = looping(name="{{ element }}", data={"metadata": {"labels": entries, "annotations": entries}})
+    assert Writes(policy).objects(TRIGGER)[1] == stored(
+        "ConfigMap", "team/b", labels={"index": "1"}, annotations={"index": "1"}
+    )
+
+
 def test_two_objects_of_one_name_are_an_error():
     assert "two different objects" in Writes(looping(data={"data": {"a": "{{ element }}"}})).outcome(TRIGGER).message
 
