@@ -14,7 +14,7 @@ from proxy.reconcile.controller import ReconcileController
 from proxy.reconcile.evaluation import RuleEvaluator
 from proxy.reconcile.served import ServedKinds
 from proxy.reconcile.settings import ReconcileSettings
-from proxy.reconcile.term import Surroundings
+from proxy.reconcile.term import Facilities
 from proxy.review.bypass import left_out
 from proxy.server.settings import ServerLimits
 
@@ -28,7 +28,7 @@ def build_reconcile(process: Background, printable: Callable[[str], str]) -> Wor
 
     max_lookups = process.settings[ServerLimits].max_lookups
     controller = ReconcileController(
-        Surroundings(
+        Facilities(
             settings=settings,
             client=process.client,
             installation=process.installation,

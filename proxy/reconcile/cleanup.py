@@ -17,8 +17,8 @@ from proxy.model.result import Status
 from proxy.reconcile.delete_budget import DeletesPaused
 from proxy.reconcile.effects import attempt_all, rule_error
 from proxy.reconcile.evaluation import Outdated, RuleEvaluator, request_for
-from proxy.reconcile.ledger import Ledger
-from proxy.reconcile.objects import Location, is_terminating, uid_of
+from proxy.reconcile.ledger import WriteLedger
+from proxy.reconcile.objects import Locator, is_terminating, uid_of
 from proxy.reconcile.rulebook import ActiveRule, Rulebook
 from proxy.reconcile.troubles import Hindrance, Troubles
 from proxy.reconcile.writer import Author, Writer
@@ -33,7 +33,7 @@ _ATTEMPTS: Final = 3
 class Cleaner:
     client: KubeClient
     rulebook: Rulebook
-    ledger: Ledger
+    ledger: WriteLedger
     evaluator: RuleEvaluator
     writer: Writer
     troubles: Troubles
@@ -87,7 +87,7 @@ class Cleaner:
         if not await self._is_unwanted(active, resource, item, live=False):
             return
         # A cleanup's victim is no computed name, so it is always shown.
-        author, location = Author.of(active.record)._replace(hides_names=False), Location.of(item)
+        author, location = Author.of(active.record)._replace(hides_names=False), Locator.of(item)
         self.writer.check(author, location)
         self.writer.check_budget(author)
         for _ in range(_ATTEMPTS):
@@ -109,6 +109,6 @@ class Cleaner:
             return False
         outcome = await self.evaluator.run(active.rule, request, live=live)
         if outcome and outcome.status is Status.ERROR:
-            location = Location.of(item)
+            location = Locator.of(item)
             raise Hindrance("RuleError", f"for {location}: {rule_error(outcome, location)}")
         return bool(outcome and outcome.wanted and outcome.wanted.deletes)

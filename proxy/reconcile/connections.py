@@ -11,7 +11,7 @@ from proxy.model.request import Request
 from proxy.reconcile.evaluation import Outdated
 from proxy.reconcile.firings import FiringHandler
 from proxy.reconcile.ledger import Firing
-from proxy.reconcile.objects import Location
+from proxy.reconcile.objects import Locator
 from proxy.reconcile.troubles import Hindrance
 from proxy.values.json import text_at
 
@@ -39,7 +39,7 @@ class Connections:
             return None
         raw = claims.says
         resource = handler.served.find(claims.group, claims.resource)
-        location = Location(claims.group, resource.kind if resource else "", claims.namespace, claims.name)
+        location = Locator(claims.group, resource.kind if resource else "", claims.namespace, claims.name)
         trigger = await handler.writer.read(resource, location) if resource else None
         for active in list(handler.rulebook.active.values()) if resource and trigger else ():
             if resource and "CONNECT" in active.operations.get((resource, raw["subResource"]), ()):

@@ -13,8 +13,8 @@ from proxy.kube.errors import KubeError
 from proxy.kube.kyverno_presence import KyvernoController, KyvernoPresence
 from proxy.kube.reconciler import describe
 from proxy.model.sample import Sample
-from proxy.reconcile.ledger import Ledger
-from proxy.reconcile.term import Surroundings, Term
+from proxy.reconcile.ledger import WriteLedger
+from proxy.reconcile.term import Facilities, WritingTerm
 
 log = structlog.get_logger()
 
@@ -30,12 +30,12 @@ class _Leave(NamedTuple):
 
 
 class ReconcileController:
-    def __init__(self, around: Surroundings) -> None:
+    def __init__(self, around: Facilities) -> None:
         self._around = around
         self._kyverno_changed = asyncio.Event()
         controllers = (KyvernoController.BACKGROUND, KyvernoController.CLEANUP)
         self._kyverno = KyvernoPresence(around.client, controllers, self._kyverno_changed.set)
-        self._term: Term | None = None
+        self._term: WritingTerm | None = None
         self._has_waited = False
 
     def changed(self) -> None:
@@ -69,11 +69,11 @@ class ReconcileController:
     async def rehearse(self, announce: Callable[[str], None]) -> tuple[list[str], int]:
         """Gives what stands in the way, and how many pieces of work failed. Raises a KubeError or InputError."""
         around = self._around
-        ledger = Ledger(around.client, around.installation, read_only=True)
+        ledger = WriteLedger(around.client, around.installation, read_only=True)
         await ledger.load()
         try:
             async with asyncio.TaskGroup() as group:
-                term = Term(around, group, ledger, after_kyverno=False, cleans_up=True, announce=announce)
+                term = WritingTerm(around, group, ledger, after_kyverno=False, cleans_up=True, announce=announce)
                 failed = await term.rehearse()
                 raise _Rehearsed
         except* _Rehearsed:
@@ -95,7 +95,7 @@ class ReconcileController:
         ledger = await self._begin()
         try:
             async with asyncio.TaskGroup() as group:
-                self._term = Term(
+                self._term = WritingTerm(
                     self._around, group, ledger, after_kyverno=self._has_waited, cleans_up=leave.cleans_up
                 )
                 await self._term.run()
@@ -105,13 +105,13 @@ class ReconcileController:
                 async with asyncio.timeout(_LAST_SAVE):
                     await ledger.save()
 
-    async def _begin(self) -> Ledger:
+    async def _begin(self) -> WriteLedger:
         """Raises InputError for a ledger that cannot be understood."""
         around, last_cause = self._around, ""
         while True:
             try:
                 await self._light_beacon()
-                ledger = Ledger(around.client, around.installation)
+                ledger = WriteLedger(around.client, around.installation)
                 await ledger.load()
                 return ledger
             except KubeError as error:

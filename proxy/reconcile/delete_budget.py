@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from time import time
 
-from proxy.reconcile.ledger import Ledger
+from proxy.reconcile.ledger import WriteLedger
 from proxy.reconcile.troubles import Hindrance
 
 
@@ -17,7 +17,7 @@ class DeletesPaused(Hindrance):
 class DeleteBudget:
     """It is kept in the ledger, so a restart does not renew it. Each payer has its own."""
 
-    def __init__(self, ledger: Ledger, most: int, window: float) -> None:
+    def __init__(self, ledger: WriteLedger, most: int, window: float) -> None:
         self._ledger = ledger
         self._most = most
         self._window = window

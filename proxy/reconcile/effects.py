@@ -8,9 +8,9 @@ from proxy.kube.errors import KubeError
 from proxy.model.result import Outcome, Status
 from proxy.model.writes import WantedObject
 from proxy.reconcile.generation import Generator, Occasion
-from proxy.reconcile.ledger import Firing, Ledger, RuleRecord
+from proxy.reconcile.ledger import Firing, RuleRecord, WriteLedger
 from proxy.reconcile.mutation import Mutator
-from proxy.reconcile.objects import Location
+from proxy.reconcile.objects import Locator
 from proxy.reconcile.troubles import Hindrance, Troubles
 from proxy.reconcile.writer import Writer
 
@@ -31,14 +31,14 @@ async def attempt_all(attempts: Iterable[Callable[[], Awaitable[None]]]) -> None
         raise failure
 
 
-def rule_error(outcome: Outcome, trigger: Location) -> Hindrance:
+def rule_error(outcome: Outcome, trigger: Locator) -> Hindrance:
     # A rule's message may quote its trigger, and those who read a policy's status may not read Secrets.
     return Hindrance("RuleError", "the rule failed" if trigger.kind == "Secret" else outcome.message)
 
 
 class Effects:
     def __init__(
-        self, ledger: Ledger, writer: Writer, generator: Generator, mutator: Mutator, troubles: Troubles
+        self, ledger: WriteLedger, writer: Writer, generator: Generator, mutator: Mutator, troubles: Troubles
     ) -> None:
         self.first_pass_done = asyncio.Event()
         self._ledger = ledger
@@ -48,10 +48,10 @@ class Effects:
         self._troubles = troubles
 
     async def carry_out(
-        self, occasion: Occasion, outcome: Outcome, *, skipping: Iterable[Location] = (), may_create: bool = True
-    ) -> set[Location]:
+        self, occasion: Occasion, outcome: Outcome, *, skipping: Iterable[Locator] = (), may_create: bool = True
+    ) -> set[Locator]:
         """Gives the places of the wanted objects. Those in `skipping` are not made again."""
-        wanted, places, done = outcome.wanted, set[Location](), set(skipping)
+        wanted, places, done = outcome.wanted, set[Locator](), set(skipping)
 
         async def generate(each: WantedObject) -> None:
             goal = self._generator.goal_for(occasion, each)
@@ -76,8 +76,8 @@ class Effects:
             await attempt_all(attempts)
         return places
 
-    async def remove_copies_of_gone_sources(self, firing: Firing, record: RuleRecord, wanted: set[Location]) -> None:
-        async def remove(location: Location, source: Location) -> None:
+    async def remove_copies_of_gone_sources(self, firing: Firing, record: RuleRecord, wanted: set[Locator]) -> None:
+        async def remove(location: Locator, source: Locator) -> None:
             if await self._writer.has_gone(source):
                 await self.remove(firing, record, [location])
 
@@ -90,11 +90,11 @@ class Effects:
             ]
         )
 
-    async def remove(self, firing: Firing, record: RuleRecord, locations: Iterable[Location]) -> None:
+    async def remove(self, firing: Firing, record: RuleRecord, locations: Iterable[Locator]) -> None:
         attempts = [partial(self._generator.remove, firing, record, location) for location in locations]
         if attempts and not self.first_pass_done.is_set():
             raise NotYet
         await attempt_all(attempts)
 
-    async def release(self, firing: Firing, record: RuleRecord, locations: Iterable[Location]) -> None:
+    async def release(self, firing: Firing, record: RuleRecord, locations: Iterable[Locator]) -> None:
         await attempt_all([partial(self._generator.release, firing, record, location) for location in locations])

@@ -18,7 +18,7 @@ from proxy.kube.work_queue import WorkQueue
 from proxy.model.request import Request
 from proxy.reconcile.delete_budget import DeletesPaused
 from proxy.reconcile.evaluation import request_for
-from proxy.reconcile.objects import Location, annotations_of, created_at, is_terminating, labels_of, uid_of
+from proxy.reconcile.objects import Locator, annotations_of, created_at, is_terminating, labels_of, uid_of
 from proxy.reconcile.rights import KnownRights
 from proxy.reconcile.served import ServedKinds
 from proxy.reconcile.testimony import Testimony
@@ -61,7 +61,7 @@ class Expiry:
         troubles: Troubles,
         is_left_out: Callable[[Request], bool],
     ) -> None:
-        self.queue = WorkQueue[Location]("ttl", self._handle, workers=2, lane=lambda location: location.namespace)
+        self.queue = WorkQueue[Locator]("ttl", self._handle, workers=2, lane=lambda location: location.namespace)
         self.reconciler = Reconciler("ttl kinds", self.follow_rights, rest=1)
         self.pool = WatchPool(client, group, _summarize, self._changed, TTL_LABEL)
         self.resources: list[Resource] = []
@@ -89,7 +89,7 @@ class Expiry:
         if transition.new:
             self.queue.add(transition.location)
 
-    async def _handle(self, location: Location) -> float | None:
+    async def _handle(self, location: Locator) -> float | None:
         resource = self._served.at(location)
         watch = self.pool.watches.get(Reach(resource)) if resource else None
         item = watch.held(location) if watch else None

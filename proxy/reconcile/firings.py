@@ -18,9 +18,9 @@ from proxy.reconcile.delete_budget import DeletesPaused
 from proxy.reconcile.effects import Effects, NotYet, rule_error
 from proxy.reconcile.evaluation import Outdated, RuleEvaluator, node_of, request_for
 from proxy.reconcile.generation import Generator, Occasion
-from proxy.reconcile.ledger import Firing, Ledger, Mark
-from proxy.reconcile.objects import Location, uid_of
-from proxy.reconcile.own_writes import OwnWrites, Provenance
+from proxy.reconcile.ledger import Firing, Mark, WriteLedger
+from proxy.reconcile.objects import Locator, uid_of
+from proxy.reconcile.own_writes import Authorship, OwnWrites
 from proxy.reconcile.rulebook import ActiveRule, Rulebook
 from proxy.reconcile.served import ServedKinds
 from proxy.reconcile.sources import SourceWatches
@@ -41,6 +41,8 @@ class Cause(NamedTuple):
     at: float
     fires: bool
     """False when it is only run again, for what it has fired for before."""
+    is_write: bool = False
+    """Whether it is a write of the trigger, and not the rule's own beginning or the passing of time."""
 
 
 @dataclass(slots=True)
@@ -54,7 +56,7 @@ class Situation:
     """The trigger before its latest changes, if a watch saw that."""
     mark: Mark
     seen: str
-    provenance: Provenance
+    authorship: Authorship
 
     @property
     def operations(self) -> frozenset[str]:
@@ -66,10 +68,17 @@ class Situation:
         return (self.trigger.created, self.trigger.revision) > (record.since, record.since_revision)
 
 
+def _is_our_doing(cause: Cause, situation: Situation) -> bool:
+    authorship = situation.authorship
+    if not cause.is_write:
+        return authorship.is_generated and situation.active.rule.phase is Phase.GENERATE
+    return authorship.is_generated if cause.operation == "CREATE" else authorship.is_as_we_left_it
+
+
 @dataclass(eq=False, kw_only=True)
 class FiringHandler:
     rulebook: Rulebook
-    ledger: Ledger
+    ledger: WriteLedger
     served: ServedKinds
     triggers: TriggerWatches
     sources: SourceWatches
@@ -177,9 +186,9 @@ class FiringHandler:
                 self.troubles.tell(active.record, "NoRequester", f"who deleted {firing.trigger} is not known")
                 return
             request = request_for("DELETE", resource.plural, None, value, requester=requester)
-        provenance = await self.own_writes.provenance_of(value)
-        if not (self._lineage(active) in provenance.ancestry or self.is_left_out(request)):
-            await self.fire_once(active, firing._replace(subresource="DELETE"), request, value, provenance.ancestry)
+        authorship = await self.own_writes.authorship_of(value)
+        if not (self._lineage(active) in authorship.ancestry or self.is_left_out(request)):
+            await self.fire_once(active, firing._replace(subresource="DELETE"), request, value, authorship.ancestry)
 
     async def fire_once(
         self, active: ActiveRule, firing: Firing, request: Request, trigger: Json, ancestry: tuple[str, ...] = ()
@@ -214,8 +223,8 @@ class FiringHandler:
             return
         if self.is_left_out(request_for("CREATE", resource.plural, value)):
             return
-        provenance = await self.own_writes.provenance_of(value)
-        situation = Situation(active, firing, resource, trigger, value, old, mark, seen, provenance)
+        authorship = await self.own_writes.authorship_of(value, since=None if firing.subresource else mark.seen)
+        situation = Situation(active, firing, resource, trigger, value, old, mark, seen, authorship)
         causes = await self._with_requester(situation, self._causes(situation))
         was = (mark.seen, mark.revision, mark.operation, mark.at, mark.cause, mark.lacks_source)
         is_notable = False
@@ -226,23 +235,24 @@ class FiringHandler:
         mark.seen, mark.revision = seen, active.revision
         self.due_again.discard(firing)
         # A mark that a restart would work out again in just the same way need not be stored.
-        is_notable = is_notable or provenance.is_as_we_left_it or bool(mark.operation) or self.ledger.is_kept(firing)
+        is_notable = is_notable or authorship.is_as_we_left_it or bool(mark.operation) or self.ledger.is_kept(firing)
         if is_notable and was != (mark.seen, mark.revision, mark.operation, mark.at, mark.cause, mark.lacks_source):
             self.ledger.keep(firing)
 
     def _causes(self, situation: Situation) -> list[Cause]:
         """The requests to try, of which the first that the rule applies to counts."""
         active, mark, trigger = situation.active, situation.mark, situation.trigger
-        facts, provenance = active.facts, situation.provenance
-        causes = self._requests(situation) if facts.on_requests else []
+        facts, authorship = active.facts, situation.authorship
+        causes = [each._replace(is_write=True) for each in self._requests(situation) if facts.on_requests]
         usual = "CREATE" if "CREATE" in situation.operations else "UPDATE"
         if facts.on_existing and (mark.revision != active.revision or situation.firing in self.due_again):
             at = mark.at if mark.revision == active.revision else max(trigger.changed, active.record.since)
-            causes.append(Cause(usual, at, fires=mark.revision != active.revision or not mark.operation))
-        if facts.skips_own_writes and self._lineage(active) not in provenance.ancestry:
-            is_ours = provenance.is_as_we_left_it or (provenance.is_generated and not mark.seen)
-            is_first = not mark.seen and not provenance.is_generated
-            causes = [each for each in causes if not is_ours or (is_first and each.operation == "CREATE")]
+            causes.insert(
+                0 if mark.seen and authorship.is_as_we_left_it else len(causes),
+                Cause(usual, at, fires=mark.revision != active.revision or not mark.operation),
+            )
+        if facts.skips_own_writes and self._lineage(active) not in authorship.ancestry:
+            causes = [each for each in causes if not _is_our_doing(each, situation)]
         causes = [each for each in causes if each.operation in situation.operations]
         if (facts.synchronize and (mark.operation or mark.owned)) or mark.lacks_source:
             causes.append(Cause(mark.operation or usual, mark.at or trigger.created, fires=False))
@@ -301,7 +311,8 @@ class FiringHandler:
     async def _apply(self, situation: Situation, cause: Cause, seed: str, outcome: Outcome) -> None:
         active, firing, mark = situation.active, situation.firing, situation.mark
         wanted, synchronize = outcome.wanted, active.facts.synchronize
-        if self._lineage(active) in situation.provenance.ancestry:
+        is_descendant = self._lineage(active) in situation.authorship.ancestry
+        if is_descendant and (cause.is_write or active.rule.phase is Phase.GENERATE):
             if wanted and (wanted.objects or wanted.changes) and active.rule.phase is Phase.GENERATE:
                 message = f"{firing.trigger} comes from this rule and matches it, so it is not run again for it"
                 self.troubles.tell(active.record, "Loop", message)
@@ -327,7 +338,7 @@ class FiringHandler:
         if not (synchronize or mark.lacks_source):
             self.sources.forget(firing)
 
-    async def _drop_unwanted(self, situation: Situation, unwanted: list[Location]) -> None:
+    async def _drop_unwanted(self, situation: Situation, unwanted: list[Locator]) -> None:
         """For objects that a rule which still applies has stopped naming."""
         active, firing, mark = situation.active, situation.firing, situation.mark
         is_edited = mark.revision not in ("", active.revision)
@@ -378,7 +389,7 @@ class FiringHandler:
 
     def _occasion(self, situation: Situation, seed: str) -> Occasion:
         active, firing = situation.active, situation.firing
-        ancestry = (*situation.provenance.ancestry, self._lineage(active))
+        ancestry = (*situation.authorship.ancestry, self._lineage(active))
         return Occasion(
             active, firing, situation.value, ancestry, seed, active.facts.synchronize, firing in self.troubles
         )

@@ -9,8 +9,8 @@ from proxy.kube.discovery import Resource
 from proxy.kube.errors import ApiError
 from proxy.model.writes import WantedObject
 from proxy.reconcile.agreement import as_stored, includes, replacement, substance_of, with_metadata
-from proxy.reconcile.ledger import Firing, Ledger, Owned, RuleRecord
-from proxy.reconcile.objects import OWNER_ANNOTATION, Location, annotations_of, is_terminating, labels_of, uid_of
+from proxy.reconcile.ledger import Firing, Owned, RuleRecord, WriteLedger
+from proxy.reconcile.objects import OWNER_ANNOTATION, Locator, annotations_of, is_terminating, labels_of, uid_of
 from proxy.reconcile.own_writes import OwnWrites
 from proxy.reconcile.ownership import (
     POLICY_LABEL,
@@ -63,11 +63,11 @@ class Occasion(NamedTuple):
 class Goal(NamedTuple):
     """A wanted object that has passed the writer's checks."""
 
-    location: Location
+    location: Locator
     resource: Resource
     value: Json
     digest: str
-    source: Location | None
+    source: Locator | None
 
 
 class Generator:
@@ -76,7 +76,7 @@ class Generator:
         client: KubeClient,
         group: asyncio.TaskGroup,
         served: ServedKinds,
-        ledger: Ledger,
+        ledger: WriteLedger,
         writer: Writer,
         own_writes: OwnWrites,
         wake: Callable[[Firing], None],
@@ -87,11 +87,11 @@ class Generator:
         self._writer = writer
         self._own_writes = own_writes
         self._wake = wake
-        self._waiting: dict[Location, set[Firing]] = {}
+        self._waiting: dict[Locator, set[Firing]] = {}
         """The firings that want an object which is not theirs."""
-        self._waits_for: dict[Firing, set[Location]] = {}
+        self._waits_for: dict[Firing, set[Locator]] = {}
         self._has_unsaved_kinds = False
-        self._in_hand: dict[Location, bool] = {}
+        self._in_hand: dict[Locator, bool] = {}
         """The objects that are being synchronized, and whether the watch has brought news of each meanwhile."""
 
     def goal_for(self, occasion: Occasion, wanted: WantedObject) -> Goal:
@@ -104,14 +104,14 @@ class Generator:
                 "kind": kind,
                 "metadata": {"namespace": namespace, "name": name, "uid": uid},
             }
-            self._writer.check_source(occasion.author, Location.of(source))
+            self._writer.check_source(occasion.author, Locator.of(source))
         value = as_stored(wanted.value, origin_labels(occasion.active.record, occasion.trigger, source))
         if not text_at(value, "metadata", "name") and (prefix := text_at(value, "metadata", "generateName")):
             # A name that the API server chose would be another after a kill.
             value = with_metadata(value, name=prefix[:58] + self._ledger.digest(occasion.seed, prefix)[:5])
-        location = Location.of(value)
+        location = Locator.of(value)
         resource = self._writer.check(occasion.author, location, value["apiVersion"].rpartition("/")[2])
-        return Goal(location, resource, value, self._ledger.digest(value), Location.of(source) if source else None)
+        return Goal(location, resource, value, self._ledger.digest(value), Locator.of(source) if source else None)
 
     def claims_something(self, record: RuleRecord) -> bool:
         """Whether an object that is no one's has the label of this policy."""
@@ -199,7 +199,7 @@ class Generator:
             self._wait(firing, location)
             raise Hindrance("Conflict", f"{shown} exists and cannot be shown to be this policy's, so it is left alone")
 
-    async def remove(self, firing: Firing, record: RuleRecord, location: Location) -> None:
+    async def remove(self, firing: Firing, record: RuleRecord, location: Locator) -> None:
         """Deletes an object of this firing's, or hands it to another that wants it."""
         async with self._own_writes.turn(location):
             if self._ledger.holders.get(location) != firing:
@@ -216,7 +216,7 @@ class Generator:
                 await self._writer.delete(Author.of(record), live)
             self._ledger.disown(location)
 
-    async def release(self, firing: Firing, record: RuleRecord, location: Location) -> None:
+    async def release(self, firing: Firing, record: RuleRecord, location: Locator) -> None:
         """The object stays, and no longer says that it is the policy's."""
         async with self._own_writes.turn(location):
             if self._ledger.holders.get(location) != firing:
@@ -280,11 +280,11 @@ class Generator:
         content = self._own_writes.content_digest(stored)
         self._ledger.own(firing, goal.location, Owned(uid_of(stored), goal.digest, content, goal.source))
 
-    def _is_held(self, location: Location, live: Json) -> bool:
+    def _is_held(self, location: Locator, live: Json) -> bool:
         holder = self._ledger.holders.get(location)
         return holder is not None and self._ledger.marks[holder].owned[location].uid == uid_of(live)
 
-    def _wait(self, firing: Firing, location: Location) -> None:
+    def _wait(self, firing: Firing, location: Locator) -> None:
         self._waiting.setdefault(location, set()).add(firing)
         self._waits_for.setdefault(firing, set()).add(location)
 
@@ -300,7 +300,7 @@ class Generator:
         else:
             self._notice(transition.location, transition.new)
 
-    def _notice(self, location: Location, sighting: Sighting | None) -> None:
+    def _notice(self, location: Locator, sighting: Sighting | None) -> None:
         for firing in self._waiting.get(location, ()):
             self._wake(firing)
         holder = self._ledger.holders.get(location)

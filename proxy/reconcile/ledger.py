@@ -19,7 +19,7 @@ from proxy.documents.files import InputError
 from proxy.kube.client import KubeClient
 from proxy.kube.installation import DEFAULT_NAME, Installation, ObjectRef
 from proxy.kube.reconciler import Reconciler
-from proxy.reconcile.objects import Location
+from proxy.reconcile.objects import Locator
 from proxy.values.json import Json, text_at
 
 PAGES: Final = 32
@@ -33,7 +33,7 @@ class Firing(NamedTuple):
     """One rule, for one trigger."""
 
     rule: str
-    trigger: Location
+    trigger: Locator
     uid: str
     subresource: str = ""
 
@@ -46,7 +46,7 @@ class Firing(NamedTuple):
     @classmethod
     def decode(cls, value: Json) -> "Firing":
         rule, *trigger, uid, subresource = value
-        return cls(rule, Location(*trigger), uid, subresource)
+        return cls(rule, Locator(*trigger), uid, subresource)
 
 
 class Owned(NamedTuple):
@@ -55,7 +55,7 @@ class Owned(NamedTuple):
     """The digest of what the rule last wanted."""
     content: str = ""
     """The digest of what the API server made of that, with its defaults and the work of webhooks."""
-    source: Location | None = None
+    source: Locator | None = None
 
 
 @dataclass(slots=True)
@@ -72,7 +72,7 @@ class Mark:
     """The digest of the trigger that the rule last fired for, which our own writes to the trigger do not change."""
     requester: Json = None
     lacks_source: bool = False
-    owned: dict[Location, Owned] = field(default_factory=dict)
+    owned: dict[Locator, Owned] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -101,17 +101,17 @@ class RuleRecord:
     last_run: float = 0
 
     @property
-    def location(self) -> Location:
-        return Location(self.group, self.kind, self.namespace, self.policy)
+    def location(self) -> Locator:
+        return Locator(self.group, self.kind, self.namespace, self.policy)
 
 
-class Ledger:
+class WriteLedger:
     """Kept in Secrets of our own namespace, where no policy may write. With `read_only` it is never stored."""
 
     def __init__(self, client: KubeClient, installation: Installation, *, read_only: bool = False) -> None:
         self.rules: dict[str, RuleRecord] = {}
         self.marks: dict[Firing, Mark] = {}
-        self.holders: dict[Location, Firing] = {}
+        self.holders: dict[Locator, Firing] = {}
         self.deletes: dict[str, list[float]] = {}
         """For each budget of deletes, when its window began and how many it has had."""
         self.is_new = False
@@ -169,7 +169,7 @@ class Ledger:
             self._stale_pages.add(page)
             self.reconciler.wake()
 
-    def own(self, firing: Firing, location: Location, owned: Owned) -> None:
+    def own(self, firing: Firing, location: Locator, owned: Owned) -> None:
         if self.holders.get(location, firing) != firing:
             self.disown(location)
         mark = self.mark(firing)
@@ -177,7 +177,7 @@ class Ledger:
             mark.owned[location], self.holders[location] = owned, firing
             self.keep(firing)
 
-    def disown(self, location: Location) -> None:
+    def disown(self, location: Locator) -> None:
         if firing := self.holders.pop(location, None):
             del self.marks[firing].owned[location]
             self.keep(firing)
@@ -207,9 +207,9 @@ class Ledger:
         mark = self.mark(firing)
         for *place, uid, wanted, content, source in entry.pop("owned"):
             # A kill between the writes of two pages can leave an object that changed hands in both.
-            if (location := Location(*place)) not in self.holders:
+            if (location := Locator(*place)) not in self.holders:
                 self.holders[location] = firing
-                mark.owned[location] = Owned(uid, wanted, content, Location(*source) if source else None)
+                mark.owned[location] = Owned(uid, wanted, content, Locator(*source) if source else None)
         for name, value in entry.items():
             setattr(mark, name, value)
         self._place(firing, page)

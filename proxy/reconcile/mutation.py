@@ -6,7 +6,7 @@ from proxy.kube.errors import ApiError
 from proxy.model.writes import TargetChange
 from proxy.reconcile.agreement import with_metadata
 from proxy.reconcile.generation import Occasion
-from proxy.reconcile.objects import HANDLED_ANNOTATION, Location, annotations_of, is_terminating
+from proxy.reconcile.objects import HANDLED_ANNOTATION, Locator, annotations_of, is_terminating
 from proxy.reconcile.own_writes import OwnWrites
 from proxy.reconcile.served import ServedKinds
 from proxy.reconcile.troubles import Hindrance
@@ -34,7 +34,9 @@ class Mutator:
         if not (occasion.active.rule.facts.idempotent or path.subresource):
             tokens = " ".join([*handled, token][-_MOST_HANDLED:])
             value = with_metadata(value, annotations={**annotations_of(value), HANDLED_ANNOTATION: tokens})
-        location = Location(resource.group, resource.kind, path.namespace, path.name or Location.of(stored).name)
+        location = Locator(resource.group, resource.kind, path.namespace, path.name or Locator.of(stored).name)
+        if self._writer.is_our_own(location):
+            return  # A wildcard reaches it, though no policy covers it.
         async with self._own_writes.turn(location):
             try:
                 written = await self._writer.update_part(
@@ -44,4 +46,4 @@ class Mutator:
                 if error.status != 404:
                     raise
             else:
-                self._own_writes.note_mutation(written, occasion.ancestry)
+                self._own_writes.note_mutation(stored, written, occasion.ancestry)

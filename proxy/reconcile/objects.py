@@ -23,7 +23,7 @@ _RECORD_KEEPING: Final = (
 _NOT_BODY: Final = ("apiVersion", "kind", "metadata", "status")
 
 
-class Location(NamedTuple):
+class Locator(NamedTuple):
     """The same for every version in which an object is served."""
 
     group: str
@@ -32,7 +32,7 @@ class Location(NamedTuple):
     name: str
 
     @classmethod
-    def of(cls, item: Json) -> "Location":
+    def of(cls, item: Json) -> "Locator":
         group = text_at(item, "apiVersion").rpartition("/")[0]
         namespace, name = text_at(item, "metadata", "namespace"), text_at(item, "metadata", "name")
         return cls(group, text_at(item, "kind"), namespace, name)

@@ -7,8 +7,8 @@ from typing import Final, NamedTuple
 
 import orjson
 
-from proxy.reconcile.ledger import Firing, Ledger, RuleRecord
-from proxy.reconcile.objects import OWNER_ANNOTATION, Location, annotations_of, created_at, labels_of, uid_of
+from proxy.reconcile.ledger import Firing, RuleRecord, WriteLedger
+from proxy.reconcile.objects import OWNER_ANNOTATION, Locator, annotations_of, created_at, labels_of, uid_of
 from proxy.values.json import Json
 
 LABEL_PREFIX: Final = "generate.kyverno.io/"
@@ -27,17 +27,17 @@ class Proof(NamedTuple):
     """A digest of each rule in the chain of triggers that led to the object."""
 
 
-def sign_proof(ledger: Ledger, proof: Proof, location: Location, uid: str = "") -> str:
+def sign_proof(ledger: WriteLedger, proof: Proof, location: Locator, uid: str = "") -> str:
     """An object that is yet to be made has no uid, so its proof holds for one that is made there at about this time."""
     claims = [proof.firing.encode(), proof.epoch, proof.ancestry, uid or int(time())]
     return orjson.dumps([*claims, ledger.digest("owner", [*location], claims)]).decode()
 
 
-def proof_of(ledger: Ledger, item: Json) -> Proof | None:
+def proof_of(ledger: WriteLedger, item: Json) -> Proof | None:
     """None unless we signed it, for this very object."""
     try:
         *claims, signature = orjson.loads(annotations_of(item)[OWNER_ANNOTATION])
-        if not compare_digest(signature, ledger.digest("owner", [*Location.of(item)], claims)):
+        if not compare_digest(signature, ledger.digest("owner", [*Locator.of(item)], claims)):
             return None
     except (KeyError, TypeError, ValueError):
         return None
@@ -57,10 +57,10 @@ def is_origin_label(key: str) -> bool:
 def origin_labels(rule: RuleRecord, trigger: Json, source: Json) -> dict[str, str]:
     """Kyverno's, so that selectors and a way back to it keep working. `source` is an object's head, or None."""
     named = {"policy-name": rule.policy, "policy-namespace": rule.namespace}
-    named |= {"rule-name": rule.name} if rule.name else {"trigger-name": Location.of(trigger).name}
+    named |= {"rule-name": rule.name} if rule.name else {"trigger-name": Locator.of(trigger).name}
     for role, item in (("trigger", trigger), ("source", source)):
         if item is not None:
-            location, version = Location.of(item), item["apiVersion"].rpartition("/")[2]
+            location, version = Locator.of(item), item["apiVersion"].rpartition("/")[2]
             parts = {"group": location.group, "version": version, "kind": location.kind}
             parts |= {"namespace": location.namespace, "uid": uid_of(item)}
             named |= {f"{role}-{part}": text for part, text in parts.items()}

@@ -12,8 +12,8 @@ from proxy.model.request import OPERATIONS, Shape
 from proxy.model.rule import Phase, Policy, Rule
 from proxy.model.writes import WriteFacts
 from proxy.policy.kind_registry import CLASSIC_POLICY_KINDS, POLICY_RESOURCES
-from proxy.reconcile.ledger import Ledger, RuleRecord
-from proxy.reconcile.objects import Location, changed_at, created_at, revision_of, uid_of
+from proxy.reconcile.ledger import RuleRecord, WriteLedger
+from proxy.reconcile.objects import Locator, changed_at, created_at, revision_of, uid_of
 from proxy.reconcile.served import ServedKinds
 from proxy.reconcile.watches import Reach
 from proxy.reconcile.writer import Writer
@@ -67,7 +67,7 @@ class Rulebook:
         store: PolicyStore,
         stored: ClusterPolicies | None,
         served: ServedKinds,
-        ledger: Ledger,
+        ledger: WriteLedger,
         writer: Writer,
         *,
         after_kyverno: bool,
@@ -220,10 +220,8 @@ def _matched_operations(rule: Rule, resource: Resource, subresource: str) -> fro
     )
 
 
-def _location_of(policy: Policy) -> Location:
-    return Location(
-        text_at(policy.document, "apiVersion").partition("/")[0], policy.kind, policy.namespace, policy.name
-    )
+def _location_of(policy: Policy) -> Locator:
+    return Locator(text_at(policy.document, "apiVersion").partition("/")[0], policy.kind, policy.namespace, policy.name)
 
 
 def _name_of(rule: Rule) -> str:

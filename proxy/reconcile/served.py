@@ -6,7 +6,7 @@ from proxy.kube.discovery import Resource
 from proxy.kube.discovery_poller import DiscoveryPoller
 from proxy.kube.stored_objects import first_versions
 from proxy.model.writes import KindUse
-from proxy.reconcile.objects import Location
+from proxy.reconcile.objects import Locator
 from proxy.values.wildcard import matches
 
 
@@ -29,7 +29,7 @@ class ServedKinds:
                     self._index.setdefault((each.group, known_as), []).append(each)
         return next((each for each in self._index.get((group, name), ()) if version in ("", each.version)), None)
 
-    def at(self, location: Location) -> Resource | None:
+    def at(self, location: Locator) -> Resource | None:
         return self.find(location.group, location.kind)
 
     def named_by(self, use: KindUse) -> list[Resource]:

@@ -6,8 +6,8 @@ from typing import Final
 
 from proxy.kube.client import KubeClient
 from proxy.model.lookup import ApiPath
-from proxy.reconcile.ledger import Firing, Ledger
-from proxy.reconcile.objects import Location, content_of, is_terminating, uid_of
+from proxy.reconcile.ledger import Firing, WriteLedger
+from proxy.reconcile.objects import Locator, content_of, is_terminating, uid_of
 from proxy.reconcile.served import ServedKinds
 from proxy.reconcile.watches import Reach, Transition, WatchPool
 from proxy.values.json import Json
@@ -22,7 +22,7 @@ class SourceWatches:
         client: KubeClient,
         group: asyncio.TaskGroup,
         served: ServedKinds,
-        ledger: Ledger,
+        ledger: WriteLedger,
         wake: Callable[[Firing], None],
     ) -> None:
         self.pool = WatchPool(client, group, self._summarize, self._changed)
@@ -30,9 +30,9 @@ class SourceWatches:
         self._served = served
         self._ledger = ledger
         self._wake = wake
-        self._readers: dict[Location, set[Firing]] = {}
+        self._readers: dict[Locator, set[Firing]] = {}
         """An empty name stands for a list, and an empty namespace for all."""
-        self._read: dict[Firing, dict[Location, Reach]] = {}
+        self._read: dict[Firing, dict[Locator, Reach]] = {}
 
     def note(self, firing: Firing, path: ApiPath) -> None:
         """Call it before the read, so that no change can fall between the two."""
@@ -40,7 +40,7 @@ class SourceWatches:
         if resource is None or "watch" not in resource.verbs:
             return
         location, reach = (
-            Location(path.group, resource.kind, path.namespace, path.name),
+            Locator(path.group, resource.kind, path.namespace, path.name),
             Reach(resource, path.namespace),
         )
         if reach not in self.pool.watches:

@@ -26,7 +26,7 @@ from proxy.reconcile.evaluation import RuleEvaluator
 from proxy.reconcile.expiry import Expiry
 from proxy.reconcile.firings import FiringHandler
 from proxy.reconcile.generation import Generator
-from proxy.reconcile.ledger import Firing, Ledger
+from proxy.reconcile.ledger import Firing, WriteLedger
 from proxy.reconcile.mutation import Mutator
 from proxy.reconcile.own_writes import OwnWrites
 from proxy.reconcile.rights import KnownRights, describe_missing, literal_resources, rights_for
@@ -51,7 +51,7 @@ _ALL_IS_WELL: Final = 300.0
 
 
 @dataclass(eq=False, kw_only=True)
-class Surroundings:
+class Facilities:
     """What the process gives to each term."""
 
     settings: ReconcileSettings
@@ -65,15 +65,15 @@ class Surroundings:
     events: Events | None
 
 
-class Term:
+class WritingTerm:
     """It starts its watches and workers in `group`. With `announce` it is a dry run. Without `cleans_up`, cleanup
     policies and the TTL label are left to Kyverno."""
 
     def __init__(
         self,
-        around: Surroundings,
+        around: Facilities,
         group: asyncio.TaskGroup,
-        ledger: Ledger,
+        ledger: WriteLedger,
         *,
         after_kyverno: bool,
         cleans_up: bool,

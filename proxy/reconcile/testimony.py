@@ -17,7 +17,7 @@ from proxy.control.stamps.keys import StampChecker
 from proxy.kube.client import KubeClient
 from proxy.kube.discovery import Resource
 from proxy.kube.installation import Installation
-from proxy.reconcile.objects import Location, annotations_of, created_at, labels_of, revision_of, uid_of
+from proxy.reconcile.objects import Locator, annotations_of, created_at, labels_of, revision_of, uid_of
 from proxy.values.json import Json, list_at, text_at
 
 _CREATED_WITHIN: Final = 60
@@ -64,7 +64,7 @@ class Testimony:
 
 
 def _is_about(claims: Claims, item: Json, resource: Resource) -> bool:
-    location = Location.of(item)
+    location = Locator.of(item)
     if (claims.group, claims.resource, claims.namespace) != (resource.group, resource.plural, location.namespace):
         return False
     if claims.uid:

@@ -9,10 +9,10 @@ import orjson
 from proxy.kube.client import KubeClient
 from proxy.kube.discovery import Resource
 from proxy.reconcile.evaluation import node_of
-from proxy.reconcile.ledger import Firing, Ledger
+from proxy.reconcile.ledger import Firing, WriteLedger
 from proxy.reconcile.objects import changed_at, content_of, created_at, is_terminating, revision_of, uid_of
 from proxy.reconcile.rulebook import ActiveRule
-from proxy.reconcile.watches import ChangeWatch, Reach, Transition, WatchPool
+from proxy.reconcile.watches import Reach, Transition, TransitionWatch, WatchPool
 from proxy.values.json import Json, dig
 
 
@@ -42,7 +42,7 @@ class Trigger(NamedTuple):
         return orjson.loads(self.text)
 
 
-def digest_of_part(ledger: Ledger, item: Json, subresource: str) -> str:
+def digest_of_part(ledger: WriteLedger, item: Json, subresource: str) -> str:
     """It changes with each write that admission would have seen under this subresource."""
     if subresource == "binding":
         return ledger.digest(node_of(item))
@@ -67,7 +67,7 @@ class TriggerWatches:
                 self.pool.start(reach)
         self.pool.keep_only(self._rules)
 
-    def watch_for(self, active: ActiveRule, firing: Firing) -> tuple[Resource, ChangeWatch[Trigger]] | None:
+    def watch_for(self, active: ActiveRule, firing: Firing) -> tuple[Resource, TransitionWatch[Trigger]] | None:
         """None if the rule does not match such objects any more."""
         for reach, subresource in active.watched():
             is_kind = (reach.resource.group, reach.resource.kind) == firing.trigger[:2]

@@ -29,7 +29,7 @@ class Hindrance(KubeError):
         self.reason = reason
 
 
-class _Entry(NamedTuple):
+class _Reported(NamedTuple):
     rule: RuleRecord
     trouble: Trouble
 
@@ -40,14 +40,14 @@ class Troubles:
     def __init__(self, events: Events | None, on_change: Callable[[], None]) -> None:
         self._events = events
         self._on_change = on_change
-        self._entries: dict[Hashable, _Entry] = {}
+        self._entries: dict[Hashable, _Reported] = {}
         self._window_ends = 0.0
         self._told: Counter[str] = Counter()
 
     def report(self, subject: Hashable, rule: RuleRecord, reason: str, message: str) -> None:
         trouble = Trouble(reason, f"rule {rule.name}: {message}" if rule.name else message)
         if subject not in self._entries or self._entries[subject].trouble != trouble:
-            self._entries[subject] = _Entry(rule, trouble)
+            self._entries[subject] = _Reported(rule, trouble)
             self.tell(rule, *trouble)
             self._on_change()
 

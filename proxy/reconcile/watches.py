@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 from proxy.kube.client import KubeClient
 from proxy.kube.discovery import Resource
 from proxy.kube.informer import Informer, Key
-from proxy.reconcile.objects import Location
+from proxy.reconcile.objects import Locator
 from proxy.sources.cluster.watch import path_of
 from proxy.values.json import Json
 
@@ -23,12 +23,12 @@ class Reach(NamedTuple):
 
 class Transition(NamedTuple, Generic[T]):
     reach: Reach
-    location: Location
+    location: Locator
     old: T | None
     new: T | None
 
 
-class ChangeWatch(Informer, Generic[T]):
+class TransitionWatch(Informer, Generic[T]):
     """Holds `summarize(item)` for each object. A list after a broken watch is told as the changes that it brings."""
 
     def __init__(
@@ -47,11 +47,11 @@ class ChangeWatch(Informer, Generic[T]):
         self._on_transition = on_transition
         self._head = {"apiVersion": reach.resource.api_version, "kind": reach.resource.kind}
 
-    def held(self, location: Location) -> T | None:
+    def held(self, location: Locator) -> T | None:
         found: T | None = self.items.get((location.namespace, location.name))
         return found
 
-    def all_held(self) -> list[tuple[Location, T]]:
+    def all_held(self) -> list[tuple[Locator, T]]:
         return [(self._location(key), item) for key, item in self.items.items()]
 
     async def _list(self) -> None:
@@ -71,8 +71,8 @@ class ChangeWatch(Informer, Generic[T]):
     def _remove(self, key: Key) -> None:
         self._tell(key, self.items.pop(key, None), None)
 
-    def _location(self, key: Key) -> Location:
-        return Location(self._reach.resource.group, self._reach.resource.kind, *key)
+    def _location(self, key: Key) -> Locator:
+        return Locator(self._reach.resource.group, self._reach.resource.kind, *key)
 
     def _tell(self, key: Key, old: T | None, new: T | None) -> None:
         if old != new:
@@ -88,16 +88,18 @@ class WatchPool(Generic[T]):
         on_transition: Callable[[Transition[T]], None],
         selector: str = "",
     ) -> None:
-        self._make = partial(ChangeWatch, client, selector=selector, summarize=summarize, on_transition=on_transition)
+        self._make = partial(
+            TransitionWatch, client, selector=selector, summarize=summarize, on_transition=on_transition
+        )
         self._group = group
-        self._watches: dict[Reach, ChangeWatch[T]] = {}
+        self._watches: dict[Reach, TransitionWatch[T]] = {}
         self._tasks: dict[Reach, asyncio.Task[None]] = {}
 
     @property
-    def watches(self) -> Mapping[Reach, ChangeWatch[T]]:
+    def watches(self) -> Mapping[Reach, TransitionWatch[T]]:
         return self._watches
 
-    def start(self, reach: Reach) -> ChangeWatch[T]:
+    def start(self, reach: Reach) -> TransitionWatch[T]:
         if reach not in self._watches:
             self._watches[reach] = self._make(reach)
             self._tasks[reach] = self._group.create_task(self._watches[reach].run())

@@ -19,7 +19,7 @@ from proxy.policy.writes.stored import ServedKind, tenants_may_write
 from proxy.reconcile.agreement import with_metadata
 from proxy.reconcile.delete_budget import DeleteBudget
 from proxy.reconcile.ledger import RuleRecord
-from proxy.reconcile.objects import Location, created_at, is_terminating, uid_of
+from proxy.reconcile.objects import Locator, created_at, is_terminating, uid_of
 from proxy.reconcile.rights import describe_missing
 from proxy.reconcile.served import ServedKinds
 from proxy.reconcile.settings import ReconcileSettings
@@ -30,7 +30,7 @@ from proxy.values.json import Json, list_at
 log = structlog.get_logger()
 
 FIELD_MANAGER: Final = "admission-proxy-reconcile"
-MOST_REWRITES: Final = 30
+MOST_REWRITES: Final = 60
 """Of one object in a minute. More than that is a tug of war."""
 
 _VERBS: Final = ("create", "update", "delete")
@@ -53,7 +53,7 @@ class Author(NamedTuple):
     def of(cls, rule: RuleRecord) -> "Author":
         return cls(str(rule.location), rule.namespace, rule.hides_names)
 
-    def show(self, location: Location) -> str:
+    def show(self, location: Locator) -> str:
         return f"{location.kind}/[redacted]" if self.hides_names else str(location)
 
 
@@ -77,7 +77,7 @@ class Writer:
         self._budget = budget
         self._announce = announce
         self._limiter = RateLimiter(settings.max_write_rate, burst=settings.max_write_rate)
-        self._rewrites: Counter[Location] = Counter()
+        self._rewrites: Counter[Locator] = Counter()
         self._minute_ends = 0.0
         self._made: Counter[str] = Counter()
         self._failed: Counter[str] = Counter()
@@ -86,7 +86,11 @@ class Writer:
         kind = ServedKind(resource.api_version, resource.kind, resource.plural, resource.namespaced)
         return resource.namespaced and tenants_may_write(self._tenant_kinds, kind)
 
-    def check(self, author: Author, location: Location, version: str = "") -> Resource:
+    def is_our_own(self, location: Locator) -> bool:
+        is_namespace = (location.group, location.kind) == ("", "Namespace")
+        return self._own_namespace == (location.name if is_namespace else location.namespace)
+
+    def check(self, author: Author, location: Locator, version: str = "") -> Resource:
         """The resource to write to. Raises Hindrance if the author may not."""
         resource, shown = self._served.find(location.group, location.kind, version), author.show(location)
         if resource is None or resource.kind != location.kind:
@@ -95,7 +99,7 @@ class Writer:
             raise Hindrance("Invalid", f"{shown} needs {'a valid' if resource.namespaced else 'no'} namespace")
         if location.name in ("", ".", "..") or set("/%") & set(location.name):
             raise Hindrance("Invalid", f"{shown} has no valid name")
-        if self._own_namespace in (location.namespace, location.kind == "Namespace" and location.name):
+        if self.is_our_own(location):
             raise Hindrance("NotAllowed", f"{shown}: no policy may write in our own namespace")
         if author.namespace and location.namespace != author.namespace:
             raise Hindrance("NotAllowed", f"{shown}: a namespaced policy writes only in its own namespace")
@@ -103,11 +107,11 @@ class Writer:
             raise Hindrance("NotAllowed", f"namespaced policies may not write a {location.kind}: see --tenant-writes")
         return resource
 
-    def check_source(self, author: Author, source: Location) -> None:
+    def check_source(self, author: Author, source: Locator) -> None:
         if author.namespace and source.namespace != author.namespace:
             raise Hindrance("NotAllowed", "a namespaced policy clones only from its own namespace")
 
-    async def read(self, resource: Resource, location: Location) -> Json:
+    async def read(self, resource: Resource, location: Locator) -> Json:
         """The object as it is now, or None."""
         try:
             return await self._client.request("GET", path_of(resource, location.namespace, location.name))
@@ -116,7 +120,7 @@ class Writer:
                 return None
             raise _explained(error, "get", resource, location.kind) from None
 
-    async def has_gone(self, location: Location, uid: str = "", *, known_since: float = float("inf")) -> bool:
+    async def has_gone(self, location: Locator, uid: str = "", *, known_since: float = float("inf")) -> bool:
         """Whether someone deleted this object. That its whole kind has gone, or has been put back, is not that."""
         resource = self._served.at(location)
         if resource is None:
@@ -142,23 +146,19 @@ class Writer:
 
     async def update(self, author: Author, value: Json, *, applying: bool = False) -> Json:
         """`value` names the uid and the version that it replaces."""
-        self._count_rewrite(author, Location.of(value))
         return await self._write(author, "update", "PATCH" if applying else "PUT", value)
 
-    async def update_part(
-        self, author: Author, location: Location, version: str, subresource: str, value: Json
-    ) -> Json:
+    async def update_part(self, author: Author, location: Locator, version: str, subresource: str, value: Json) -> Json:
         """For the target of a mutation. With a subresource, `value` may be of another kind than `location`."""
-        if (Location.of(value).namespace, Location.of(value).name) != (location.namespace, location.name):
+        if (Locator.of(value).namespace, Locator.of(value).name) != (location.namespace, location.name):
             raise Hindrance("NotAllowed", f"a mutation may not rename {author.show(location)}")
         resource = self.check(author, location, version)
-        self._count_rewrite(author, location)
         path = path_of(resource, location.namespace, location.name, subresource)
         return await self._send(author, "update", resource, location, "PUT", path, value)
 
     async def rehearse(self, author: Author, value: Json) -> Json:
         """What an update would store. Nothing is stored."""
-        location = Location.of(value)
+        location = Locator.of(value)
         resource = self.check(author, location, _version_of(value))
         path = path_of(resource, location.namespace, location.name)
         try:
@@ -172,7 +172,7 @@ class Writer:
 
     async def delete(self, author: Author, live: Json, propagation: str = "") -> None:
         """`live` has just been read. If the object has changed since, the API server answers 409."""
-        location, metadata = Location.of(live), live["metadata"]
+        location, metadata = Locator.of(live), live["metadata"]
         resource = self.check(author, location)
         options = {
             "preconditions": {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]},
@@ -194,26 +194,26 @@ class Writer:
                 labels = {"verb": verb, "outcome": outcome}
                 yield Sample("reconcile_writes", "counter", "Writes to users' objects.", counts[verb], labels)
 
-    def _count_rewrite(self, author: Author, location: Location) -> None:
+    def _check_rewrites(self, author: Author, location: Locator) -> None:
         if monotonic() > self._minute_ends:
             self._minute_ends = monotonic() + 60
             self._rewrites.clear()
-        if self._rewrites[location] >= MOST_REWRITES and not self.is_dry:
+        if self._rewrites[location] >= MOST_REWRITES:
             raise Hindrance("Contended", f"{author.show(location)} keeps changing, so it is written less often")
-        self._rewrites[location] += 1
 
     async def _write(self, author: Author, verb: str, method: str, value: Json) -> Json:
-        location = Location.of(value)
+        location = Locator.of(value)
         resource = self.check(author, location, _version_of(value))
         path = path_of(resource, location.namespace, "" if method == "POST" else location.name)
         return await self._send(author, verb, resource, location, method, path, value)
 
     async def _send(
-        self, author: Author, verb: str, resource: Resource, location: Location, method: str, path: str, body: Json
+        self, author: Author, verb: str, resource: Resource, location: Locator, method: str, path: str, body: Json
     ) -> Json:
         if self._announce:
             self._announce(f"{verb} {location} for {author.name}")
             return with_metadata(body, uid=uid_of(body) or "dry-run")
+        self._check_rewrites(author, location)
         await self._limiter.wait()
         query = {} if method == "DELETE" else {"fieldManager": FIELD_MANAGER}
         try:
@@ -229,6 +229,7 @@ class Writer:
             self._failed[verb] += 1
             raise _explained(error, "patch" if method == "PATCH" else verb, resource, author.show(location)) from None
         self._made[verb] += 1
+        self._rewrites[location] += 1
         log.info("written", verb=verb, object=author.show(location), author=author.name)
         return reply
 

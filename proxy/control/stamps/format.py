@@ -50,7 +50,7 @@ class Claims(NamedTuple):
         return orjson.dumps(self._asdict(), option=orjson.OPT_SORT_KEYS)
 
 
-class Stamp(NamedTuple):
+class SignedClaims(NamedTuple):
     claims: Claims
     key: str
     signature: bytes
@@ -59,7 +59,7 @@ class Stamp(NamedTuple):
         return orjson.dumps(self.claims._asdict() | {"key": self.key, "signature": self.signature.hex()}).decode()
 
     @classmethod
-    def parse(cls, text: Json) -> "Stamp | None":
+    def parse(cls, text: Json) -> "SignedClaims | None":
         try:
             fields = orjson.loads(text)
             key, signature = fields.pop("key"), bytes.fromhex(fields.pop("signature"))

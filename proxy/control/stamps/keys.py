@@ -12,7 +12,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from proxy.control.own_objects import blank, fetch, remove, with_metadata
-from proxy.control.stamps.format import KEY_LABEL, Claims, Stamp, key_place
+from proxy.control.stamps.format import KEY_LABEL, Claims, SignedClaims, key_place
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import KubeError
 from proxy.kube.installation import LABELS, Installation
@@ -34,12 +34,12 @@ class StampSigner:
         self._ends = 0.0
         self._turn = asyncio.Lock()
 
-    async def sign(self, claims: Claims) -> Stamp:
+    async def sign(self, claims: Claims) -> SignedClaims:
         """Raises a KubeError if no key can be published."""
         async with self._turn:
             if self._private is None or time() > self._ends:
                 self._private = await self._publish_key()
-        return Stamp(claims, self._name, self._private.sign(claims.signed_bytes))
+        return SignedClaims(claims, self._name, self._private.sign(claims.signed_bytes))
 
     async def _publish_key(self) -> Ed25519PrivateKey:
         private = Ed25519PrivateKey.generate()
@@ -69,7 +69,7 @@ class StampChecker:
 
     async def claims_of(self, text: Json) -> Claims | None:
         """None unless a replica of ours signed them. Raises a KubeError if that cannot be told now."""
-        stamp = Stamp.parse(text)
+        stamp = SignedClaims.parse(text)
         if stamp is None:
             return None
         if stamp.key not in self._keys:
