@@ -110,9 +110,9 @@ class ReconcileController:
         around, last_cause = self._around, ""
         while True:
             try:
-                await self._light_beacon()
                 ledger = WriteLedger(around.client, around.installation)
                 await ledger.load()
+                await self._light_beacon()
                 return ledger
             except KubeError as error:
                 if describe(error) != last_cause:

@@ -168,10 +168,12 @@ class FiringHandler:
         self.triggers.forget(firing)
         mark = self.ledger.marks.get(firing)
         if mark and mark.owned and active.record.synchronize and active.record.follows_trigger:
-            if not await self.writer.has_gone(
-                firing.trigger, firing.uid, known_since=mark.at + 1 if mark.at else time()
-            ):
-                return _LOOK_AGAIN
+            if not await self.writer.has_gone(firing.trigger, firing.uid, known_since=mark.at or time()):
+                # Its kind went, and may come back from a backup, whose triggers then take the objects over.
+                for location in [*mark.owned]:
+                    self.generator.hand_over(firing, location)
+                if mark.owned:
+                    return _LOOK_AGAIN
             await self.effects.remove(firing, active.record, [*mark.owned])
         self._forget(firing)
         return None

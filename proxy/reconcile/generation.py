@@ -199,17 +199,20 @@ class Generator:
             self._wait(firing, location)
             raise Hindrance("Conflict", f"{shown} exists and cannot be shown to be this policy's, so it is left alone")
 
+    def hand_over(self, firing: Firing, location: Locator) -> bool:
+        """Whether another firing wants this one's object, and now has it."""
+        heirs = [each for each in self._waiting.get(location, ()) if each != firing and each in self._ledger.marks]
+        if heirs:
+            self._ledger.own(min(heirs), location, Owned(self._ledger.marks[firing].owned[location].uid))
+            self._wake(min(heirs))
+        return bool(heirs)
+
     async def remove(self, firing: Firing, record: RuleRecord, location: Locator) -> None:
         """Deletes an object of this firing's, or hands it to another that wants it."""
         async with self._own_writes.turn(location):
-            if self._ledger.holders.get(location) != firing:
+            if self._ledger.holders.get(location) != firing or self.hand_over(firing, location):
                 return
             owned = self._ledger.marks[firing].owned[location]
-            heirs = [each for each in self._waiting.get(location, ()) if each != firing and each in self._ledger.marks]
-            if heirs:
-                self._ledger.own(min(heirs), location, Owned(owned.uid))
-                self._wake(min(heirs))
-                return
             resource = self._served.at(location)
             live = await self._writer.read(resource, location) if resource else None
             if uid_of(live) == owned.uid and not is_terminating(live):

@@ -185,7 +185,7 @@ class WriteLedger:
     async def load(self) -> None:
         """Raises a KubeError, or InputError for a ledger that cannot be understood."""
         places = [self._head, *map(self._page_place, range(PAGES))]
-        head, *pages = [await self._read(place) for place in places]
+        head, *pages = await asyncio.gather(*map(self._read, places))
         self.is_new = head is None
         try:
             if head is None:

@@ -82,6 +82,8 @@ class Rulebook:
         self._writer = writer
         self._after_kyverno = after_kyverno
         self._began = time()
+        self._unserved: set[str] = set()
+        """The policies whose kind was not served when they were last looked for."""
         self._resources: list[Resource] = []
 
     async def refresh(self) -> list[ActiveRule]:
@@ -130,11 +132,15 @@ class Rulebook:
             return policy is not None  # A file that is not given is no file that was deleted.
         resource = self._served.at(record.location)
         if resource is None:
+            self._unserved.add(record.uid)
             return None
         live = await self._writer.read(resource, record.location)
+        if live is None and record.uid in self._unserved:
+            return False
+        self._unserved.discard(record.uid)
         if live is None:
             try:
-                return await self._writer.has_gone(record.location, record.uid, known_since=record.since + 1)
+                return await self._writer.has_gone(record.location, record.uid, known_since=record.since)
             except ApiError as error:
                 if error.status != 404:
                     raise

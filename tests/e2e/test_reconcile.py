@@ -45,7 +45,7 @@ POLICIES = [
 
 @pytest.fixture(scope="module")
 def process(cluster):
-    with Reconciling(cluster.kubeconfig, cluster.new_namespace(), policies=POLICIES) as running:
+    with Reconciling(cluster, cluster.new_namespace(), policies=POLICIES) as running:
         yield running
 
 
@@ -167,7 +167,7 @@ def test_a_kill_loses_nothing_and_repeats_nothing(tenant, cluster, process):
     leaving = tenant.trigger("echo", name="leaving")
     tenant.trigger("random", name="random")
     eventually(lambda: tenant.get("leaving-made") and any(name.startswith("r-") for name in tenant.names()))
-    process.kill()
+    process.crash()
     before = tenant.names()
     cluster.delete(leaving)
     tenant.trigger("once", name="missed")

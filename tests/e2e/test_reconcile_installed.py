@@ -83,7 +83,9 @@ def installation(tmp_path_factory):
         cluster.kubectl("apply", "--server-side", "-f", "-", input=text.stdout)
         site.aggregate()
         account = cluster.kubeconfig_for(NAME, f"{NAME}-reconcile")
-        with Reconciling(account, NAME, "--tenant-writes=ConfigMap", "--max-deletes=3") as site.process:
+        with Reconciling(
+            cluster, NAME, "--tenant-writes=ConfigMap", "--max-deletes=3", kubeconfig=account
+        ) as site.process:
             installed.wait_for_status(waiting, "Succeeded")
             yield site
 

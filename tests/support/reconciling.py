@@ -11,12 +11,13 @@ from tests.support.waiting import eventually
 class Reconciling(Proxy):
     """Use it in a `with` block. `home` is the namespace of its ledger. It can be killed and started again."""
 
-    def __init__(self, kubeconfig, home, *flags, policies=None, wait=True):
+    def __init__(self, cluster, home, *flags, kubeconfig=None, policies=None, wait=True):
+        self._cluster, self._home = cluster, home
         self._temporary = tempfile.TemporaryDirectory(prefix="reconcile-")
         self.folder = Path(self._temporary.name)
         self.policy_file = self.folder / "policies.yaml"
         self._wait = wait
-        self._flags = [f"--kubeconfig={kubeconfig}", f"--install-namespace={home}", "--lease-duration=2s", *flags]
+        self._flags = [f"--kubeconfig={kubeconfig or cluster.kubeconfig}", f"--install-namespace={home}", *flags]
         if policies is not None:
             write_documents(self.policy_file, policies)
             self._flags += [f"--policies={self.policy_file}", "--no-cluster-policies"]
@@ -39,6 +40,12 @@ class Reconciling(Proxy):
         self.metrics_port = int(started["metrics_address"].rpartition(":")[2])
         if wait:
             eventually(lambda: self._alive() and self.metric("reconcile_caught_up"), timeout=150)
+
+    def crash(self):
+        """Kills it, and frees its Lease so that the next need not wait."""
+        self.kill()
+        lease = f"/apis/coordination.k8s.io/v1/namespaces/{self._home}/leases/admission-proxy-reconcile"
+        self._cluster.request("PATCH", lease, {"spec": {"holderIdentity": ""}})
 
     def dry_run(self):
         return subprocess.run(
