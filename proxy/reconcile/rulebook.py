@@ -38,6 +38,7 @@ class ActiveRule:
     revision: str
     operations: dict[tuple[Resource, str], frozenset[str]] = field(default_factory=dict)
     """Those that it may match, by resource and subresource."""
+    has_just_begun: bool = False
     is_swept: bool = False
     """Whether the objects that it may already have are known, so that its triggers can be handled."""
     may_adopt: bool = False
@@ -155,7 +156,7 @@ class Rulebook:
         assert facts is not None
         record = self._ledger.rules.get(name) or RuleRecord(*location, rule.name)
         uid = uid_of(rule.policy.document) if self._is_stored(rule.policy) else ""
-        if name not in self._ledger.rules or record.uid != uid:
+        if is_new := name not in self._ledger.rules or record.uid != uid:
             if uid and not await self._date(record, facts, uid):
                 return None
             if not uid:
@@ -168,7 +169,7 @@ class Rulebook:
         record.orphans = facts.orphans
         self._ledger.rules[name] = record
         text = {key: part for key, part in rule.policy.document.items() if key not in ("apiVersion", "metadata")}
-        return ActiveRule(name, rule, facts, record, self._ledger.digest(uid, text), self._operations_of(rule))
+        return ActiveRule(name, rule, facts, record, self._ledger.digest(uid, text), self._operations_of(rule), is_new)
 
     def _is_stored(self, policy: Policy) -> bool:
         return bool(uid_of(policy.document)) and not any(

@@ -248,9 +248,12 @@ class WritingTerm:
         is_vague = any(HOLE in use.api_version + use.kind for use in active.facts.written) or not active.facts.written
         active.may_adopt = active.facts.synchronize and (is_vague or self._generator.claims_something(active.record))
         active.is_swept = True
-        for reach, _ in active.watched():
+        for reach, subresource in active.watched():
             if watch := self._triggers.pool.watches.get(reach):
                 await watch.settled.wait()
+            wants_deletions = "DELETE" in active.operations[reach.resource, subresource]
+            if wants_deletions and active.has_just_begun and active.record.since_revision:
+                self._group.create_task(self._triggers.recall_deletions(active, reach))
         for firing in (*self._ledger.firings_of(active.name), *self._triggers.firings_of(active)):
             self._queue.add(firing)
         for firing in [each for each in self._triggers.departed if each.rule == active.name]:

@@ -2,17 +2,20 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 import orjson
 
-from proxy.kube.client import KubeClient
+from proxy.kube.client import KubeClient, parse_reply
 from proxy.kube.discovery import Resource
+from proxy.kube.errors import KubeError
 from proxy.reconcile.evaluation import node_of
 from proxy.reconcile.ledger import Firing, WriteLedger
-from proxy.reconcile.objects import changed_at, content_of, created_at, is_terminating, revision_of, uid_of
+from proxy.reconcile.objects import Locator, changed_at, content_of, created_at, is_terminating, revision_of, uid_of
 from proxy.reconcile.rulebook import ActiveRule
 from proxy.reconcile.watches import Reach, Transition, TransitionWatch, WatchPool
+from proxy.sources.cluster.watch import path_of
 from proxy.values.json import Json, dig
 
 
@@ -56,6 +59,7 @@ class TriggerWatches:
         """The version that a trigger had before the changes, or the deletion, that are yet to be handled."""
         self.departed: dict[Firing, Trigger] = {}
         """The last version of a trigger whose deletion we saw and have yet to handle."""
+        self._client = client
         self._wake = wake
         self._rules: dict[Reach, list[tuple[str, str]]] = {}
 
@@ -82,6 +86,17 @@ class TriggerWatches:
             if reach in self.pool.watches
             for location, trigger in self.pool.watches[reach].all_held()
         ]
+
+    async def recall_deletions(self, active: ActiveRule, reach: Reach) -> None:
+        """Replays the moments between a policy's creation and our watch, for as far as the API server has them."""
+        path, begin = path_of(reach.resource, reach.namespace), str(active.record.since_revision)
+        with suppress(KubeError):
+            async with self._client.watch(path, begin, seconds=1) as lines:
+                async for event in (parse_reply(line) async for line in lines):
+                    if dig(event, "type") == "DELETED" and not is_terminating(item := event["object"]):
+                        firing = Firing(active.name, Locator.of(item), uid_of(item))
+                        self.departed.setdefault(firing, Trigger.of(item))
+                        self._wake(firing)
 
     def forget(self, firing: Firing) -> None:
         self.before.pop(firing, None)
