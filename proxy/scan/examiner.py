@@ -12,7 +12,7 @@ from proxy.review.report import result_word
 from proxy.review.stored import creation_request
 from proxy.scan.judge import Judge, Replayed
 from proxy.scan.ledger import Ledger, ObjectKey, ObjectRecord, Verdict, is_history
-from proxy.scan.report import ADMITTED, SCANNED, Report, ReportResult, Subject
+from proxy.scan.report import ADMITTED, SCANNED, Report, ReportResult, Subject, is_undecided
 from proxy.scan.report_store import ReportStore
 from proxy.scan.watches import AdmittedWatch
 from proxy.values.json import Json, dig, text_at
@@ -21,6 +21,11 @@ from proxy.values.json import Json, dig, text_at
 class Judgement(NamedTuple):
     scanned: Sequence[Result] = ()
     replayed: Sequence[Replayed] = ()
+
+    @property
+    def is_undecided(self) -> bool:
+        results = (*self.scanned, *(each.result for each in self.replayed))
+        return any(is_undecided(result) for result in results if result.outcome is not PASS)
 
 
 class _Shown(NamedTuple):

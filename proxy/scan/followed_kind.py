@@ -19,6 +19,8 @@ from proxy.values.json import Json
 EVERYWHERE: Final = ""
 _FIRST_RETRY: Final = 1.0
 _LONGEST_RETRY: Final = 60.0
+_FIRST_REVISIT: Final = 5.0
+_LONGEST_REVISIT: Final = 1800.0
 _BOOKKEEPING: Final = ("resourceVersion", "managedFields")
 
 
@@ -39,6 +41,9 @@ class FollowedKind:
         self.deleted: set[str] | None = None
         """During a pass, the uids that the watch saw go, which the list may still hold."""
         self.watch: asyncio.Task[None] | None = None
+        self.revisit_at = float("inf")
+        self._doubtful: set[str] = set()
+        self._revisit_delay = _FIRST_REVISIT
         self._retry_delay = _FIRST_RETRY
         self._inputs: dict[str, frozenset[object]] = {}
         self._looks_up = False
@@ -80,6 +85,24 @@ class FollowedKind:
 
     def succeeded(self) -> None:
         self.error, self._retry_delay = None, _FIRST_RETRY
+        if not self._doubtful:
+            self._revisit_delay = _FIRST_REVISIT
+
+    def doubt(self, namespace: str) -> bool:
+        """A lookup failed for an object there, and may work long before the next full pass. True if that is news."""
+        is_first = not self._doubtful
+        if is_first:
+            self.revisit_at = monotonic() + self._revisit_delay
+        self._doubtful.add(namespace)
+        return is_first
+
+    def revisit_doubts(self) -> None:
+        """Such an object counts as never judged, so the first epoch makes it due, and no other."""
+        if self.revisit_at <= monotonic():
+            for namespace in self._doubtful:
+                self.make_due(namespace, 1)
+            self._doubtful.clear()
+            self.revisit_at, self._revisit_delay = float("inf"), min(self._revisit_delay * 2, _LONGEST_REVISIT)
 
     def fingerprint(self, value: Json) -> int:
         """Equal for versions of an object that need not be judged twice. 0 if every version is to be judged.

@@ -14,6 +14,7 @@ _MOST_NAMESPACES: Final = 1000
 def scanner_samples(scanner: Scanner) -> Iterable[Sample]:
     yield Sample("scan_objects", "gauge", "Stored objects that have been judged.", len(scanner.ledger))
     yield Sample("scan_judgements", "counter", "Times that an object was judged.", scanner.judged)
+    yield Sample("scan_faults", "counter", "Objects that a fault of ours kept from being judged.", scanner.faults)
     yield Sample("scan_passes", "counter", "Full passes over every kind.", scanner.passes)
     yield Sample("scan_pass_seconds", "gauge", "How long the last full pass took.", scanner.full_pass_seconds)
     yield Sample("scan_pass_objects", "gauge", "Objects read so far of the kind in hand.", scanner.in_pass)
@@ -29,7 +30,7 @@ def scanner_samples(scanner: Scanner) -> Iterable[Sample]:
         # Prometheus gives `namespace` to the Pod that it scrapes.
         labels = {"object_namespace": namespace}
         yield Sample("scan_violating_objects", "gauge", "Objects that fail a rule.", count, labels)
-    yield from scanner.queue.samples()
+    yield from scanner.changes.queue.samples()
     if scanner.events:
         yield from scanner.events.samples()
     if scanner.reports:

@@ -27,6 +27,11 @@ _SEVERITIES: Final = ("critical", "high", "medium", "low", "info")
 _URGENCY: Final = {word: rank for rank, word in enumerate(("fail", "error", "warn", "skip", "pass"))}
 
 
+def is_undecided(result: Result) -> bool:
+    """Whether a lookup or a deadline kept the rule from deciding, which says nothing new about the object."""
+    return result.outcome.status is Status.ERROR and not result.outcome.misfit
+
+
 class Subject(NamedTuple):
     api_version: str
     kind: str
@@ -56,7 +61,6 @@ class ReportResult(NamedTuple):
     category: str
     properties: tuple[tuple[str, str], ...]
     undecided: bool
-    """Whether a lookup or a deadline kept the rule from deciding, which says nothing new about the object."""
 
     @classmethod
     def of(cls, result: Result, word: str, kind: str, process: str = SCANNED, requester: str = "") -> "ReportResult":
@@ -81,7 +85,7 @@ class ReportResult(NamedTuple):
             severity=severity if severity in _SEVERITIES else "",
             category=str(policy.annotations.get("policies.kyverno.io/category") or "")[:LONGEST_MESSAGE],
             properties=tuple(properties.items()),
-            undecided=outcome.status is Status.ERROR and not outcome.misfit,
+            undecided=is_undecided(result),
         )
 
 

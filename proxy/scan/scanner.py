@@ -12,12 +12,12 @@ import structlog
 from proxy.control.events import Events
 from proxy.control.policy_follower import PolicyFollower
 from proxy.kube.client import KubeClient
-from proxy.kube.errors import ApiError, KubeError
+from proxy.kube.errors import KubeError
 from proxy.kube.pacing import Pacer
 from proxy.kube.stored_objects import stored_pages
-from proxy.kube.work_queue import WorkQueue
 from proxy.review.driver import Driver, Resolver
 from proxy.review.routing import Jurisdiction
+from proxy.scan.changes import AT_ONCE, Changes, ObjectChange
 from proxy.scan.examiner import Examiner
 from proxy.scan.followed_kind import EVERYWHERE, FollowedKind
 from proxy.scan.judge import Judge
@@ -28,17 +28,11 @@ from proxy.scan.rule_book import RuleBook
 from proxy.scan.settings import ScanSettings
 from proxy.scan.shared_lookups import PassLookups, WithoutSubject
 from proxy.scan.watches import AdmittedWatch, ChangeWatch, NamespaceLabels
-from proxy.sources.cluster.watch import path_of
 from proxy.sources.store import PolicyStore
 from proxy.values.json import Json, text_at
 
 log = structlog.get_logger()
 
-_AT_ONCE: Final = 16
-"""Objects under judgement, which matters only while their rules wait for lookups."""
-_MOST_HELD: Final = 256
-"""Changed objects that wait in memory. Past these, only keys wait, and the objects are read again."""
-_WAIT_FOR_CONTROLLER: Final = 1.0
 _WAIT_FOR_WATCH: Final = 2.0
 _LOOKUP_LAG: Final = 0.5
 _PROGRESS_EVERY: Final = 5.0
@@ -56,15 +50,6 @@ class Surroundings(NamedTuple):
     max_lookups: int
     jurisdiction: Jurisdiction
     policies_are_current: Callable[[], Awaitable[bool]]
-
-
-class _Changed(NamedTuple):
-    value: Json = None
-    """None if it has to be read."""
-    is_new: bool = False
-    is_forced: bool = False
-    """Whether it is to be judged even if it is the same, since something else changed."""
-    has_waited: bool = False
 
 
 class Scanner:
@@ -91,15 +76,13 @@ class Scanner:
             shows_passes=settings.report_passes,
         )
         self.judged = 0
+        self.faults = 0
         self.passes = 0
         self.full_pass_ended: float | None = None
         self.full_pass_seconds = 0.0
         self.in_pass = 0
         """How many objects the running pass has read."""
-        self.queue: WorkQueue[ObjectKey] = WorkQueue(
-            "objects", self._handle_change, workers=_AT_ONCE, lane=lambda key: key.namespace
-        )
-        self._changes: dict[ObjectKey, _Changed] = {}
+        self.changes = Changes(client, self.kinds, self.ledger, self._take_change)
         self._pass_lookups = PassLookups(around.lookups)
         self._drivers = [
             Driver(WithoutSubject(each), around.max_lookups) for each in (around.lookups, self._pass_lookups)
@@ -126,7 +109,7 @@ class Scanner:
         """Returns after one round unless it `follows`. Stored reports must have been loaded."""
         async with asyncio.TaskGroup() as self._group:
             if self._follows:
-                self._group.create_task(self.queue.run())
+                self._group.create_task(self.changes.queue.run())
                 self._group.create_task(NamespaceLabels(self._client, self._relabelled).run())
             while True:
                 self._woken.clear()
@@ -171,7 +154,7 @@ class Scanner:
             # A pass that began before the watch would leave a gap, so it waits a moment for that.
             kind.retry_at = monotonic() + _WAIT_FOR_WATCH
             watch = ChangeWatch(
-                self._client, kind.resource, partial(self._observed, kind), partial(self._close_gap, kind)
+                self._client, kind.resource, partial(self.changes.observed, kind), partial(self._close_gap, kind)
             )
             kind.watch = self._group.create_task(watch.run())
         return kind
@@ -203,6 +186,8 @@ class Scanner:
             self._next_full_pass = float("inf")
             for kind in self.kinds.values():
                 kind.make_due(EVERYWHERE, self._epoch)
+        for kind in self.kinds.values():
+            kind.revisit_doubts()
         strays_are_gone = await self._discard_strays()
         for kind in sorted(self.kinds.values(), key=lambda kind: kind.rank):
             if kind.due and kind.retry_at <= monotonic():
@@ -212,6 +197,7 @@ class Scanner:
         self._pass_lookups.clear()
         self._end_full_pass()
         times = [self._next_full_pass, *(kind.retry_at for kind in self.kinds.values() if kind.due)]
+        times += (kind.revisit_at for kind in self.kinds.values())
         return min(min(times) - monotonic(), self.book.expires - time(), 3600 if strays_are_gone else 1)
 
     def _end_full_pass(self) -> None:
@@ -275,7 +261,7 @@ class Scanner:
         async with aclosing(stored_pages(self._client, kind.resource, namespace)) as pages:
             async for page in pages:
                 left = iter(page)
-                await asyncio.gather(*(self._work_through(kind, left, due) for _ in range(min(len(page), _AT_ONCE))))
+                await asyncio.gather(*(self._work_through(kind, left, due) for _ in range(min(len(page), AT_ONCE))))
                 self.in_pass += len(page)
                 if self.reports:
                     await self.reports.catch_up()
@@ -294,7 +280,13 @@ class Scanner:
     async def _work_through(self, kind: FollowedKind, values: Iterator[Json], due: int) -> None:
         pacer = Pacer()
         for value in values:
-            await self._examine(kind, value, self._pass_judge, due)
+            try:
+                await self._examine(kind, value, self._pass_judge, due)
+            except Exception:  # One odd object must not end the scans of all.
+                self.faults += 1
+                log.exception(
+                    "an object could not be judged", kind=kind.key.kind, name=text_at(value, "metadata", "name")
+                )
             await pacer.pause()
 
     def _exists(self, subject: Subject) -> bool:
@@ -302,19 +294,6 @@ class Scanner:
         return record is not None and record.uid == subject.uid
 
     # Changes
-
-    def _observed(self, kind: FollowedKind, event: str, value: Json) -> None:
-        key = ObjectKey(kind.key, text_at(value, "metadata", "namespace"), text_at(value, "metadata", "name"))
-        if event == "DELETED":
-            uid = text_at(value, "metadata", "uid")
-            if kind.deleted is not None:
-                kind.deleted.add(uid)
-            value = _GONE
-        elif len(self._changes) >= _MOST_HELD and key not in self._changes:
-            value = None
-        waiting = self._changes.get(key, _Changed())
-        self._changes[key] = waiting._replace(value=value, is_new=waiting.is_new or event == "ADDED")
-        self.queue.add(key)
 
     def _judge_again(self, subject: Subject) -> None:
         self._force(_key_of(subject))
@@ -326,45 +305,16 @@ class Scanner:
             self._force(key)
 
     def _force(self, key: ObjectKey) -> None:
-        if self._follows and key.kind in self.kinds:
-            self._changes[key] = self._changes.get(key, _Changed())._replace(is_forced=True)
-            self.queue.add(key)
+        if self._follows:
+            self.changes.force(key)
 
-    async def _handle_change(self, key: ObjectKey) -> float | None:
-        change, kind = self._changes.pop(key, None), self.kinds.get(key.kind)
-        if change is None or kind is None:
-            return None
-        try:
-            value = await self._read(kind, key) if change.value is None else change.value
-        except KubeError:
-            self._changes.setdefault(key, change)
-            raise
-        if value is _GONE:
+    async def _take_change(self, kind: FollowedKind, key: ObjectKey, change: ObjectChange) -> None:
+        if change.is_gone:
             self._remove(key, is_urgent=True)
-        elif not change.has_waited and self._awaits_controller(key, value):
-            self._changes.setdefault(key, change._replace(has_waited=True))
-            return _WAIT_FOR_CONTROLLER
         else:
-            is_forced = change.is_forced or (change.is_new and self._settings.report_passes)
-            due = self._epoch + 1 if is_forced else 0
-            await self._examine(kind, value, self._change_judge, due, is_new=change.is_new)
-        return None
-
-    async def _read(self, kind: FollowedKind, key: ObjectKey) -> Json:
-        try:
-            return await self._client.request("GET", path_of(kind.resource, key.namespace, key.name))
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return _GONE
-
-    def _awaits_controller(self, key: ObjectKey, value: Json) -> bool:
-        """Each kind has its own watch, so a Pod may come before its controller, and would get a report for a moment."""
-        followed = {kind.kind for kind in self.kinds}
-        return any(
-            controller.kind in followed and not any(self.ledger.records_of(key.namespace, controller))
-            for controller in self.ledger.controllers_of(value)
-        )
+            is_new = change.is_new and self._settings.report_passes
+            due = self._epoch + 1 if change.is_forced or is_new else 0
+            await self._examine(kind, change.value, self._change_judge, due, is_new=is_new)
 
     # One object
 
@@ -390,7 +340,7 @@ class Scanner:
             if is_same and record.uid == uid and record.judged >= due:
                 record.revision = revision
                 return
-        just_admitted = kind.as_just_admitted() if is_new and self._settings.report_passes else ()
+        just_admitted = kind.as_just_admitted() if is_new else ()
         judgement = await self.examiner.judge(judge, value, kind.resource.plural, just_admitted)
         self.judged += 1
         record = self.ledger.get(key)
@@ -407,6 +357,10 @@ class Scanner:
         if judge.book is not self.book:
             record.judged = 0
             self._force(key)
+        elif judgement.is_undecided:
+            record.judged = 0
+            if kind.doubt(key.namespace):
+                self.wake()
 
     def _remove(self, key: ObjectKey, *, is_urgent: bool) -> None:
         if record := self.ledger.get(key):
@@ -414,9 +368,6 @@ class Scanner:
 
     def unlisted(self) -> list[FollowedKind]:
         return [kind for kind in self.kinds.values() if kind.error]
-
-
-_GONE: Final[Json] = {}
 
 
 def _key_of(subject: Subject) -> ObjectKey:

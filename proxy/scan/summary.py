@@ -31,6 +31,8 @@ class PassSummary(NamedTuple):
             totals[verdict.result] += count
             by_policy.setdefault(verdict.policy, Counter())[verdict.result] += count
         said, faults = list(notes), [f"{trouble_with([kind]).message} ({kind.error})." for kind in scanner.unlisted()]
+        if scanner.faults:
+            faults.append(f"{scanner.faults} objects could not be judged, and the log names them.")
         policies = scanner.book.bundle.policies
         if not policies:
             said.append("There is no policy.")

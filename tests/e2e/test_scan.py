@@ -154,6 +154,19 @@ def test_an_object_does_not_collide_with_itself_and_a_pass_shares_its_lookups(cl
     assert scan.metric("api_lookup_calls_total") - before == 1
 
 
+@pytest.mark.slow
+def test_an_object_whose_lookup_failed_is_tried_again(cluster, namespace, scan):
+    cluster.apply(config_map(namespace, "app"))
+    context = [{"name": "limits", "configMap": {"name": "limits", "namespace": namespace}}]
+    validate = deny_when("{{ limits.data.key }}", "Equals", "closed")
+    scan.set_policies(
+        [scanned(reviews.policy("limits", match=within(namespace, names=["app"]), context=context, validate=validate))]
+    )
+    becomes(cluster, namespace, {"ConfigMap/app": ["limits error"]})
+    cluster.apply(config_map(namespace, "limits"))
+    becomes(cluster, namespace, {})
+
+
 def test_a_namespace_that_is_relabelled_is_judged_again(cluster, namespace, scan):
     cluster.apply(config_map(namespace, "bad"))
     scan.set_policies([wants_label(match=within(namespace, namespaceSelector={"matchLabels": {"watched": "yes"}}))])
