@@ -68,10 +68,15 @@ def carry_lookup_rights(kyverno: KyvernoInstallation, bundle: Bundle, plan: Migr
                     f"{reader} looks up a resource that a variable chooses. Put what it may be in lookups.extraRules."
                 )
                 plan.note(ReportSection.RIGHTS, text)
+        elif read.place[-2:-1] == ("secrets",) and read.path.namespace == HOLE:
+            text = f"{reader} signs in to a registry with the Secret {right.name} of the engine's own namespace."
+            advice = "Copy it to ours, and let our accounts get it there."
+            plan.note(ReportSection.RIGHTS, f"{text} {advice}", settle_first=True)
         elif rules_allow(granted, right):
             continue
         elif not (anyones if is_background else roles).allow(right):
-            plan.note(ReportSection.RIGHTS, f"{reader} needs to {right}, {_NOBODYS}.")
+            text = f"{reader} needs to {right}, {_NOBODYS}. If a Role grants it, bind that to our accounts too."
+            plan.note(ReportSection.RIGHTS, text, settle_first=True)
         elif not (is_background and right.resource == "secrets"):  # That is for reconcile's account alone.
             # With `list` and `watch`, repeated lookups come from memory. Secrets are never kept.
             wider = READ_VERBS if right.verb != "create" and right.resource != "secrets" else (right.verb,)

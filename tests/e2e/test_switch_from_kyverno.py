@@ -144,7 +144,7 @@ def test_the_switch_loses_no_policy_refuses_no_good_write_and_admits_no_bad_one(
         shell("for each in cni exceptions; do kubectl create namespace $each; done")
         shell("kubectl create rolebinding admins --clusterrole=admin --user=alice")
         labelled = {"rbac.kyverno.io/aggregate-to-admission-controller": "true"}
-        cluster.apply(cluster_role("certificates", [rule("cert-manager.io", "certificates", "list")], labelled))
+        cluster.apply(cluster_role("priorities", [rule("scheduling.k8s.io", "priorityclasses", "list")], labelled))
         policies = [cluster.apply(each) for each in stored_policies()]
         kyverno, node = stack.enter_context(KyvernoStandIn(cluster, tmp_path)), stack.enter_context(Node(cluster))
         stack.enter_context(repeating(kyverno.reconcile))
@@ -206,7 +206,7 @@ def test_the_switch_loses_no_policy_refuses_no_good_write_and_admits_no_bad_one(
             "kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations -o name"
         )
         shell("kubectl auth can-i create policies.kyverno.io --as=alice")
-        shell(f"kubectl auth can-i list certificates.cert-manager.io --as=system:serviceaccount:{NAME}:{NAME}")
+        shell(f"kubectl auth can-i list priorityclasses --as=system:serviceaccount:{NAME}:{NAME}")
 
         (way_back,) = remove["way_back"]
         shell(way_back.replace("REVISION", "1"))
