@@ -11,10 +11,12 @@ from proxy.offline.mock_inputs import MockInputs, Variables, overlay
 from proxy.offline.requests import Identity, Subject, build_request
 from proxy.offline.static_discovery import StaticDiscovery
 from proxy.offline.variable_overrides import VariableOverrides
+from proxy.offline.written_form import as_written
 from proxy.policy.load import Bundle
 from proxy.review.reviewer import Review, Reviewer
 from proxy.review.routing import Delivery, RoutingSnapshot
 from proxy.review.runner import OFFLINE, InlineRunner
+from proxy.schemas.wire_form import wire_form
 from proxy.values.json import Json
 
 _MUTATION: Final = Delivery(Phase.MUTATE)
@@ -89,7 +91,8 @@ class Evaluator:
             return Evaluation(subject, self._writes(subject, subject.value), subject.value, {})
         results: list[Result] = []
         outputs: dict[Policy, Json] = {}
-        current = subject.value
+        written = subject.value
+        current = sent = wire_form(written) if subject.identity.kind and not subject.is_stored else written
         for stage in self._stages:
             if stage.mutates:
                 review = self._review(stage, _MUTATION, subject.identity, current)
@@ -97,11 +100,11 @@ class Evaluator:
                 if review.object is not review.request.object:
                     current = review.object
             if len(stage.policies) == 1:
-                outputs[stage.policies[0]] = current
-        judged = subject.value if subject.is_stored else current
+                outputs[stage.policies[0]] = as_written(written, sent, current)
+        judged = written if subject.is_stored else current
         for stage in self._stages:
             results += self._review(stage, _VALIDATION, subject.identity, judged).results
-        return Evaluation(subject, results + self._writes(subject, judged), current, outputs)
+        return Evaluation(subject, results + self._writes(subject, judged), as_written(written, sent, current), outputs)
 
     def _writes(self, subject: Subject, stored: Json) -> list[Result]:
         """What rules would want once the object is stored."""

@@ -97,8 +97,12 @@ class KindCatalog:
 
     @cached_property
     def _table(self) -> Json:
-        """tests/tools/generate_kind_table.py writes it."""
-        return orjson.loads(Path(__file__).with_name("built_in.json").read_bytes())
+        return read_built_in_table()
+
+
+def read_built_in_table() -> Json:
+    """tests/tools/generate_kind_table.py writes it."""
+    return orjson.loads(Path(__file__).with_name("built_in.json").read_bytes())
 
 
 def is_definition(document: Json) -> bool:

@@ -1,0 +1,81 @@
+"""Offline, rules see a manifest as a real API server writes it into a review, apart from its defaults."""
+
+import pytest
+import yaml
+
+from proxy.schemas.wire_form import wire_form
+from tests.support.review_recorder import recorded_objects
+
+MANIFESTS = """
+apiVersion: batch/v1
+kind: CronJob
+metadata: {name: a, labels: {}, annotations: null}
+spec:
+  schedule: 0 6 * * *
+  suspend: false
+  jobTemplate:
+    spec:
+      template:
+        spec:
+          hostNetwork: false
+          automountServiceAccountToken: false
+          nodeName: ""
+          tolerations: []
+          volumes: [{name: a, emptyDir: {sizeLimit: 1024Mi}}]
+          containers:
+          - {name: bare, image: a, tty: false, env: [{name: A, value: ""}], securityContext: {privileged: false}}
+          - name: sized
+            ports: [{containerPort: 80, hostPort: 0}]
+            resources: {limits: {cpu: 2, memory: 1.5Gi, ephemeral-storage: 1e3}, requests: {cpu: 0.5, memory: 1000k}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: a}, data: {kept: YQ==, replaced: YQ==}, stringData: {replaced: é}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: a}, spec: {storageClassName: "", volumeName: ""}}
+---
+{apiVersion: v1, kind: ResourceQuota, metadata: {name: a}, spec: {hard: {pods: 10, requests.cpu: 1500m}}}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: a}}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: a}, rules: [{apiGroups: [""], resources: []}]}
+---
+{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: a}, spec: {ingress: [], egress: [{}]}}
+---
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: a}, spec: {replicas: 0, paused: false, selector: {}}}
+"""
+DEFAULTED = {
+    *(
+        "namespace",
+        "managedFields",
+        "finalizers",
+        "type",
+        "phase",
+        "policyTypes",
+        "volumeMode",
+        "rollingUpdate",
+        "protocol",
+    ),
+    *("concurrencyPolicy", "failedJobsHistoryLimit", "successfulJobsHistoryLimit", "revisionHistoryLimit"),
+    *("progressDeadlineSeconds", "dnsPolicy", "restartPolicy", "schedulerName", "terminationGracePeriodSeconds"),
+    *("imagePullPolicy", "terminationMessagePath", "terminationMessagePolicy"),
+}
+
+
+def without_defaults(value, owner=""):
+    if type(value) is list:
+        return [without_defaults(item) for item in value]
+    if type(value) is not dict:
+        return value
+    defaulted = DEFAULTED | ({"securityContext"} if owner == "spec" else set())
+    return {key: without_defaults(item, key) for key, item in value.items() if key not in defaulted}
+
+
+@pytest.fixture(scope="module")
+def send(cluster):
+    with recorded_objects(cluster) as recorder:
+        yield recorder
+
+
+@pytest.mark.parametrize("manifest", yaml.safe_load_all(MANIFESTS), ids=lambda manifest: manifest["kind"])
+def test_a_manifest_is_encoded_as_the_api_server_does(send, manifest):
+    real = without_defaults(send(manifest))
+    assert wire_form(manifest) == real != manifest
