@@ -2,7 +2,6 @@
 
 import os
 import re
-import select
 import subprocess
 import sys
 import time
@@ -40,15 +39,13 @@ def execute(bench, *command):
             stderr=output,
             env=environment,
         )
-        exited = os.pidfd_open(process.pid)
         peak = 0.0
         # The kernel's own figure for a child counts the memory of this process, which it was forked from.
-        while not select.select([exited], [], [], 0.02)[0]:
+        while process.poll() is None:
             with suppress(IndexError):
                 peak = memory(process, peak=True)
+            time.sleep(0.005)
         seconds = time.perf_counter() - started
-        os.close(exited)
-        process.wait()
         output.seek(0)
         return Run(seconds, peak, output.read())
 
