@@ -19,6 +19,8 @@ from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
 from proxy.kube.pacing import Pacer
 from proxy.kube.reconciler import Reconciler
+from proxy.model.facts import ApiRead
+from proxy.model.lookup import ApiCall
 from proxy.model.rule import Policy
 from proxy.policy.status_details import status_details
 from proxy.sources.cluster.choice import StoredPolicy
@@ -121,6 +123,11 @@ class StatusWriter:
     def _reports(self) -> Iterator[tuple[StoredPolicy, PolicyStatus]]:
         compiled = {text_at(each.document, "metadata", "uid"): each for each in self._registration.policies.policies}
         needs = {uid: _rights_of(compiled[uid]) for uid in self._policies.stored if uid in compiled}
+        for entry in self._policies.global_entries:
+            if isinstance(call := entry.source, ApiCall) and (
+                right := right_for(ApiRead((), call.path, call.method), "")
+            ):
+                needs[text_at(entry.document, "metadata", "uid")] = [right]
         self.rights.follow(right for rights in needs.values() for right in rights)
         unstored = self._about_to_store()
         for uid, stored in self._policies.stored.items():

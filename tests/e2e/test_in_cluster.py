@@ -410,6 +410,13 @@ def test_a_lookup_that_our_account_may_not_make_shows_in_the_status_until_it_is_
     assert conditions(cluster, document)["RBACPermissionsGranted"]["reason"] == "Succeeded"
 
 
+def test_a_global_context_entry_shows_the_right_that_it_lacks(product, cluster):
+    spec = {"kubernetesResource": {"version": "v1", "resource": "resourcequotas"}}
+    entry = {"apiVersion": "kyverno.io/v2", "kind": "GlobalContextEntry", "metadata": {"name": "quotas"}, "spec": spec}
+    product.enforce(entry)
+    assert "may not list resourcequotas in" in conditions(cluster, entry)["RBACPermissionsGranted"]["message"]
+
+
 async def test_writers_of_status_keep_each_others_conditions_and_write_only_changes(product, cluster):
     document, client = label_policy(), await KubeClient.connect(cluster.kubeconfig)
     product.enforce(document)

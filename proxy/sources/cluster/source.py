@@ -11,6 +11,7 @@ from proxy.documents.files import Document
 from proxy.kube.reconciler import Reconciler
 from proxy.model.memory_budget import Holding
 from proxy.model.sample import Sample
+from proxy.policy.lookups.global_entry import GlobalEntry
 from proxy.policy.stand_in import Claim, stand_in
 from proxy.sources.cluster.choice import Chooser, StoredPolicy
 from proxy.sources.cluster.last_good import LastGoodVersions
@@ -52,6 +53,10 @@ class ClusterPolicies:
         """Whether a live read finds exactly the objects that we have acted on."""
         live = await self.watch.live_revisions()
         return self.loaded and live == {(uid, each.item.generation) for uid, each in self.stored.items()}
+
+    @property
+    def global_entries(self) -> Sequence[GlobalEntry]:
+        return self._store.bundle.global_entries
 
     def problems_of(self, stored: StoredPolicy) -> Sequence[Problem]:
         return stored.problems or (self._findings.get(stored.running.document, ()) if stored.running else ())
