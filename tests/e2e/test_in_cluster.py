@@ -227,7 +227,7 @@ def test_a_deleted_or_edited_configuration_is_repaired(product, cluster):
     ("document", "reason"),
     [
         (policy(validate={"patern": {}}), 'did you mean "pattern"'),
-        (policy(generate={"kind": "ConfigMap"}), "not supported"),
+        (policy(validate={"assert": {"object": {}}}), "not supported"),
         (
             policy(
                 namespace="default",

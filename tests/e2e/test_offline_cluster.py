@@ -71,7 +71,7 @@ def own_cluster(tmp_path):
 def test_stored_policies(own_cluster, tmp_path):
     own_cluster.apply(definition("ClusterPolicy", "clusterpolicies", "Cluster", "v1"))
     own_cluster.apply(definition("PolicyException", "policyexceptions", "Namespaced", "v2"))
-    own_cluster.apply(policy("p", needs_team(), rule("copy", "Namespace", generate={"kind": "Secret"})))
+    own_cluster.apply(policy("p", needs_team(), rule("copy", "Namespace", validate={"assert": {"object": {}}})))
     own_cluster.apply(exception("p", "needs-team", "bad"))
     own_cluster.apply(pod("bad", "default"))
     flags = ["--cluster", "--kubeconfig", own_cluster.kubeconfig]

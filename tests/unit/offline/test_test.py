@@ -89,7 +89,7 @@ def test_an_error_is_not_a_failure():
 
 
 def test_a_rule_that_did_not_load_satisfies_nothing():
-    policies = [policy("teams", needs_team(), rule("copy", generate={"kind": "ConfigMap"}))]
+    policies = [policy("teams", needs_team(), rule("copy", validate={"assert": {"object": {}}}))]
     done = suite([row("good", "pass"), row("good", "skip", rule="copy")], policies=policies)
     assert done.last_line == summary(1, 1)
     assert "Not supported: " in done.out
