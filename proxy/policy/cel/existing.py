@@ -106,14 +106,22 @@ def _change_targets(find: _Finder, change: Callable[[Scope, ServedKind, Json], J
 
 def _changed(constraints: Constraints | None, mutate: Body, scope: Scope, kind: ServedKind, target: Json) -> Json:
     def work(scope: Scope) -> Json:
-        checks = constraints.checks(scope.request.shape) if constraints else ()
-        if all(settled(verdict, scope) for _, verdict in checks):
+        if constraints is None or _selects(constraints, scope):
             mutate(scope)
         return scope.object
 
     trigger = scope.request_value
     scope.run.take_parameter(trigger, 0)
     return scope.supposing(work, _request_for(scope.request, kind, target), target, trigger)
+
+
+def _selects(constraints: Constraints, scope: Scope) -> bool:
+    try:
+        return all(settled(verdict, scope) for _, verdict in constraints.checks(scope.request.shape))
+    except LookupFailed as error:
+        if error.failure is LookupFailure.NOT_FOUND:
+            return False  # Its namespace has gone since the targets were listed.
+        raise
 
 
 def _request_for(trigger: Request, kind: ServedKind, target: Json) -> Request:

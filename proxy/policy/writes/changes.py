@@ -35,8 +35,6 @@ class TargetChanges:
                 raise EvaluationError("a mutation cannot change the kind, namespace, name or uid of its target")
         except Pending as pending:
             self._pending += pending.lookups
-        except LookupFailed:
-            raise
         except EvaluationError as error:
             self._error = self._error or error.with_traceback(None)
         else:
@@ -48,7 +46,8 @@ class TargetChanges:
         changes = tuple(each for each in self._changes.values() if not same(each.changed, each.stored))
         wanted = Wanted(changes=changes, missing=tuple(self.missing))
         if self._error is not None:
-            return Outcome(Status.ERROR, error_text(self._error, self._scope.run.taint), misfit=True, wanted=wanted)
+            cause = self._error.cause if isinstance(self._error, LookupFailed) else ""
+            return Outcome(Status.ERROR, error_text(self._error, self._scope.run.taint), cause=cause, wanted=wanted)
         if not changes:
             return Outcome(
                 Status.SKIP, "a target does not exist" if self.missing else "no patches applied", wanted=wanted

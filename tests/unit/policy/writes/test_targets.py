@@ -2,6 +2,7 @@
 
 import pytest
 
+from proxy.model.lookup import LookupFailure, NamespaceRead, Reply
 from tests.support.engine import problems_of
 from tests.support.writes import Writes, cel, classic, resources, stored
 
@@ -72,6 +73,13 @@ def test_one_target_that_fails_holds_up_no_other():
     assert (outcome.status, [each.path.namespace for each in outcome.wanted.changes]) == ("error", ["team"])
 
 
+def test_one_target_whose_lookup_fails_holds_up_no_other():
+    context = [{"name": "own", "configMap": {"namespace": "{{ target.metadata.namespace }}", "name": "trigger"}}]
+    policy = mutating({"name": "db", "context": context}, patch={"patchStrategicMerge": {"data": "{{ own.data }}"}})
+    outcome = Writes(policy, stored=[*SECRETS[::-1], TRIGGER]).outcome(TRIGGER)
+    assert (outcome.status, [each.path.namespace for each in outcome.wanted.changes]) == ("error", ["team"])
+
+
 def test_a_patch_cannot_move_its_target():
     patch = {"patchStrategicMerge": {"metadata": {"namespace": "kube-system"}}}
     outcome = Writes(mutating({}, patch=patch), stored=SECRETS).outcome(TRIGGER)
@@ -137,6 +145,12 @@ def test_which_targets_a_mutating_policy_changes(spec, chosen):
     for each in changed.values():
         metadata = each["metadata"]
         assert metadata["labels"]["a"] == metadata["labels"]["b"] == f"trigger{metadata['name']}"
+
+
+def test_an_object_whose_namespace_has_gone_is_no_target():
+    policy = existing(targetMatchConstraints=resources("secrets", namespaceSelector={"matchLabels": {"tier": "gold"}}))
+    gone = {NamespaceRead: Reply(failure=LookupFailure.NOT_FOUND)}
+    assert Writes(policy, stored=SECRETS, replies=gone).changed(TRIGGER) == {}
 
 
 def test_a_map_that_an_expression_builds_only_names_a_target():
