@@ -18,6 +18,7 @@ FOLDERS = [
     "validating-policy",
     "mutating-policy",
     "generate",
+    "images",
     "field",
 ]
 

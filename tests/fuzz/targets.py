@@ -35,7 +35,7 @@ from proxy.values.json import text_at
 from proxy.values.kubernetes.image import parse_image
 from proxy.values.kubernetes.quantity import parse_quantity
 from proxy.values.kubernetes.selector import parse_selector
-from tests.fuzz import connections, seeds
+from tests.fuzz import connections, images, seeds
 from tests.support import cel, expressions, reviews
 from tests.support.scopes import lone_scope
 
@@ -214,5 +214,12 @@ TARGETS = {
     "cel": _of_text(cel_expression, "*/cel/test_*.py", "../e2e/test_cel_oracle.py", keys=("expression",), weight=4),
     "webhook": Target(connections.webhook, connections.webhook_seeds, weight=2),
     "review": Target(connections.review, connections.review_seeds, True, 2),
+    "oci-manifest": Target(images.manifest, images.manifest_seeds, True),
+    "cosign-layer": Target(images.legacy, images.legacy_seeds, True),
+    "sigstore-bundle": Target(images.bundle, images.bundle_seeds, True, 2),
+    "log-record": Target(images.log_record, images.log_record_seeds, True),
+    "notary": Target(images.notary_envelope, images.notary_seeds),
+    "certificate": Target(images.certificate, images.certificate_seeds),
+    "trust-files": Target(images.trust_file, images.trust_file_seeds, True),
     "egress": Target(connections.egress, connections.egress_seeds),
 }

@@ -23,6 +23,8 @@ class Explainer(Evaluator):
     def _record(self, scope: Scope, seconds: float) -> None:
         """A rule that waited for a lookup runs again. Its last trace is the whole one."""
         rule = scope.rule
+        if rule.facts.pins_images:
+            return  # Its validating twin tells the same.
         if rule.generated_from is None or rule.match.covers(scope.request.shape):
             self._runs[rule] = scope.trace, seconds + self._runs.get(rule, ([], 0.0))[1]
 
@@ -43,7 +45,12 @@ class Explainer(Evaluator):
             if result and result.outcome.message:
                 terminal.lines(f"message: {message_of(result)}", "    ")
         for rule in self._rules:
-            if rule not in self._runs and rule.generated_from is None and not changes_trigger(rule):
+            if (
+                rule not in self._runs
+                and rule.generated_from is None
+                and not rule.facts.pins_images
+                and not changes_trigger(rule)
+            ):
                 why = "an earlier rule applied (applyRules: One)" if rule.policy.apply_one else "only finalizers go"
                 terminal.line(f"  {_title(rule)}: not run, since {why}")
         terminal.line()

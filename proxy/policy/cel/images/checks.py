@@ -11,7 +11,7 @@ from proxy.lang.cel.overloads import Library, Overload
 from proxy.lang.cel.tree import CelNode, Op, constant
 from proxy.lang.cel.values import Value, no_overload
 from proxy.lang.template.placeholders import shown
-from proxy.model.errors import ImageDenied, LookupFailed
+from proxy.model.errors import EvaluationError, ImageDenied, LookupFailed
 from proxy.model.images import SignatureRead, Verification
 from proxy.model.result import Outcome, Status
 from proxy.model.rule import Body
@@ -103,19 +103,27 @@ class ImageChecks:
 
         return run
 
-    def pin(self, scope: Scope) -> Outcome | None:
-        """The validating rule then verifies these digests."""
+    def pin(self, verify: Body, scope: Scope) -> Outcome | None:
+        """The validating rule confirms its denials live, but by then it is too late to pin another digest."""
+        outcome, is_whole = self._pinned(scope, PINNED_TAG_AGE)
+        if scope.run.confirmable and not (is_whole and (outcome is None or _passes(verify, scope, outcome.patched))):
+            outcome, _ = self._pinned(scope, 0)
+        return outcome
+
+    def _pinned(self, scope: Scope, max_age: float) -> tuple[Outcome | None, bool]:
+        """And whether the registry knew every tag."""
         wanted: dict[str, list[FieldPath]] = {}
         for found in changed(container_images(scope.object, scope), container_images, scope):
             if "@" not in found.text and self._selection.selects(scope, found.text):
                 wanted.setdefault(found.text, []).append(found.place)
         if not (wanted and enforces(scope)):
-            return None
+            return None, True
         check_count(len(wanted))
-        digests = try_each(wanted, lambda text: self._digest(scope, text, PINNED_TAG_AGE))
+        digests = try_each(wanted, lambda text: self._digest(scope, text, max_age))
         end_on_outage(digests, scope)
         texts = {text: pinned_text(located(text), digest) for text, digest in digests.passed.items()}
-        return patched(scope, {place: pinned for text, pinned in texts.items() for place in wanted[text]})
+        places = {place: pinned for text, pinned in texts.items() for place in wanted[text]}
+        return patched(scope, places), not digests.denials
 
     def _unmet(self, scope: Scope) -> str:
         images, marks = scope.traced(self._selection.images)
@@ -196,6 +204,17 @@ class ImageChecks:
         scope.run.mark(marks_of(found))
         statement = found.statements[-1]
         return with_doubles(scope, dig(statement, "predicate") if attestation.artifact_type else statement)
+
+
+def _passes(verify: Body, scope: Scope, value: Json) -> bool:
+    scope.run.forget_computed()
+    try:
+        outcome = scope.supposing(verify, scope.request, value, {**scope.request_value, "object": value})
+    except (ImageDenied, EvaluationError):
+        return False
+    finally:
+        scope.run.forget_computed()
+    return outcome is None or outcome.status is not Status.FAIL
 
 
 def _own_images(scope: Scope) -> Json:

@@ -30,7 +30,12 @@ def image_recipe(
     checks.compile_expressions(expressions, rewrites.conditions)
     conditions = MatchConditions(spec["matchConditions"], expressions, rewrites.conditions)
     validations = Validations(spec["validations"], spec["auditAnnotations"], expressions, rewrites.conditions)
-    return lambda: conditions.guard(checks.pin if pins else checks.around(validations.body()))
+
+    def build() -> Body:
+        verify = checks.around(validations.body())
+        return conditions.guard(partial(checks.pin, verify) if pins else verify)
+
+    return build
 
 
 def complete_rules(draft: CelPolicyBuilder, templates: Sequence[PodTemplatePath]) -> None:

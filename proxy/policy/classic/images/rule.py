@@ -12,7 +12,7 @@ from proxy.model.result import Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
 from proxy.policy.classic.images.statements import image_variable
-from proxy.policy.classic.images.verification import ImageVerification, patterns_of
+from proxy.policy.classic.images.verification import Freshness, ImageVerification, patterns_of
 from proxy.policy.environment import Environment
 from proxy.policy.images.extraction import FoundImage, ImageExtractors, changed, check_count
 from proxy.policy.images.pinning import end_on_outage, enforces, patched, pinned_text
@@ -67,7 +67,7 @@ class VerifyImages:
         tasks = self._tasks(changed(images, self._find, scope), scope)
         if not tasks:
             return self._nothing_to_verify(images)
-        found = try_each(tasks, partial(self._check, scope, False))
+        found = try_each(tasks, partial(self._check, scope, Freshness.USUAL))
         if found.denials:
             return Outcome(Status.FAIL, "; ".join(dict.fromkeys(found.denials)))
         if found.outages:
@@ -89,7 +89,10 @@ class VerifyImages:
         tasks = {task: places for task, places in tasks.items() if task.entry.pins}
         if not (tasks and enforces(scope)):
             return None
-        found = try_each(tasks, partial(self._check, scope, True))
+        found = try_each(tasks, partial(self._check, scope, Freshness.PINNED))
+        if found.denials and scope.run.confirmable:
+            # The validating rule confirms its own denials, but by then it is too late to pin.
+            found = try_each(tasks, partial(self._check, scope, Freshness.LIVE))
         end_on_outage(found, scope)
         texts: dict[FieldPath, str] = {}
         verified = []
@@ -121,7 +124,7 @@ class VerifyImages:
         skipped = [entry.skips(each) for each in references for entry in self._entries if entry.selects(each)]
         return None if not skipped else _SKIPPED if all(skipped) else _UNCHANGED
 
-    def _check(self, scope: Scope, pinning: bool, task: _Task) -> str:
+    def _check(self, scope: Scope, freshness: Freshness, task: _Task) -> str:
         entry, reference = task
         image = reference.image
         if entry.demands_digest and not (entry.pins or image.digest):
@@ -131,7 +134,7 @@ class VerifyImages:
         if self._explain:
             scope.trace.append(f"image {reference}")
         try:
-            return entry.check(scope, reference, pinning=pinning)
+            return entry.check(scope, reference, freshness)
         except ImageDenied as denial:
             raise ImageDenied(f"failed to verify image {reference}: {denial.message}") from None
         except LookupFailed as outage:

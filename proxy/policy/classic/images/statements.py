@@ -40,15 +40,16 @@ class StatementConditions:
         if self._groups and type(predicate) is not dict:
             raise ImageDenied("the attestation has no predicate")
         for group in self._groups:
-            if not _holds(group, scope, {"image": image, **predicate}, marks):
+            if not _holds(group, scope, predicate, image, marks):
                 raise ImageDenied("; ".join(["attestation checks failed", *group.reasons(scope, False)]))
 
     def forbid(self, scope: Scope, predicates: Mapping[str, Predicate], image: Json) -> None:
-        values, marks = {"image": image}, 0
+        values: dict[str, Json] = {}
+        marks = 0
         for name, predicate in predicates.items():
             values[name], marks = predicate.value, marks | predicate.marks
         for group in self._groups:
-            if _holds(group, scope, values, marks):
+            if _holds(group, scope, values, image, marks):
                 reasons = filter(None, [self._message(scope), *group.reasons(scope, True)])
                 raise ImageDenied(f"validation in verifyImages failed: {'; '.join(reasons) or 'denied'}")
 
@@ -64,9 +65,9 @@ class _StatementNames(Names):
 
 
 def _value(name: str, otherwise: Reader, scope: Scope) -> Json:
-    values, marks = scope.run.entries[_values]
+    (values, image), marks = scope.run.entries[_values]
     if name not in values:
-        return otherwise(scope)
+        return image if name == "image" else otherwise(scope)
     scope.run.mark(marks)
     return values[name]
 
@@ -76,9 +77,9 @@ def _values(_: Scope) -> Json:
     return MISSING
 
 
-def _holds(conditions: Conditions, scope: Scope, values: Json, marks: int) -> bool:
+def _holds(conditions: Conditions, scope: Scope, values: Json, image: Json, marks: int) -> bool:
     """A statement that lacks what a condition reads has not met it."""
-    scope.run.keep_entry(_values, values, marks)
+    scope.run.keep_entry(_values, (values, image), marks)
     try:
         return conditions.hold(scope)
     except LookupFailed:

@@ -1,5 +1,6 @@
 """One entry of `verifyImages`: which images it selects, and what it demands of each."""
 
+from enum import Enum, auto
 from functools import lru_cache, partial
 from typing import Final, NamedTuple
 
@@ -33,6 +34,13 @@ _FORMATS: Final = {
 _ANY_KEYLESS_SIGNER: Final[list[object]] = [{"entries": [{"keyless": {}}]}]
 
 
+class Freshness(Enum):
+    USUAL = auto()
+    PINNED = auto()
+    """The digest will be pinned, so that of a tag may come from memory too."""
+    LIVE = auto()
+
+
 class _Attestation(NamedTuple):
     kind: str
     name: str
@@ -44,6 +52,7 @@ class _ResolvedImage(NamedTuple):
     reference: Reference
     repository: Repository
     digest: str
+    uses_cache: bool
 
 
 def patterns_of(entry: Field) -> list[str]:
@@ -85,11 +94,13 @@ class ImageVerification:
     def skips(self, reference: Reference) -> bool:
         return bool(self._skipped) and skips(self._skipped, reference)
 
-    def check(self, scope: Scope, reference: Reference, *, pinning: bool) -> str:
+    def check(self, scope: Scope, reference: Reference, freshness: Freshness) -> str:
         """The digest that was verified. Raises ImageDenied."""
         repository = self._access.repository(scope, reference)
-        max_age = PINNED_TAG_AGE if pinning and self._uses_cache else 0
-        subject = _ResolvedImage(reference, repository, self._access.digest(scope, repository, reference, max_age))
+        uses_cache = self._uses_cache and freshness is not Freshness.LIVE
+        max_age = PINNED_TAG_AGE if uses_cache and freshness is Freshness.PINNED else 0
+        digest = self._access.digest(scope, repository, reference, max_age)
+        subject = _ResolvedImage(reference, repository, digest, uses_cache)
         sets, marks = self._attestors.sets(scope)
         for attestors in sets:
             satisfy(attestors, partial(self._signed, scope, subject, self._attestors, "", marks))
@@ -133,7 +144,7 @@ class ImageVerification:
         is_artifact = self._formats[0] is SignatureFormat.NOTARY
         types = ("", kind) if is_artifact else (kind, "")
         signer = owner.signer(scope, attestor, marks)
-        read = SignatureRead(repository, subject.digest, self._formats, signer, *types, "", self._uses_cache)
+        read = SignatureRead(repository, subject.digest, self._formats, signer, *types, "", subject.uses_cache)
         return self._access.verified(scope, read, attestor.path, marks)
 
     def _other_repository(self, scope: Scope, text: str, marks: int) -> Repository:

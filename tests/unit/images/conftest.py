@@ -1,0 +1,32 @@
+import pytest
+
+from tests.support.pki import new_key
+from tests.support.registry import Registry, image_rig
+from tests.support.signing import Sigstore
+
+
+@pytest.fixture(autouse=True)
+def no_docker_config(monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "none"))
+
+
+@pytest.fixture
+def registry():
+    with Registry() as started:
+        yield started
+
+
+@pytest.fixture
+async def rig(registry):
+    async with image_rig(registry.url) as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def key():
+    return new_key()
+
+
+@pytest.fixture(scope="session")
+def sigstore():
+    return Sigstore()
