@@ -75,8 +75,12 @@ def test_one_target_that_fails_holds_up_no_other():
 
 def test_one_target_whose_lookup_fails_holds_up_no_other():
     context = [{"name": "own", "configMap": {"namespace": "{{ target.metadata.namespace }}", "name": "trigger"}}]
-    policy = mutating({"name": "db", "context": context}, patch={"patchStrategicMerge": {"data": "{{ own.data }}"}})
-    outcome = Writes(policy, stored=[*SECRETS[::-1], TRIGGER]).outcome(TRIGGER)
+    targets = [stored("ConfigMap", place) for place in ("other/db", "team/db")]
+    policy = mutating(
+        {"kind": "ConfigMap", "name": "db", "context": context},
+        patch={"patchStrategicMerge": {"data": "{{ own.data }}"}},
+    )
+    outcome = Writes(policy, stored=[*targets, TRIGGER]).outcome(TRIGGER)
     assert (outcome.status, [each.path.namespace for each in outcome.wanted.changes]) == ("error", ["team"])
 
 
