@@ -12,7 +12,7 @@ from proxy.documents.files import InputError, dump_yaml, parse_documents
 from proxy.egress.rules import url as origin
 from proxy.egress.rules.origins import EgressRules, Trust
 from proxy.lang.cel.errors import CompileError
-from proxy.lang.cel.export import to_json
+from proxy.lang.cel.library.export import to_json
 from proxy.lang.jmespath.errors import ExpressionError
 from proxy.model.errors import Abort, EvaluationError
 from proxy.model.lookup import HOLE, Reply, RolesRead

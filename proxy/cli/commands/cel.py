@@ -11,7 +11,7 @@ from proxy.lang.cel.checker import Declarations
 from proxy.lang.cel.compiler import check_expression
 from proxy.lang.cel.emitter import generate
 from proxy.lang.cel.errors import CompileError, Undeclared
-from proxy.lang.cel.export import to_json
+from proxy.lang.cel.library.export import to_json
 from proxy.lang.cel.tree import CelNode, Op
 from proxy.model.errors import Abort, EvaluationError
 from proxy.model.scope import Scope

@@ -11,7 +11,7 @@ from proxy.lang.cel.compiler import Variable, check_expression
 from proxy.lang.cel.doubles import with_doubles
 from proxy.lang.cel.emitter import generate
 from proxy.lang.cel.errors import CompileError, Unsupported
-from proxy.lang.cel.export import to_json
+from proxy.lang.cel.library.export import to_json
 from proxy.lang.cel.overloads import Overload
 from proxy.lang.cel.tree import CelNode, Op
 from proxy.lang.cel.values import Value, name_of

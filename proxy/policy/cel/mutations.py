@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Final
 
 from proxy.documents.fields import Field
-from proxy.lang.cel.export import to_json
+from proxy.lang.cel.library.export import to_json
 from proxy.model.errors import EvaluationError
 from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body

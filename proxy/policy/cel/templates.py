@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 
 from proxy.documents.fields import Field
 from proxy.documents.files import InputError, parse_documents
-from proxy.lang.cel.export import to_json
+from proxy.lang.cel.library.export import to_json
 from proxy.lang.template.nested import filled_text
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Reader, Scope

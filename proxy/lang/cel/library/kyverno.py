@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from proxy.lang.cel.containers import index
 from proxy.lang.cel.doubles import with_doubles
-from proxy.lang.cel.export import to_json
+from proxy.lang.cel.library.export import to_json
 from proxy.lang.cel.library.numbers import round_half_away
 from proxy.lang.cel.library.times import EARLIEST, timestamp_text
 from proxy.lang.cel.overloads import Library

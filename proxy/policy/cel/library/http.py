@@ -11,7 +11,7 @@ from proxy.egress.rules.headers import HeaderRefused, check_header
 from proxy.egress.rules.origins import EgressRules, Trust
 from proxy.egress.rules.url import UrlRefused
 from proxy.lang.cel.doubles import with_doubles
-from proxy.lang.cel.export import to_json
+from proxy.lang.cel.library.export import to_json
 from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.pieces import text_pieces
 from proxy.lang.cel.tree import CelNode, Op

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from proxy.lang.cel.export import to_json
+from proxy.lang.cel.library.export import to_json
 from proxy.lang.cel.overloads import Library
 from proxy.lang.cel.tree import CelNode, Op
 from proxy.lang.cel.values import Value

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.lang.cel.errors import CompileError
-from proxy.lang.cel.export import to_json
+from proxy.lang.cel.library.export import to_json
 from proxy.lang.cel.library.standard import FUNCTIONS
 from proxy.lang.cel.overloads import dispatch
 from proxy.lang.cel.values import INT_MAX, INT_MIN
