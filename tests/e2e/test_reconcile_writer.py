@@ -1,0 +1,123 @@
+"""The writer's own checks, which hold whatever a rule returns."""
+
+from time import time
+
+import pytest
+
+from proxy.documents.files import InputError
+from proxy.kube.client import KubeClient
+from proxy.kube.discovery_poller import DiscoveryPoller
+from proxy.kube.errors import ApiError
+from proxy.kube.installation import Installation
+from proxy.reconcile.delete_budget import DeleteBudget, DeletesPaused
+from proxy.reconcile.expiry import expiry_of
+from proxy.reconcile.ledger import Firing, WriteLedger
+from proxy.reconcile.objects import OWNER_ANNOTATION, Locator
+from proxy.reconcile.ownership import Proof, proof_of, sign_proof
+from proxy.reconcile.served import ServedKinds
+from proxy.reconcile.settings import ReconcileSettings
+from proxy.reconcile.troubles import Hindrance
+from proxy.reconcile.writer import Author, Writer
+from tests.support.reconciling import config_map
+
+OPERATOR = Author("ClusterPolicy/p", "")
+
+
+@pytest.fixture
+async def client(cluster):
+    client = await KubeClient.connect(cluster.kubeconfig)
+    yield client
+    await client.close()
+
+
+@pytest.fixture
+async def ledger(client, namespace):
+    ledger = WriteLedger(client, Installation("ours", namespace))
+    await ledger.load()
+    return ledger
+
+
+@pytest.fixture
+async def writer(client, ledger):
+    poller = DiscoveryPoller(client, lambda: None)
+    await poller.refresh()
+    settings = ReconcileSettings(tenant_writes=("ConfigMap", "Namespace"))
+    return Writer(client, ServedKinds(poller), settings, "kube-public", DeleteBudget(ledger, 1, 600))
+
+
+async def test_a_tenant_writes_only_listed_kinds_in_its_own_namespace(writer, cluster, namespace):
+    tenant = Author("Policy/p", namespace)
+    cluster_scoped = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"{namespace}-x"}}
+    for refused in (config_map("default", namespace), config_map(namespace, "x", kind="Secret"), cluster_scoped):
+        with pytest.raises(Hindrance, match="namespaced polic"):
+            await writer.create(tenant, refused)
+        assert cluster.get(cluster.path_of(refused)) is None
+    with pytest.raises(Hindrance, match="clones only"):
+        writer.check_source(tenant, Locator("", "ConfigMap", "default", "x"))
+    assert await writer.create(tenant, config_map(namespace, "x"))
+
+
+async def test_no_policy_writes_in_our_namespace_or_past_a_name(writer, namespace):
+    for refused in (config_map("kube-public", namespace), config_map(namespace, "../secrets/x"), config_map("..", "x")):
+        with pytest.raises(Hindrance, match=r"our own namespace|valid name"):
+            await writer.create(OPERATOR, refused)
+
+
+async def test_a_delete_spares_a_namesake_and_pauses_at_the_budget(writer, cluster, namespace):
+    gone = cluster.apply(config_map(namespace, "x"))
+    cluster.delete(gone)
+    namesake, other = (cluster.apply(config_map(namespace, name)) for name in "xy")
+    with pytest.raises(ApiError):
+        await writer.delete(OPERATOR, gone)
+    assert cluster.get(cluster.path_of(namesake))
+    await writer.delete(OPERATOR, namesake)
+    with pytest.raises(DeletesPaused):
+        await writer.delete(OPERATOR, other)
+    await writer.delete(Author("ClusterPolicy/another", ""), other)
+
+
+async def test_a_kind_that_is_not_served_has_not_been_deleted(writer, namespace):
+    assert await writer.has_gone(Locator("", "ConfigMap", namespace, "x"))
+    assert not await writer.has_gone(Locator("absent.example", "Widget", namespace, "x"))
+
+
+async def test_a_refusal_quotes_nothing_of_the_object(writer, namespace):
+    with pytest.raises(Hindrance) as refusal:
+        await writer.create(OPERATOR, config_map(namespace, "x", {"marker!": "eA=="}, kind="Secret"))
+    assert "marker" not in str(refusal.value) and "422 at data" in str(refusal.value)
+
+
+async def test_a_proof_holds_for_one_object_alone(ledger, cluster, namespace):
+    stored = cluster.apply(config_map(namespace, "x"))
+    proof = Proof(Firing("rule", Locator("", "Namespace", "", namespace), "uid"), "epoch", ())
+
+    def bearing(text, **metadata):
+        return proof_of(
+            ledger, stored | {"metadata": stored["metadata"] | metadata | {"annotations": {OWNER_ANNOTATION: text}}}
+        )
+
+    before, after = (sign_proof(ledger, proof, Locator.of(stored), uid) for uid in ("", stored["metadata"]["uid"]))
+    assert bearing(before) == bearing(after) == proof
+    assert not bearing(before, name="y")
+    assert not bearing(before, creationTimestamp="2020-01-01T00:00:00Z")
+    assert not bearing(after, uid="another")
+    assert not any(map(bearing, (before.replace("rule", "mine"), "", "[]", "[1]", '["é"]', "{}")))
+
+
+async def test_a_damaged_ledger_is_refused_and_not_replaced(ledger, client, cluster, namespace):
+    await ledger.save()
+    cluster.request("PATCH", f"/api/v1/namespaces/{namespace}/secrets/ours-ledger", {"data": {"ledger": "eA=="}})
+    with pytest.raises(InputError, match="ours-ledger is damaged"):
+        await WriteLedger(client, Installation("ours", namespace)).load()
+
+
+def test_the_forms_of_a_ttl():
+    created = int(time())
+    assert [expiry_of(text, created) - created for text in ("5m", "1d", "1w2d3h", "1.5d")] == [
+        300,
+        86400,
+        788400,
+        129600,
+    ]
+    assert [expiry_of(text, created) for text in ("1970-01-02", "1970-01-01T000105Z")] == [86400, 65]
+    assert [expiry_of(text, created) for text in ("", "10ay", "5", "1970-1-2", "d")] == [None] * 5
