@@ -165,3 +165,16 @@ groups:
         annotations:
           summary: Stored objects in violation of {{ $labels.policy }} have grown by a fifth within an hour.
           description: "`kubectl get policyreports -A` lists them."
+      - alert: AdmissionProxyDeletesPaused
+        expr: admission_proxy_reconcile_troubles{reason="DeletesPaused"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A policy has spent its budget of deletes, and will go on deleting when the window ends.
+          description: Its Reconciled condition says so. Correct the policy, or raise reconcile.maxDeletes if this is meant.
+      - alert: AdmissionProxyNotReconciled
+        expr: sum by (namespace, job, reason) (admission_proxy_reconcile_troubles) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Policies cannot be carried out ({{ $labels.reason }}).
+          description: The Reconciled condition of each such policy has the cause.

@@ -100,7 +100,7 @@ class Cleaner:
                 if error.status != 409:
                     raise
             else:
-                self.troubles.tell(active.record, "PolicyApplied", f"deleted {location}", warning=False)
+                self.troubles.tell_done(active.record, active.rule.phase, live)
                 return
 
     async def _is_unwanted(self, active: ActiveRule, resource: Resource, item: Json, *, live: bool) -> bool:

@@ -18,11 +18,11 @@ from proxy.kube.work_queue import WorkQueue
 from proxy.model.request import Request
 from proxy.reconcile.delete_budget import DeletesPaused
 from proxy.reconcile.evaluation import request_for
-from proxy.reconcile.objects import Locator, annotations_of, created_at, is_terminating, labels_of, uid_of
+from proxy.reconcile.objects import Locator, annotations_of, created_at, is_terminating, labels_of
 from proxy.reconcile.rights import KnownRights
 from proxy.reconcile.served import ServedKinds
 from proxy.reconcile.testimony import Testimony
-from proxy.reconcile.troubles import Hindrance, Troubles
+from proxy.reconcile.troubles import Hindrance, Troubles, reference_to_object
 from proxy.reconcile.watches import Reach, Transition, WatchPool
 from proxy.reconcile.writer import Author, Writer
 from proxy.values.go.duration import parse_duration
@@ -95,8 +95,7 @@ class Expiry:
         item = watch.held(location) if watch else None
         if not (resource and item) or self._is_left_out(request_for("CREATE", resource.plural, item)):
             return None
-        reference = {"apiVersion": resource.api_version, "kind": resource.kind, "uid": uid_of(item)}
-        reference |= {"namespace": location.namespace, "name": location.name}
+        reference = reference_to_object(item)
         due = expiry_of(labels_of(item)[TTL_LABEL], created_at(item))
         try:
             if due is None:

@@ -204,6 +204,10 @@ class FiringHandler:
         try:
             occasion = Occasion(active, firing, trigger, (*ancestry, self._lineage(active)), seed, synchronize=False)
             await self.effects.carry_out(occasion, outcome)
+        except Hindrance as hindrance:
+            if hindrance.reason == "Forbidden":
+                raise
+            self.troubles.tell(active.record, hindrance.reason, f"for {firing.trigger}: {hindrance}")
         finally:
             self.ledger.forget(firing)
         if outcome.status is Status.ERROR:
@@ -358,6 +362,7 @@ class FiringHandler:
         # Data that a rule looks up may be changed by the rule's own objects, so only an edit makes them unwanted.
         is_edited = mark.seen != situation.seen or (mark.revision != active.revision and not active.is_classic)
         if active.facts.synchronize and not is_edited:
+            await self.effects.remove_copies_of_gone_sources(firing, active.record, set())
             return
         self.generator.stop_waiting(firing)
         if active.facts.synchronize and mark.owned:

@@ -25,7 +25,7 @@ from proxy.reconcile.ownership import (
 )
 from proxy.reconcile.rulebook import ActiveRule
 from proxy.reconcile.served import ServedKinds
-from proxy.reconcile.troubles import Hindrance
+from proxy.reconcile.troubles import Hindrance, Troubles
 from proxy.reconcile.watches import Reach, Transition, WatchPool
 from proxy.reconcile.writer import Author, Writer
 from proxy.values.json import Json, text_at
@@ -55,9 +55,8 @@ class Occasion(NamedTuple):
     def author(self) -> Author:
         return Author.of(self.active.record)
 
-    @property
-    def proof(self) -> Proof:
-        return Proof(self.firing, self.active.record.epoch if self.synchronize else "", self.ancestry)
+    def proof_for(self, goal: "Goal") -> Proof:
+        return Proof(self.firing, self.active.record.epoch if self.synchronize else "", self.ancestry, goal.source)
 
 
 class Goal(NamedTuple):
@@ -79,6 +78,7 @@ class Generator:
         ledger: WriteLedger,
         writer: Writer,
         own_writes: OwnWrites,
+        troubles: Troubles,
         wake: Callable[[Firing], None],
     ) -> None:
         self.watches = WatchPool(client, group, self._summarize, self._changed, POLICY_LABEL)
@@ -86,6 +86,7 @@ class Generator:
         self._ledger = ledger
         self._writer = writer
         self._own_writes = own_writes
+        self._troubles = troubles
         self._wake = wake
         self._waiting: dict[Locator, set[Firing]] = {}
         """The firings that want an object which is not theirs."""
@@ -236,7 +237,7 @@ class Generator:
 
     async def _create(self, occasion: Occasion, goal: Goal) -> Json:
         """None if it was made, or else the object that is in its place."""
-        proof = sign_proof(self._ledger, occasion.proof, goal.location)
+        proof = sign_proof(self._ledger, occasion.proof_for(goal), goal.location)
         try:
             made = await self._writer.create(occasion.author, _annotated(goal.value, proof))
         except ApiError as error:
@@ -244,16 +245,17 @@ class Generator:
                 raise
             return live
         self._record(occasion.firing, goal, made)
+        self._troubles.tell_done(occasion.active.record, occasion.active.rule.phase, made)
         return None
 
     async def _replace(self, occasion: Occasion, goal: Goal, live: Json) -> None:
         value, applying = goal.value, occasion.active.facts.server_side_apply
-        is_signed = proof_of(self._ledger, live) == occasion.proof
+        is_signed = proof_of(self._ledger, live) == occasion.proof_for(goal)
         is_equal = substance_of(live) == substance_of(value) and labels_of(live) == labels_of(value)
         if is_signed and is_equal:
             self._record(occasion.firing, goal, live)
             return
-        proof = sign_proof(self._ledger, occasion.proof, goal.location, uid_of(live))
+        proof = sign_proof(self._ledger, occasion.proof_for(goal), goal.location, uid_of(live))
         value = _annotated(value, annotations_of(live)[OWNER_ANNOTATION] if is_signed else proof)
         version = {key: live["metadata"][key] for key in ("uid", "resourceVersion")}
         body = with_metadata(value, **version) if applying else replacement(value, live)
@@ -312,7 +314,8 @@ class Generator:
         record = self._ledger.rules.get(proof.firing.rule) if proof else None
         if sighting and proof and record and proof.epoch == record.epoch:
             # We made it, and were killed before the ledger had it.
-            self._ledger.own(proof.firing, location, Owned(sighting.uid))
+            self._ledger.own(proof.firing, location, Owned(sighting.uid, source=proof.source))
+            self._ledger.marks[proof.firing].seen = ""
             self._wake(proof.firing)
         if holder and owned and not _is_unchanged(owned, sighting):
             self._wake(holder)

@@ -9,14 +9,15 @@ from proxy.reconcile.generation import Occasion
 from proxy.reconcile.objects import HANDLED_ANNOTATION, Locator, annotations_of, is_terminating
 from proxy.reconcile.own_writes import OwnWrites
 from proxy.reconcile.served import ServedKinds
-from proxy.reconcile.troubles import Hindrance
+from proxy.reconcile.troubles import Hindrance, Troubles
 from proxy.reconcile.writer import Writer
 
 _MOST_HANDLED: Final = 16
 
 
 class Mutator:
-    def __init__(self, served: ServedKinds, writer: Writer, own_writes: OwnWrites) -> None:
+    def __init__(self, served: ServedKinds, writer: Writer, own_writes: OwnWrites, troubles: Troubles) -> None:
+        self._troubles = troubles
         self._served = served
         self._writer = writer
         self._own_writes = own_writes
@@ -47,3 +48,4 @@ class Mutator:
                     raise
             else:
                 self._own_writes.note_mutation(stored, written, occasion.ancestry)
+                self._troubles.tell_done(occasion.active.record, occasion.active.rule.phase, written)

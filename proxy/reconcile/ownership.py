@@ -25,11 +25,12 @@ class Proof(NamedTuple):
     """Its rule's, if the object is synchronized."""
     ancestry: tuple[str, ...]
     """A digest of each rule in the chain of triggers that led to the object."""
+    source: Locator | None = None
 
 
 def sign_proof(ledger: WriteLedger, proof: Proof, location: Locator, uid: str = "") -> str:
     """An object that is yet to be made has no uid, so its proof holds for one that is made there at about this time."""
-    claims = [proof.firing.encode(), proof.epoch, proof.ancestry, uid or int(time())]
+    claims = [proof.firing.encode(), proof.epoch, proof.ancestry, proof.source and [*proof.source], uid or int(time())]
     return orjson.dumps([*claims, ledger.digest("owner", [*location], claims)]).decode()
 
 
@@ -41,9 +42,9 @@ def proof_of(ledger: WriteLedger, item: Json) -> Proof | None:
             return None
     except (KeyError, TypeError, ValueError):
         return None
-    firing, epoch, ancestry, binding = claims
+    firing, epoch, ancestry, source, binding = claims
     holds = binding == uid_of(item) if type(binding) is str else abs(created_at(item) - binding) <= _CLOCK_SKEW
-    return Proof(Firing.decode(firing), epoch, tuple(ancestry)) if holds else None
+    return Proof(Firing.decode(firing), epoch, tuple(ancestry), Locator(*source) if source else None) if holds else None
 
 
 def label_value(text: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from time import time
 from typing import Final
 
+from proxy.control.policy_conditions import Trouble
 from proxy.kube.discovery import Resource
 from proxy.kube.errors import ApiError
 from proxy.model.request import OPERATIONS, Shape
@@ -14,6 +15,7 @@ from proxy.model.writes import WriteFacts
 from proxy.policy.kind_registry import CLASSIC_POLICY_KINDS, POLICY_RESOURCES
 from proxy.reconcile.ledger import RuleRecord, WriteLedger
 from proxy.reconcile.objects import Locator, changed_at, created_at, revision_of, uid_of
+from proxy.reconcile.rights import literal_resources
 from proxy.reconcile.served import ServedKinds
 from proxy.reconcile.watches import Reach
 from proxy.reconcile.writer import Writer
@@ -203,7 +205,26 @@ class Rulebook:
                         taken.add((resource.group, resource.plural))
         return found
 
+    def obstacle_to(self, active: ActiveRule) -> Trouble | None:
+        """What its text shows will keep it from doing anything."""
+        operations = frozenset[str]().union(*active.operations.values())
+        written = [resource for _, resource in literal_resources(active.facts.written, self._served)]
+        if active.record.namespace:
+            refused = sorted({each.kind for each in written if not self._writer.tenants_may_write(each)})
+            if refused or not self._writer.serves_tenants:
+                kinds = ", ".join(refused) or "anything"
+                return Trouble("NotAllowed", f"namespaced policies may not write {kinds}: see --tenant-writes")
+            if not operations and any(matches(target.kind, "Secret") for target in active.rule.match.targets):
+                return Trouble("NotAllowed", "a namespaced policy sees no Secret unless --tenant-writes lists it")
+        if active.facts.needs_requester and operations == {"UPDATE"}:
+            return Trouble("NoRequester", "it needs to know who made an UPDATE, and that is not stored")
+        if not operations and (unseen := sorted({each.subresource for each in active.rule.match.targets} - {"", "*"})):
+            return Trouble("NotServed", f"no watch shows the requests for {', '.join(unseen)} that it matches")
+        return None
+
     def _may_trigger(self, rule: Rule, resource: Resource) -> bool:
+        if rule.policy.namespace and not self._writer.serves_tenants:
+            return False
         if "watch" not in resource.verbs or (rule.policy.namespace and not resource.namespaced):
             return False
         # A tenant's rule would otherwise read the Secrets that lie in its namespace, which no lookup may.

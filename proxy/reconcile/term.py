@@ -10,7 +10,7 @@ from typing import Final
 from proxy.control.events import Events
 from proxy.control.policy_conditions import TroubleCondition, edit_status
 from proxy.kube.client import KubeClient
-from proxy.kube.errors import KubeError
+from proxy.kube.errors import ApiUnreachable, KubeError
 from proxy.kube.installation import Installation
 from proxy.kube.reconciler import Reconciler, Task
 from proxy.kube.work_queue import WorkQueue
@@ -100,8 +100,10 @@ class WritingTerm:
         own_writes, testimony, wake = OwnWrites(ledger), Testimony(client, around.installation), self._queue.add
         self._triggers = TriggerWatches(client, group, wake)
         self._sources = SourceWatches(client, group, served, ledger, wake)
-        self._generator = Generator(client, group, served, ledger, writer, own_writes, wake)
-        self._effects = Effects(ledger, writer, self._generator, Mutator(served, writer, own_writes), troubles)
+        self._generator = Generator(client, group, served, ledger, writer, own_writes, troubles, wake)
+        self._effects = Effects(
+            ledger, writer, self._generator, Mutator(served, writer, own_writes, troubles), troubles
+        )
         self._handler = FiringHandler(
             rulebook=self._rulebook,
             ledger=ledger,
@@ -224,7 +226,9 @@ class WritingTerm:
         for name in await rulebook.retire():
             for firing in ledger.firings_of(name):
                 self._queue.add(firing)
-        if self._effects.first_pass_done.is_set():
+        # A watch that is broken may yet bring an object whose creation we sent, and never saw answered.
+        is_behind = any(isinstance(watch.error, ApiUnreachable) for watch in self._generator.watches.watches.values())
+        if self._effects.first_pass_done.is_set() and not is_behind:
             for name in [name for name in rulebook.retired if not ledger.firings_of(name)]:
                 del rulebook.retired[name], ledger.rules[name]
                 ledger.reconciler.wake()
@@ -262,7 +266,9 @@ class WritingTerm:
     async def _check_rights(self) -> float:
         lacking = set()
         for name, active in list(self._rulebook.active.items()):
-            if missing := await self._rights.missing(rights_for(active.rule, active.resources, self._around.served)):
+            if obstacle := self._rulebook.obstacle_to(active):
+                self.troubles.report((name, "rights"), active.record, *obstacle)
+            elif missing := await self._rights.missing(rights_for(active.rule, active.resources, self._around.served)):
                 lacking.add(name)
                 self.troubles.report((name, "rights"), active.record, "Forbidden", describe_missing(missing))
             else:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from time import monotonic
 from typing import Final, NamedTuple
 
@@ -10,15 +11,22 @@ import structlog
 from proxy.control.events import PER_NAMESPACE, WINDOW, Events
 from proxy.control.policy_conditions import Trouble
 from proxy.kube.errors import KubeError
+from proxy.model.rule import Phase
 from proxy.model.sample import Sample
+from proxy.policy.kind_registry import CEL_GROUP, CLASSIC_POLICY_KINDS
 from proxy.reconcile.ledger import RuleRecord
-from proxy.values.json import Json
+from proxy.values.json import Json, text_at
 
 log = structlog.get_logger()
 
 _MOST_SHOWN: Final = 3
 _FIRST: Final = ("Forbidden", "DeletesPaused")
 """The reasons that only an operator can end."""
+_DEEDS: Final = {
+    Phase.GENERATE: ("kyverno-generate", "Resource Generated"),
+    Phase.MUTATE_EXISTING: ("kyverno-mutate", "Resource Mutated"),
+    Phase.DELETE: ("kyverno-cleanup", "Resource Cleaned Up"),
+}
 
 
 class Hindrance(KubeError):
@@ -63,29 +71,38 @@ class Troubles:
         for subject in [subject for subject, entry in self._entries.items() if id(entry.rule) not in present]:
             self.clear(subject)
 
-    def tell(self, rule: RuleRecord, reason: str, message: str, *, warning: bool = True) -> None:
-        """An Event on the policy, which leaves its status alone."""
-        version = (
-            "v1" if rule.kind in ("Policy", "ClusterPolicy") else "v2" if rule.group == "kyverno.io" else "v1beta1"
-        )
-        reference = {"apiVersion": f"{rule.group}/{version}", "kind": rule.kind, "uid": rule.uid}
-        self.tell_about(
-            reference | {"namespace": rule.namespace, "name": rule.policy}, reason, message, warning=warning
-        )
+    def tell(self, rule: RuleRecord, reason: str, message: str) -> None:
+        """A Warning Event on the policy, which leaves its status alone."""
+        self.tell_about(_reference_to_policy(rule), reason, message)
 
-    def tell_about(self, reference: Json, reason: str, message: str, *, warning: bool = True) -> None:
+    def tell_about(self, reference: Json, reason: str, message: str) -> None:
+        if self._may_tell("warning", reference):
+            about = "/".join(filter(None, (reference["kind"], reference["namespace"], reference["name"])))
+            log.warning("not reconciled", object=about, reason=reason, cause=message)
+            if self._events and reference["uid"]:
+                self._events.record(reference, reason, message)
+
+    def tell_done(self, rule: RuleRecord, phase: Phase, item: Json) -> None:
+        """The Events that Kyverno's users know. The first few of a minute are sent, and the log has every write."""
+        policy, subject = _reference_to_policy(rule), reference_to_object(item)
+        if not (self._events and rule.uid and self._may_tell("done", policy)):
+            return
+        component, action = _DEEDS[phase]
+        record = partial(self._events.record, reason="PolicyApplied", warning=False, component=component)
+        record(policy, message=action.lower(), action=action, related=None if rule.hides_names else subject)
+        if phase is Phase.GENERATE:
+            made = (
+                f"Created {subject['kind']} {subject['name']} as a result of applying policy {rule.policy}/{rule.name}"
+            )
+            record(subject, message=made, action="None")
+
+    def _may_tell(self, topic: str, reference: Json) -> bool:
         if monotonic() > self._window_ends:
             self._window_ends = monotonic() + WINDOW
             self._told.clear()
-        payer = f"{warning}/{reference['namespace'] or '/' + reference['name']}"
+        payer = f"{topic}/{reference['namespace'] or '/' + reference['name']}"
         self._told[payer] += 1
-        if self._told[payer] > PER_NAMESPACE:
-            return
-        if warning:
-            about = "/".join(filter(None, (reference["kind"], reference["namespace"], reference["name"])))
-            log.warning("not reconciled", object=about, reason=reason, cause=message)
-        if self._events and reference["uid"]:
-            self._events.record(reference, reason, message, warning=warning)
+        return self._told[payer] <= PER_NAMESPACE
 
     def lines(self) -> list[str]:
         return sorted(f"{rule.location}: {each.reason}: {each.message}" for rule, each in self._entries.values())
@@ -101,6 +118,17 @@ class Troubles:
         counts = Counter(entry.trouble.reason for entry in self._entries.values())
         for reason in sorted({*_FIRST, *counts}):
             yield Sample("reconcile_troubles", "gauge", "What cannot be done now.", counts[reason], {"reason": reason})
+
+
+def reference_to_object(item: Json) -> Json:
+    named = {key: text_at(item, "metadata", key) for key in ("namespace", "name", "uid")}
+    return {"apiVersion": text_at(item, "apiVersion"), "kind": text_at(item, "kind"), **named}
+
+
+def _reference_to_policy(rule: RuleRecord) -> Json:
+    version = "v1" if rule.kind in CLASSIC_POLICY_KINDS else "v1beta1" if rule.group == CEL_GROUP else "v2"
+    named = {"namespace": rule.namespace, "name": rule.policy, "uid": rule.uid}
+    return {"apiVersion": f"{rule.group}/{version}", "kind": rule.kind, **named}
 
 
 def _summary(troubles: set[Trouble]) -> Trouble:

@@ -70,6 +70,7 @@ class Writer:
         announce: Callable[[str], None] | None = None,
     ) -> None:
         self.is_dry = announce is not None
+        self.serves_tenants = bool(settings.tenant_writes)
         self._client = client
         self._served = served
         self._tenant_kinds = settings.tenant_writes

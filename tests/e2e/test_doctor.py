@@ -10,6 +10,7 @@ from tests.support.background import BackgroundProcess
 from tests.support.cluster import Cluster
 from tests.support.installed import MANIFESTS, MUTATING, Installed
 from tests.support.proxy import COMMAND, write_documents
+from tests.support.reconciling import Reconciling
 from tests.support.reports import wants_label
 from tests.support.reviews import label_policy, pod, policy
 from tests.support.waiting import eventually
@@ -159,6 +160,9 @@ def test_the_dashboard_and_alerts_name_only_what_we_export(cluster, installed):
         families = text_string_to_metric_families(scan.get("/metrics").text)
         exported += [sample for family in families for sample in family.samples]
 
+    with Reconciling(cluster, cluster.new_namespace(), policies=[]) as reconcile:
+        families = text_string_to_metric_families(reconcile.get("/metrics").text)
+        exported += [sample for family in families for sample in family.samples]
     for query in queries:
         selectors = re.findall(r"\b((?:admission_proxy|process)_\w+)(\{.*?\})?", query)
         assert selectors, query

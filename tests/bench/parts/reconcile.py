@@ -110,8 +110,8 @@ def measure(bench, cluster):
 
     share = plain / seconds
     measured = (
-        f"{count / seconds:.0f} objects/s, {share:.2f} of a plain client's {count / plain:.0f}; {writes:.2f} writes and "
-        f"{1000 * spent / count:.1f} ms of processor for each; {megabytes:.0f} MB"
+        f"{count / seconds:.0f} objects/s, {share:.2f} of a plain client's {count / plain:.0f}; "
+        f"{writes:.2f} writes and {1000 * spent / count:.1f} ms of processor for each; {megabytes:.0f} MB"
     )
     work = f"reconcile, {NAMESPACES:,} namespaces with 3 objects"
     bench.row(work, measured, "half the rate, 1.2 writes, 200 MB", share >= 0.5 and writes <= 1.2 and megabytes < 200)
