@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from proxy.documents.fields import dotted
 from proxy.documents.files import Document
 from proxy.kube.kyverno_presence import KyvernoController
 from proxy.migration.kyverno_installation import KyvernoInstallation
@@ -36,6 +37,10 @@ def note_policies(bundle: Bundle, compiled: Mapping[Document, Compiled], plan: M
             text += " Once Kyverno hands over, it refuses every request that it matches."
         plan.note(ReportSection.NOT_RUN, text, settle_first=True)
     for policy in bundle.policies:
+        for place, caution in (
+            each for rule in policy.rules if not rule.generated_from for each in rule.facts.cautions
+        ):
+            plan.note(ReportSection.SETTINGS, f"{policy.kind}/{policy.key}: {dotted(place)}: {caution}.")
         if policy.namespace in SYSTEM_NAMESPACES:
             text = f"{policy.kind}/{policy.key}: requests in {policy.namespace} are never checked."
             plan.note(ReportSection.NOT_RUN, text, settle_first=True)

@@ -160,6 +160,17 @@ def test_a_labelled_role_that_writes_never_reaches_the_webhook():
     assert rule("a.example", "as", "list", "create") in values["reconcile"]["rules"]
 
 
+def test_registry_logins_that_stay_behind_are_named():
+    credentials = {"secrets": ["login"], "providers": ["amazon"]}
+    entry = {
+        "name": "image",
+        "imageRegistry": {"reference": "registry.example/a", "imageRegistryCredentials": credentials},
+    }
+    plan = plan_for(policy(context=[entry], validate={"deny": {}}))
+    assert "!ClusterPolicy/rules signs in to a registry with the Secret login" in said(plan, ReportSection.RIGHTS)
+    assert "--registry-credentials" in said(plan, ReportSection.SETTINGS) and not said(plan, ReportSection.NOT_RUN)
+
+
 def test_the_table_of_default_rights_is_the_charts():
     installed = yaml.safe_load_all((MANIFESTS / "install.yaml").read_text())
     ours = ("admission-proxy", "admission-proxy:common-lookups")
