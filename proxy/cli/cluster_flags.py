@@ -33,6 +33,8 @@ def cluster_of(arguments: argparse.Namespace) -> "AbstractContextManager[Blockin
     if not arguments.cluster:
         if arguments.kubeconfig or arguments.context:
             raise InputError("--kubeconfig and --context need --cluster")
+        if arguments.exception_namespace:
+            raise InputError("--exception-namespace needs --cluster; an exception in a file always counts")
         return nullcontext()
     from proxy.offline.blocking_cluster import open_cluster  # Without --cluster, asyncio is never imported.
 

@@ -28,15 +28,13 @@ COMMANDS = {
     "doctor": "audit webhook configurations",
     "migrate": "read a Kyverno installation, and print what would differ and the steps of a switch",
     "unregister": "take our webhooks out of the cluster and keep them out",
+    "version": "print the version",
 }
 
 
 class _PrintVersion(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print(f"admission-proxy {version('admission-proxy')}")
-        parser.exit()
+        parser.exit(importlib.import_module("proxy.cli.commands.version").run(argparse.Namespace()))
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:

@@ -58,7 +58,7 @@ class _Lines:
 
 
 class Document:
-    __slots__ = ("_lines", "_path", "line", "source", "value", "warnings")
+    __slots__ = ("_is_part", "_lines", "_path", "line", "source", "value", "warnings")
 
     def __init__(self, value: Json, source: str, line: int = 0, lines: _Lines | None = None, path: Steps = ()) -> None:
         self.value = value
@@ -69,9 +69,15 @@ class Document:
         """Each names a repeated key, of which the last value was kept."""
         self._lines = lines
         self._path = path
+        self._is_part = False
 
     def line_of(self, path: Steps = ()) -> int:
         return (self._lines.find((*self._path, *path)) if self._lines else 0) or self.line
+
+    @property
+    def start_line(self) -> int:
+        """`line_of()`, but the file is read again only for a part of a document."""
+        return self.line_of() if self._is_part else self.line
 
     def where(self, path: Steps = ()) -> str:
         line = self.line_of(path)
@@ -82,7 +88,9 @@ class Document:
         value = self.value
         for step in path:
             value = value[step]
-        return Document(value, self.source, self.line, self._lines, (*self._path, *path))
+        part = Document(value, self.source, self.line, self._lines, (*self._path, *path))
+        part._is_part = True
+        return part
 
 
 def _is_list(value: Json) -> bool:

@@ -49,7 +49,7 @@ class RepeatedKey(NamedTuple):
 class Parsed(NamedTuple):
     value: Json
     line: int
-    """The first line of its document."""
+    """The first line of its document, or its own for an item of a List."""
     path: tuple[str | int, ...]
     """The index of its document, and the way from there."""
     repeated: Sequence[RepeatedKey] = ()
@@ -191,13 +191,14 @@ def read_values(
                     collection, awaited = [], _ITEM
                 continue
             elif kind is mapping_end or kind is sequence_end:
-                value = collection
+                value, own_keys = collection, key_events
                 collection, awaited, anchor, key_events = enclosing.pop()
                 if anchor is not None:
                     anchors.values[anchor] = value
                 if collection is list_items and kind is mapping_end and "kind" in value:
                     item = len(list_items)
-                    yield Parsed(value, first_line, (index, "items", item), _take_repeats(repeated, item))
+                    line = next(iter(own_keys.values())).start_mark.line + 1 if own_keys else first_line
+                    yield Parsed(value, line, (index, "items", item), _take_repeats(repeated, item))
                     value = None
             elif kind is yaml.AliasEvent:
                 value = anchors.expand(event, len(enclosing))

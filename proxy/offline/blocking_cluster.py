@@ -1,8 +1,10 @@
 """A cluster for `apply` and `check`, behind calls that block."""
 
 import asyncio
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import Collection, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,7 +16,7 @@ from proxy.egress.settings import EgressSettings
 from proxy.kube.client import KubeClient, Query
 from proxy.kube.definitions import readable_definitions
 from proxy.kube.discovery import Discovery, Resource
-from proxy.kube.errors import KubeError
+from proxy.kube.errors import ApiError, KubeError
 from proxy.kube.kubeconfig import kubectl_files
 from proxy.kube.stored_objects import first_versions, stored_pages
 from proxy.lookups.resolver import Lookups
@@ -30,6 +32,10 @@ if TYPE_CHECKING:
     from proxy.schemas.catalog import KindCatalog
 
 T = TypeVar("T")
+
+
+class NotPermitted(InputError):
+    """The user lacks a right."""
 
 
 class BlockingCluster:
@@ -64,12 +70,39 @@ class BlockingCluster:
         _finish(self._runner, call, f"write {path}")
 
     def policy_documents(self, *, only_exceptions: bool = False) -> list[Document]:
-        kinds = [
-            each
-            for each in self.resources
-            if is_kyverno_policy_kind(each.group, each.kind, only_exceptions=only_exceptions)
-        ]
-        return [_document(item) for resource in first_versions(kinds) for item in self.objects(resource)]
+        return [_document(item) for kind in self._policy_kinds(only_exceptions) for item in self.objects(kind)]
+
+    def readable_policy_documents(
+        self, namespaces: Collection[str], *, only_exceptions: bool = False
+    ) -> tuple[list[Document], list[str]]:
+        """The policies that the user may list, everywhere or else in these namespaces, and the kinds left out."""
+        documents: list[Document] = []
+        unread: list[str] = []
+        for kind in self._policy_kinds(only_exceptions):
+            name = f"{kind.plural}.{kind.group}"
+            if self._list_into(documents, kind, ""):
+                continue
+            refused = [
+                each for each in sorted(namespaces) if not (kind.namespaced and self._list_into(documents, kind, each))
+            ]
+            if refused:
+                unread.append(f"{name} in {' or '.join(refused)}" if kind.namespaced else name)
+            elif kind.kind == "PolicyException":
+                # Unlike a policy, an exception in another namespace can bear on these.
+                unread.append(f"{name} in other namespaces")
+        return documents, unread
+
+    def _list_into(self, documents: list[Document], kind: Resource, namespace: str) -> bool:
+        """False if the user lacks the right."""
+        try:
+            documents += map(_document, self.objects(kind, namespace))
+        except NotPermitted:
+            return False
+        return True
+
+    def _policy_kinds(self, only_exceptions: bool) -> list[Resource]:
+        is_wanted = partial(is_kyverno_policy_kind, only_exceptions=only_exceptions)
+        return list(first_versions([each for each in self.resources if is_wanted(each.group, each.kind)]))
 
     def with_definitions(self, catalog: "KindCatalog", policies: Sequence[Document]) -> "KindCatalog":
         """The catalog, with the fields of the custom kinds that these policies name."""
@@ -98,7 +131,8 @@ def _finish(runner: asyncio.Runner, work: Coroutine[Any, Any, T], purpose: str) 
     try:
         return runner.run(work)
     except KubeError as error:
-        raise InputError(f"cannot {purpose}: {error}") from None
+        is_forbidden = isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN
+        raise (NotPermitted if is_forbidden else InputError)(f"cannot {purpose}: {error}") from None
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from proxy.documents.files import (
     read_documents,
     stream_documents,
 )
+from proxy.offline.kustomize import refuse_kustomized_objects
 from proxy.values.json import Json, text_at, type_name
 
 STDIN: Final = "-"
@@ -66,10 +67,14 @@ class InputFiles:
         return first
 
     def resources(self, paths: Iterable[Path | str]) -> Iterator[Json]:
+        return (document.value for document in self.manifests(paths))
+
+    def manifests(self, paths: Iterable[Path | str]) -> Iterator[Document]:
         """Kubernetes objects, one at a time. Other documents are errors in a named file and passed over in a folder."""
         paths = list(paths)
         named = {Path(path) for path in paths}
         files = self.files(paths)
+        refuse_kustomized_objects(named - {Path(STDIN)}, files)
         if STDIN in paths:
             yield from map(checked_resource, stream_documents(sys.stdin.buffer, _STDIN_NAME, self.limits))  # type: ignore[arg-type]
         for file in files:
@@ -90,7 +95,7 @@ def _is_meant_as_resource(value: Json) -> bool:
     return sum(key in value for key in ("apiVersion", "kind", "metadata")) > 1
 
 
-def checked_resource(document: Document) -> Json:
+def checked_resource(document: Document) -> Document:
     if type(document.value) is not dict:
         raise InputError(f"{document.where()}: expected a Kubernetes object, found {type_name(document.value)}")
     with fields_of(document) as root:
@@ -101,4 +106,4 @@ def checked_resource(document: Document) -> Json:
         root["metadata"]["namespace"].text()
     for warning in document.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
-    return document.value
+    return document

@@ -171,7 +171,7 @@ class MockInputs:
         """From Context and ClusterResource documents, and from plain objects."""
         for document in self._inputs.documents(paths):
             self.has_cluster_objects = True
-            resource = checked_resource(document)
+            resource = checked_resource(document).value
             if split_api_version(resource["apiVersion"])[0] != "cli.kyverno.io":
                 self.objects.append(resource)
                 continue
@@ -179,7 +179,7 @@ class MockInputs:
                 spec = root.only(*_HEADER, "spec")["spec"].only("resources", "crds", "images")
                 for image in spec["images"]:
                     self.images[image.only(*_IMAGE_FIELDS)["image"].required().text()] = image.value
-                self.objects += (checked_resource(document.part(*each.path)) for each in spec["resources"])
+                self.objects += (checked_resource(document.part(*each.path)).value for each in spec["resources"])
                 folder = Path(document.source).parent
                 self.objects += self._inputs.resources(folder / each for each in spec["crds"].texts())
 

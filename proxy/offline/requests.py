@@ -33,16 +33,23 @@ class Subject(NamedTuple):
     """A stored object is validated as it is, since no mutation will reach it where it lies."""
     is_target: bool = False
     """It is given only for mutations of existing objects to find, and no request is made for it."""
+    file: str = ""
+    line: int = 0
+
+    @property
+    def where(self) -> str:
+        """Where its manifest starts. A stored object has none."""
+        return f"{self.file}:{self.line}" if self.line else self.file
 
     @classmethod
     def in_cluster(cls, resource: Json) -> "Subject":
         return cls(Identity.of(resource), resource, is_stored=True)
 
     @classmethod
-    def from_file(cls, resource: Json) -> "Subject":
-        """As in Kyverno's CLI, an object of any kind that names no namespace is in `default`."""
+    def from_file(cls, resource: Json, namespace: str = "default") -> "Subject":
+        """As in Kyverno's CLI, an object of any kind that names no namespace is given one."""
         if not text_at(resource, "metadata", "namespace"):
-            resource = {**resource, "metadata": {**map_at(resource, "metadata"), "namespace": "default"}}
+            resource = {**resource, "metadata": {**map_at(resource, "metadata"), "namespace": namespace}}
         return cls(Identity.of(resource), resource)
 
     @classmethod

@@ -18,7 +18,7 @@ from proxy.values.kubernetes.quantity import parse_quantity
 
 Encoder = Callable[[Json], Json]
 
-_EMPTIES: Final = ("", 0, [], {})
+_EMPTIES: Final[tuple[Json, ...]] = ("", 0, [], {})
 
 
 def wire_form(manifest: Json) -> Json:
@@ -34,7 +34,7 @@ def _with_string_data_encoded(secret: Json) -> Json:
     texts = map_at(secret, "stringData")
     if not texts or not all(type(text) is str for text in texts.values()):
         return secret
-    data = map_at(secret, "data") | {key: b64encode(text.encode()).decode() for key, text in texts.items()}
+    data = dict(map_at(secret, "data")) | {key: b64encode(text.encode()).decode() for key, text in texts.items()}
     return {**secret, "stringData": None, "data": data}
 
 
@@ -75,7 +75,8 @@ class _StructEncoder:
     def encode(self, struct: Json) -> Json:
         if type(struct) is not dict:
             return struct
-        sent, changed = {}, False
+        sent: dict[str, Json] = {}
+        changed = False
         for name, value in struct.items():
             if value is None or (not value and name in self._omits_empty and value in _EMPTIES):
                 changed = True

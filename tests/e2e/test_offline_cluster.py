@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.cluster import Cluster
+from tests.support.kube_objects import grant
 from tests.support.offline import command, counts, exception, needs_team, pod, policy, rule, sets_label, write
 from tests.support.waiting import eventually
 
@@ -90,3 +91,23 @@ def test_stored_policies(own_cluster, tmp_path):
     in_file = write(tmp_path / "p.yaml", policy("p", needs_team()))
     assert command("apply", in_file, *flags).last_line == counts(fail=1)
     assert command("apply", in_file, *flags, *listing).last_line == counts(skip=1)
+
+    # A developer who may read the cluster's policies, and exceptions in only their own namespace.
+    reads = {"apiGroups": ["kyverno.io"], "verbs": ["list"]}
+    kubeconfig = grant(own_cluster, "default", "developer", reads | {"resources": ["policyexceptions"]})
+    mine = [
+        "apply",
+        "--cluster",
+        "--kubeconfig",
+        kubeconfig,
+        "--explain",
+        "-r",
+        write(tmp_path / "r.yaml", pod("mine")),
+    ]
+    assert "clusterpolicies.kyverno.io, so those are left out" in command(*mine).err
+    own_cluster.kubectl("create", "clusterrole", "reader", "--verb=list", "--resource=clusterpolicies.kyverno.io")
+    own_cluster.kubectl(
+        "create", "clusterrolebinding", "reader", "--clusterrole=reader", "--serviceaccount=default:developer"
+    )
+    eventually(lambda: "p/needs-team: fail" in command(*mine).out)
+    assert "you may not list policyexceptions.kyverno.io in other namespaces, so" in command(*mine).err

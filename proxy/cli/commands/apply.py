@@ -3,24 +3,26 @@
 import argparse
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from proxy.cli.cluster_flags import add_cluster_flags, cluster_of, exception_is_unlisted
-from proxy.cli.compile_flags import add_loading_flags, limits_of, options_of
+from proxy.cli.apply_flags import add_apply_flags, check_apply_flags, output_is_for_program
+from proxy.cli.cluster_flags import cluster_of, exception_is_unlisted
+from proxy.cli.compile_flags import limits_of, options_of
 from proxy.cli.output.apply import PolicyReport, Report, TableReport, TextReport
 from proxy.cli.output.mutated_objects import ManifestFiles, manifest
 from proxy.cli.output.terminal import Progress, Terminal, counted
-from proxy.cli.path_flags import OnePath, Paths, place_followers
-from proxy.cli.registry_flags import add_registry_flags, registry_of
+from proxy.cli.path_flags import place_followers
+from proxy.cli.registry_flags import registry_of
 from proxy.documents.fields import Fault
 from proxy.documents.files import Document, InputError
 from proxy.model.result import Status
 from proxy.offline.evaluator import Evaluation, Evaluator
 from proxy.offline.file_lookups import LiveSource
 from proxy.offline.input_files import STDIN, InputFiles
+from proxy.offline.kustomize import refuse_kustomized_policies
 from proxy.offline.load_policies import load_policies
 from proxy.offline.mock_inputs import MockInputs, nested, operation_problem
 from proxy.offline.requests import Identity, Subject
@@ -32,88 +34,20 @@ if TYPE_CHECKING:
     from proxy.offline.blocking_cluster import BlockingCluster
 
 
-def _assignments(text: str) -> list[tuple[str, str]]:
-    pairs: list[tuple[str, str]] = []
-    for term in text.split(","):
-        name, equals, value = term.partition("=")
-        if equals and name.strip():
-            pairs.append((name.strip(), value.strip()))
-        elif pairs:
-            pairs[-1] = pairs[-1][0], f"{pairs[-1][1]},{term}"
-        else:
-            raise argparse.ArgumentTypeError(f"expected NAME=VALUE, found {term!r}")
-    return pairs
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("policies", nargs="*", metavar="POLICY", help="a file, a folder, or - for standard input")
-    add = parser.add_argument_group("input").add_argument
-    for flags, summary in (
-        (("-r", "--resource", "--resources"), "objects: a file, a folder, or - for standard input"),
-        (("--target-resource", "--target-resources"), "stored objects, for mutations of existing objects to change"),
-        (("--json",), "a JSON payload, for policies in JSON mode"),
-        (("--context-file", "--parameter-resource"), "objects for lookups, parameters and clones to read"),
-    ):
-        add(*flags, action=Paths, nargs="+", default=[], metavar="PATH", help=summary)
-    add("-e", "--exception", "--exceptions", action=Paths, default=[], metavar="PATH", help="policy exceptions")
-    add("--exceptions-with-resources", action="store_true", help="also take exceptions from the resource files")
-    add("-f", "--values-file", action=OnePath, metavar="FILE", help="values of variables, and labels of namespaces")
-    add("-s", "--set", action="extend", type=_assignments, default=[], metavar="NAME=VALUE", help="a variable")
-    add("-u", "--userinfo", action=OnePath, metavar="FILE", help="the requester, with roles")
-    add("-n", "--namespace", default="", metavar="NAME", help="with --cluster: only the objects in this namespace")
-    add("--cluster-wide-resources", action="store_true", help="with --cluster: only the objects in no namespace")
-    add = parser.add_argument_group("output").add_argument
-    add("-o", "--output", metavar="PATH", help="write the objects, mutated, to a YAML file or a folder")
-    add(
-        "-i",
-        "--stdin",
-        action="store_true",
-        help="print only the admitted objects, mutated, for kubectl's standard input",
-    )
-    add("-t", "--table", action="store_true", help="a table of every result")
-    add("--detailed-results", action="store_true", help="every message in the table")
-    add("-p", "--policy-report", action="store_true", help="a ClusterPolicyReport")
-    add("--output-format", choices=("yaml", "json"), default="yaml", help="of the report")
-    add("--explain", action="store_true", help="say why each rule did what it did")
-    add("--audit-warn", action="store_true", help="count the failures of Audit rules as warnings")
-    add("--warn-exit-code", type=int, default=0, metavar="N", help="the exit code when there are only warnings")
-    add("--warn-no-pass", action="store_true", help="use that code also when nothing passed")
-    add("--continue-on-fail", "--continue-on-error", action="store_true", help="always on: all objects are judged")
-    add_cluster_flags(parser, "read objects and lookups from a cluster")
-    add_registry_flags(parser)
-    add_loading_flags(parser)
+    add_apply_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     arguments.stdin |= arguments.output == STDIN
     inputs = InputFiles(limits_of(arguments))
     place_followers(arguments, inputs)
-    _check_flags(arguments)
+    check_apply_flags(arguments)
     with cluster_of(arguments) as cluster, registry_of(arguments) as registry:
         counts = _Application(arguments, inputs, cluster, registry).counts()
     if counts["fail"] or counts["error"] or counts["withheld"]:
         return 1
     return int(arguments.warn_exit_code) if counts["warn"] or (arguments.warn_no_pass and not counts["pass"]) else 0
-
-
-def _check_flags(arguments: argparse.Namespace) -> None:
-    if not arguments.cluster:
-        if not arguments.policies:
-            raise InputError("name a policy file or folder")
-        if not (arguments.resource or arguments.json):
-            raise InputError("name the objects with --resource, or use --cluster")
-        if arguments.namespace or arguments.cluster_wide_resources:
-            raise InputError("--namespace and --cluster-wide-resources need --cluster")
-    elif (arguments.resource or arguments.json) and (arguments.namespace or arguments.cluster_wide_resources):
-        raise InputError("--namespace and --cluster-wide-resources choose among stored objects, and not among files")
-    if [*arguments.policies, *arguments.resource, *arguments.exception].count(STDIN) > 1:
-        raise InputError("standard input can be named only once")
-    if STDIN in arguments.target_resource:
-        raise InputError("--target-resource is read twice, so it cannot be standard input")
-    if arguments.exceptions_with_resources and STDIN in arguments.resource:
-        raise InputError("--exceptions-with-resources reads the resources twice, so they cannot be standard input")
-    if arguments.policy_report and (arguments.stdin or arguments.table):
-        raise InputError("--policy-report takes all of standard output, so it cannot go with --stdin or --table")
 
 
 class _Application:
@@ -130,8 +64,11 @@ class _Application:
         self._counts: Counter[str] = Counter()
         self._errors = Terminal(sys.stderr, remove_color=arguments.remove_color)
         # Where standard output is for a program, what is for people goes to standard error.
-        for_program = arguments.stdin or arguments.policy_report
+        for_program = output_is_for_program(arguments)
+        self._shows_objects = not (arguments.table or arguments.fail_only or (for_program and not arguments.stdin))
         self._terminal = self._errors if for_program else Terminal(sys.stdout, remove_color=arguments.remove_color)
+        self._report = self._new_report()
+        self._manifests: Iterable[Document] = inputs.manifests(arguments.resource)
         self._mocks = self._read_givens()
         self._bundle = self._load()
         self._evaluator = self._new_evaluator()
@@ -139,10 +76,11 @@ class _Application:
 
     def _load(self) -> Bundle:
         arguments, cluster = self._arguments, self._cluster
+        refuse_kustomized_policies(map(Path, arguments.policies), self._inputs.limits)
         documents = self._inputs.documents([*arguments.policies, *arguments.exception])
         self._name_unused_files(documents)
         if cluster and (arguments.exception_namespace or not arguments.policies):
-            stored = cluster.policy_documents(only_exceptions=bool(arguments.policies))
+            stored = self._stored_policies(cluster)
             documents += (each for each in stored if not exception_is_unlisted(each, arguments))
         if arguments.exceptions_with_resources:
             documents += self._inputs.documents(arguments.resource, kind="PolicyException")
@@ -151,10 +89,26 @@ class _Application:
         if not (bundle.policies or bundle.findings):
             raise InputError(f"there is no policy in {', '.join(arguments.policies) or 'the cluster'}")
         for finding in bundle.findings:
-            self._complain(str(finding))
+            self._complain(str(finding), finding.document.source, finding.document.line_of(finding.problem.path))
         if cluster:
             cluster.lookups.set_global_entries(bundle.global_entries)
         return bundle
+
+    def _stored_policies(self, cluster: "BlockingCluster") -> list[Document]:
+        """Whoever asks about their own files may have rights in only their own namespace."""
+        arguments = self._arguments
+        if not arguments.resource:
+            return cluster.policy_documents(only_exceptions=bool(arguments.policies))
+        self._manifests = list(self._manifests)
+        namespaces = {self._subject(manifest).identity.namespace for manifest in self._manifests}
+        documents, unread = cluster.readable_policy_documents(namespaces, only_exceptions=bool(arguments.policies))
+        if unread:
+            self._errors.line(f"Warning: you may not list {', '.join(unread)}, so those are left out", "warn")
+        return documents
+
+    def _subject(self, manifest: Document) -> Subject:
+        subject = Subject.from_file(manifest.value, self._arguments.namespace or "default")
+        return subject._replace(file=manifest.source, line=manifest.start_line)
 
     def _name_unused_files(self, documents: list[Document]) -> None:
         """A folder may hold anything beside its policies, but a file that was named was meant to be used."""
@@ -164,7 +118,8 @@ class _Application:
             if str(Path(path)) in unused:
                 self._errors.line(f"Warning: {path} holds no policy; to judge its objects, give it to -r", "warn")
 
-    def _complain(self, text: str) -> None:
+    def _complain(self, text: str, file: str = "", line: int = 0) -> None:
+        self._report.add_problem(file, line, text)
         self._errors.line(f"Error: {text}", "error")
         self._counts["error"] += 1
 
@@ -195,13 +150,17 @@ class _Application:
 
     def _new_report(self) -> Report:
         if self._arguments.policy_report:
-            return PolicyReport(sys.stdout, self._arguments.output_format)
+            return PolicyReport(sys.stdout, self._arguments.output_format or "yaml")
+        if self._arguments.output_format not in (None, "text"):
+            from proxy.cli.output.records import record_report
+
+            return record_report(sys.stdout, self._arguments.output_format)
         if self._arguments.table:
             return TableReport(self._terminal, detailed=self._arguments.detailed_results)
         return TextReport(self._terminal)
 
     def counts(self) -> Counter[str]:
-        arguments, counts, report = self._arguments, self._counts, self._new_report()
+        arguments, counts, report = self._arguments, self._counts, self._report
         to_files = ManifestFiles(Path(arguments.output)) if arguments.output not in (None, STDIN) else None
         seen = 0
         with to_files or nullcontext(), Progress("resources", self._terminal) as progress:
@@ -217,6 +176,8 @@ class _Application:
                     if result.outcome.status is not Status.ERROR or not is_broken(result.rule)
                 ]
                 counts.update(word for _, word in worded)
+                if arguments.fail_only:
+                    worded = [(result, word) for result, word in worded if word not in ("pass", "skip")]
                 report.add(evaluation, worded)
                 seen += not subject.is_target
                 progress.advance()
@@ -234,7 +195,7 @@ class _Application:
             to_files.write(subject.identity.name, manifest(evaluation, kinds))
         if arguments.stdin:
             self._print_if_admitted(evaluation)
-        elif evaluation.patched is not subject.value and not (to_files or arguments.table or arguments.policy_report):
+        elif evaluation.patched is not subject.value and self._shows_objects and not to_files:
             self._terminal.line(f"# {subject.identity} is mutated", "faint")
             # An object from a cluster may be a Secret, which nobody has asked to see.
             if arguments.resource:
@@ -248,7 +209,7 @@ class _Application:
             text = write.manifest(from_cluster=self._cluster is not None)
             if to_files and text:
                 to_files.write(Identity.of(write.value).name, text, write.suffix)
-            if not (arguments.table or arguments.policy_report):
+            if self._shows_objects:
                 self._terminal.line(f"# {write.heading}", "faint")
                 if text and arguments.resource and not (to_files or arguments.stdin):
                     self._terminal.stream.write(f"{text}---\n\n")
@@ -271,16 +232,16 @@ class _Application:
     def _subjects(self) -> Iterator[Subject]:
         arguments = self._arguments
         kinds: set[str] = set()
-        for resource in self._inputs.resources(arguments.resource):
-            if (kind := resource["kind"]) not in kinds:
+        for document in self._manifests:
+            if (kind := document.value["kind"]) not in kinds:
                 kinds.add(kind)
                 if meant := self._evaluator.kinds.misspelling_of(kind):
                     self._errors.line(f'Warning: rules for "{meant}" do not match the kind "{kind}"', "warn")
-            if not (arguments.exceptions_with_resources and resource["kind"] == "PolicyException"):
-                yield Subject.from_file(resource)
+            if not (arguments.exceptions_with_resources and kind == "PolicyException"):
+                yield self._subject(document)
         yield from map(Subject.target, self._inputs.resources(arguments.target_resource))
         for path in arguments.json:
-            yield Subject.payload(self._inputs.single(path).value, path)
+            yield Subject.payload(self._inputs.single(path).value, path)._replace(file=path, line=1)
         if self._cluster and not (arguments.resource or arguments.json):
             yield from self._in_cluster(self._cluster)
 

@@ -37,6 +37,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not (arguments.paths or arguments.cluster):
         raise InputError("name a policy file or folder, or use --cluster")
+    if arguments.quiet and arguments.output_format:
+        raise InputError("--quiet has no effect with --output-format")
     documents, unreadable = _read_files(arguments.paths, InputFiles(limits_of(arguments)))
     with cluster_of(arguments) as cluster:
         stored = cluster.policy_documents() if cluster else []

@@ -41,6 +41,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.output_format == "junit" and (arguments.fail_only or arguments.detailed_results):
+        raise InputError("--fail-only and --detailed-results have no effect on JUnit")
     files = find_files(arguments.paths, lambda name: name == arguments.file_name)
     if not files:
         raise InputError(f"there is no {arguments.file_name} below {', '.join(arguments.paths)}")

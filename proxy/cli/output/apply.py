@@ -7,6 +7,7 @@ from typing import Final, Protocol, TextIO
 from proxy.cli.output.terminal import Terminal
 from proxy.documents.files import dump_yaml
 from proxy.model.result import Result
+from proxy.model.rule import Rule
 from proxy.offline.evaluator import Evaluation
 from proxy.review.report import WORDS, report_entry, result_message
 from proxy.values.json import Json, text_at
@@ -14,13 +15,21 @@ from proxy.values.json import Json, text_at
 Worded = list[tuple[Result, str]]
 """Results, each with the word that it is counted under."""
 
+_MOST_KEPT_TEXTS: Final = 1000
 _HEADINGS: Final = {"fail": "failed", "warn": "failed as audit warning", "error": "gave an error"}
 
 
 class Report(Protocol):
     def add(self, evaluation: Evaluation, results: Worded) -> None: ...
 
+    def add_problem(self, file: str, line: int, message: str) -> None: ...
+
     def finish(self, counts: Counter[str]) -> None: ...
+
+
+class _OnlyResults:
+    def add_problem(self, file: str, line: int, message: str) -> None:
+        """It has been printed to standard error."""
 
 
 def message_of(result: Result) -> str:
@@ -29,7 +38,7 @@ def message_of(result: Result) -> str:
     return f"{outcome.message} ({outcome.cause})" if outcome.cause else result_message(result)
 
 
-class TextReport:
+class TextReport(_OnlyResults):
     """What did not pass, by policy."""
 
     def __init__(self, terminal: Terminal) -> None:
@@ -43,7 +52,8 @@ class TextReport:
         identity = evaluation.subject.identity
         resource = "/".join(filter(None, (identity.namespace, identity.kind, identity.name)))
         for (policy, word), group in groups.items():
-            self._terminal.line(f"policy {policy} -> resource {resource} {_HEADINGS[word]}:", word)
+            heading = f"policy {policy} -> resource {resource} {_HEADINGS[word]}: {evaluation.subject.where}"
+            self._terminal.line(heading.rstrip(), word)
             for number, result in enumerate(group, 1):
                 first, _, rest = message_of(result).partition("\n")
                 self._terminal.line(" ".join(filter(None, (f"{number} -", result.rule.name, first))))
@@ -54,7 +64,7 @@ class TextReport:
         pass
 
 
-class TableReport:
+class TableReport(_OnlyResults):
     def __init__(self, terminal: Terminal, *, detailed: bool) -> None:
         self._terminal = terminal
         self._detailed = detailed
@@ -65,14 +75,15 @@ class TableReport:
         for result, word in results:
             message = message_of(result) if self._detailed or word in _HEADINGS else ""
             rule = result.rule
-            self._rows.append((str(len(self._rows) + 1), rule.policy.key, rule.name, resource, word.title(), message))
+            cells = rule.policy.key, rule.name, resource, word.title(), evaluation.subject.where, message
+            self._rows.append((str(len(self._rows) + 1), *cells))
 
     def finish(self, counts: Counter[str]) -> None:
-        self._terminal.table(("ID", "POLICY", "RULE", "RESOURCE", "RESULT", "MESSAGE"), self._rows)
+        self._terminal.table(("ID", "POLICY", "RULE", "RESOURCE", "RESULT", "FILE", "MESSAGE"), self._rows)
         self._terminal.line()
 
 
-class PolicyReport:
+class PolicyReport(_OnlyResults):
     """One ClusterPolicyReport of the Kubernetes policy working group."""
 
     def __init__(self, stream: TextIO, form: str) -> None:
@@ -80,6 +91,7 @@ class PolicyReport:
         self._as_json = form == "json"
         self._seconds = int(time.time())
         self._started = False
+        self._texts: dict[tuple[Rule, str, str], str] = {}
 
     def add(self, evaluation: Evaluation, results: Worded) -> None:
         if not results:
@@ -87,14 +99,31 @@ class PolicyReport:
         subject = evaluation.subject
         resource = dict(zip(("apiVersion", "kind", "namespace", "name"), subject.identity, strict=True))
         resource["uid"] = text_at(subject.value, "metadata", "uid")
-        entries = [report_entry(result, word, resource, self._seconds) for result, word in results]
+        # What the results of one object share is written out once, and so is what objects share.
+        own: dict[str, Json] = {"resources": [{key: value for key, value in resource.items() if value}]}
+        own |= {"properties": {"file": subject.file, "line": str(subject.line)}} if subject.file else {}
         if not self._started:
             self._write_head()
         if self._as_json:
-            self._stream.write(("," if self._started else "") + ",".join(f"\n{_json(each)}" for each in entries))
+            ending = _json(own)[1:]
+            entries = ",".join([f"\n{self._common(*each)[:-1]}, {ending}" for each in results])
+            self._stream.write(("," if self._started else "") + entries)
         else:
-            self._stream.write(("" if self._started else "\n") + dump_yaml(entries))
+            ending = f" {dump_yaml([own])[1:]}"
+            self._stream.write(
+                ("" if self._started else "\n") + "".join([self._common(*each) + ending for each in results])
+            )
         self._started = True
+
+    def _common(self, result: Result, word: str) -> str:
+        key = result.rule, word, result.outcome.message
+        if key not in self._texts:
+            if len(self._texts) >= _MOST_KEPT_TEXTS:
+                self._texts.clear()
+            entry = report_entry(result, word, {}, self._seconds)
+            del entry["resources"]
+            self._texts[key] = _json(entry) if self._as_json else dump_yaml([entry])
+        return self._texts[key]
 
     def finish(self, counts: Counter[str]) -> None:
         summary = {word: counts[word] for word in WORDS}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Final
 
-from proxy.cli.output.printable import printable
+from proxy.cli.output.junit import Case, CaseGroup, junit_document
 from proxy.cli.output.terminal import Terminal, markdown_table
 from proxy.documents.files import dump_yaml
 from proxy.offline.suites.runner import Row, SuiteResult
@@ -47,7 +47,7 @@ def _title(row: Row) -> str:
 
 def formatted(suites: Sequence[SuiteResult], form: str, *, fail_only: bool, detailed: bool) -> str:
     if form == "junit":
-        return _junit(suites)
+        return junit_document(list(map(_junit_group, suites)))
     rows = [row for suite in suites for row in (suite.failures if fail_only else suite.rows)]
     header, cells = _table(rows, detailed)
     if form == "markdown":
@@ -60,26 +60,10 @@ def formatted(suites: Sequence[SuiteResult], form: str, *, fail_only: bool, deta
     return json.dumps(records, indent=2) + "\n"
 
 
-def _junit(suites: Sequence[SuiteResult]) -> str:
-    from xml.etree.ElementTree import Element, SubElement, indent, tostring
-
-    def counts(of: Sequence[SuiteResult]) -> dict[str, str]:
-        return {
-            "tests": str(sum(len(suite.rows) for suite in of)),
-            "failures": str(sum(len(suite.failures) for suite in of)),
-            "time": f"{sum(suite.seconds for suite in of):.3f}",
-        }
-
-    # XML cannot hold most control characters, even as entities.
-    root = Element("testsuites", counts(suites))
-    for suite in suites:
-        element = SubElement(root, "testsuite", {"name": printable(str(suite.path)), **counts([suite])})
-        for row in suite.rows:
-            name = printable(_title(row) or str(suite.path))
-            case = SubElement(element, "testcase", classname=printable(row.policy), name=name)
-            passed, reason, message, diff = row.judgement
-            if not passed:
-                lines = f"{row.where}\n{message}\n{diff}".splitlines()
-                SubElement(case, "failure", message=printable(reason)).text = "\n".join(map(printable, lines))
-    indent(root)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="us-ascii").decode()}\n'
+def _junit_group(suite: SuiteResult) -> CaseGroup:
+    cases = []
+    for row in suite.rows:
+        passed, reason, message, diff = row.judgement
+        name, details = _title(row) or str(suite.path), f"{row.where}\n{message}\n{diff}"
+        cases.append(Case(row.policy, name, "" if passed else "failure", reason, details))
+    return CaseGroup(str(suite.path), cases, suite.seconds)

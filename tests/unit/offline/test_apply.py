@@ -37,7 +37,10 @@ def read(path):
 def test_failures_are_listed_and_counted():
     done = apply([TEAMS], [pod("good", team="a"), pod("bad")])
     assert (done.status, done.last_line) == (1, counts(passed=1, fail=1))
-    assert "policy teams -> resource default/Pod/bad failed:\n1 - needs-team validation error: a team" in done.out
+    assert (
+        "policy teams -> resource default/Pod/bad failed: r.yaml:12\n1 - needs-team validation error: a team"
+        in done.out
+    )
     assert apply([TEAMS], [pod("good", team="a")]).status == 0
 
 
@@ -88,7 +91,7 @@ def test_exceptions():
 def test_folders_lists_commas_and_standard_input(monkeypatch):
     write("all/policy.yml", TEAMS)
     write("all/values.yaml", {"replicas": 2})
-    write("all/kustomization.yaml", {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"})
+    write("all/component.yaml", {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"})
     write("all/sub/pods.json", json.dumps({"apiVersion": "v1", "kind": "List", "items": [pod("a"), pod("b")]}))
     write("c.yaml", pod("c"))
     piped = io.BufferedReader(io.BytesIO(dump_yaml(pod("d", team="a")).encode()))
@@ -133,7 +136,7 @@ def test_policy_report(form, count):
 
 def test_table():
     lines = apply([TEAMS], [pod("good", team="a"), pod("bad")], "-t").out.splitlines()
-    assert lines[1].split() == ["1", "teams", "needs-team", "Pod/default/good", "Pass"]
+    assert lines[1].split() == ["1", "teams", "needs-team", "Pod/default/good", "Pass", "r.yaml:1"]
     assert lines[2].index("Fail") == lines[0].index("RESULT")
 
 
@@ -195,7 +198,7 @@ def test_a_broken_rule_is_one_error_and_the_others_run():
         ([TEAMS], [pod("a")], ("-o", "p.yaml/out"), "cannot write to p.yaml/out"),
         ([TEAMS], [pod("a")], ("-s", "request.operation=update"), 'did you mean "UPDATE"'),
         ([TEAMS], [pod("a")], ("-s", "novalue"), "expected NAME=VALUE"),
-        ([TEAMS], [pod("a")], ("-n", "a"), "need --cluster"),
+        ([TEAMS], [pod("a")], ("--cluster-wide-resources",), "needs --cluster"),
         ([TEAMS], [pod("a")], ("--cluster", "--kubeconfig", "absent"), "cannot read absent"),
     ],
 )
