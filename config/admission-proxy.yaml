@@ -112,7 +112,7 @@ webhook-timeout: 10s
 # The CAs of tls-cert, for the webhooks' caBundle; reloaded when it changes.
 webhook-ca:  # FILE
 
-# Leave the caBundle to cert-manager, which takes it from this Certificate.
+# Leave the caBundle to cert-manager, which takes it from this Certificate; webhook-ca serves until then.
 inject-ca-from:  # NS/NAME
 
 # Of the certificates that we make; they are renewed with a third of it left.
@@ -184,6 +184,23 @@ egress-strict: false
 
 # Largest reply of a service, decoded.
 max-reply-size: 2Mi
+
+# --- Image registries ---
+
+# A Docker config file, read again when it changes; default $DOCKER_CONFIG/config.json.
+registry-credentials: []  # each: FILE
+
+# Also log in with a Pod's imagePullSecrets; needs the right to get Secrets.
+use-pull-secrets: false
+
+# A Sigstore trusted_root.json, in place of the public one that is built in.
+trusted-root:  # FILE
+
+# Refresh the trusted root from this TUF repository, such as https://tuf-repo-cdn.sigstore.dev.
+tuf-mirror:  # URL
+
+# The root.json of tuf-mirror, if that is not the public Sigstore's.
+tuf-root:  # FILE
 
 # --- The neighbour webhook ---
 

@@ -642,6 +642,8 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
             failureThreshold: 6
+          volumeMounts: [{"mountPath":"/var/tmp","name":"tuf"}]
+      volumes: [{"emptyDir":{"medium":"Memory","sizeLimit":"16Mi"},"name":"tuf"}]
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -706,6 +708,8 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
             failureThreshold: 6
+          volumeMounts: [{"mountPath":"/var/tmp","name":"tuf"}]
+      volumes: [{"emptyDir":{"medium":"Memory","sizeLimit":"16Mi"},"name":"tuf"}]
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler

@@ -31,6 +31,18 @@ exclude:
 policySelector: ""
 # Origins that a variable in a service URL may become, such as https://*.example.com.
 allowEgress: []
+# For policies that verify images or read their data. See docs/images.md.
+registries:
+  # A Secret of the type kubernetes.io/dockerconfigjson in this namespace, with the logins for all cluster-scoped policies.
+  credentialsSecret: ""
+  # The Secrets in this namespace that policies name, for a login or a key.
+  policySecrets: []
+  # Also log in with each Pod's imagePullSecrets. This grants the right to get every Secret in the cluster.
+  usePullSecrets: false
+  # A ConfigMap with a trusted_root.json, in place of the public Sigstore's.
+  trustedRootConfigMap: ""
+  # Refresh the trusted root from here, such as https://tuf-repo-cdn.sigstore.dev.
+  tufMirror: ""
 # Any other flag of `admission-proxy serve`, such as --log-level=debug.
 extraArgs: []
 
@@ -148,7 +160,7 @@ networkPolicy:
   webhookFrom: []
   metricsFrom:
     - namespaceSelector: {}
-  # Egress rules. Empty leaves egress open. A list must allow DNS and the API server.
+  # Egress rules. Empty leaves egress open. A list must allow DNS, the API server and the registries that policies read.
   egress: []
 # For the Prometheus Operator.
 serviceMonitor:

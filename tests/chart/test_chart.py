@@ -38,6 +38,19 @@ def test_generated_files_are_in_step():
     assert not stale, "run `make manifests`"
 
 
+def test_each_process_that_runs_policies_gets_the_registry_login_and_only_the_named_secrets():
+    objects = render("--set=registries.credentialsSecret=pull,registries.policySecrets={key}")
+    for deployment in of_kind(objects, "Deployment"):
+        spec = deployment["spec"]["template"]["spec"]
+        [mount] = [each for each in spec["containers"][0]["volumeMounts"] if each["name"] == "registries"]
+        assert f"--registry-credentials={mount['mountPath']}/.dockerconfigjson" in spec["containers"][0]["args"]
+        assert {"name": "registries", "secret": {"secretName": "pull"}} in spec["volumes"]
+        [role] = [each for each in of_kind(objects, "Role") if each["metadata"]["name"] == spec["serviceAccountName"]]
+        assert {"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["key"], "verbs": ["get"]} in role[
+            "rules"
+        ]
+
+
 def test_helm_lint_passes():
     helm("lint", "--strict", "--kube-version=1.34.0", CHART)
 
@@ -93,7 +106,8 @@ def test_the_commands_take_the_arguments_that_the_chart_gives(source):
         assert parsed[kind].install_name == "second"
     flags = parsed["Deployment"]
     assert (flags.shadow, flags.exception_namespace, flags.log_level) == (True, ["platform-*"], "debug")
-    mounted = [volume["secret"]["secretName"] for volume in pod_spec(objects, "Deployment").get("volumes", [])]
+    volumes = pod_spec(objects, "Deployment")["volumes"]
+    mounted = [volume["secret"]["secretName"] for volume in volumes if "secret" in volume]
     assert mounted == {"own": [], "cert-manager": ["second-serving"], "secret": ["mine"]}[source]
     if source == "cert-manager":
         name = flags.inject_ca_from.removeprefix(f"{NAME}/")

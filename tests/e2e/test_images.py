@@ -19,7 +19,9 @@ def test_images_are_pinned_denied_and_scanned(tmp_path):
         digest, allowed = registry.signed("app", key), f"--allow-egress={registry.url}"
         signed, unsigned = f"{registry.host}/app:v1", f"{registry.host}/other@{registry.push('other')}"
         cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "team"}})
-        cluster.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default", "namespace": "team"}})
+        cluster.apply(
+            {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default", "namespace": "team"}}
+        )
         for name, image in (("good", f"{signed}@{digest}"), ("bad", unsigned)):
             cluster.apply(pod_of(image, name=name, namespace="team"))
         options = {"match": within("team", "Pod"), "spec": {"background": True}}

@@ -39,6 +39,7 @@ rules:
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: [get, list, watch]
+  {{- include "registrySecretsRule" $root }}
 ---
 {{ include "binding" (list $root "Role" $name $name) }}
 ---
@@ -80,12 +81,9 @@ spec:
           ports:
             - {name: metrics, containerPort: {{ $values.ports.metrics }}}
           {{- include "probes" $root | nindent 10 }}
-          {{- with $values.extraVolumeMounts }}
-          volumeMounts: {{ toJson . }}
-          {{- end }}
-      {{- with $values.extraVolumes }}
-      volumes: {{ toJson . }}
-      {{- end }}
+          {{- $storage := include "policyStorage" $root | fromJson }}
+          volumeMounts: {{ toJson $storage.mounts }}
+      volumes: {{ toJson $storage.volumes }}
 ---
 # For metrics alone.
 apiVersion: v1

@@ -92,6 +92,46 @@ resources:
 {{- range .Values.allowEgress }}
 - {{ printf "--allow-egress=%s" . | quote }}
 {{- end }}
+{{- /* With --reuse-values, a release that is older than these values has none of them. */}}
+{{- with .Values.registries }}
+{{- if .credentialsSecret }}
+- --registry-credentials=/etc/admission-proxy/registries/.dockerconfigjson
+{{- end }}
+{{- if .usePullSecrets }}
+- --use-pull-secrets
+{{- end }}
+{{- if .trustedRootConfigMap }}
+- --trusted-root=/etc/admission-proxy/sigstore/trusted_root.json
+{{- end }}
+{{- with .tufMirror }}
+- {{ printf "--tuf-mirror=%s" . | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* The `volumes` and `mounts` of each process that runs policies, as JSON. TUF needs a folder to write in. */}}
+{{- define "policyStorage" }}
+{{- $volumes := append .Values.extraVolumes (dict "name" "tuf" "emptyDir" (dict "medium" "Memory" "sizeLimit" "16Mi")) }}
+{{- $mounts := append .Values.extraVolumeMounts (dict "name" "tuf" "mountPath" "/var/tmp") }}
+{{- with (.Values.registries).credentialsSecret }}
+{{- $volumes = append $volumes (dict "name" "registries" "secret" (dict "secretName" .)) }}
+{{- $mounts = append $mounts (dict "name" "registries" "mountPath" "/etc/admission-proxy/registries" "readOnly" true) }}
+{{- end }}
+{{- with (.Values.registries).trustedRootConfigMap }}
+{{- $volumes = append $volumes (dict "name" "sigstore" "configMap" (dict "name" .)) }}
+{{- $mounts = append $mounts (dict "name" "sigstore" "mountPath" "/etc/admission-proxy/sigstore" "readOnly" true) }}
+{{- end }}
+{{- toJson (dict "volumes" $volumes "mounts" $mounts) }}
+{{- end }}
+
+{{- /* A rule of the Role in our own namespace. */}}
+{{- define "registrySecretsRule" }}
+  {{- with (.Values.registries).policySecrets }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: {{ toJson . }}
+    verbs: [get]
+  {{- end }}
 {{- end }}
 
 {{- define "probes" -}}

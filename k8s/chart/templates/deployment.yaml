@@ -6,8 +6,9 @@
 {{- /* An upgrade keeps the number that the autoscaler chose. */}}
 {{- $replicas = lookup "apps/v1" "Deployment" .Release.Namespace $name | dig "spec" "replicas" 0 | default $replicas }}
 {{- end }}
-{{- $volumes := .Values.extraVolumes }}
-{{- $mounts := .Values.extraVolumeMounts }}
+{{- $storage := include "policyStorage" . | fromJson }}
+{{- $volumes := $storage.volumes }}
+{{- $mounts := $storage.mounts }}
 {{- if ne $source "own" }}
 {{- $secret := printf "%s-serving" $name }}
 {{- if eq $source "secret" }}

@@ -21,6 +21,11 @@
   - apiGroups: [apiregistration.k8s.io]
     resources: [apiservices]
     verbs: [list, watch]
+  {{- if (.Values.registries).usePullSecrets }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  {{- end }}
   # For policies that match on roles.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings, clusterrolebindings]
@@ -117,6 +122,7 @@ rules:
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: [get, list, watch, create, delete]
+  {{- include "registrySecretsRule" . }}
 ---
 {{ include "binding" (list . "Role" $name) }}
 {{- end }}
