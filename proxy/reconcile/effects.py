@@ -91,7 +91,12 @@ class Effects:
         )
 
     async def remove(self, firing: Firing, record: RuleRecord, locations: Iterable[Locator]) -> None:
-        attempts = [partial(self._generator.remove, firing, record, location) for location in locations]
+        owned, generator = self._ledger.marks[firing].owned, self._generator
+        attempts = [
+            partial(generator.release if owned[each].stays else generator.remove, firing, record, each)
+            for each in locations
+            if each in owned
+        ]
         if attempts and not self.first_pass_done.is_set():
             raise NotYet
         await attempt_all(attempts)

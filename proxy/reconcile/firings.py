@@ -14,6 +14,7 @@ from proxy.model.lookup import ApiCall, GlobalRead, Lookup, ServiceCall
 from proxy.model.request import Request
 from proxy.model.result import Outcome, Status
 from proxy.model.rule import Phase
+from proxy.model.writes import NOTHING_WANTED
 from proxy.reconcile.delete_budget import DeletesPaused
 from proxy.reconcile.effects import Effects, NotYet, rule_error
 from proxy.reconcile.evaluation import Outdated, RuleEvaluator, node_of, request_for
@@ -68,6 +69,13 @@ class Situation:
         return (self.trigger.created, self.trigger.revision) > (record.since, record.since_revision)
 
 
+def _is_the_answer(outcome: Outcome, phase: Phase) -> bool:
+    """False if its conditions do not hold, or it has nothing to change. With no source yet, a rule still applies."""
+    if outcome.status is not Status.SKIP or outcome.wanted is None:
+        return True
+    return phase is Phase.GENERATE and outcome.wanted is not NOTHING_WANTED
+
+
 def _is_our_doing(cause: Cause, situation: Situation) -> bool:
     authorship = situation.authorship
     if not cause.is_write:
@@ -120,6 +128,7 @@ class FiringHandler:
             return None
         if not active.is_swept:
             return None
+        self._note_destination(active, firing)
         if watched := self.triggers.watch_for(active, firing):
             resource, watch = watched
             if not watch.is_listed:
@@ -142,6 +151,14 @@ class FiringHandler:
                 self.triggers.before[firing] = before
             raise
         return None
+
+    def _note_destination(self, active: ActiveRule, firing: Firing) -> None:
+        """What a classic rule made under another name, or from another source, stays whatever happens next."""
+        mark, destination = self.ledger.marks.get(firing), active.facts.destination
+        if mark and mark.owned and destination and mark.destination not in ("", destination):
+            for location, owned in [*mark.owned.items()]:
+                self.ledger.own(firing, location, owned._replace(wanted="", stays=True))
+            mark.destination = destination
 
     def _forget(self, firing: Firing) -> None:
         self.ledger.forget(firing)
@@ -307,7 +324,7 @@ class FiringHandler:
             live = bool(situation.is_new or situation.before or mark.seen or mark.owned)
             outcome = await self._run(active, firing, request, live=live, follows_sources=True)
             is_notable = is_notable or outcome is not None
-            if outcome and (outcome.status is not Status.SKIP or outcome.wanted is None or outcome.wanted.missing):
+            if outcome and _is_the_answer(outcome, active.rule.phase):
                 if outcome.wanted or outcome.status is Status.ERROR:
                     await self._apply(situation, cause, seed, outcome)
                 return True
@@ -325,6 +342,7 @@ class FiringHandler:
             elif wanted and wanted.changes and not active.facts.skips_own_writes:
                 self.troubles.tell(active.record, "Loop", f"its change to {firing.trigger} would set it off again")
             return
+        mark.destination = active.facts.destination or mark.destination
         if cause.fires:
             mark.cause = situation.seen
         if synchronize and outcome.status is not Status.ERROR:
@@ -351,9 +369,9 @@ class FiringHandler:
         if not active.facts.synchronize:
             for location in unwanted:
                 self.ledger.disown(location)
-        elif active.is_classic and is_edited:
-            await self.effects.release(firing, active.record, unwanted)
-        elif not active.is_classic and unwanted and (is_edited or mark.seen != situation.seen):
+        elif active.is_classic:
+            await self.effects.release(firing, active.record, [each for each in unwanted if mark.owned[each].stays])
+        elif unwanted and (is_edited or mark.seen != situation.seen):
             await self._confirm(situation)
             await self.effects.remove(firing, active.record, unwanted)
 

@@ -56,6 +56,8 @@ class Owned(NamedTuple):
     content: str = ""
     """The digest of what the API server made of that, with its defaults and the work of webhooks."""
     source: Locator | None = None
+    stays: bool = False
+    """Whether it was made before the rule was given another target, and has not been wanted since."""
 
 
 @dataclass(slots=True)
@@ -70,6 +72,7 @@ class Mark:
     """The time that the rule saw."""
     cause: str = ""
     """The digest of the trigger that the rule last fired for, which our own writes to the trigger do not change."""
+    destination: str = ""
     requester: Json = None
     lacks_source: bool = False
     owned: dict[Locator, Owned] = field(default_factory=dict)
@@ -205,11 +208,11 @@ class WriteLedger:
             self._stale_pages.add(page)
             return
         mark = self.mark(firing)
-        for *place, uid, wanted, content, source in entry.pop("owned"):
+        for *place, uid, wanted, content, source, stays in entry.pop("owned"):
             # A kill between the writes of two pages can leave an object that changed hands in both.
             if (location := Locator(*place)) not in self.holders:
                 self.holders[location] = firing
-                mark.owned[location] = Owned(uid, wanted, content, Locator(*source) if source else None)
+                mark.owned[location] = Owned(uid, wanted, content, Locator(*source) if source else None, stays)
         for name, value in entry.items():
             setattr(mark, name, value)
         self._place(firing, page)
@@ -246,10 +249,10 @@ class WriteLedger:
     def _encode(self, firing: Firing) -> Json:
         mark = self.marks[firing]
         owned = [
-            [*location, each.uid, each.wanted, each.content, each.source and [*each.source]]
+            [*location, each.uid, each.wanted, each.content, each.source and [*each.source], each.stays]
             for location, each in mark.owned.items()
         ]
-        names = ("seen", "revision", "operation", "at", "cause", "requester", "lacks_source")
+        names = ("seen", "revision", "operation", "at", "cause", "destination", "requester", "lacks_source")
         return {"firing": firing.encode(), "owned": owned} | {name: getattr(mark, name) for name in names}
 
     def _page_place(self, page: int) -> ObjectRef:

@@ -84,7 +84,7 @@ class Rulebook:
         self._ledger = ledger
         self._writer = writer
         self._after_kyverno = after_kyverno
-        self._began = time()
+        self._began = int(time())
         self._unserved: set[str] = set()
         """The policies whose kind was not served when they were last looked for."""
         self._resources: list[Resource] = []
@@ -162,7 +162,7 @@ class Rulebook:
             if uid and not await self._date(record, facts, uid):
                 return None
             if not uid:
-                record.since = time()
+                record.since, record.since_revision = int(time()), await self._writer.present_revision()
             record.uid, record.last_run = uid, max(record.last_run, record.since)
         is_broken = any(problem.rule in ("", rule.name) for problem in rule.policy.problems)
         fate = (facts.synchronize, facts.follows_trigger)

@@ -146,11 +146,31 @@ def test_a_policy_that_triggers_itself_is_reported_and_stops(tenant, process):
     assert tenant.names() == {"t", "t-made"}
 
 
-def test_a_failing_trigger_holds_up_no_other(tenant, cluster, process):
-    cluster.apply(config_map(tenant.namespace, "empty", labels={"role": "echo"}))
-    process.wait_for_trouble("RuleError", f"{tenant.namespace}/empty")
+def test_what_a_rule_made_under_another_name_stays(tenant, cluster, process):
+    def renamed(suffix):
+        target = ECHO | {"name": "{{request.object.metadata.name}}-" + suffix}
+        process.set_policies([*POLICIES, generating("renamed", "renamed", target)])
+
+    rules = process.metric("reconcile_rules")
+    renamed("old")
+    eventually(lambda: process.metric("reconcile_rules") > rules)
+    trigger = tenant.trigger("renamed")
+    tenant.wait_for({"value": "1"}, "t-old")
+    renamed("new")
+    tenant.wait_for({"value": "1"}, "t-new")
+    cluster.delete(trigger)
+    eventually(lambda: tenant.names() == {"t-old"})
+    assert "generate.kyverno.io/policy-name" not in tenant.get("t-old")["metadata"]["labels"]
+
+
+def test_an_error_makes_nothing_unwanted_and_holds_up_no_other_trigger(tenant, cluster, process):
+    tenant.trigger("echo")
+    made = tenant.wait_for({"value": "1"})
+    broken = cluster.apply(config_map(tenant.namespace, "t", labels={"role": "echo"}))
+    process.wait_for_trouble("RuleError", f"{tenant.namespace}/t:")
     tenant.settle("echo")
-    cluster.delete(config_map(tenant.namespace, "empty"))
+    assert tenant.get() == made
+    cluster.delete(broken)
 
 
 def test_a_kill_loses_nothing_and_repeats_nothing(tenant, cluster, process):
