@@ -79,7 +79,7 @@ class Switch:
         commands = [
             f"{shell.migrate('-o', 'values')} > {_VALUES}",
             f'{install} --set image.repository="${{IMAGE:?}}"',
-            shell.kubectl("-n", DEFAULT_NAME, "rollout", "status", f"deployment/{DEFAULT_NAME}"),
+            self._rolled_out(),
         ]
         effect = (
             "It stands by: it denies and patches nothing, and logs what it would refuse. Compare that log with "
@@ -174,12 +174,15 @@ class Switch:
 
         def upgrade(lists: dict[str, list[str]]) -> list[str]:
             settings = (f"--set-json=exclude.{key}={_text(entries)}" for key, entries in lists.items())
-            return [self._shell.helm("upgrade", *_RELEASE, "--reset-then-reuse-values", *settings)]
+            return [self._shell.helm("upgrade", *_RELEASE, "--reset-then-reuse-values", *settings), self._rolled_out()]
 
         explanation = "The policies then cover its namespace and the names of its roles too."
         return SwitchStep(
             "End the exclusions for Kyverno's own objects", explanation, upgrade(without), upgrade(with_kyverno)
         )
+
+    def _rolled_out(self) -> str:
+        return self._shell.kubectl("-n", DEFAULT_NAME, "rollout", "status", f"deployment/{DEFAULT_NAME}")
 
     def _ask(self, stage: SwitchStage) -> str:
         return self._patch(DEFAULT_NAME, f"{DEFAULT_NAME}-switch", {STAGE_KEY: stage.value})

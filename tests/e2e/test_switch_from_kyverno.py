@@ -191,9 +191,7 @@ def test_the_switch_loses_no_policy_refuses_no_good_write_and_admits_no_bad_one(
             for step in (retire, remove):
                 follow(step["commands"])
             assert not kyverno.is_up and attempt(namespace="kyverno").ok
-            before = node.arguments
             follow(tidy["commands"])
-            eventually(lambda: node.arguments != before, timeout=120)
             eventually(lambda: "blocked" in attempt(namespace="kyverno").message)
 
         pods = cluster.get("/api/v1/namespaces/default/pods")["items"]
@@ -208,7 +206,7 @@ def test_the_switch_loses_no_policy_refuses_no_good_write_and_admits_no_bad_one(
         shell("kubectl auth can-i create policies.kyverno.io --as=alice")
         shell(f"kubectl auth can-i list priorityclasses --as=system:serviceaccount:{NAME}:{NAME}")
 
-        (way_back,) = remove["way_back"]
-        shell(way_back.replace("REVISION", "1"))
+        for command in (*tidy["way_back"], *remove["way_back"]):
+            shell(command.replace("REVISION", "1"))
         eventually(lambda: attempt(labels={"team": "a"}).ok and kyverno.mutations > calls)
         eventually(lambda: assert_verdicts() is None)
