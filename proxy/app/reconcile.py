@@ -42,6 +42,7 @@ def build_reconcile(process: Background, printable: Callable[[str], str]) -> Wor
     )
     if settings.dry_run:
         return partial(_dry_run, process, controller, printable)
+    process.jobs.append(controller.note_start)
     process.subscribe(controller.changed)
     process.add(controller, leader_only=True)
     return None

@@ -14,6 +14,7 @@ from proxy.kube.kyverno_presence import KyvernoController, KyvernoPresence
 from proxy.kube.reconciler import describe
 from proxy.model.sample import Sample
 from proxy.reconcile.ledger import WriteLedger
+from proxy.reconcile.rulebook import present_moment
 from proxy.reconcile.term import Facilities, WritingTerm
 
 log = structlog.get_logger()
@@ -37,6 +38,11 @@ class ReconcileController:
         self._kyverno = KyvernoPresence(around.client, controllers, self._kyverno_changed.set)
         self._term: WritingTerm | None = None
         self._has_waited = False
+
+    async def note_start(self) -> None:
+        with suppress(KubeError):  # Policies from files then count from when they are first run.
+            self._around.start = await present_moment(self._around.client)
+        await asyncio.Future()
 
     def changed(self) -> None:
         if self._term:

@@ -4,9 +4,10 @@ import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from time import time
-from typing import Final
+from typing import Final, NamedTuple
 
 from proxy.control.policy_conditions import Trouble
+from proxy.kube.client import KubeClient
 from proxy.kube.discovery import Resource
 from proxy.kube.errors import ApiError
 from proxy.model.request import OPERATIONS, Shape
@@ -28,6 +29,17 @@ from proxy.values.wildcard import matches
 _SEEN_IN_STORED: Final = {"": ("CREATE", "UPDATE", "DELETE"), "status": ("UPDATE",), "binding": ("CREATE",)}
 """The requests that a watch shows, by subresource."""
 _CONNECTIONS: Final = ("attach", "exec", "portforward", "proxy")
+
+
+class ClusterMoment(NamedTuple):
+    second: int
+    revision: int
+
+
+async def present_moment(client: KubeClient) -> ClusterMoment:
+    return ClusterMoment(
+        int(time()), revision_of(await client.request("GET", "/api/v1/namespaces", query={"limit": "1"}))
+    )
 
 
 @dataclass(eq=False, slots=True)
@@ -63,7 +75,10 @@ class ActiveRule:
 
 
 class Rulebook:
-    """`after_kyverno` says that Kyverno has been carrying the policies out until just now."""
+    """The files that the process began with count from its `start`, though it may win the Lease only later.
+
+    `after_kyverno` says that Kyverno has been carrying the policies out until just now.
+    """
 
     def __init__(
         self,
@@ -73,11 +88,15 @@ class Rulebook:
         ledger: WriteLedger,
         writer: Writer,
         *,
+        client: KubeClient,
+        start: ClusterMoment | None,
         after_kyverno: bool,
     ) -> None:
         self.active: dict[str, ActiveRule] = {}
         self.retired: dict[str, bool] = {}
         """The rules that are known to have gone, and whether their objects go with them."""
+        self._client = client
+        self._start = start
         self._store = store
         self._stored = stored
         self._served = served
@@ -107,7 +126,7 @@ class Rulebook:
         # Nothing may be signed under a key or an epoch that a kill would lose.
         await self._ledger.save_head()
         changed = [each for name, each in active.items() if self.active.get(name) is not each]
-        self.active, self._resources = active, resources
+        self.active, self._resources, self._start = active, resources, None
         self.retired = {name: deletes for name, deletes in self.retired.items() if name not in active}
         return changed
 
@@ -162,7 +181,7 @@ class Rulebook:
             if uid and not await self._date(record, facts, uid):
                 return None
             if not uid:
-                record.since, record.since_revision = int(time()), await self._writer.present_revision()
+                record.since, record.since_revision = self._start or await present_moment(self._client)
             record.uid, record.last_run = uid, max(record.last_run, record.since)
         is_broken = any(problem.rule in ("", rule.name) for problem in rule.policy.problems)
         fate = (facts.synchronize, facts.follows_trigger)

@@ -30,7 +30,7 @@ from proxy.reconcile.ledger import Firing, WriteLedger
 from proxy.reconcile.mutation import Mutator
 from proxy.reconcile.own_writes import OwnWrites
 from proxy.reconcile.rights import KnownRights, describe_missing, literal_resources, rights_for
-from proxy.reconcile.rulebook import ActiveRule, Rulebook
+from proxy.reconcile.rulebook import ActiveRule, ClusterMoment, Rulebook
 from proxy.reconcile.served import ServedKinds
 from proxy.reconcile.settings import ReconcileSettings
 from proxy.reconcile.sources import SourceWatches
@@ -63,6 +63,7 @@ class Facilities:
     evaluator: RuleEvaluator
     is_left_out: Callable[[Request], bool]
     events: Events | None
+    start: ClusterMoment | None = None
 
 
 class WritingTerm:
@@ -88,7 +89,16 @@ class WritingTerm:
         self.troubles = troubles = Troubles(around.events, self._status_step.wake)
         budget = DeleteBudget(ledger, settings.max_deletes, settings.delete_window)
         self._writer = writer = Writer(client, served, settings, around.installation.namespace, budget, announce)
-        self._rulebook = Rulebook(around.store, around.policies, served, ledger, writer, after_kyverno=after_kyverno)
+        self._rulebook = Rulebook(
+            around.store,
+            around.policies,
+            served,
+            ledger,
+            writer,
+            client=client,
+            start=around.start,
+            after_kyverno=after_kyverno,
+        )
         self._rights = KnownRights(client)
         self._queue = WorkQueue[Firing](
             "triggers",

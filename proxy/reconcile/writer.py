@@ -19,7 +19,7 @@ from proxy.policy.writes.stored import ServedKind, tenants_may_write
 from proxy.reconcile.agreement import with_metadata
 from proxy.reconcile.delete_budget import DeleteBudget
 from proxy.reconcile.ledger import RuleRecord
-from proxy.reconcile.objects import Locator, created_at, is_terminating, revision_of, uid_of
+from proxy.reconcile.objects import Locator, created_at, is_terminating, uid_of
 from proxy.reconcile.rights import describe_missing
 from proxy.reconcile.served import ServedKinds
 from proxy.reconcile.settings import ReconcileSettings
@@ -120,9 +120,6 @@ class Writer:
             if error.status == 404:
                 return None
             raise _explained(error, "get", resource, location.kind) from None
-
-    async def present_revision(self) -> int:
-        return revision_of(await self._client.request("GET", "/api/v1/namespaces", query={"limit": "1"}))
 
     async def has_gone(self, location: Locator, uid: str = "", *, known_since: float = float("inf")) -> bool:
         """Whether someone deleted this object. That its whole kind has gone, or has been put back, is not that."""
