@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from math import isinf
 from time import time
 
@@ -14,6 +13,7 @@ from proxy.offline.load_policies import load_policies
 from proxy.offline.policy_audit import Audit, CheckRow, CheckWarning
 from proxy.policy.options import CompileOptions
 from proxy.values.json import Json
+from proxy.values.kubernetes.timestamp import format_timestamp
 
 
 class ExceptionListing:
@@ -61,6 +61,6 @@ def _expiry(usage: ExceptionUsage) -> str | None:
     if isinf(seconds):
         return None
     try:
-        return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return format_timestamp(seconds)
     except (OverflowError, ValueError):
         return None  # With its time zone, it lies outside the years that Python has.

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable, Container, Iterator
-from datetime import UTC, datetime
 from functools import partial
 from typing import Final, NamedTuple
 
@@ -27,6 +26,7 @@ from proxy.sources.cluster.choice import StoredPolicy
 from proxy.sources.cluster.source import ClusterPolicies
 from proxy.sources.cluster.stored_status import StoredStatus, summarize_status
 from proxy.values.json import Json, dig, text_at
+from proxy.values.kubernetes.timestamp import format_timestamp
 
 _REASONS: Final = {
     Fault.INVALID: "Invalid",
@@ -145,8 +145,8 @@ class StatusWriter:
         if problems := self._policies.problems_of(stored):
             return not_ready(_REASONS[problems[0].fault], _consequence(stored) + "; ".join(map(str, problems)))
         if stored.item.expires <= time.time():
-            moment = datetime.fromtimestamp(max(stored.item.expires, 0), UTC)
-            return not_ready("Expired", f"the exception expired at {moment:%Y-%m-%dT%H:%M:%SZ}")
+            moment = format_timestamp(max(stored.item.expires, 0))
+            return not_ready("Expired", f"the exception expired at {moment}")
         if registration.unregistered:
             return not_ready("Unregistered", "admission-proxy unregister has taken the webhooks out")
         if not registration.complete:

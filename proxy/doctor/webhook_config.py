@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from typing import Final, NamedTuple
 
 from proxy.documents.fields import Field
-from proxy.kube.installation import REGISTRATION_API, ObjectRef
+from proxy.kube.installation import CONFIGURATION_KINDS, REGISTRATION_API, ObjectRef
 from proxy.values.json import Json, text_at
 from proxy.values.kubernetes.selector import Selector, from_label_selector
 
-CONFIGURATION_KINDS: Final = ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration")
 CONFIGURATION_PATHS: Final = tuple(ObjectRef(REGISTRATION_API, kind, "", "").collection for kind in CONFIGURATION_KINDS)
 
 

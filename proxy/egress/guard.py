@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 from time import monotonic
-from typing import Final
+from typing import Final, NamedTuple
 
 import aiohappyeyeballs
 
@@ -31,6 +31,11 @@ class EgressRefused(Exception):
     """Its message quotes neither host nor address."""
 
 
+class _HostAndPort(NamedTuple):
+    host: str
+    port: int
+
+
 @dataclass(slots=True)
 class _OwnName:
     addresses: set[Address] = field(default_factory=set)
@@ -40,7 +45,7 @@ class _OwnName:
 
 async def resolve_name(name: str) -> list[Address]:
     answers = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
-    return list(dict.fromkeys(ip_address(answer[4][0]) for answer in answers))
+    return list(dict.fromkeys(ip_address(host) for *_, (host, *_) in answers))
 
 
 async def dial_addresses(addresses: Sequence[Address], port: int) -> socket.socket:
@@ -59,7 +64,7 @@ class EgressGuard:
         self._own_addresses: set[tuple[Address, int]] = set()
         self._own_ports: set[int] = set()
         """Of listeners on every local address."""
-        self._own_names: dict[tuple[str, int], _OwnName] = {}
+        self._own_names: dict[_HostAndPort, _OwnName] = {}
         self._dials = 0
         self._refusals = 0
         # In a Pod the API server is in reach even when we have no client for it.
@@ -71,7 +76,7 @@ class EgressGuard:
         try:
             address = unwrapped(ip_address(host.strip("[]") or "::"))
         except ValueError:
-            self._own_names.setdefault((host.lower().removesuffix("."), port), _OwnName())
+            self._own_names.setdefault(_HostAndPort(host.lower().removesuffix("."), port), _OwnName())
             return
         if address.is_unspecified:
             self._own_ports.add(port)
@@ -124,16 +129,16 @@ class EgressGuard:
         return (
             (address, port) in self._own_addresses
             or (port in self._own_ports and _is_local(address))
-            or any(key[1] == port and address in own.addresses for key, own in self._own_names.items())
+            or any(key.port == port and address in own.addresses for key, own in self._own_names.items())
         )
 
     async def _resolve_own_names(self, port: int) -> None:
         """The lookups outlive a call that runs out of time, so a slow resolver does not fail every call."""
         lookups = []
         for key, own in self._own_names.items():
-            if key[1] == port:
+            if key.port == port:
                 if own.lookup is None or (own.lookup.done() and monotonic() - own.resolved > _OWN_NAMES_TTL):
-                    own.lookup = asyncio.create_task(self._resolve_own_name(key[0], own))
+                    own.lookup = asyncio.create_task(self._resolve_own_name(key.host, own))
                 lookups.append(own.lookup)
         if lookups:
             await asyncio.wait(lookups)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from proxy.model.lookup import (
+    CLUSTER_LOOKUPS,
     ApiCall,
     CustomSchemaRead,
     GlobalRead,
@@ -25,7 +26,6 @@ from proxy.values.json import Json, text_at
 
 A_NAMESPACE: Final = "its Namespace"
 _MOST_KEPT: Final = 2000
-_FROM_CLUSTER: Final = (ApiCall, NamespaceRead, RolesRead, ResourceOfKind, CustomSchemaRead)
 _ANSWERS: Final = (None, LookupFailure.NOT_FOUND, LookupFailure.REFUSED)
 """Any other failure may be due to this command's rights or network, which are not those of the webhook."""
 
@@ -69,7 +69,7 @@ class KnownLookups(FileLookups, DoubtingRuntime):
         if type(lookup) is RegistryRead:
             return self.registry is not None
         source = self._sources.get(lookup.name) if type(lookup) is GlobalRead else lookup
-        return self.live is not None and (self._calls_services or type(source) in _FROM_CLUSTER)
+        return self.live is not None and (self._calls_services or type(source) in CLUSTER_LOOKUPS)
 
     def _from_files(self, lookup: Lookup, scope: Scope) -> Reply | None:
         if type(lookup) is NamespaceRead and lookup in self._namespaces:
@@ -84,7 +84,7 @@ class KnownLookups(FileLookups, DoubtingRuntime):
         if type(lookup) is CustomSchemaRead and self.live is None:
             # The webhook too merges by the general rules where it knows no schema.
             return Reply(self.kinds.merge_entry(lookup))
-        return super().peek(lookup, scope) if type(lookup) in (*_FROM_CLUSTER, GlobalRead) else None
+        return super().peek(lookup, scope) if type(lookup) in (*CLUSTER_LOOKUPS, GlobalRead) else None
 
     def _assume(self, reply: Reply) -> None:
         return None

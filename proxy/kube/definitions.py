@@ -6,11 +6,12 @@ from urllib.parse import quote
 
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import KubeError
+from proxy.kube.paths import DEFINITIONS
 from proxy.values.json import Json
 
 
 def definition_path(group: str, plural: str) -> str:
-    return f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{quote(f'{plural}.{group}', safe='')}"
+    return f"{DEFINITIONS}/{quote(f'{plural}.{group}', safe='')}"
 
 
 async def readable_definitions(client: KubeClient, resources: Iterable[tuple[str, str]]) -> list[Json]:

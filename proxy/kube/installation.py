@@ -7,6 +7,7 @@ from proxy.values.kubernetes.plurals import plural_of
 
 DEFAULT_NAME: Final = "admission-proxy"
 REGISTRATION_API: Final = "admissionregistration.k8s.io/v1"
+CONFIGURATION_KINDS: Final = ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration")
 LABELS: Final = {"app.kubernetes.io/name": DEFAULT_NAME}
 """The labels of our objects, as in the chart. A `managed-by` of ours would conflict with Helm's at an upgrade."""
 NAMESPACE_ANNOTATION: Final = "admission-proxy/namespace"

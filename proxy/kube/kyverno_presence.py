@@ -12,7 +12,7 @@ from typing import Final
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError
 from proxy.kube.informer import Informer, Key
-from proxy.kube.installation import REGISTRATION_API, ObjectRef
+from proxy.kube.installation import CONFIGURATION_KINDS, REGISTRATION_API, ObjectRef
 from proxy.kube.paths import DNS_LABEL
 from proxy.values.json import Json, dig, list_at, map_at, text_at
 
@@ -27,7 +27,6 @@ class KyvernoController(StrEnum):
 
 
 COMPONENT_LABEL: Final = "app.kubernetes.io/component"
-CONFIGURATION_KINDS: Final = ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration")
 BINDINGS: Final = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"
 OF_A_CONTROLLER: Final = {"labelSelector": f"{COMPONENT_LABEL} in ({','.join(KyvernoController)})"}
 

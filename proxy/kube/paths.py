@@ -7,6 +7,9 @@ from urllib.parse import quote
 from proxy.model.lookup import ApiPath
 
 DNS_LABEL: Final = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+DEFINITIONS: Final = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+ONLY_METADATA: Final = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+"""The `Accept` header of a list whose items hold nothing but their metadata."""
 
 
 def encode_path(path: ApiPath) -> str:

@@ -8,16 +8,13 @@ from proxy.lookups.global_context import GlobalContext
 from proxy.lookups.protocol import FixedReply, LookupResolver
 from proxy.lookups.settings import LookupSettings
 from proxy.model.lookup import (
+    CLUSTER_LOOKUPS,
     ApiCall,
-    CustomSchemaRead,
     GlobalRead,
     Lookup,
     LookupFailure,
-    NamespaceRead,
     RegistryRead,
     Reply,
-    ResourceOfKind,
-    RolesRead,
     ServiceCall,
 )
 from proxy.model.memory_budget import MemoryBudget, Tenure
@@ -35,7 +32,6 @@ __all__ = ["LookupSettings", "Lookups"]
 
 _NO_CLUSTER: Final = Reply(failure=LookupFailure.UNAVAILABLE, cause="there is no cluster to read: see --kubeconfig")
 _NO_REGISTRY: Final = Reply(failure=LookupFailure.UNAVAILABLE, cause="this command reads no registry")
-_NEED_A_CLUSTER: Final = (ApiCall, NamespaceRead, RolesRead, ResourceOfKind, CustomSchemaRead)
 _TIDY_EVERY: Final = 15.0
 
 
@@ -65,7 +61,7 @@ class Lookups:
             ServiceCall: services,
             GlobalRead: self._globals,
             RegistryRead: registries or FixedReply(_NO_REGISTRY),
-            **(self._cluster.by_type if self._cluster else dict.fromkeys(_NEED_A_CLUSTER, FixedReply(_NO_CLUSTER))),
+            **(self._cluster.by_type if self._cluster else dict.fromkeys(CLUSTER_LOOKUPS, FixedReply(_NO_CLUSTER))),
         }
         self._registries = registries
         if registries:

@@ -10,12 +10,12 @@ from typing import Final
 import orjson
 
 from proxy.documents.files import InputError, dump_yaml, parse_yaml
-from proxy.migration.kyverno_installation import ONLY_METADATA, HelmRelease
+from proxy.kube.paths import DEFINITIONS, ONLY_METADATA
+from proxy.migration.kyverno_installation import HelmRelease
 from proxy.offline.blocking_cluster import BlockingCluster
 from proxy.policy.kind_registry import is_kyverno_policy_kind
 from proxy.values.json import Json, map_at, text_at
 
-_CRDS: Final = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _REPORT_GROUPS: Final = ("wgpolicyk8s.io", "openreports.io")
 _HELM_KEEPS: Final = {"helm.sh/resource-policy": "keep"}
 _FLUX_KEEPS: Final = {"kustomize.toolkit.fluxcd.io/prune": "disabled"}
@@ -32,7 +32,9 @@ def keep_crds(cluster: BlockingCluster) -> Iterator[str]:
     """Those of policies, and of the reports that `scan` goes on writing. Yields what it did. Raises InputError."""
     names = {*policy_resources(cluster)}
     names.update(f"{each.plural}.{each.group}" for each in cluster.resources if each.group in _REPORT_GROUPS)
-    definitions = [each for each in cluster.items(_CRDS, accept=ONLY_METADATA) if each["metadata"]["name"] in names]
+    definitions = [
+        each for each in cluster.items(DEFINITIONS, accept=ONLY_METADATA) if each["metadata"]["name"] in names
+    ]
     if not definitions:
         raise InputError("the cluster has no policy CRD")
     for definition in definitions:
@@ -48,7 +50,7 @@ def keep_crds(cluster: BlockingCluster) -> Iterator[str]:
             | {_ARGO_OPTIONS: ",".join(filter(None, (*options, "Delete=false", "Prune=false")))}
         )
         if not marks.items() <= present.items():
-            cluster.patch(f"{_CRDS}/{name}", {"metadata": {"annotations": marks}})
+            cluster.patch(f"{DEFINITIONS}/{name}", {"metadata": {"annotations": marks}})
         yield f"kept {name}"
     for release in sorted(set(filter(None, map(HelmRelease.of, definitions)))):
         yield _keep_in_release(cluster, release, names)

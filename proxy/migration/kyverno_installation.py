@@ -7,10 +7,9 @@ from typing import Final, NamedTuple
 import orjson
 
 from proxy.documents.files import InputError
-from proxy.kube.installation import REGISTRATION_API, ObjectRef
+from proxy.kube.installation import CONFIGURATION_KINDS, REGISTRATION_API, ObjectRef
 from proxy.kube.kyverno_presence import (
     BINDINGS,
-    CONFIGURATION_KINDS,
     USUAL_NAMESPACE,
     KyvernoController,
     controllers_of,
@@ -18,10 +17,10 @@ from proxy.kube.kyverno_presence import (
     is_running,
     kyverno_namespaces,
 )
+from proxy.kube.paths import ONLY_METADATA
 from proxy.offline.blocking_cluster import BlockingCluster
 from proxy.values.json import Json, list_at, map_at, text_at
 
-ONLY_METADATA: Final = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _NEWEST: Final = (1, 19)
 
 

@@ -106,6 +106,8 @@ class RegistryRead(NamedTuple):
 Lookup = (
     RegistryRead | ApiCall | ServiceCall | GlobalRead | NamespaceRead | RolesRead | ResourceOfKind | CustomSchemaRead
 )
+CLUSTER_LOOKUPS: Final = (ApiCall, NamespaceRead, RolesRead, ResourceOfKind, CustomSchemaRead)
+"""The types that the API server answers."""
 
 
 class LookupFailure(StrEnum):

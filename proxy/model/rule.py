@@ -10,7 +10,7 @@ from proxy.model.facts import NO_FACTS, RuleFacts, ScanFacts
 from proxy.model.request import Shape
 from proxy.model.result import Action, Outcome, Status
 from proxy.model.scope import Scope, Test
-from proxy.values.json import Json
+from proxy.values.json import Json, text_at
 
 Body = Callable[[Scope], Outcome | None]
 """None means that the rule has no result for this request."""
@@ -94,6 +94,14 @@ class Policy:
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def uid(self) -> str:
+        return text_at(self.document, "metadata", "uid")
+
+    def is_compiled_from(self, document: Json) -> bool:
+        """Whether from this very object, and not from an equal one."""
+        return self.document is document
 
     @property
     def all_rules(self) -> list["Rule"]:

@@ -6,6 +6,9 @@ from typing import Final, NamedTuple
 from proxy.model.lookup import ApiPath
 from proxy.values.json import Json, text_at
 
+ORIGIN_LABEL_PREFIX: Final = "generate.kyverno.io/"
+"""Of the labels that say which policy and trigger a generated object comes from."""
+
 
 class ObjectId(NamedTuple):
     api_version: str

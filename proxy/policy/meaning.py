@@ -4,6 +4,7 @@ from typing import Final
 
 import orjson
 
+from proxy.model.rule import Policy
 from proxy.policy.metadata import TOO_DEEP
 from proxy.values.json import Json, map_at
 from proxy.values.nesting import cut_value
@@ -33,3 +34,8 @@ def meaning_of(item: Json) -> Json:
     except orjson.JSONEncodeError:
         return cut_value(meaning, _DEPTH_OF_MATCHES) | {TOO_DEEP: True}
     return meaning
+
+
+def authored_text(policy: Policy) -> Json:
+    """For a digest that changes with an edit, and not with the API version in which the policy was read."""
+    return {key: part for key, part in policy.document.items() if key not in ("apiVersion", "metadata")}

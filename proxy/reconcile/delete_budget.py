@@ -1,15 +1,15 @@
 """A bound on deletes, so that a mistake in a policy costs some objects and not all."""
 
-from datetime import UTC, datetime
 from time import time
 
 from proxy.reconcile.ledger import WriteLedger
 from proxy.reconcile.troubles import Hindrance
+from proxy.values.kubernetes.timestamp import format_timestamp
 
 
 class DeletesPaused(Hindrance):
     def __init__(self, most: int, until: float) -> None:
-        when = datetime.fromtimestamp(until, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        when = format_timestamp(until)
         super().__init__("DeletesPaused", f"the budget of {most} deletes (--max-deletes) is spent; paused until {when}")
         self.until = until
 

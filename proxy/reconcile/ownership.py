@@ -7,14 +7,14 @@ from typing import Final, NamedTuple
 
 import orjson
 
+from proxy.model.writes import ORIGIN_LABEL_PREFIX
 from proxy.reconcile.ledger import Firing, RuleRecord, WriteLedger
 from proxy.reconcile.objects import OWNER_ANNOTATION, Locator, annotations_of, created_at, labels_of, uid_of
 from proxy.values.json import Json
 
-LABEL_PREFIX: Final = "generate.kyverno.io/"
-POLICY_LABEL: Final = f"{LABEL_PREFIX}policy-name"
-RULE_LABEL: Final = f"{LABEL_PREFIX}rule-name"
-TRIGGER_LABEL: Final = f"{LABEL_PREFIX}trigger-uid"
+POLICY_LABEL: Final = f"{ORIGIN_LABEL_PREFIX}policy-name"
+RULE_LABEL: Final = f"{ORIGIN_LABEL_PREFIX}rule-name"
+TRIGGER_LABEL: Final = f"{ORIGIN_LABEL_PREFIX}trigger-uid"
 _MANAGED_BY: Final = "app.kubernetes.io/managed-by"
 _CLOCK_SKEW: Final = 120
 
@@ -52,7 +52,7 @@ def label_value(text: str) -> str:
 
 
 def is_origin_label(key: str) -> bool:
-    return key.startswith(LABEL_PREFIX) or key == _MANAGED_BY
+    return key.startswith(ORIGIN_LABEL_PREFIX) or key == _MANAGED_BY
 
 
 def origin_labels(rule: RuleRecord, trigger: Json, source: Json) -> dict[str, str]:
@@ -65,11 +65,11 @@ def origin_labels(rule: RuleRecord, trigger: Json, source: Json) -> dict[str, st
             parts = {"group": location.group, "version": version, "kind": location.kind}
             parts |= {"namespace": location.namespace, "uid": uid_of(item)}
             named |= {f"{role}-{part}": text for part, text in parts.items()}
-    return {_MANAGED_BY: "kyverno"} | {LABEL_PREFIX + key: label_value(text) for key, text in named.items()}
+    return {_MANAGED_BY: "kyverno"} | {ORIGIN_LABEL_PREFIX + key: label_value(text) for key, text in named.items()}
 
 
 def labels_name(item: Json, rule: RuleRecord) -> bool:
     """Whether it claims to be the policy's. Anyone who can write the object can claim that."""
     labels = labels_of(item)
-    namespace = labels.get(f"{LABEL_PREFIX}policy-namespace", rule.namespace)
+    namespace = labels.get(f"{ORIGIN_LABEL_PREFIX}policy-namespace", rule.namespace)
     return labels.get(POLICY_LABEL) == label_value(rule.policy) and namespace == rule.namespace

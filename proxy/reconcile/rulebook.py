@@ -14,6 +14,7 @@ from proxy.model.request import OPERATIONS, Shape
 from proxy.model.rule import Phase, Policy, Rule
 from proxy.model.writes import WriteFacts
 from proxy.policy.kind_registry import CLASSIC_POLICY_KINDS, POLICY_RESOURCES
+from proxy.policy.meaning import authored_text
 from proxy.reconcile.ledger import RuleRecord, WriteLedger
 from proxy.reconcile.objects import Locator, changed_at, created_at, revision_of, uid_of
 from proxy.reconcile.rights import literal_resources
@@ -67,7 +68,7 @@ class ActiveRule:
         return {resource for resource, _ in self.operations}
 
     def watched(self) -> Iterator[tuple[Reach, str]]:
-        """With the subresource."""
+        """What must be watched for its triggers, each with the subresource."""
         if self.rule.phase is not Phase.DELETE:
             for resource, subresource in self.operations:
                 if subresource in _SEEN_IN_STORED:
@@ -169,14 +170,14 @@ class Rulebook:
                 return None
         stored = self._stored.stored.get(uid_of(live)) if self._stored else None
         is_current = stored and not stored.is_fallback and stored.item.generation == dig(live, "metadata", "generation")
-        is_running = stored and stored.running and policy and policy.document is stored.running.document.value
+        is_running = stored and stored.running and policy and policy.is_compiled_from(stored.running.document.value)
         return True if is_current and is_running else None
 
     async def _activate(self, name: str, rule: Rule) -> ActiveRule | None:
         facts, location = rule.facts.writes, _location_of(rule.policy)
         assert facts is not None
         record = self._ledger.rules.get(name) or RuleRecord(*location, rule.name)
-        uid = uid_of(rule.policy.document) if self._is_stored(rule.policy) else ""
+        uid = rule.policy.uid if self._is_stored(rule.policy) else ""
         if is_new := name not in self._ledger.rules or record.uid != uid:
             if uid and not await self._date(record, facts, uid):
                 return None
@@ -189,12 +190,12 @@ class Rulebook:
             record.epoch, record.synchronize, record.follows_trigger = secrets.token_hex(4), *fate
         record.orphans = facts.orphans
         self._ledger.rules[name] = record
-        text = {key: part for key, part in rule.policy.document.items() if key not in ("apiVersion", "metadata")}
-        return ActiveRule(name, rule, facts, record, self._ledger.digest(uid, text), self._operations_of(rule), is_new)
+        revision = self._ledger.digest(uid, authored_text(rule.policy))
+        return ActiveRule(name, rule, facts, record, revision, self._operations_of(rule), is_new)
 
     def _is_stored(self, policy: Policy) -> bool:
-        return bool(uid_of(policy.document)) and not any(
-            each.value is policy.document for each in self._store.documents("files")
+        return bool(policy.uid) and not any(
+            policy.is_compiled_from(each.value) for each in self._store.documents("files")
         )
 
     async def _date(self, record: RuleRecord, facts: WriteFacts, uid: str) -> bool:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Final
 
 from proxy.control.events import Events
@@ -41,6 +40,7 @@ from proxy.reconcile.watches import Reach
 from proxy.reconcile.writer import Writer
 from proxy.sources.cluster.source import ClusterPolicies
 from proxy.sources.store import PolicyStore
+from proxy.values.kubernetes.timestamp import format_timestamp
 
 CONDITION: Final = "Reconciled"
 _WORKERS: Final = 16
@@ -298,6 +298,6 @@ class WritingTerm:
         policies = self._around.policies
         stored = policies.stored.get(active.record.uid) if policies else None
         if stored and "status" in stored.resource.subresources:
-            when = datetime.fromtimestamp(active.record.last_run, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+            when = format_timestamp(active.record.last_run)
             with suppress(KubeError):  # It is for people, and the ledger has what counts.
                 await edit_status(self._around.client, stored, lambda status: {**status, "lastExecutionTime": when})

@@ -10,6 +10,7 @@ import structlog
 
 from proxy.kube.access_review import Right
 from proxy.kube.client import KubeClient
+from proxy.kube.definitions import definition_path
 from proxy.kube.discovery import Resource
 from proxy.kube.errors import ApiError, KubeError
 from proxy.kube.paths import DNS_LABEL, name_selector
@@ -34,7 +35,6 @@ MOST_REWRITES: Final = 60
 """Of one object in a minute. More than that is a tug of war."""
 
 _VERBS: Final = ("create", "update", "delete")
-_CRDS: Final = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _TIMEOUT: Final = 40.0
 _WEBHOOK: Final = re.compile(r'admission webhook "([-.a-z0-9]+)" denied the request')
 _BAD_FIELD: Final = re.compile(r"is invalid: \[?([A-Za-z.]+)")
@@ -134,7 +134,7 @@ class Writer:
         if "." not in resource.group:
             return True
         try:
-            definition = await self._client.request("GET", f"{_CRDS}/{resource.plural}.{resource.group}")
+            definition = await self._client.request("GET", definition_path(resource.group, resource.plural))
         except ApiError as error:
             if error.status != 404:
                 raise

@@ -12,13 +12,13 @@ from proxy.review.report import result_word
 from proxy.review.stored import creation_request
 from proxy.scan.judge import Judge, Replayed
 from proxy.scan.ledger import Ledger, ObjectKey, ObjectRecord, Verdict, is_history
-from proxy.scan.report import ADMITTED, SCANNED, Report, ReportResult, Subject, is_undecided
+from proxy.scan.report import ADMITTED, SCANNED, ObjectReport, ReportResult, ReportSubject, is_undecided
 from proxy.scan.report_store import ReportStore
 from proxy.scan.watches import AdmittedWatch
 from proxy.values.json import Json, dig, text_at
 
 
-class Judgement(NamedTuple):
+class Examination(NamedTuple):
     scanned: Sequence[Result] = ()
     replayed: Sequence[Replayed] = ()
 
@@ -60,9 +60,9 @@ class Examiner:
     def forget_rules(self) -> None:
         self._passes.clear()
 
-    async def judge(self, judge: Judge, value: Json, plural: str, new: Iterable[AdmittedFinding] = ()) -> Judgement:
+    async def judge(self, judge: Judge, value: Json, plural: str, new: Iterable[AdmittedFinding] = ()) -> Examination:
         if is_history(value):
-            return Judgement()
+            return Examination()
         scanned = await judge.scan(value, plural)
         namespace, uid = text_at(value, "metadata", "namespace"), text_at(value, "metadata", "uid")
         kept = self._reports.admitted(namespace, uid) if self._reports else ()
@@ -70,16 +70,16 @@ class Examiner:
         told = (each for each in self._admitted.about(uid) if each.replaced_version != version)
         findings = {each.rule_key: each for each in (*new, *kept, *told)}
         if not findings:
-            return Judgement(scanned)
+            return Examination(scanned)
         for result in scanned:
             if result.outcome.status is Status.FAIL:
                 findings.pop((result.rule.policy.kind, result.rule.policy.key, result.rule.name), None)
         replayed = await judge.replay(value, plural, [findings[key] for key in sorted(findings)[:MOST_FINDINGS]])
         rules = {each.result.rule for each in replayed}
-        return Judgement([result for result in scanned if result.rule not in rules], replayed)
+        return Examination([result for result in scanned if result.rule not in rules], replayed)
 
     def conclude(
-        self, key: ObjectKey, record: ObjectRecord, value: Json, judgement: Judgement, *, is_urgent: bool
+        self, key: ObjectKey, record: ObjectRecord, value: Json, judgement: Examination, *, is_urgent: bool
     ) -> None:
         ledger = self._ledger
         ledger.owners.learn(value)
@@ -95,9 +95,9 @@ class Examiner:
         if record.verdicts != before:
             self._outdate_dependents(key)
         if self._reports:
-            subject = Subject(value["apiVersion"], value["kind"], key.namespace, key.name, record.uid)
+            subject = ReportSubject(value["apiVersion"], value["kind"], key.namespace, key.name, record.uid)
             results = [_report_result(each, subject.kind) for each in shown]
-            report = Report(subject, results, [each.finding for each in shown if each.finding])
+            report = ObjectReport(subject, results, [each.finding for each in shown if each.finding])
             # The garbage collector deletes the report of an object that is going, and we must not bring it back.
             is_going = bool(dig(value, "metadata", "deletionTimestamp"))
             if self._reports.keep(report, is_urgent=is_urgent, may_create=not is_going):
@@ -112,7 +112,7 @@ class Examiner:
         if self._reports:
             self._reports.discard(key.namespace, record.uid, is_urgent=is_urgent)
 
-    def _sort_out(self, judgement: Judgement) -> tuple[list[Verdict], list[_Shown]]:
+    def _sort_out(self, judgement: Examination) -> tuple[list[Verdict], list[_Shown]]:
         """Every verdict, and those that belong in a report."""
         verdicts, shown = [], []
         for result, finding in (

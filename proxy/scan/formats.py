@@ -3,6 +3,7 @@
 from typing import Final, NamedTuple
 
 from proxy.values.json import Json
+from proxy.values.kubernetes.plurals import plural_of
 
 
 class ReportKind(NamedTuple):
@@ -18,7 +19,7 @@ class ReportKind(NamedTuple):
 
     @property
     def plural(self) -> str:
-        return f"{self.kind.lower()}s"
+        return plural_of(self.kind)
 
     def collection(self, namespace: str = "") -> str:
         return f"/apis/{self.api_version}{f'/namespaces/{namespace}' if namespace else ''}/{self.plural}"

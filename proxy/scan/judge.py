@@ -69,7 +69,7 @@ class Judge:
             return None
         rule = next((rule for rule in policy.rules if rule.name == finding.rule), None)
         status = Status.ERROR if finding.result == Status.ERROR else Status.FAIL
-        return rule and Result(rule, Outcome(status, finding.message, misfit=True), Action.AUDIT)
+        return Result(rule, Outcome(status, finding.message, misfit=True), Action.AUDIT) if rule else None
 
 
 def _request_of(finding: AdmittedFinding, value: Json, plural: str) -> Request:

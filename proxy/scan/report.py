@@ -32,7 +32,7 @@ def is_undecided(result: Result) -> bool:
     return result.outcome.status is Status.ERROR and not result.outcome.misfit
 
 
-class Subject(NamedTuple):
+class ReportSubject(NamedTuple):
     api_version: str
     kind: str
     namespace: str
@@ -40,7 +40,7 @@ class Subject(NamedTuple):
     uid: str
 
     @classmethod
-    def of(cls, reference: Json) -> "Subject":
+    def of(cls, reference: Json) -> "ReportSubject":
         return cls(*(text_at(reference, key) for key in ("apiVersion", "kind", "namespace", "name", "uid")))
 
     @property
@@ -89,8 +89,8 @@ class ReportResult(NamedTuple):
         )
 
 
-class Report(NamedTuple):
-    subject: Subject
+class ObjectReport(NamedTuple):
+    subject: ReportSubject
     results: Sequence[ReportResult]
     admitted: Sequence[AdmittedFinding] = ()
     """What it takes to check the findings of admission again."""
@@ -109,8 +109,8 @@ class ReportStyle(NamedTuple):
         """Kyverno's has the bare uid, so both can report on one object."""
         return f"{self.install_name}-{uid}"
 
-    def document(self, report: Report) -> Json:
-        """It has no timestamps yet."""
+    def render(self, report: ObjectReport) -> Json:
+        """The report's document, which has no timestamps yet."""
         subject, kind = report.subject, self.format.kind_for(report.subject.namespace)
         owner = {"apiVersion": subject.api_version, "kind": subject.kind, "name": subject.name, "uid": subject.uid}
         place = {"namespace": subject.namespace} if subject.namespace else {}
@@ -168,7 +168,7 @@ def content_digest(document: Json) -> bytes:
     return hashlib.blake2b(orjson.dumps(content, option=orjson.OPT_SORT_KEYS), digest_size=12).digest()
 
 
-def succeeding(earlier: Json, document: Json, report: Report, seconds: int) -> Json:
+def succeeding(earlier: Json, document: Json, report: ObjectReport, seconds: int) -> Json:
     """`document` as the next version of the report `earlier`, which is None if there is none.
 
     A result keeps the time at which it was first found. A rule that could not decide keeps its last violation, so that
@@ -178,7 +178,7 @@ def succeeding(earlier: Json, document: Json, report: Report, seconds: int) -> J
     undecided = {(each.policy, each.rule) for each in report.results if each.undecided}
     summary, results = dict(document["summary"]), []
     for entry in document["results"]:
-        old = before.get(_rule_of(entry))
+        old = before.get(_rule_of(entry), {})
         if _rule_of(entry) in undecided and dig(old, "result") in ("fail", "warn") and entry["result"] == "error":
             entry = entry | {
                 "result": old["result"],

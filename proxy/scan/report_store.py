@@ -14,12 +14,13 @@ from proxy.findings.admitted import ANNOTATION, AdmittedFinding, decode_admitted
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError, KubeError
 from proxy.kube.informer import Informer, Key, key_of
+from proxy.kube.paths import DEFINITIONS
 from proxy.kube.rate_limiter import RateLimiter
 from proxy.kube.reconciler import describe
 from proxy.kube.work_queue import WorkQueue
 from proxy.model.sample import Sample
 from proxy.scan.formats import FORMATS, ReportKind
-from proxy.scan.report import OWNER_LABEL, Report, ReportStyle, Subject, content_digest, succeeding
+from proxy.scan.report import OWNER_LABEL, ObjectReport, ReportStyle, ReportSubject, content_digest, succeeding
 from proxy.scan.settings import ScanSettings
 from proxy.values.json import Json, dig, text_at
 
@@ -28,18 +29,17 @@ log = structlog.get_logger()
 _WRITERS: Final = 8
 _MOST_WAITING: Final = 2000
 _BURST_SECONDS: Final = 5
-_DEFINITIONS: Final = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
 class StoredReport(NamedTuple):
-    subject: Subject
+    subject: ReportSubject
     digest: bytes
     version: str
     admitted: tuple[AdmittedFinding, ...]
 
     @classmethod
     def of(cls, document: Json) -> "StoredReport":
-        subject = Subject.of(document.get("scope"))
+        subject = ReportSubject.of(document.get("scope"))
         shared = {field: sys.intern(getattr(subject, field)) for field in ("api_version", "kind", "namespace")}
         admitted = dig(document, "metadata", "annotations", ANNOTATION)
         return cls(
@@ -50,8 +50,8 @@ class StoredReport(NamedTuple):
         )
 
 
-class _Change(NamedTuple):
-    report: Report | None
+class _PendingWrite(NamedTuple):
+    report: ObjectReport | None
     """None to delete it."""
     is_urgent: bool
 
@@ -81,7 +81,11 @@ class ReportStore:
     """`on_tampered` is given the object whose report somebody else has changed or deleted."""
 
     def __init__(
-        self, client: KubeClient, settings: ScanSettings, style: ReportStyle, on_tampered: Callable[[Subject], None]
+        self,
+        client: KubeClient,
+        settings: ScanSettings,
+        style: ReportStyle,
+        on_tampered: Callable[[ReportSubject], None],
     ) -> None:
         self.style = style
         self.selector = {"labelSelector": f"{OWNER_LABEL}={style.install_name}"}
@@ -92,7 +96,7 @@ class ReportStore:
         self._settings = settings
         self._on_tampered = on_tampered
         self._stored: dict[Key, StoredReport] = {}
-        self._changes: dict[Key, _Change] = {}
+        self._changes: dict[Key, _PendingWrite] = {}
         self._places: dict[str, set[str]] = {}
         """By namespace, the names of the reports that are stored or about to be."""
         self._count = 0
@@ -128,7 +132,7 @@ class ReportStore:
 
     async def _define(self, kind: ReportKind) -> bool:
         try:
-            await self._client.request("POST", _DEFINITIONS, body=kind.definition())
+            await self._client.request("POST", DEFINITIONS, body=kind.definition())
             log.info("created a missing CRD", name=f"{kind.plural}.{kind.group}")
         except KubeError as error:
             if not (isinstance(error, ApiError) and error.status == 409):
@@ -161,7 +165,7 @@ class ReportStore:
         holder = self._changes[key].report if key in self._changes else self._stored.get(key)
         return holder.admitted if holder else ()
 
-    def keep(self, report: Report, *, is_urgent: bool, may_create: bool = True) -> bool:
+    def keep(self, report: ObjectReport, *, is_urgent: bool, may_create: bool = True) -> bool:
         """Has the object's report say this, and tells whether that is news. With no results, it has no report."""
         key = report.subject.namespace, self.style.name_for(report.subject.uid)
         if not report.results:
@@ -171,15 +175,15 @@ class ReportStore:
             return False
         # A write that is under way may be about to replace what is stored.
         stored = None if key in self._changes else self._stored.get(key)
-        if stored is not None and stored.digest == content_digest(self.style.document(report)):
+        if stored is not None and stored.digest == content_digest(self.style.render(report)):
             return False
-        self._change(key, _Change(report, is_urgent))
+        self._change(key, _PendingWrite(report, is_urgent))
         return True
 
     def discard(self, namespace: str, uid: str, *, is_urgent: bool) -> None:
         self._discard((namespace, self.style.name_for(uid)), is_urgent=is_urgent)
 
-    def discard_unless(self, is_wanted: Callable[[Subject], bool]) -> None:
+    def discard_unless(self, is_wanted: Callable[[ReportSubject], bool]) -> None:
         for key, subject in list(self._subjects()):
             if not is_wanted(subject) or key != (subject.namespace, self.style.name_for(subject.uid)):
                 self._discard(key, is_urgent=False)
@@ -216,7 +220,7 @@ class ReportStore:
         self._watch_changed.set()
 
     def relisted(self, kind: ReportKind, found: dict[Key, StoredReport]) -> None:
-        for key in [key for key in self._stored if bool(key[0]) == kind.namespaced and key not in found]:
+        for key in [key for key in self._stored if bool(_namespace_in(key)) == kind.namespaced and key not in found]:
             self.observed(key, None)
         for key, report in found.items():
             self.observed(key, report)
@@ -229,7 +233,7 @@ class ReportStore:
         if before and key not in self._changes and (report is None or report.digest != before.digest):
             self._on_tampered(before.subject)
 
-    def _subjects(self) -> Iterator[tuple[Key, Subject]]:
+    def _subjects(self) -> Iterator[tuple[Key, ReportSubject]]:
         for key, stored in self._stored.items():
             if key not in self._changes:
                 yield key, stored.subject
@@ -256,9 +260,9 @@ class ReportStore:
     def _discard(self, key: Key, *, is_urgent: bool) -> None:
         self._dropped.pop(key, None)
         if key in self._stored or key in self._changes:
-            self._change(key, _Change(None, is_urgent))
+            self._change(key, _PendingWrite(None, is_urgent))
 
-    def _change(self, key: Key, change: _Change) -> None:
+    def _change(self, key: Key, change: _PendingWrite) -> None:
         self._changes[key] = change
         self._count_place(key)
         self._queue.add(key)
@@ -287,7 +291,7 @@ class ReportStore:
     def _lane(self, key: Key) -> str | None:
         """All the writes of a pass take one turn, so that a fix to an object does not wait behind them."""
         change = self._changes.get(key)
-        return key[0] if change and change.is_urgent else None
+        return _namespace_in(key) if change and change.is_urgent else None
 
     async def _write(self, key: Key) -> None:
         if (change := self._changes.get(key)) is None:
@@ -318,8 +322,8 @@ class ReportStore:
             if error.status != 404:
                 raise
 
-    async def _save(self, key: Key, collection: str, report: Report) -> None:
-        document = self.style.document(report)
+    async def _save(self, key: Key, collection: str, report: ObjectReport) -> None:
+        document = self.style.render(report)
         if key in self._stored and self._stored[key].digest == content_digest(document):
             return
         await self._limiter.wait()
@@ -331,7 +335,7 @@ class ReportStore:
             self._dropped_total["max-report-results"] += len(report.results) - len(document["results"])
             self._note(key, StoredReport.of(stored))
 
-    async def _create(self, collection: str, document: Json, report: Report) -> Json:
+    async def _create(self, collection: str, document: Json, report: ObjectReport) -> Json:
         """None if its namespace takes no new objects."""
         try:
             stored = await self._client.request(
@@ -346,7 +350,7 @@ class ReportStore:
         self.writes["create"] += 1
         return stored
 
-    async def _update(self, collection: str, document: Json, report: Report) -> Json:
+    async def _update(self, collection: str, document: Json, report: ObjectReport) -> Json:
         """None if it does not exist."""
         path = f"{collection}/{document['metadata']['name']}"
         try:
@@ -367,3 +371,8 @@ class ReportStore:
 def _is_older(version: str, other: str) -> bool:
     """A watch may bring a version that a write of ours has already replaced."""
     return version.isdecimal() and other.isdecimal() and int(version) < int(other)
+
+
+def _namespace_in(key: Key) -> str:
+    namespace, _ = key
+    return namespace

@@ -22,7 +22,7 @@ from proxy.scan.examiner import Examiner
 from proxy.scan.followed_kind import EVERYWHERE, FollowedKind
 from proxy.scan.judge import Judge
 from proxy.scan.ledger import KindKey, Ledger, ObjectKey
-from proxy.scan.report import ReportStyle, Subject
+from proxy.scan.report import ReportStyle, ReportSubject
 from proxy.scan.report_store import ReportStore
 from proxy.scan.rule_book import RuleBook
 from proxy.scan.settings import ScanSettings
@@ -289,13 +289,13 @@ class Scanner:
                 )
             await pacer.pause()
 
-    def _exists(self, subject: Subject) -> bool:
+    def _exists(self, subject: ReportSubject) -> bool:
         record = self.ledger.get(_key_of(subject))
         return record is not None and record.uid == subject.uid
 
     # Changes
 
-    def _judge_again(self, subject: Subject) -> None:
+    def _judge_again(self, subject: ReportSubject) -> None:
         self._force(_key_of(subject))
 
     def _controller_changed(self, key: ObjectKey) -> None:
@@ -370,5 +370,5 @@ class Scanner:
         return [kind for kind in self.kinds.values() if kind.error]
 
 
-def _key_of(subject: Subject) -> ObjectKey:
+def _key_of(subject: ReportSubject) -> ObjectKey:
     return ObjectKey(KindKey(subject.group, subject.kind), subject.namespace, subject.name)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Final
 
 from proxy.findings.admitted import ANNOTATION, LABEL, AdmittedFinding, decode_admitted
@@ -10,7 +11,7 @@ from proxy.kube.discovery import Resource
 from proxy.kube.errors import ApiError
 from proxy.kube.informer import Informer, Key
 from proxy.kube.installation import Installation, ObjectRef
-from proxy.scan.report import Subject
+from proxy.scan.report import ReportSubject
 from proxy.sources.cluster.watch import path_of
 from proxy.values.json import Json, dig, map_at, text_at
 
@@ -29,6 +30,7 @@ class ChangeWatch(Informer):
         on_gap: Callable[[], None],
     ) -> None:
         super().__init__(client, path_of(resource))
+        self._first_page = partial(client.request, "GET", self.path, query={"limit": "1"})
         self._head = {"apiVersion": resource.api_version, "kind": resource.kind}
         self._on_event = on_event
         self._on_gap = on_gap
@@ -39,7 +41,7 @@ class ChangeWatch(Informer):
         if isinstance(self.error, ApiError) and self.error.status == 403:
             await asyncio.sleep(_REST_WHEN_FORBIDDEN)
         self._is_unbroken = False
-        page = await self._client.request("GET", self.path, query={"limit": "1"})
+        page = await self._first_page()
         self.version, self.missing = text_at(page, "metadata", "resourceVersion"), False
         self._listed()
 
@@ -77,19 +79,21 @@ class NamespaceLabels(Informer):
 class AdmittedWatch(Informer):
     """The Events in which `serve` tells of admitted violations. `on_told` is given the object of each new one."""
 
-    def __init__(self, client: KubeClient, installation: Installation, on_told: Callable[[Subject], None]) -> None:
+    def __init__(
+        self, client: KubeClient, installation: Installation, on_told: Callable[[ReportSubject], None]
+    ) -> None:
         events = ObjectRef("v1", "Event", installation.namespace, "").collection
         super().__init__(client, events, query={"labelSelector": f"{LABEL}={installation.name}"})
         self._on_told = on_told
         self._by_uid: dict[str, dict[Key, tuple[int, tuple[AdmittedFinding, ...]]]] = {}
 
     def about(self, uid: str) -> Iterable[AdmittedFinding]:
-        """The oldest first."""
+        """The findings for this object, the oldest first."""
         told = self._by_uid.get(uid)
         return [finding for _, findings in sorted(told.values()) for finding in findings] if told else ()
 
     def _keep(self, key: Key, item: Json) -> Json:
-        subject, version = Subject.of(item.get("related")), text_at(item, "metadata", "resourceVersion")
+        subject, version = ReportSubject.of(item.get("related")), text_at(item, "metadata", "resourceVersion")
         told = self._by_uid.setdefault(subject.uid, {})
         if key not in told:
             findings = decode_admitted(dig(item, "metadata", "annotations", ANNOTATION) or "")

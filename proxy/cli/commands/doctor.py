@@ -17,12 +17,13 @@ from proxy.doctor.audit import audit
 from proxy.doctor.checks.tls_probe import Prober
 from proxy.doctor.dependencies import Dependencies
 from proxy.doctor.findings import AuditFinding, Severity
-from proxy.doctor.webhook_config import CONFIGURATION_KINDS, CONFIGURATION_PATHS, AuditedWebhook, read_hooks
+from proxy.doctor.webhook_config import CONFIGURATION_PATHS, AuditedWebhook, read_hooks
 from proxy.documents.files import DEFAULT_LIMITS, Document, InputError
 from proxy.egress.guard import EgressGuard
 from proxy.egress.settings import EgressSettings
 from proxy.kube.client import KubeClient, in_cluster
 from proxy.kube.errors import KubeError
+from proxy.kube.installation import CONFIGURATION_KINDS
 from proxy.kube.reconciler import describe
 from proxy.offline.input_files import InputFiles, fields_of
 from proxy.settings.parser import Settings, add_flags

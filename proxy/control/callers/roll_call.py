@@ -31,7 +31,7 @@ _INTERVAL: Final = 0.5
 
 
 class RollCall:
-    """For the leader."""
+    """Only the leader takes the roll call."""
 
     def __init__(
         self,

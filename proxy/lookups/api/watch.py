@@ -30,7 +30,7 @@ class Extent(NamedTuple):
 
 
 def _storage_order(key: Key) -> str:
-    return f"{key[0]}/{key[1]}"
+    return "/".join(key)
 
 
 class Watch(Informer):

@@ -42,7 +42,7 @@ class Hops:
         self._clients = {trust: GuardedClient(guard, trust) for trust in Trust}
         self._shares: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self.calls: Counter[str] = Counter()
-        """By tenant."""
+        """The number of requests for each tenant."""
 
     def ways_to(self, repository: Repository) -> list[Hop]:
         """In the order to try them. Plain HTTP and unverified TLS need the operator's word."""
@@ -71,7 +71,7 @@ class Hops:
                 return response, hop
             url = linked_url(Url(hop.origin, target), response.headers.get("location", ""))
             if url.origin != hop.origin:
-                headers = [header for header in headers if header[0] != "Authorization"]
+                headers = [(name, value) for name, value in headers if name != "Authorization"]
             hop, target = self.onward(start, url.origin), url.target
         raise Rejected(f"the registry redirects more than {_MOST_REDIRECTS} times")
 

@@ -9,7 +9,7 @@ from proxy.model.lookup import ApiPath
 from proxy.model.result import Outcome, Status
 from proxy.model.scope import Scope
 from proxy.model.taint import NO_PATCH, SECRET
-from proxy.model.writes import ObjectId, Wanted, WantedObject
+from proxy.model.writes import ORIGIN_LABEL_PREFIX, ObjectId, Wanted, WantedObject
 from proxy.policy.writes.stored import ServedKind, StoredObjects, is_namespaced
 from proxy.values.json import Json, map_at, text_at, type_name
 
@@ -17,7 +17,6 @@ _SET_BY_SERVER: Final = frozenset(
     {"uid", "resourceVersion", "generation", "selfLink", "managedFields"}
     | {"creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"}
 )
-_OWNERSHIP_LABELS: Final = "generate.kyverno.io/"
 _MANAGED_BY_KYVERNO: Final = ("app.kubernetes.io/managed-by", "kyverno")
 
 
@@ -44,7 +43,9 @@ def placed(
     if kind.namespaced and not namespace and not is_assumed:
         raise EvaluationError("an object to generate needs a namespace", kind.kind)
     dropped = _SET_BY_SERVER | {"name", "namespace", "labels"}
-    metadata = ({"name": name} if name else {}) | ({"namespace": namespace} if kind.namespaced and namespace else {})
+    metadata: dict[str, Json] = {"name": name} if name else {}
+    if kind.namespaced and namespace:
+        metadata["namespace"] = namespace
     if labels := without_ownership(content):
         metadata["labels"] = _as_texts(labels)
     metadata |= {key: value for key, value in map_at(content, "metadata").items() if key not in dropped}
@@ -67,7 +68,7 @@ def without_ownership(content: Json) -> Json:
     return {
         key: value
         for key, value in labels.items()
-        if not key.startswith(_OWNERSHIP_LABELS) and (key, value) != _MANAGED_BY_KYVERNO
+        if not key.startswith(ORIGIN_LABEL_PREFIX) and (key, value) != _MANAGED_BY_KYVERNO
     }
 
 

@@ -86,7 +86,7 @@ class StoredObjects:
         return ServedKind(found["apiVersion"], found["kind"], found["resource"], found["namespaced"])
 
     def confine(self, kind: ServedKind, namespace: str) -> None:
-        """On final values."""
+        """The check of a kind and a namespace whose placeholders have been filled in."""
         if not self.tenant:
             return
         if not kind.namespaced or namespace != self.tenant:

@@ -8,13 +8,13 @@ import structlog
 from proxy.documents.fields import Fault, FieldPath, Problem, dotted
 from proxy.documents.files import Document
 from proxy.kube.client import KubeClient
+from proxy.kube.definitions import definition_path
 from proxy.kube.errors import ApiError
 from proxy.policy.kind_registry import find_kind
 from proxy.values.json import Json, dig, list_at, map_at, text_at
 
 log = structlog.get_logger()
 
-_DEFINITIONS: Final = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _ONLY_METADATA: Final = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _EACH: Final = 0
 """In a place, it stands for every index of a list."""
@@ -62,7 +62,7 @@ class CrdDefaults:
         kind = find_kind(group, text_at(policy, "kind"))
         if self._client is None or kind is None:
             return {}
-        path = f"{_DEFINITIONS}/{kind.plural}.{group}"
+        path = definition_path(group, kind.plural)
         try:
             revision = _revision_of(await self._client.request("GET", path, accept=_ONLY_METADATA))
             if path not in self._known or self._known[path].revision != revision:

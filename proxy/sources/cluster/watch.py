@@ -13,7 +13,7 @@ from proxy.kube.discovery import Resource
 from proxy.kube.discovery_poller import DiscoveryPoller
 from proxy.kube.errors import KubeError
 from proxy.kube.informer import Informer, Key
-from proxy.kube.paths import encode_path
+from proxy.kube.paths import ONLY_METADATA, encode_path
 from proxy.kube.reconciler import Reconciler
 from proxy.model.lookup import ApiPath
 from proxy.policy.kind_registry import Compiler, PolicyKind
@@ -22,7 +22,6 @@ from proxy.values.json import Json, dig, text_at
 
 log = structlog.get_logger()
 
-_ONLY_METADATA: Final = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _COMPARE_RIGHTS_AFTER: Final = 30.0
 _ASK_AGAIN_AFTER: Final = 900.0
 """Asking takes a call for each kind, so it is done sooner only when our rights have changed."""
@@ -127,7 +126,7 @@ class PolicyWatch:
         for kind, resource in self._offered():
             # Metadata holds annotations, of which tenants can store more than one reply may have.
             path = path_of(resource, self._namespace)
-            async for page in self._client.list_pages(path, query=self._query(kind), accept=_ONLY_METADATA):
+            async for page in self._client.list_pages(path, query=self._query(kind), accept=ONLY_METADATA):
                 revisions.update(map(_revision_of, page["items"]))
         return revisions
 

@@ -9,28 +9,32 @@ import pytest
 import proxy
 
 ROOT = Path(proxy.__file__).parent
-NOT_ABOVE = ("policy", "rules", "lang", "model", "settings", "schemas", "documents", "values")
+NOT_ABOVE = ("policy", "rules", "signatures", "lang", "model", "settings", "schemas", "documents", "values")
 
 OTHER_SPECS = {
-    "crd_defaults.py": "CRDs",
-    "doctor": "Services and Pods behind webhooks",
-    "evaluation.py": "the node of a Pod",
-    "impact": "the templates of workloads, and the exceptions that it drafts",
-    "kube": "access reviews and exec credentials",
-    "kyverno_installation.py": "Kyverno's Deployments",
-    "leader_election.py": "the Lease",
-    "ledger.py": "a ReplicaSet",
-    "formats.py": "the CRDs of reports",
-    "scanning.py": "the Lease",
-    "lifecycle.py": "the Pod that warms the server up",
-    "mock_inputs.py": "a Context file",
-    "static_discovery.py": "CRDs",
-    "subresource_steps.py": "the object under review",
+    "app/lifecycle.py": "the Pod that warms the server up",
+    "app/scanning.py": "the Lease",
+    "control/leader_election.py": "the Lease",
+    "doctor/audit.py": "Services behind webhooks",
+    "doctor/dependencies.py": "Services and Pods behind webhooks",
+    "engine/subresource_steps.py": "the object under review",
+    "impact/drafts.py": "the exceptions that it drafts",
+    "impact/pod_templates.py": "the templates of workloads",
+    "kube/access_review.py": "access reviews",
+    "kube/exec_plugin.py": "exec credentials",
+    "kube/kyverno_presence.py": "Kyverno's Deployments",
+    "migration/kyverno_installation.py": "Kyverno's Deployments",
+    "offline/mock_inputs.py": "a Context file",
+    "offline/static_discovery.py": "CRDs",
+    "reconcile/evaluation.py": "the node of a Pod",
+    "scan/formats.py": "the CRDs of reports",
+    "scan/ledger.py": "a ReplicaSet",
+    "sources/cluster/crd_defaults.py": "CRDs",
 }
-"""Packages and modules that read the `spec` of something that is no policy."""
+"""Modules that read the `spec` of something that is no policy."""
 
 WHOLE_DOCUMENTS = {
-    "assertion_trees.py": "a test's own assertion may select on any field",
+    "offline/suites/assertion_trees.py": "a test's own assertion may select on any field",
 }
 """Modules that hand a compiled policy's document on."""
 
@@ -67,7 +71,7 @@ def test_nothing_above_the_compilers_reads_a_policy(find, allowed):
     found = [
         f"{path}:{line}"
         for path in paths
-        if path.parts[0] not in NOT_ABOVE and allowed.keys().isdisjoint(path.parts)
+        if path.parts[0] not in NOT_ABOVE and path.as_posix() not in allowed
         for line in find(ast.parse((ROOT / path).read_text()))
     ]
     assert found == []

@@ -5,10 +5,10 @@ from proxy.policy.classic.report_properties import pod_security_properties
 from proxy.rules.pod_security.controls import CHECKS
 from proxy.rules.pod_security.pod import PodViolation
 from proxy.scan.formats import FORMATS
-from proxy.scan.report import Report, ReportResult, ReportStyle, Subject, content_digest, succeeding
+from proxy.scan.report import ObjectReport, ReportResult, ReportStyle, ReportSubject, content_digest, succeeding
 
 STYLE = ReportStyle("ours", FORMATS["wgpolicyk8s.io"], "", most_results=3)
-POD = Subject("v1", "Pod", "shop", "web", "uid-1")
+POD = ReportSubject("v1", "Pod", "shop", "web", "uid-1")
 
 
 def result(policy, word, message="", *, undecided=False):
@@ -16,8 +16,8 @@ def result(policy, word, message="", *, undecided=False):
 
 
 def written(earlier, seconds, *results):
-    report = Report(POD, results)
-    return succeeding(earlier, STYLE.document(report), report, seconds)
+    report = ObjectReport(POD, results)
+    return succeeding(earlier, STYLE.render(report), report, seconds)
 
 
 def test_a_result_keeps_the_time_at_which_it_was_found():

@@ -6,11 +6,10 @@ from typing import ClassVar, Final
 from proxy.lang.cel.library.conversions import cannot_convert
 from proxy.lang.cel.library.network import succeeds
 from proxy.lang.cel.overloads import Library
+from proxy.model.images import DOCKER_HUB
 from proxy.values.kubernetes.image import DEFAULT_REGISTRY, parse_image
 
 LIBRARY: Final = Library()
-
-_DOCKER_HUB: Final = "index.docker.io"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +29,8 @@ def _image(text: str) -> ImageReference:
         image = parse_image(text)
     except ValueError:
         raise cannot_convert(text, "an image reference") from None
-    registry = _DOCKER_HUB if image.registry in (DEFAULT_REGISTRY, "") else image.registry
-    repository = f"library/{image.path}" if registry == _DOCKER_HUB and "/" not in image.path else image.path
+    registry = DOCKER_HUB if image.registry in (DEFAULT_REGISTRY, "") else image.registry
+    repository = f"library/{image.path}" if registry == DOCKER_HUB and "/" not in image.path else image.path
     return ImageReference(registry, repository, image.tag, image.digest)
 
 
