@@ -6,7 +6,7 @@ from typing import NamedTuple
 from proxy.control.events import Events
 from proxy.findings.admitted import MOST_FINDINGS, AdmittedFinding
 from proxy.findings.record import ObjectFinding, finding_of
-from proxy.model.result import PASS, Action, Result, Status
+from proxy.model.result import PASS, Result, Status
 from proxy.model.rule import Rule
 from proxy.review.report import result_word
 from proxy.review.stored import creation_request
@@ -101,7 +101,7 @@ class Examiner:
             # The garbage collector deletes the report of an object that is going, and we must not bring it back.
             is_going = bool(dig(value, "metadata", "deletionTimestamp"))
             if self._reports.keep(report, is_urgent=is_urgent, may_create=not is_going):
-                self._announce(value, [each for each in shown if each.verdict not in before], is_change=is_urgent)
+                self._announce(value, [each for each in shown if each.verdict not in before])
         if self.findings is not None and shown:
             workload = ledger.owners.workload_of(value)
             self.findings += (finding_of(each.result, each.verdict.result, value, workload) for each in shown)
@@ -131,16 +131,11 @@ class Examiner:
                 shown.append(_Shown(verdict, result, finding))
         return verdicts, shown
 
-    def _announce(self, value: Json, new: Sequence[_Shown], *, is_change: bool) -> None:
-        """A change has just passed the webhook, which made the Events for the policies that it runs."""
-        untold = [
-            each.result._replace(action=Action.AUDIT)
-            for each in new
-            if each.result.outcome.status is Status.FAIL
-            and not (each.finding or (is_change and each.result.rule.policy.admission))
-        ]
-        if untold and self._events:
-            self._events.record_violations(creation_request(value, ""), untold)
+    def _announce(self, value: Json, new: Sequence[_Shown]) -> None:
+        """The webhook has made the Events for the findings of admission."""
+        failures = [each.result for each in new if each.result.outcome.status is Status.FAIL and not each.finding]
+        if failures and self._events:
+            self._events.record_violations(creation_request(value, ""), failures)
 
     def _outdate_dependents(self, key: ObjectKey) -> None:
         for dependent in self._ledger.dependents(key):

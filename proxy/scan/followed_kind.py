@@ -58,7 +58,11 @@ class FollowedKind:
             if inputs.get(home) != self._inputs.get(home):
                 self.make_due(home if self.was_listed else EVERYWHERE, epoch)
         self.rules, self._inputs = rules, inputs
-        self._looks_up = any(rule.facts.lookup_names or rule.facts.reads for rule in rules)
+        self._looks_up = any(
+            rule.facts.lookup_names or rule.facts.reads or rule.facts.pins_images
+            for policy in {rule.policy for rule in rules}
+            for rule in policy.rules
+        )
 
     def make_due(self, namespace: str, epoch: int) -> None:
         if namespace == EVERYWHERE or self.resource.namespaced:

@@ -11,7 +11,9 @@ from tests.support import reviews
 from tests.support.background import BackgroundProcess
 from tests.support.kube_objects import config_map, secret
 from tests.support.lookup_rig import deny_when
+from tests.support.pki import new_key
 from tests.support.proxy import COMMAND, write_documents
+from tests.support.registry import Registry, cosign_key, image_policy, verifying, with_key
 from tests.support.reports import WG_POLICY, findings_in, reports_in, scanned, wants_label
 from tests.support.waiting import eventually
 
@@ -127,6 +129,7 @@ def test_a_controllers_pods_do_not_repeat_its_finding(cluster, namespace, scan):
     becomes(cluster, namespace, {"Pod/web-1-a": ["require-team fail"]})
 
 
+@pytest.mark.slow
 def test_an_exception_shows_as_a_skip_until_it_expires(cluster, namespace, scan):
     cluster.apply(config_map(namespace, "legacy"))
     policy = wants_label(match=within(namespace))
@@ -167,6 +170,7 @@ def test_an_object_whose_lookup_failed_is_tried_again(cluster, namespace, scan):
     becomes(cluster, namespace, {})
 
 
+@pytest.mark.slow
 def test_a_namespace_that_is_relabelled_is_judged_again(cluster, namespace, scan):
     cluster.apply(config_map(namespace, "bad"))
     scan.set_policies([wants_label(match=within(namespace, namespaceSelector={"matchLabels": {"watched": "yes"}}))])
@@ -270,3 +274,21 @@ def test_a_change_of_format_moves_the_reports(cluster, namespace, tmp_path):
     [report] = cluster.get(f"/apis/openreports.io/v1alpha1/namespaces/{namespace}/reports")["items"]
     assert (report["scope"]["name"], report["source"], report["results"][0]["source"]) == ("bad", "ours", "ours")
     assert cluster.get(f"{WG_POLICY}/namespaces/{namespace}/policyreports")["items"] == []
+
+
+@pytest.mark.slow
+def test_the_images_of_stored_pods_are_verified(cluster, namespace, tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "none"))
+    key = new_key()
+    with Registry() as registry:
+        digests = {"signed": registry.signed("signed", key), "unsigned": registry.push("unsigned")}
+        for name, digest in digests.items():
+            cluster.apply(reviews.pod(name, namespace=namespace, image=f"{registry.host}/{name}:v1@{digest}"))
+        pattern, options = f"{registry.host}/*", {"match": within(namespace, "Pod")}
+        policies = [
+            scanned(verifying(pattern, with_key(key), policy=options)),
+            image_policy(pattern, {"ci": cosign_key(key)}),
+        ]
+        done = once(cluster, tmp_path, policies, "--no-reports", "-ojson", f"--allow-egress={registry.url}")
+    found = [(each["name"], each["policy"], each["result"]) for each in json.loads(done.stdout)["findings"]]
+    assert found == [("unsigned", "images", "fail"), ("unsigned", "rules", "fail")]
