@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import pytest
+import yaml
 
 from tests.support.cluster import Cluster
 from tests.support.installed import LEASE, MANIFESTS, MUTATING, NAME, SECRET, VALIDATING, Installed, crd
@@ -62,13 +63,14 @@ def assert_gone_for_good(cluster, installed, replica):
     eventually(lambda: cluster.get(VALIDATING) is None and cluster.get(MUTATING) is None)
     eventually(lambda: installed.try_pod().ok)
     assert NAME not in cluster.kubectl("get", "clusterroles,clusterrolebindings", "-o", "name").stdout
-    assert len(cluster.get(CRDS)["items"]) == 9
+    shipped = {each["metadata"]["name"] for each in yaml.safe_load_all((MANIFESTS / "crds.yaml").read_text())}
+    assert {each["metadata"]["name"] for each in cluster.get(CRDS)["items"]} == shipped
 
 
 @pytest.mark.parametrize("hook_runs", [False, True])
 def test_helm_installs_upgrades_and_removes(cluster, theirs, hook_runs):
     before = theirs()
-    with_helm(cluster, "install")
+    with_helm(cluster, "install", "--set=ports.webhook=8443")  # As release 0.1.0 did.
     with Installed(cluster, crds=False, manifest=False) as installed:
         replica = installed.start()
         installed.wait_for_denial()
@@ -80,6 +82,7 @@ def test_helm_installs_upgrades_and_removes(cluster, theirs, hook_runs):
             cluster.kubectl("scale", f"--namespace={NAME}", f"deployment/{NAME}", "--replicas=4")
             with_helm(cluster, "upgrade", "--set=image.tag=next")
             assert cluster.get(DEPLOYMENT)["spec"]["replicas"] == 4
+            assert "--listen=:8443" in cluster.get(DEPLOYMENT)["spec"]["template"]["spec"]["containers"][0]["args"]
             assert "pods" in installed.resources()
             unregister(installed)  # The hook's command. No Pod runs here.
         with_helm(cluster, "uninstall", "--no-hooks")
@@ -94,10 +97,10 @@ def test_kubectl_installs_upgrades_and_removes(cluster, theirs):
         replica = installed.start()
         installed.wait_for_denial()
 
-        # The Namespace enforces Restricted, so these Pods passed it.
+        # The Namespace enforces Restricted, so the two replicas and the Pod of scan passed it.
         pods = f"/api/v1/namespaces/{NAME}/pods"
         eventually(
-            lambda: len([p for p in cluster.get(pods)["items"] if "deletionTimestamp" not in p["metadata"]]) == 2
+            lambda: len([p for p in cluster.get(pods)["items"] if "deletionTimestamp" not in p["metadata"]]) == 3
         )
         [job] = [each for each in render() if each["kind"] == "Job"]
         assert cluster.create(job, dry_run=True)[::2] == (201, [])
