@@ -90,6 +90,8 @@ class Registry(Service):
     def _answer(self, call):
         if self.before(call):
             return None
+        if call.path == "/v2/":
+            return call.reply({})
         found = re.fullmatch(r"/v2/(.+)/(manifests|blobs|referrers)/([^?]+).*", call.path)
         name, kind, reference = found.groups() if found else ("", "", "")
         if kind == "referrers" and self.has_referrers_api:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Final, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 import structlog
 
@@ -59,8 +60,9 @@ class _SignatureBudget:
 class SignatureVerifier:
     def __init__(self, hops: Hops, content: RegistryContent, listings: Listings, roots: TrustedRoots) -> None:
         self._hops, self._content, self._listings, self._roots = hops, content, listings, roots
-        # One thread, since more would only compete with the loop. Each question queues a few signatures at a time.
+        # One thread, since more would only compete with the loop. Namespaces take turns on it.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="signatures")
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def verify(self, read: SignatureRead, fetch: Fetch) -> Verification:
         checked = await (self._artifacts if read.artifact_type else self._signatures)(read, fetch, _SignatureBudget())
@@ -72,6 +74,7 @@ class SignatureVerifier:
         if not counting:
             fetch.keep_for(ABSENCE)
         fetch.lease.keep(sum(_FINDING + len(each.finding.expected + each.finding.received) for each in checked))
+        fetch.lease.keep(sum(len(part) for part in read.signer if type(part) is str))  # The cache's key holds them.
         statements = tuple(each.statement for each in counting if each.statement is not None)
         other = None if checked or read.artifact_type else await self._other_format(read, fetch)
         private, fetch.taint = bool(fetch.taint), 0  # The rule marks what it reads of it.
@@ -114,9 +117,9 @@ class SignatureVerifier:
         fetch.lease.buffer(4 * len(content))
         try:
             try:
-                statement = await self._aside(check)
+                statement = await self._aside(fetch, check)
             except SearchNeeded as needed:
-                statement = await self._aside(partial(check, await self._search(read, needed, fetch)))
+                statement = await self._aside(fetch, partial(check, await self._search(read, needed, fetch)))
         except Rejected as error:
             quoted = error.expected[:_LONGEST_QUOTE], error.received[:_LONGEST_QUOTE]
             return _Checked(SignatureFinding(label, error.reason, *quoted))
@@ -124,7 +127,7 @@ class SignatureVerifier:
             return _Checked(SignatureFinding(label, "the transparency log could not be searched"), outage=error)
         if not read.predicate_type:
             return _Checked(SignatureFinding(label))
-        fetch.lease.keep(await self._aside(lambda: weigh_json(dump_json(statement))))
+        fetch.lease.keep(await self._aside(fetch, lambda: weigh_json(dump_json(statement))))
         return _Checked(SignatureFinding(label), statement)
 
     async def _search(self, read: SignatureRead, needed: SearchNeeded, fetch: Fetch) -> bytes:
@@ -147,8 +150,9 @@ class SignatureVerifier:
                         return form
         return None
 
-    def _aside(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._thread, work)
+    async def _aside(self, fetch: Fetch, work: Callable[[], T]) -> T:
+        async with self._turns.setdefault(fetch.lease.namespace, asyncio.Lock()):
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
 
 def _is_other(layer: Descriptor, read: SignatureRead) -> bool:

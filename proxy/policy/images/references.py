@@ -43,7 +43,8 @@ def written_registries(patterns: Iterable[str]) -> frozenset[str]:
     return frozenset(canonical_registry(host) for host, slash, _ in starts if slash and not has_wildcard(host))
 
 
-def selects(patterns: Sequence[str], reference: Reference) -> bool:
+@lru_cache(maxsize=2048)
+def selects(patterns: tuple[str, ...], reference: Reference) -> bool:
     """No other spelling of the same image gets round a pattern, and neither does a digest in place of a tag."""
     image = reference.image
     endings = [ending for ending in (f":{image.tag}", f"@{image.digest}") if len(ending) > 1]

@@ -17,6 +17,9 @@ from proxy.signatures.trusted_root import parse_trusted_root
 from proxy.values.go.regex import compile_regex
 from proxy.values.suggest import suggestion
 
+MOST_FILLED: Final = 128 << 10
+"""Characters of attestors whose variables are filled in. The last few are kept, for all policies together."""
+
 _KMS_SCHEMES: Final = ("awskms://", "azurekms://", "gcpkms://", "hashivault://", "openbao://")
 _NO_KMS: Final = "KMS keys are not supported; paste the output of `cosign public-key --key URI` as the key"
 

@@ -1,6 +1,8 @@
 """ImageValidatingPolicy, `image.GetMetadata`, TUF and the offline commands."""
 
 import asyncio
+import subprocess
+import sys
 from datetime import timedelta
 
 import pytest
@@ -175,6 +177,14 @@ async def test_a_bad_file_stops_the_start(tmp_path, setting):
 def test_mistakes_are_refused_at_load(cosign, namespace, cause):
     (problem,) = problems_of(image_policy("*", {"ci": {"cosign": cosign}}, namespace=namespace))
     assert cause in problem
+
+
+def test_a_process_that_verifies_nothing_loads_nothing_for_it():
+    code = "import sys, proxy.app.assembly, proxy.policy.classic.policy, proxy.policy.cel.kyverno_policy"
+    done = subprocess.run([sys.executable, "-c", f"{code}; print(*sys.modules)"], capture_output=True, text=True)
+    loaded = set(done.stdout.split())
+    assert "proxy.lookups.registry.on_demand" in loaded
+    assert not loaded & {"proxy.signatures", "proxy.model.images", "proxy.policy.images", "cbor2", "tuf"}
 
 
 def test_offline_commands_call_only_with_the_flag_and_explain_each_signature(registry, key, tmp_path, monkeypatch):

@@ -1,9 +1,11 @@
 """The `attestors` and `attestations` of an ImageValidatingPolicy."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import ClassVar, Final
+from weakref import ref
 
 from proxy.documents.fields import Fault, Field, FieldError
 from proxy.lang.cel.compiler import Variable
@@ -57,8 +59,7 @@ class CelAttestor:
         self.credentials = Field({"secrets": names}, source.path) if names else None
         self._expressions: list[Field] = []
         self._values: list[Variable] = []
-        self._written = self._signer(None)
-        self._filled = lru_cache(maxsize=16)(self._signer)
+        self._written = self.read_signer(None)
 
     def compile_expressions(self, expressions: Expressions, rewrite: Rewrite) -> None:
         """They see the policy's variables, which in turn may name the attestor."""
@@ -70,13 +71,12 @@ class CelAttestor:
             return self._written, 0
         values, marks = scope.traced(lambda scope: tuple(each.compute(scope) for each in self._values))
         if all(type(value) is str and value.strip() and "{{" not in value for value in values):
-            try:
-                return self._filled(values), marks
-            except FieldError:
-                pass
-        raise ImageDenied("an expression of the attestor gave an empty or invalid value")
+            with suppress(FieldError):
+                if sum(map(len, values)) <= material.MOST_FILLED:
+                    return _filled_signer(ref(self), values), marks
+        raise ImageDenied("an expression of the attestor gave a value that is empty, invalid or too large")
 
-    def _signer(self, values: tuple[str, ...] | None) -> Signer:
+    def read_signer(self, values: tuple[str, ...] | None) -> Signer:
         """`values` are those of its expressions. Without them, it notes the expressions."""
         given = partial(self._given, values)
         if notary := self._field["notary"]:
@@ -154,3 +154,11 @@ class CelAttestor:
             return TufSource(mirror, decoded(root["data"]), root["path"].text())
         except ValueError:
             raise root["data"].error("it is not base64") from None
+
+
+@lru_cache(maxsize=64)
+def _filled_signer(owner: ref[CelAttestor], values: tuple[str, ...]) -> Signer:
+    """The reference is weak so that it keeps no replaced policy alive."""
+    attestor = owner()
+    assert attestor is not None
+    return attestor.read_signer(values)

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from functools import cached_property
-from typing import Final
 
 from proxy.documents.fields import Field
 from proxy.lang.cel.tree import CelNode, Op
@@ -16,8 +15,6 @@ from proxy.values.json import Json
 from proxy.values.kubernetes.workloads import CONTAINER_LISTS
 from proxy.values.wildcard import matches
 
-_MOST_GLOB_VERDICTS: Final = 256
-
 
 def _ref(scope: Scope) -> Json:
     return scope.run.entries[_ref][0]
@@ -30,11 +27,10 @@ class ImageSelection:
             if bool(each["glob"].text()) == bool(each["expression"].text()):
                 raise each.error("it needs exactly one of glob and expression")
         of_ref = Expressions(env, {"ref": CelNode(Op.READ, str, _ref)})
-        self.globs = [each["glob"].text() for each in references if each["glob"].text()]
+        self.globs = tuple(each["glob"].text() for each in references if each["glob"].text())
         self._conditions = [of_ref.check(each["expression"], bool) for each in references if each["expression"].text()]
         self._spec = spec
         self._extractors: dict[str, Expression] = {}
-        self._verdicts: dict[str, bool] = {}
 
     def compile_extractors(self, expressions: Expressions, rewrite: Rewrite) -> None:
         for each in self._spec["images"]:
@@ -78,12 +74,7 @@ class ImageSelection:
         }
 
     def _globs_select(self, text: str) -> bool:
-        verdict = self._verdicts.get(text)
-        if verdict is None:
-            verdict = any(matches(glob, text) for glob in self.globs)
-            with suppress(ValueError):
-                verdict = selects(self.globs, locate(text)) or verdict
-                if len(self._verdicts) >= _MOST_GLOB_VERDICTS:
-                    self._verdicts.clear()
-                self._verdicts[text] = verdict
-        return verdict
+        with suppress(ValueError):
+            if selects(self.globs, locate(text)):
+                return True
+        return any(matches(glob, text) for glob in self.globs)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import TypeVar
+from weakref import ref
 
 from proxy.documents.fields import Field, FieldError, dotted
 from proxy.lang.template.placeholders import compile_value, has_variables
@@ -14,6 +15,7 @@ from proxy.model.taint import error_text
 from proxy.policy.classic.images.attestor_fields import Attestor, AttestorReader, AttestorSet
 from proxy.policy.environment import Environment
 from proxy.policy.images.rounds import try_each
+from proxy.policy.images.trust_material import MOST_FILLED
 from proxy.signatures.reading import decoded
 from proxy.values.json import Json
 from proxy.values.json_text import dump_json, load_json
@@ -35,7 +37,6 @@ class Attestors:
         self._field, self._prefix, self._reader, self._access = field, prefix, reader, env.access
         self.written = reader.sets(field, prefix)
         self._fill = compile_value(field, env.names) if has_variables(field.value) else None
-        self._filled_sets = lru_cache(maxsize=16)(self._read_filled)
 
     def sets(self, scope: Scope) -> tuple[tuple[AttestorSet, ...], int]:
         """With the marks of what they were made from. A bad value is a denial, since a requester may set it."""
@@ -47,7 +48,10 @@ class Attestors:
             raise
         except EvaluationError as error:
             raise ImageDenied(f"{self._prefix}.attestors: {error_text(error, scope.run.taint)}") from None
-        return self._filled_sets(dump_json(value)), marks
+        text = dump_json(value)
+        if len(text) > MOST_FILLED:
+            raise ImageDenied(f"{self._prefix}.attestors: with its variables it is larger than {MOST_FILLED >> 10} KiB")
+        return _filled_sets(ref(self), text), marks
 
     def signer(self, scope: Scope, attestor: Attestor, marks: int) -> Signer:
         if attestor.secret is None:
@@ -65,7 +69,7 @@ class Attestors:
             raise ImageDenied("the Secret has no cosign.pub") from None
         return attestor.signer._replace(key=key)
 
-    def _read_filled(self, text: bytes) -> tuple[AttestorSet, ...]:
+    def read_filled(self, text: bytes) -> tuple[AttestorSet, ...]:
         filled = Field(load_json(text), self._field.path)
         try:
             _refuse_emptied(self._field, filled.value)
@@ -73,6 +77,14 @@ class Attestors:
         except FieldError as error:
             place = dotted(error.problem.path[len(self._field.path) :])
             raise ImageDenied(f"{self._prefix}.attestors{place}: a variable's value is {error.problem.fault}") from None
+
+
+@lru_cache(maxsize=64)
+def _filled_sets(owner: ref[Attestors], text: bytes) -> tuple[AttestorSet, ...]:
+    """The reference is weak so that it keeps no replaced policy alive."""
+    attestors = owner()
+    assert attestors is not None
+    return attestors.read_filled(text)
 
 
 def satisfy(attestors: AttestorSet, check: Callable[[Attestor], T]) -> T:

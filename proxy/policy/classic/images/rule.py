@@ -147,7 +147,7 @@ def broken_for_its_images(problem: Problem, rule: Field) -> Body:
     broken = broken_body(problem)
     try:
         find: Callable[[Json, Scope], list[FoundImage]] = ImageExtractors(rule["imageExtractors"]).find
-        patterns = [pattern for entry in rule["verifyImages"] for pattern in patterns_of(entry)]
+        patterns = tuple(pattern for entry in rule["verifyImages"] for pattern in patterns_of(entry))
     except FieldError:
         return broken
 

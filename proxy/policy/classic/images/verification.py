@@ -1,7 +1,7 @@
 """One entry of `verifyImages`: which images it selects, and what it demands of each."""
 
 from enum import Enum, auto
-from functools import lru_cache, partial
+from functools import partial
 from typing import Final, NamedTuple
 
 from proxy.documents.fields import Field
@@ -69,7 +69,7 @@ class ImageVerification:
     def __init__(self, field: Field, env: Environment) -> None:
         field.only(*_FIELDS)
         self._patterns, self._skipped = patterns_of(field), field["skipImageReferences"].texts()
-        self.selects = lru_cache(maxsize=256)(partial(selects, self._patterns))
+        self.selects = partial(selects, tuple(self._patterns))
         self.pins, self.demands_digest = field["mutateDigest"].flag(True), field["verifyDigest"].flag(True)
         field["required"].flag()  # Each review verifies anew, so no image is left unverified either way.
         self._uses_cache, self._env = field["useCache"].flag(True), env
