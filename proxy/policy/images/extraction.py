@@ -8,15 +8,13 @@ from proxy.lang.jmespath.compiler import compile_query
 from proxy.lang.jmespath.errors import ExpressionError
 from proxy.model.errors import EvaluationError, ImageDenied
 from proxy.model.scope import Scope
-from proxy.values.json import Json, dig, list_at, text_at
+from proxy.values.json import EMPTY, Json, dig, map_at, text_at
 from proxy.values.kubernetes.workloads import CONTAINER_LISTS, TEMPLATE_PATHS
 
 MOST_IMAGES: Final = 64
 """Different ones that a rule reads from registries for one object."""
 
-_CONTAINER_PATHS: Final = {
-    kind: [(*template, "spec", group) for group in CONTAINER_LISTS] for kind, template in TEMPLATE_PATHS.items()
-}
+_SPEC_PATHS: Final = {kind: (*template, "spec") for kind, template in TEMPLATE_PATHS.items()}
 
 
 class FoundImage(NamedTuple):
@@ -36,13 +34,21 @@ class _Extractor(NamedTuple):
     query: Callable[[Json, Scope], Json] | None
 
 
+def pod_spec(subject: Json) -> Mapping[str, Json]:
+    """Empty for a kind that holds no Pod."""
+    path = _SPEC_PATHS.get(text_at(subject, "kind"))
+    return map_at(subject, *path) if path else EMPTY
+
+
 def container_images(subject: Json, scope: Scope) -> list[FoundImage]:
-    found = []
-    for path in _CONTAINER_PATHS.get(text_at(subject, "kind"), ()):
-        if containers := list_at(subject, *path):
+    found, spec = [], pod_spec(subject)
+    for group in CONTAINER_LISTS:
+        if type(containers := spec.get(group)) is list:
+            path = _SPEC_PATHS[subject["kind"]]
             for index, container in enumerate(scope.each(containers)):
-                if text := text_at(container, "image").strip():
-                    found.append(FoundImage(text, (*path, index, "image"), path[-1], text_at(container, "name")))
+                text = container.get("image") if type(container) is dict else None
+                if type(text) is str and (text := text.strip()):
+                    found.append(FoundImage(text, (*path, group, index, "image"), group, str(container.get("name"))))
     return found
 
 

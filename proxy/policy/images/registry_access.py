@@ -25,10 +25,10 @@ from proxy.model.lookup import HOLE, ApiPath, RegistryRead
 from proxy.model.scope import Scope
 from proxy.model.taint import FROM_SERVICE
 from proxy.policy.environment import Environment
+from proxy.policy.images.extraction import pod_spec
 from proxy.policy.images.references import Reference, locate
 from proxy.policy.lookups.api_path import PathRefused, check_parts
-from proxy.values.json import Json, dig, list_at, text_at
-from proxy.values.kubernetes.workloads import TEMPLATE_PATHS
+from proxy.values.json import Json, text_at
 
 PINNED_TAG_AGE: Final = 60.0
 """A rule that pins the digest which it verified loses nothing but freshness by an older answer."""
@@ -132,11 +132,10 @@ def _what_is_missing(read: SignatureRead, found: Verification, signer_marks: int
 
 
 def _pull_secrets(scope: Scope) -> tuple[SecretName, ...]:
-    subject = scope.object
-    template = TEMPLATE_PATHS.get(text_at(subject, "kind"))
-    if template is None or not dig(subject, *template, "spec", "imagePullSecrets"):
+    listed = pod_spec(scope.object).get("imagePullSecrets")
+    if type(listed) is not list:
         return ()
-    namespace, listed = scope.request.shape.namespace, list_at(subject, *template, "spec", "imagePullSecrets")
+    namespace = scope.request.shape.namespace
     names = (text_at(each, "name") for each in listed[:_MOST_PULL_SECRETS])
     return tuple(SecretName(namespace, name) for name in names if name and namespace)
 

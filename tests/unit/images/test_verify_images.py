@@ -245,7 +245,7 @@ async def test_audit_changes_nothing_and_foretells_enforce(rig, registry, key):
     registry.signed("app", key)
     rig.use(verifying(f"{registry.host}/*", with_key(key), failureAction="Audit"))
     pod = pod_of(f"{registry.host}/app:v1")
-    assert await rig.admit(pod) == (True, "pass", "image verified", pod)
+    assert await rig.admit(pod) == (True, "pass", "", pod)
     assert (await rig.admit(pod_of(f"{registry.host}/app:v2")))[:2] == (True, "fail")
 
 

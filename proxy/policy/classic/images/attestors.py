@@ -89,6 +89,11 @@ def _filled_sets(owner: ref[Attestors], text: bytes) -> tuple[AttestorSet, ...]:
 
 def satisfy(attestors: AttestorSet, check: Callable[[Attestor], T]) -> T:
     """What `check` gave for the first entry that passed. An outage counts only if it could have changed the verdict."""
+    if len(attestors.entries) == attestors.count == 1:  # As is usual, so there is nothing to count.
+        try:
+            return _entry(check, attestors.entries[0])
+        except ImageDenied as denial:
+            raise TooFewAttestors(denial.message, 0, 1) from None
     found = try_each(attestors.entries, partial(_entry, check), attestors.count)
     if len(found.passed) >= attestors.count:
         return next(iter(found.passed.values()))

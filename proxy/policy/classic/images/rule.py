@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 from proxy.documents.fields import Field, FieldError, FieldPath, Problem
 from proxy.lang.template.placeholders import shown
 from proxy.model.errors import ImageDenied, LookupFailed
-from proxy.model.result import Outcome, Status
+from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
 from proxy.policy.classic.images.statements import image_variable
@@ -28,7 +28,6 @@ ANNOTATION: Final = "kyverno.io/verify-images"
 _ANNOTATION_PLACE: Final = ("metadata", "annotations", ANNOTATION)
 _UNCHANGED: Final = Outcome(Status.SKIP, "the update changes no image that the rule selects")
 _SKIPPED: Final = Outcome(Status.SKIP, "skipImageReferences skips every image that the rule selects")
-_VERIFIED: Final = Outcome(Status.PASS, "image verified")
 
 
 class _Task(NamedTuple):
@@ -78,7 +77,7 @@ class VerifyImages:
                 would_pin = entry.pins and all(each.is_verbatim for each in places)
                 if not would_pin or enforces(scope):
                     return _missing_digest(reference)
-        return _VERIFIED
+        return PASS
 
     def pin(self, scope: Scope) -> Outcome | None:
         """It never denies, since a later webhook may yet replace the image."""
