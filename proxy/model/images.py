@@ -5,7 +5,6 @@ from typing import Final, NamedTuple
 
 from proxy.values.json import Json
 
-DOCKER_HUB: Final = "index.docker.io"
 PUBLIC_REKOR: Final = "https://rekor.sigstore.dev"
 PUBLIC_TUF: Final = "https://tuf-repo-cdn.sigstore.dev"
 

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from proxy.documents.fields import Field
-from proxy.model.images import DOCKER_HUB, Login
+from proxy.model.images import Login
 from proxy.signatures.reading import decoded, json_object, reading
+from proxy.values.kubernetes.image import DOCKER_HUB
 
 _DOCKER_HUB_NAMES = ("docker.io", "registry-1.docker.io", DOCKER_HUB)
 

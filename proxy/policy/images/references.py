@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Final, NamedTuple
 
-from proxy.model.images import DOCKER_HUB
 from proxy.signatures.docker_config import canonical_registry
-from proxy.values.kubernetes.image import DEFAULT_REGISTRY, Image, parse_image
+from proxy.values.kubernetes.image import DEFAULT_REGISTRY, DOCKER_HUB, Image, parse_image
 from proxy.values.wildcard import has_wildcard, matches
 
 _LIBRARY: Final = "library/"

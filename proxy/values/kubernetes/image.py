@@ -5,6 +5,8 @@ from functools import lru_cache
 from typing import Final, NamedTuple
 
 DEFAULT_REGISTRY: Final = "docker.io"
+DOCKER_HUB: Final = "index.docker.io"
+"""The host that serves it."""
 
 _LONGEST_PATH: Final = 255
 _LONGEST_REFERENCE: Final = 1024

@@ -6,8 +6,7 @@ from typing import ClassVar, Final
 from proxy.lang.cel.library.conversions import cannot_convert
 from proxy.lang.cel.library.network import succeeds
 from proxy.lang.cel.overloads import Library
-from proxy.model.images import DOCKER_HUB
-from proxy.values.kubernetes.image import DEFAULT_REGISTRY, parse_image
+from proxy.values.kubernetes.image import DEFAULT_REGISTRY, DOCKER_HUB, parse_image
 
 LIBRARY: Final = Library()
 
