@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-from collections import deque
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Final, Generic, TypeVar
 
@@ -11,6 +10,7 @@ import structlog
 from proxy.kube.errors import ApiError, KubeError
 from proxy.kube.pacing import Pacer
 from proxy.model.sample import Sample
+from proxy.values.round_robin import RoundRobin
 
 K = TypeVar("K", bound=Hashable)
 
@@ -41,8 +41,9 @@ class WorkQueue(Generic[K]):
         self._workers = workers
         self._lane = lane
         self._longest_retry = longest_retry
-        self._lanes: dict[Hashable, deque[K]] = {}
-        self._turns: asyncio.Queue[Hashable] = asyncio.Queue()
+        self._lanes: RoundRobin[K] = RoundRobin()
+        self._ready = asyncio.Semaphore(0)
+        """It counts the keys in the lanes."""
         self._wanted: set[K] = set()
         """The keys in a lane, and those that were added while a worker had them."""
         self._running: set[K] = set()
@@ -106,26 +107,14 @@ class WorkQueue(Generic[K]):
         ]
 
     def _enter(self, key: K) -> None:
-        lane = self._lane(key)
-        if lane not in self._lanes:
-            self._lanes[lane] = deque()
-            self._turns.put_nowait(lane)
-        self._lanes[lane].append(key)
-
-    async def _take(self) -> K:
-        lane = await self._turns.get()
-        keys = self._lanes[lane]
-        key = keys.popleft()
-        if keys:
-            self._turns.put_nowait(lane)
-        else:
-            del self._lanes[lane]
-        return key
+        self._lanes.add(self._lane(key), key)
+        self._ready.release()
 
     async def _work(self) -> None:
         pacer = Pacer()
         while True:
-            key = await self._take()
+            await self._ready.acquire()
+            key = self._lanes.take()
             self._wanted.remove(key)
             self._running.add(key)
             try:

@@ -172,7 +172,7 @@ class MockInputs:
         for document in self._inputs.documents(paths):
             self.has_cluster_objects = True
             resource = checked_resource(document).value
-            if split_api_version(resource["apiVersion"])[0] != "cli.kyverno.io":
+            if split_api_version(resource["apiVersion"]).group != "cli.kyverno.io":
                 self.objects.append(resource)
                 continue
             with fields_of(document) as root:

@@ -1,6 +1,7 @@
 """What discovery would say about a kind, for when there is no cluster to ask."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from proxy.model.lookup import CustomSchemaRead
 from proxy.rules.patch.custom_schema import merge_entry
@@ -9,9 +10,14 @@ from proxy.values.kubernetes.cluster_scoped import CLUSTER_SCOPED
 from proxy.values.kubernetes.plurals import custom_plurals, plural_of, regular_plural
 
 
-def split_api_version(api_version: str) -> tuple[str, str]:
+class GroupVersion(NamedTuple):
+    group: str
+    version: str
+
+
+def split_api_version(api_version: str) -> GroupVersion:
     group, _, version = api_version.rpartition("/")
-    return group, version
+    return GroupVersion(group, version)
 
 
 class StaticDiscovery:
@@ -25,10 +31,10 @@ class StaticDiscovery:
     def learn(self, resource: Json) -> None:
         """Takes in a CustomResourceDefinition, and passes over anything else."""
         if resource["kind"] == "CustomResourceDefinition" and (plural := text_at(resource, "spec", "names", "plural")):
-            key = text_at(resource, "spec", "group"), text_at(resource, "spec", "names", "kind")
-            self.define(*key, plural, namespaced=text_at(resource, "spec", "scope") != "Cluster")
+            group, kind = text_at(resource, "spec", "group"), text_at(resource, "spec", "names", "kind")
+            self.define(group, kind, plural, namespaced=text_at(resource, "spec", "scope") != "Cluster")
             for version in (text_at(each, "name") for each in list_at(resource, "spec", "versions")):
-                self._merge_entries[CustomSchemaRead(key[0], version, plural)] = merge_entry(resource, version)
+                self._merge_entries[CustomSchemaRead(group, version, plural)] = merge_entry(resource, version)
 
     def merge_entry(self, read: CustomSchemaRead) -> Json:
         return self._merge_entries.get(read)

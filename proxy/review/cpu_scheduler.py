@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Hashable
 from typing import Final
 
-from proxy.review.round_robin import RoundRobin
+from proxy.values.round_robin import RoundRobin
 
 SLICE: Final = 0.002
 

@@ -15,8 +15,8 @@ from typing import Final
 
 from proxy.model.sample import Sample
 from proxy.review.decode import find_namespace
-from proxy.review.round_robin import RoundRobin
 from proxy.server.http.connection import Connection, Page, ReviewCall, State
+from proxy.values.round_robin import RoundRobin
 
 SLICE: Final = 0.005
 """Reviews stop for the sockets this often, so that probes are answered and callers who have gone are noticed."""

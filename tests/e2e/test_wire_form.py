@@ -75,7 +75,7 @@ def send(cluster):
         yield recorder
 
 
-@pytest.mark.parametrize("manifest", yaml.safe_load_all(MANIFESTS), ids=lambda manifest: manifest["kind"])
+@pytest.mark.parametrize("manifest", list(yaml.safe_load_all(MANIFESTS)), ids=lambda manifest: manifest["kind"])
 def test_a_manifest_is_encoded_as_the_api_server_does(send, manifest):
     real = without_defaults(send(manifest))
     assert wire_form(manifest) == real != manifest

@@ -19,7 +19,7 @@ def manifest(evaluation: Evaluation, kinds: StaticDiscovery) -> str:
     """A YAML document. A kind that has no namespace loses the one that it was evaluated with."""
     identity = evaluation.subject.identity
     value: Json = evaluation.patched
-    if not kinds.is_namespaced(split_api_version(identity.api_version)[0], identity.kind):
+    if not kinds.is_namespaced(split_api_version(identity.api_version).group, identity.kind):
         metadata = {key: item for key, item in map_at(value, "metadata").items() if key != "namespace"}
         value = {**value, "metadata": metadata}
     return f"---\n{dump_yaml(value)}"

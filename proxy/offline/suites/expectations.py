@@ -71,7 +71,8 @@ class ExpectationChecker:
                 return Judgement(True, "Excluded")
             for evaluation, result in found:
                 self._compare(expected, evaluation, result)
-            return Judgement(True, OK, found[0][1].outcome.message)
+            _, first = found[0]
+            return Judgement(True, OK, first.outcome.message)
         except Unmet as mismatch:
             return mismatch.judgement
 

@@ -163,7 +163,9 @@ class Listener:
     def _deny_waiting(self, count: int, before: float) -> None:
         """Free some connections of the namespace that has most reviews waiting, if that is over its share."""
         pool = self._pool
-        namespace, waiting = max(pool.reviews.waiting.items(), key=lambda each: len(each[1]), default=("", {}))
+        by_namespace = pool.reviews.waiting
+        namespace = max(by_namespace, key=lambda each: len(by_namespace[each]), default="")
+        waiting = by_namespace.get(namespace, {})
         count = min(count, len(waiting) - max(1, len(pool.connections) // FAIR_SHARES))
         late = (each for each in pool.connections if each.call and each.call.claim in waiting and each.since < before)
         for connection in heapq.nlargest(count, late, key=lambda each: each.since):
