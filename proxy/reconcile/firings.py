@@ -19,7 +19,7 @@ from proxy.reconcile.delete_budget import DeletesPaused
 from proxy.reconcile.effects import Effects, NotYet, rule_error
 from proxy.reconcile.evaluation import Outdated, RuleEvaluator, node_of, request_for
 from proxy.reconcile.generation import Generator, Occasion
-from proxy.reconcile.ledger import Firing, Mark, WriteLedger
+from proxy.reconcile.ledger import TENANT_SHARE, Firing, Mark, WriteLedger
 from proxy.reconcile.objects import Locator, uid_of
 from proxy.reconcile.own_writes import Authorship, OwnWrites
 from proxy.reconcile.rulebook import ActiveRule, Rulebook
@@ -246,6 +246,8 @@ class FiringHandler:
             return
         if self.is_left_out(request_for("CREATE", resource.plural, value)):
             return
+        if not (self.ledger.is_kept(firing) or self.ledger.has_room_for(active.record.namespace)):
+            raise Hindrance("NotAllowed", f"one namespace's policies may have {TENANT_SHARE} triggers and objects")
         authorship = await self.own_writes.authorship_of(value, since=None if firing.subresource else mark.seen)
         situation = Situation(active, firing, resource, trigger, value, old, mark, seen, authorship)
         causes = await self._with_requester(situation, self._causes(situation))

@@ -8,6 +8,7 @@ import hmac
 import secrets
 import zlib
 from base64 import b64decode, b64encode
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Final, NamedTuple
@@ -26,6 +27,8 @@ PAGES: Final = 32
 _FORMAT: Final = 1
 _ROOMY: Final = 1500
 """Entries up to which a page takes every new mark, so that a burst of them rewrites one page and not all."""
+TENANT_SHARE: Final = 10_000
+"""Entries for the policies of one namespace. Without a bound, one could fill the pages of all."""
 _REST: Final = 1.0
 
 
@@ -127,6 +130,7 @@ class WriteLedger:
         self._by_rule: dict[str, set[Firing]] = {}
         self._pages: list[dict[Firing, int]] = [{} for _ in range(PAGES)]
         self._sizes = [0] * PAGES
+        self._shares: Counter[str] = Counter()
         self._page_of: dict[Firing, int] = {}
         self._stale_pages: set[int] = set()
         self._stored: dict[ObjectRef, bytes] = {}
@@ -149,6 +153,9 @@ class WriteLedger:
     def is_kept(self, firing: Firing) -> bool:
         return firing in self._page_of
 
+    def has_room_for(self, namespace: str) -> bool:
+        return not namespace or self._shares[namespace] < TENANT_SHARE
+
     def keep(self, firing: Firing) -> None:
         """Has the mark stored soon, as it then is."""
         page = self._page_of.get(firing)
@@ -168,7 +175,7 @@ class WriteLedger:
         if not self._by_rule[firing.rule]:
             del self._by_rule[firing.rule]
         if (page := self._page_of.pop(firing, None)) is not None:
-            self._sizes[page] -= self._pages[page].pop(firing)
+            self._grow(firing, page, -self._pages[page].pop(firing))
             self._stale_pages.add(page)
             self.reconciler.wake()
 
@@ -243,8 +250,13 @@ class WriteLedger:
 
     def _place(self, firing: Firing, page: int) -> None:
         size = 1 + len(self.marks[firing].owned)
-        self._sizes[page] += size - self._pages[page].get(firing, 0)
+        self._grow(firing, page, size - self._pages[page].get(firing, 0))
         self._pages[page][firing], self._page_of[firing] = size, page
+
+    def _grow(self, firing: Firing, page: int, entries: int) -> None:
+        self._sizes[page] += entries
+        if record := self.rules.get(firing.rule):
+            self._shares[record.namespace] += entries
 
     def _encode(self, firing: Firing) -> Json:
         mark = self.marks[firing]

@@ -11,7 +11,7 @@ from proxy.kube.errors import ApiError
 from proxy.kube.installation import Installation
 from proxy.reconcile.delete_budget import DeleteBudget, DeletesPaused
 from proxy.reconcile.expiry import expiry_of
-from proxy.reconcile.ledger import Firing, WriteLedger
+from proxy.reconcile.ledger import TENANT_SHARE, Firing, RuleRecord, WriteLedger
 from proxy.reconcile.objects import OWNER_ANNOTATION, Locator
 from proxy.reconcile.ownership import Proof, proof_of, sign_proof
 from proxy.reconcile.served import ServedKinds
@@ -109,6 +109,17 @@ async def test_a_damaged_ledger_is_refused_and_not_replaced(ledger, client, clus
     cluster.request("PATCH", f"/api/v1/namespaces/{namespace}/secrets/ours-ledger", {"data": {"ledger": "eA=="}})
     with pytest.raises(InputError, match="ours-ledger is damaged"):
         await WriteLedger(client, Installation("ours", namespace)).load()
+
+
+async def test_one_namespace_cannot_fill_the_ledger(ledger):
+    ledger.rules["rule"] = RuleRecord("kyverno.io", "Policy", "greedy", "p", "r")
+    firings = [Firing("rule", Locator("", "Pod", "greedy", "p"), str(uid)) for uid in range(TENANT_SHARE)]
+    for firing in firings:
+        ledger.mark(firing)
+        ledger.keep(firing)
+    assert not ledger.has_room_for("greedy") and ledger.has_room_for("other")
+    ledger.forget(firings[0])
+    assert ledger.has_room_for("greedy")
 
 
 def test_the_forms_of_a_ttl():
