@@ -33,7 +33,9 @@ class ReconcileSettings:
         100, "deletes for one policy in a delete-window, after which it pauses", parse=parse_count, metavar="COUNT"
     )
     delete_window: float = setting(600.0, "the period of max-deletes", parse=_parse_period, metavar="DURATION")
-    max_write_rate: int = setting(500, "writes a second, for all policies together", parse=parse_count, metavar="COUNT")
+    max_write_rate: int = setting(
+        1000, "writes a second, for all policies together", parse=parse_count, metavar="COUNT"
+    )
     resync_interval: float = setting(
         3600.0, "how often synchronized objects are worked out anew, unasked", parse=_parse_period, metavar="DURATION"
     )

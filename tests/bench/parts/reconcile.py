@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 
 from proxy.kube.client import KubeClient
 from tests.bench.harness import memory
@@ -94,7 +94,8 @@ def measure(bench, cluster):
         before, spent = writes_served(cluster), processor_seconds(process.process)
         process.set_policies([policy()])
         began = monotonic()
-        eventually(lambda: process.metric("reconcile_objects") == count, timeout=600)
+        # Each scrape costs both sides more than an object does.
+        eventually(lambda: sleep(0.1) or f"reconcile_objects {count}.0" in process.get("/metrics").text, timeout=600)
         seconds, spent = monotonic() - began, processor_seconds(process.process) - spent
         megabytes = memory(process.process, peak=True)
         process.stop()
