@@ -54,6 +54,8 @@ def verify(
     if any(moment > now + _CLOCK_SKEW for moment in times):
         raise Rejected("the time of signing is in the future")
     if not signer.is_bare_key:
+        if not (times or signer.ignores_log):
+            raise Rejected("no time is proven for the signature, by the log or by a timestamp authority")
         _check_certificate(certificates, times or [now], signer, trust)
     return statement
 

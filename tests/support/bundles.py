@@ -1,6 +1,8 @@
 """Keyless bundles, sound and forged. Each has a part of our reason to refuse it, which is empty for a sound one."""
 
+from base64 import b64decode
 from datetime import timedelta
+from tempfile import TemporaryDirectory
 
 from cryptography import x509
 
@@ -41,6 +43,27 @@ def _over_manifest(content):
     return forge
 
 
+def _in_rekor_2(logged=None, stamped=None):
+    """Its log makes no promise, so the time comes from a timestamp authority."""
+
+    def forge(sigstore):
+        holder = sigstore.identify(start=NOW - timedelta(minutes=1), life=timedelta(days=1))
+        signed, payload = signing.envelope(holder.key, DIGEST)
+        signature = signed["signatures"][0]["sig"]
+        verifier = {"keyDetails": "PKIX_ECDSA_P256_SHA_256", "x509Certificate": {"rawBytes": b64(holder.der)}}
+        data = {"algorithm": "SHA2_256", "digest": b64(sha(logged or signing.encoded(payload)))}
+        spec = {"hashedRekordV002": {"data": data, "signature": {"content": signature, "verifier": verifier}}}
+        entry = sigstore.entry(signing.dump({"apiVersion": "0.0.2", "kind": "hashedrekord", "spec": spec}))
+        del entry["inclusionPromise"], entry["integratedTime"]
+        with TemporaryDirectory() as folder:
+            stamp = {"signedTimestamp": b64(sigstore.timestamp(stamped or b64decode(signature), folder))}
+        material = {"certificate": {"rawBytes": b64(holder.der)}, "tlogEntries": [entry]}
+        material["timestampVerificationData"] = {"rfc3161Timestamps": [stamp]}
+        return {"mediaType": signing.BUNDLE, "dsseEnvelope": signed, "verificationMaterial": material}
+
+    return forge
+
+
 def _with_another(part):
     def forge(sigstore):
         impostor = Sigstore()
@@ -63,6 +86,9 @@ def _in_proof(**fields):
 FORGERIES = {
     "sound": (_sound, ""),
     "sound, over the manifest": (_over_manifest(MANIFEST), ""),
+    "sound, in Rekor 2": (_in_rekor_2(), ""),
+    "in Rekor 2 for something else": (_in_rekor_2(logged=b"other"), "another signature"),
+    "with another's timestamp": (_in_rekor_2(stamped=b"other"), "no time is proven"),
     "over another manifest": (_over_manifest(b"other"), "is invalid"),
     "for another image": (lambda sigstore: sigstore.bundle(sigstore.identify(), OTHER), "another image"),
     "by a stranger": (lambda sigstore: _sound(sigstore, subject="https://ci.example.com/x"), "subject mismatch"),

@@ -6,6 +6,7 @@ from typing import Final
 from proxy.egress.client import Response
 from proxy.lookups.registry.client import RegistryClient
 from proxy.lookups.registry.memory import Fetch, RegistryMemory
+from proxy.lookups.registry.worker import RegistryWorker
 from proxy.model.images import ImageMetadata, Repository
 from proxy.signatures import oci
 from proxy.signatures.reading import Rejected, json_object, reading
@@ -22,7 +23,8 @@ _DEEPEST_INDEX: Final = 3
 
 
 class RegistryContent:
-    def __init__(self, client: RegistryClient, memory: RegistryMemory) -> None:
+    def __init__(self, client: RegistryClient, memory: RegistryMemory, worker: RegistryWorker) -> None:
+        self._worker = worker
         self._client = client
         self._memory = memory
 
@@ -35,7 +37,7 @@ class RegistryContent:
         content = await self._tagged(repository, tag, fetch)
         if content is None:
             raise Rejected("the registry has no such tag")
-        self._parsed(content, fetch)
+        await self._parsed(content, fetch)
         digest, own = oci.digest_of(content), self._memory.begin(fetch.lease.namespace, fetch.tenant)
         own.taint = fetch.taint
         own.lease.keep(len(content))
@@ -44,10 +46,10 @@ class RegistryContent:
 
     async def tagged_manifest(self, repository: Repository, tag: str, fetch: Fetch) -> oci.OciManifest | None:
         content = await self._tagged(repository, tag, fetch)
-        return None if content is None else self._parsed(content, fetch)
+        return None if content is None else await self._parsed(content, fetch)
 
     async def manifest(self, repository: Repository, digest: str, fetch: Fetch) -> oci.OciManifest:
-        return self._parsed(await self._by_digest("manifests", repository, digest, fetch), fetch)
+        return await self._parsed(await self._by_digest("manifests", repository, digest, fetch), fetch)
 
     async def blob(self, repository: Repository, descriptor: oci.Descriptor, fetch: Fetch) -> bytes:
         if descriptor.size > LARGEST_BLOB:
@@ -58,11 +60,11 @@ class RegistryContent:
         index = None
         for _ in range(_DEEPEST_INDEX):
             content = await self._by_digest("manifests", repository, digest, fetch)
-            manifest = self._parsed(content, fetch)
+            manifest = await self._parsed(content, fetch)
             if manifest.config is not None:
                 config = await self.blob(repository, manifest.config, fetch)
-                return ImageMetadata(kept_json(content, fetch), kept_json(config, fetch), index)
-            index, digest = index or kept_json(content, fetch), oci.default_platform(manifest).digest
+                return ImageMetadata(await self.kept_json(content, fetch), await self.kept_json(config, fetch), index)
+            index, digest = index or await self.kept_json(content, fetch), oci.default_platform(manifest).digest
         raise Rejected("the image's indexes are nested too deeply")
 
     async def referrers(self, repository: Repository, digest: str, fetch: Fetch, most: int) -> list[oci.Descriptor]:
@@ -75,7 +77,7 @@ class RegistryContent:
             if response.status in (400, 404, 405, 406, 501) and not query:
                 index = await self.tagged_manifest(repository, digest.replace(":", "-")[:71], fetch)
                 return list(index.manifests) if index else []
-            found += self._parsed(_body(response), fetch).manifests
+            found += (await self._parsed(_body(response), fetch)).manifests
             link = _NEXT_PAGE.search(response.headers.get("link", "")[:2048])
             if link is None or len(found) > most:
                 return found
@@ -103,15 +105,14 @@ class RegistryContent:
 
         return await self._memory.obtain((kind, repository, digest), asker, read, by_digest=True)
 
-    def _parsed(self, content: bytes, fetch: Fetch) -> oci.OciManifest:
-        fetch.lease.buffer(len(content) + weigh_json(content))
-        return oci.parse_manifest(content)
+    async def kept_json(self, content: bytes, fetch: Fetch) -> Json:
+        fetch.lease.keep(await self._worker.read(fetch, weigh_json, content))
+        with reading("a document of the image"):
+            return (await self._worker.read(fetch, json_object, content)).value
 
-
-def kept_json(content: bytes, fetch: Fetch) -> Json:
-    fetch.lease.keep(weigh_json(content))
-    with reading("a document of the image"):
-        return json_object(content).value
+    async def _parsed(self, content: bytes, fetch: Fetch) -> oci.OciManifest:
+        fetch.lease.buffer(len(content) + await self._worker.read(fetch, weigh_json, content))
+        return await self._worker.read(fetch, oci.parse_manifest, content)
 
 
 def _body(response: Response) -> bytes:

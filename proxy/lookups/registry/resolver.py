@@ -21,6 +21,7 @@ from proxy.lookups.registry.memory import ABSENCE, Fetch, RegistryMemory
 from proxy.lookups.registry.settings import RegistrySettings
 from proxy.lookups.registry.trusted_roots import TrustedRoots
 from proxy.lookups.registry.verifier import SignatureVerifier
+from proxy.lookups.registry.worker import RegistryWorker
 from proxy.model.errors import origin_of
 from proxy.model.images import GivenImageRead, ImageFault, LoginRead, MetadataRead, Question, SignatureRead, TagRead
 from proxy.model.lookup import LookupFailure, Reply
@@ -40,9 +41,12 @@ class RegistryResolver:
     def __init__(self, settings: RegistrySettings, guard: EgressGuard, memory: RegistryMemory, logins: Logins) -> None:
         self._memory, self._logins = memory, logins
         self._hops = Hops(guard, memory)
-        self._content = RegistryContent(RegistryClient(self._hops, memory), memory)
+        self._worker = RegistryWorker()
+        self._content = RegistryContent(RegistryClient(self._hops, memory), memory, self._worker)
         self._roots = TrustedRoots(settings, self._hops, memory)
-        self._verifier = SignatureVerifier(self._hops, self._content, Listings(self._content, memory), self._roots)
+        self._verifier = SignatureVerifier(
+            self._hops, self._content, Listings(self._content, memory), self._roots, self._worker
+        )
         self._hits = 0
 
     def peek(self, question: Question, request: Request, live: bool) -> Reply | None:
@@ -82,7 +86,7 @@ class RegistryResolver:
         await self._roots.close()
         await self._memory.close()
         await self._hops.close()
-        self._verifier.close()
+        self._worker.close()
 
     def samples(self) -> Iterable[Sample]:
         for tenant, count in self._hops.calls.items():

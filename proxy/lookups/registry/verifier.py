@@ -1,12 +1,10 @@
 """Finds the signatures of an image, and has each checked away from the event loop."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Final, NamedTuple, TypeVar
-from weakref import WeakValueDictionary
+from typing import Final, NamedTuple
 
 import structlog
 
@@ -14,11 +12,12 @@ from proxy.egress.client import CallFailed
 from proxy.egress.guard import EgressRefused
 from proxy.egress.rules.origins import Trust
 from proxy.egress.rules.url import parse_url
-from proxy.lookups.registry.content import LARGEST_MANIFEST, RegistryContent, kept_json
+from proxy.lookups.registry.content import LARGEST_MANIFEST, RegistryContent
 from proxy.lookups.registry.hops import Hop, Hops
 from proxy.lookups.registry.listings import MOST_BYTES, MOST_SIGNATURES, Listings, each_of
 from proxy.lookups.registry.memory import ABSENCE, Fetch
 from proxy.lookups.registry.trusted_roots import TrustedRoots
+from proxy.lookups.registry.worker import RegistryWorker
 from proxy.model.errors import origin_of
 from proxy.model.images import SignatureFinding, SignatureFormat, SignatureRead, Verification
 from proxy.signatures.oci import Descriptor
@@ -26,8 +25,6 @@ from proxy.signatures.reading import Rejected, SearchNeeded
 from proxy.values.json import Json
 from proxy.values.json_text import dump_json
 from proxy.values.json_weight import weigh_json
-
-T = TypeVar("T")
 
 log = structlog.get_logger()
 
@@ -58,11 +55,11 @@ class _SignatureBudget:
 
 
 class SignatureVerifier:
-    def __init__(self, hops: Hops, content: RegistryContent, listings: Listings, roots: TrustedRoots) -> None:
+    def __init__(
+        self, hops: Hops, content: RegistryContent, listings: Listings, roots: TrustedRoots, worker: RegistryWorker
+    ) -> None:
         self._hops, self._content, self._listings, self._roots = hops, content, listings, roots
-        # One thread, since more would only compete with the loop. Namespaces take turns on it.
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="signatures")
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._worker = worker
 
     async def verify(self, read: SignatureRead, fetch: Fetch) -> Verification:
         checked = await (self._artifacts if read.artifact_type else self._signatures)(read, fetch, _SignatureBudget())
@@ -79,9 +76,6 @@ class SignatureVerifier:
         other = None if checked or read.artifact_type else await self._other_format(read, fetch)
         private, fetch.taint = bool(fetch.taint), 0  # The rule marks what it reads of it.
         return Verification(tuple(each.finding for each in checked), bool(counting), statements, other, private)
-
-    def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
 
     async def _signatures(self, read: SignatureRead, fetch: Fetch, budget: _SignatureBudget) -> list[_Checked]:
         checked: list[_Checked] = []
@@ -105,7 +99,9 @@ class SignatureVerifier:
                 checked += (found if artifact.layers else []) or [_Checked(unsigned)]
                 continue
             budget.add(artifact.layers[:1])
-            payload = kept_json(await self._content.blob(read.repository, artifact.layers[0], fetch), fetch)
+            payload = await self._content.kept_json(
+                await self._content.blob(read.repository, artifact.layers[0], fetch), fetch
+            )
             checked.append(best._replace(statement={"predicateType": kind, "predicate": payload}))
         return checked
 
@@ -117,9 +113,9 @@ class SignatureVerifier:
         fetch.lease.buffer(4 * len(content))
         try:
             try:
-                statement = await self._aside(fetch, check)
+                statement = await self._worker.run(fetch, check)
             except SearchNeeded as needed:
-                statement = await self._aside(fetch, partial(check, await self._search(read, needed, fetch)))
+                statement = await self._worker.run(fetch, partial(check, await self._search(read, needed, fetch)))
         except Rejected as error:
             quoted = error.expected[:_LONGEST_QUOTE], error.received[:_LONGEST_QUOTE]
             return _Checked(SignatureFinding(label, error.reason, *quoted))
@@ -127,7 +123,7 @@ class SignatureVerifier:
             return _Checked(SignatureFinding(label, "the transparency log could not be searched"), outage=error)
         if not read.predicate_type:
             return _Checked(SignatureFinding(label))
-        fetch.lease.keep(await self._aside(fetch, lambda: weigh_json(dump_json(statement))))
+        fetch.lease.keep(await self._worker.run(fetch, lambda: weigh_json(dump_json(statement))))
         return _Checked(SignatureFinding(label), statement)
 
     async def _search(self, read: SignatureRead, needed: SearchNeeded, fetch: Fetch) -> bytes:
@@ -149,10 +145,6 @@ class SignatureVerifier:
                     if form not in read.formats and await self._listings.layers(read, form, fetch):
                         return form
         return None
-
-    async def _aside(self, fetch: Fetch, work: Callable[[], T]) -> T:
-        async with self._turns.setdefault(fetch.lease.namespace, asyncio.Lock()):
-            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
 
 def _is_other(layer: Descriptor, read: SignatureRead) -> bool:
