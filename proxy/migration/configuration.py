@@ -150,7 +150,9 @@ def _carry_flags(kyverno: KyvernoInstallation, plan: MigrationPlan) -> None:
     if secrets := flags.get("imagePullSecrets"):
         text = f"Kyverno signs in to registries with the Secrets {secrets} in {kyverno.namespace}."
         plan.note(
-            ReportSection.SETTINGS, f"{text} Mount them, and name each in --registry-credentials.", settle_first=True
+            ReportSection.SETTINGS,
+            f"{text} Copy their logins to one in ours, and name it in registries.credentialsSecret.",
+            settle_first=True,
         )
     for (name, value), consequence in _FLAGS_THAT_MATTER.items():
         if flags.get(name) == value:

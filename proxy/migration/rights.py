@@ -70,7 +70,8 @@ def carry_lookup_rights(kyverno: KyvernoInstallation, bundle: Bundle, plan: Migr
                 plan.note(ReportSection.RIGHTS, text)
         elif read.place[-2:-1] == ("secrets",) and read.path.namespace == HOLE:
             text = f"{reader} signs in to a registry with the Secret {right.name} of the engine's own namespace."
-            advice = "Copy it to ours, and let our accounts get it there."
+            advice = "Copy it to ours, where the values let us get it."
+            plan.add("registries.policySecrets", right.name)
             plan.note(ReportSection.RIGHTS, f"{text} {advice}", settle_first=True)
         elif rules_allow(granted, right):
             continue

@@ -371,6 +371,8 @@ def test_the_chart_renders_only_what_an_administrator_applies(tmp_path):
     (tmp_path / "ca.crt").write_bytes(Authority().pem)
     rendered = yaml.safe_load_all(render_webhook(tmp_path / "ca.crt", "--set=sidecar.mutatePath="))
     assert sorted(document["kind"] for document in rendered if document) == [
+        "Role",
+        "RoleBinding",
         "ValidatingAdmissionPolicy",
         "ValidatingAdmissionPolicyBinding",
         "ValidatingWebhookConfiguration",

@@ -168,6 +168,7 @@ def test_registry_logins_that_stay_behind_are_named():
     }
     plan = plan_for(policy(context=[entry], validate={"deny": {}}))
     assert "!ClusterPolicy/rules signs in to a registry with the Secret login" in said(plan, ReportSection.RIGHTS)
+    assert plan.values["registries"] == {"policySecrets": ["login"]}
     assert "--registry-credentials" in said(plan, ReportSection.SETTINGS) and not said(plan, ReportSection.NOT_RUN)
 
 
