@@ -31,7 +31,12 @@ APPEND = {
     },
 }
 SELF = {"data": {"metadata": {"labels": {"role": "loop"}}}}
+DENY = {"podSelector": {}, "policyTypes": ["Ingress", "Egress"], "egress": [{"ports": [{"port": 53}]}]}
+NETWORK = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy"}
+BOUND = {"match": {"resources": {"kinds": ["Pod/binding"], "names": ["bound-*"]}}}
 POLICIES = [
+    generating("network", "network", NETWORK | {"data": {"spec": DENY}}),
+    generating("bound", "", {"data": {"data": {"node": "{{request.object.target.name}}"}}}, **BOUND),
     generating("echo", "echo", ECHO),
     generating("once", "once", ECHO | {"synchronize": False}),
     generating("clone", "clone", {"kind": "Secret", "clone": {"namespace": OWN, "name": "source"}}),
@@ -121,6 +126,31 @@ def test_labels_and_a_copied_signature_do_not_make_an_object_ours(tenant, cluste
     cluster.delete(trigger)
     tenant.settle("echo")
     assert tenant.get() == victim
+
+
+def test_an_object_is_adopted_despite_defaults_but_not_with_additions(tenant, cluster, process):
+    stored, labels = {}, {"generate.kyverno.io/policy-name": "network"}
+    for name, spec in (("same", DENY), ("wider", DENY | {"ingress": [{}]})):
+        metadata = {"namespace": tenant.namespace, "name": f"{name}-made", "labels": labels}
+        stored[name] = cluster.apply(NETWORK | {"metadata": metadata, "spec": spec})
+    objects = process.metric("reconcile_objects")
+    triggers = [tenant.trigger("network", name=name) for name in stored]
+    process.wait_for_trouble("Conflict", f"{tenant.namespace}/wider-made")
+    eventually(lambda: process.metric("reconcile_objects") > objects)
+    assert all(cluster.get(cluster.path_of(each)) == each for each in stored.values())
+    for trigger in reversed(triggers):
+        cluster.delete(trigger)
+    eventually(lambda: not cluster.get(cluster.path_of(stored["same"])))
+    assert cluster.get(cluster.path_of(stored["wider"])) == stored["wider"]
+
+
+def test_a_binding_is_made_up_from_the_pod(tenant, cluster):
+    metadata = {"namespace": tenant.namespace, "name": "bound-p"}
+    spec = {"containers": [{"name": "c", "image": "c"}]}
+    pod = cluster.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+    binding = {"metadata": metadata, "target": {"kind": "Node", "name": "n1"}}
+    assert cluster.request("POST", f"{cluster.path_of(pod)}/binding", binding).ok
+    tenant.wait_for({"node": "n1"}, "bound-p-made")
 
 
 def test_a_dry_run_or_refused_create_generates_nothing(tenant, cluster):
