@@ -40,7 +40,7 @@ def der_certificate(der: bytes) -> x509.Certificate:
             certificate = x509.load_der_x509_certificate(der)
             # The library parses these on first use, and a fault in them belongs here.
             _ = certificate.extensions, certificate.public_key(), certificate.not_valid_after_utc
-            _ = certificate.not_valid_before_utc
+            _ = certificate.not_valid_before_utc, certificate.subject, certificate.issuer
         except _UNREADABLE:
             raise ValueError("unreadable") from None
         return certificate

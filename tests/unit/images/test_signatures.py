@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from proxy.model.images import Repository, SignatureFormat, SignatureRead, Signer, SignerIdentity
+from proxy.signatures.certificates import der_certificate
 from proxy.signatures.docker_config import login_for, parse_docker_config
 from proxy.signatures.layers import check_layer
 from proxy.signatures.oci import Descriptor
@@ -113,6 +114,12 @@ def test_a_leaf_cannot_issue_certificates(sigstore):
     forged = issue("forged", leaf, purpose=CODE_SIGNING)
     found = objection(sigstore, NOTARY, signing.jws([forged, leaf], DIGEST), Signer(roots=sigstore.root.pem))
     assert "trusted authority" in found
+
+
+def test_a_certificate_whose_name_is_malformed(sigstore):
+    der = sigstore.identify().der.replace(b"\x0c\x06signer", b"\x40\x06signer")
+    with pytest.raises(Rejected, match="a certificate is malformed"):
+        der_certificate(der)
 
 
 def test_notary(sigstore):
