@@ -27,7 +27,8 @@ class ExceptionListing:
 
     def with_warnings(self, audit: Audit) -> Audit:
         def warned(row: CheckRow) -> CheckRow:
-            texts = (text for usage in self._of(row) for text in usage.warnings)
+            known = {each.message for each in row.warnings}
+            texts = (text for usage in self._of(row) for text in usage.warnings if text not in known)
             return row._replace(
                 warnings=[*row.warnings, *(CheckWarning("exception", row.where, each) for each in texts)]
             )

@@ -28,11 +28,16 @@ def _missing_classic(document: Json, policies: Sequence[Policy]) -> Iterator[str
         if key not in classic:
             yield f'{place}: there is no policy "{key}"{_near(key, document, list(classic.values()))}'
             continue
-        names = [*classic[key].rule_names, *(rule.name for rule in classic[key].all_rules)]
-        for pattern in map(str, list_at(item, "ruleNames")):
-            if not any(matches(pattern, name) for name in names):
-                near = suggestion(pattern, names) if _is_in_view(classic[key], document) else ""
-                yield f'{place}: the policy "{key}" has no rule "{pattern}"{near}'
+        yield from (f"{place}: {text}" for text in missing_rules(document, item, [classic[key]]))
+
+
+def missing_rules(document: Json, item: Json, namesakes: Sequence[Policy]) -> Iterator[str]:
+    """For one item of a classic exception. A repository may hold several policies of the name that it gives."""
+    names = [name for each in namesakes for name in (*each.rule_names, *(rule.name for rule in each.all_rules))]
+    for pattern in map(str, list_at(item, "ruleNames")):
+        if not any(matches(pattern, name) for name in names):
+            near = suggestion(pattern, names) if _is_in_view(namesakes[0], document) else ""
+            yield f'the policy "{namesakes[0].key}" has no rule "{pattern}"{near}'
 
 
 def _missing_cel(document: Json, policies: Sequence[Policy]) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Final
 from proxy.documents.fields import Field
 from proxy.model.request import OPERATIONS
 from proxy.policy.lint.cel_types import CelTypes
+from proxy.policy.lint.foregone import check_image_pattern
 from proxy.policy.lint.kinds import KindCheck, matched
 from proxy.policy.lint.notebook import Notebook, Topic
 from proxy.policy.lint.redaction import origin_of, revealed_names, warn_if_hidden
@@ -25,6 +26,8 @@ def check_cel_policy(notebook: Notebook, kinds: KindCheck, document: Field) -> N
     places = [kinds.resource_rule(rule) for rule in (*rules, *targets["resourceRules"])]
     for rule in spec["matchConstraints"]["excludeResourceRules"]:
         kinds.resource_rule(rule)
+    for reference in spec["matchImageReferences"]:
+        check_image_pattern(notebook, reference["glob"])
     is_untyped = spec["evaluation"]["mode"].text() == "JSON" or targets["expression"]
     # A policy that acts after the request sees the stored object, whatever the operation was.
     is_admission = bool(spec["validations"])

@@ -10,7 +10,7 @@ from proxy.lang.cel.syntax import Form, Syntax
 from proxy.lang.cel.values import UInt, name_of
 from proxy.lang.template.nested import STAND_IN
 from proxy.policy.lint.jmespath_types import literal_place
-from proxy.policy.lint.notebook import Notebook, Topic, described
+from proxy.policy.lint.notebook import Notebook, Topic, described, quoted
 from proxy.policy.lint.trees import follow_pointer
 from proxy.schemas.place import NOTHING, UNKNOWN, Place, either, list_of
 
@@ -20,6 +20,7 @@ _ADVICE: Final = 'write a key that has a "." or a "/" as [\'acme.io/key\']'
 _TESTING_LOOPS: Final = frozenset({"all", "exists", "exists_one", "existsOne"})
 _KEEPING_LOOPS: Final = frozenset({"filter", "sortBy"})
 _PAIRED_LOOPS: Final = frozenset({"transformList", "transformMap", "transformMapEntry"})
+_TEXT_TESTS: Final = frozenset({"startsWith", "endsWith", "contains"})
 _SAME_AS_RECEIVER: Final = frozenset({"value", "distinct", "slice", "reverse", "sort"})
 _LITERALS_OF: Final[Mapping[str, tuple[type, ...]]] = {
     **dict.fromkeys(("string", "enum", "quantity"), (str,)),
@@ -94,12 +95,21 @@ class CelTypes:
     def _compare(self, place: Place, others: Sequence[Syntax]) -> None:
         literals = [each.value for each in others if each.form is Form.LITERAL and each.value is not None]
         self._notebook.compare(place, literals, self._field)
+        self._check_no_wildcard(place, others)
         if len(place.options) == 1 and place.forms <= {*_LITERALS_OF}:
             [form] = place.forms
             for value in literals:
                 if type(value) not in _LITERALS_OF[form]:
                     message = f"{place.label} is {described(place)}, so it never equals a CEL {name_of(type(value))}"
                     self._notebook.warn(Topic.VALUE, self._field, message)
+
+    def _check_no_wildcard(self, place: Place, others: Sequence[Syntax]) -> None:
+        """A host or a verb may hold a real `*`, and an image cannot."""
+        is_image = place.forms == {"string"} and place.label.endswith("[].image")
+        for other in others if is_image else ():
+            if other.form is Form.LITERAL and type(other.value) is str and "*" in other.value:
+                message = f"the * in {quoted(other.value)} is no wildcard in CEL, and no image has one"
+                self._notebook.warn(Topic.VALUE, self._field, message)
 
     def _method(self, node: Syntax, names: Bindings) -> Place:
         receiver, *arguments = node.parts
@@ -114,6 +124,8 @@ class CelTypes:
         if name in (*_TESTING_LOOPS, *_KEEPING_LOOPS, *_PAIRED_LOOPS, "map") and len(arguments) > 1:
             return self._loop(name, whole, arguments, names)
         values = [self._visit(argument, names) for argument in arguments]
+        if name in _TEXT_TESTS:
+            self._check_no_wildcard(whole, arguments)
         if name in ("orValue", "or"):
             return either([whole, *values])
         if name in ("first", "last"):
@@ -121,6 +133,7 @@ class CelTypes:
         return whole if name in _SAME_AS_RECEIVER else UNKNOWN
 
     def _loop(self, name: str, whole: Place, arguments: Sequence[Syntax], names: Bindings) -> Place:
+        self._notebook.spend(len(names))
         is_paired = name in _PAIRED_LOOPS or (name in _TESTING_LOOPS and len(arguments) == 3)
         # With one variable a loop over a map gives its keys.
         item = whole.item() if whole.forms <= {"items"} else whole.any_member() if is_paired else None

@@ -1,20 +1,22 @@
 """The mistakes of ClusterPolicy and Policy, and of the other kinds that are written in their language."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from typing import TYPE_CHECKING, Final
 
 from proxy.documents.fields import Field
 from proxy.documents.files import parse_yaml
 from proxy.model.request import OPERATIONS
+from proxy.policy.lint.foregone import check_image_pattern, check_pattern, check_pattern_texts, check_wildcard
 from proxy.policy.lint.jmespath_types import literal_place
 from proxy.policy.lint.kinds import KindCheck, matched
-from proxy.policy.lint.notebook import Notebook, Topic
+from proxy.policy.lint.notebook import Notebook, Topic, described
 from proxy.policy.lint.redaction import revealed_names, warn_if_hidden
 from proxy.policy.lint.request_types import IMAGES, request_of, unless_only
+from proxy.policy.lint.selections import check_selection, descriptions
 from proxy.policy.lint.templates import Filled, Visible, without_braces
-from proxy.policy.lint.trees import check_tree, follow_pointer
+from proxy.policy.lint.trees import check_merge_keys, check_tree, follow_pointer
 from proxy.schemas.place import UNKNOWN, Place, either
 from proxy.values.json import text_at
 
@@ -30,6 +32,8 @@ _SUCCESSORS: Final = {
     "notequal": "NotEquals",
     **{f"duration{name.lower()}": name for name in _ORDERS},
 }
+_SCALARS: Final = {"string", "enum", "integer", "number", "boolean", "quantity", "int-or-string"}
+_OWN_NAMESPACE: Final = re.compile(r"\{\{ *request\.object\.metadata\.namespace *\}\}")
 _OBJECT_PATH: Final = re.compile(r"\.?(?:object|metadata|spec|status)\.[\w.\[\]*\"/-]+")
 
 
@@ -47,8 +51,8 @@ class _RuleCheck:
         self._kinds = kinds
         self._rule = rule
         self._revealed = revealed
-        selected = _descriptions(rule["match"])
-        places = [kinds.classic(kind) for each in selected for kind in each["kinds"]]
+        selected = descriptions(rule["match"])
+        places = [kinds.classic(kind, each["operations"].texts()) for each in selected for kind in each["kinds"]]
         is_any_kind = any(not each["kinds"] for each in selected) and bool(rule["match"]["any"])
         self._objects = UNKNOWN if is_any_kind else matched(places)
         self._operations = [name for each in selected for name in each["operations"].texts() or OPERATIONS]
@@ -56,9 +60,13 @@ class _RuleCheck:
 
     def check(self) -> None:
         rule = self._rule
-        for description in _descriptions(rule["exclude"]):
+        for description in descriptions(rule["exclude"]):
             for kind in description["kinds"]:
                 self._kinds.classic(kind)
+        check_selection(self._notebook, self._kinds, rule)
+        for verification in rule["verifyImages"]:
+            for pattern in (verification["image"], *verification["imageReferences"]):
+                check_image_pattern(self._notebook, pattern)
         old = unless_only("CREATE", self._operations, self._objects, "request.oldObject")
         places = {"request": request_of(self._notebook.catalog, self._objects, old)}
         places |= {} if rule["imageExtractors"] else {"images": IMAGES}
@@ -119,6 +127,11 @@ class _RuleCheck:
         for side in value if type(value.value) is list else [value]:
             if type(side.value) is str and side.value.isalpha():
                 self._notebook.compare(compared, [side.value], side)
+            check_wildcard(self._notebook, side)
+        is_scalar = compared.forms & _SCALARS and compared.forms <= {*_SCALARS, "literal"}
+        if is_scalar and type(value.value) is list and operator.text().lower() in ("equals", "notequals"):
+            message = f"{compared.label} is {described(compared)}, so it never equals a list; use AnyIn or AllNotIn"
+            self._notebook.warn(Topic.FOREGONE, operator, message)
         # With no placeholder on either side, a condition gives the same answer for every request.
         if type(key.value) is str and "{{" not in f"{key.value}{value.value}":
             is_variable = re.split(r"[.\[]", key.value)[0] in visible.places
@@ -154,6 +167,8 @@ class _RuleCheck:
         for pattern in patterns:
             visible.tree(pattern)
             check_tree(self._notebook, pattern, subject, writes=False)
+            check_pattern_texts(self._notebook, pattern)
+        check_pattern(self._notebook, holder["pattern"])
         self._conditions(holder["deny"]["conditions"], visible, are_shown=True)
         innermost = []
         for loop in holder["foreach"]:
@@ -179,6 +194,7 @@ class _RuleCheck:
     def _mutation(self, holder: Field, visible: Visible, depth: int = 0) -> None:
         visible.tree(holder["patchStrategicMerge"])
         check_tree(self._notebook, holder["patchStrategicMerge"], self._patched, writes=True)
+        check_merge_keys(self._notebook, holder["patchStrategicMerge"], self._patched)
         if holder["patchesJson6902"]:
             self._json_patch(holder["patchesJson6902"], visible.template(holder["patchesJson6902"]).outline)
         for loop in holder["foreach"]:
@@ -202,6 +218,9 @@ class _RuleCheck:
         for key in ("name", "namespace", "data", "clone"):
             visible.tree(holder[key])
         check_tree(self._notebook, holder["data"], made, writes=True)
+        if self._objects.label == "Namespace" and _OWN_NAMESPACE.fullmatch(holder["namespace"].text()):
+            message = "a Namespace is in no namespace; did you mean request.object.metadata.name?"
+            self._notebook.warn(Topic.FIELD, holder["namespace"], message)
         for loop in holder["foreach"]:
             self._generation(loop, self._loop(loop, visible, 0))
 
@@ -209,12 +228,6 @@ class _RuleCheck:
         from proxy.policy.lint.cel_policies import CelCheck  # Checking a classic policy need not import CEL.
 
         return CelCheck(self._notebook, self._objects, self._operations, self._revealed)
-
-
-def _descriptions(selection: Field) -> Sequence[Field]:
-    """Each `resources` map of a `match` or an `exclude`."""
-    filters = [*selection["any"], *selection["all"]] or [selection]
-    return [each["resources"] for each in filters]
 
 
 def _without_filter(source: object) -> object:

@@ -1,6 +1,6 @@
 """Kinds, groups, versions and resources that a policy names, and the objects that they stand for."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter
 from typing import Final
 
@@ -14,6 +14,12 @@ from proxy.values.wildcard import has_wildcard, matches
 _REMOVED: Final = {"PodSecurityPolicy": "1.25", "podsecuritypolicies": "1.25"}
 _SHORTEST_WITH_A_WRONG_LETTER: Final = 6
 """Shorter names that differ in one letter are often both real, as Role and Rule are."""
+_MOST_SEARCHES: Final = 100
+_ONLY_OPERATION: Final = {
+    **dict.fromkeys(("exec", "attach", "portforward", "proxy"), "CONNECT"),
+    **dict.fromkeys(("status", "scale", "ephemeralcontainers", "resize"), "UPDATE"),
+    **dict.fromkeys(("eviction", "binding", "token"), "CREATE"),
+}
 
 
 class KindCheck:
@@ -23,8 +29,9 @@ class KindCheck:
         self._notebook = notebook
         self._catalog = notebook.catalog
         self._namespaced_policy = namespaced_policy
+        self._searches = 0
 
-    def classic(self, field: Field) -> Place:
+    def classic(self, field: Field, operations: Collection[str] = ()) -> Place:
         """For `group/version/Kind/subresource`, of which all but the kind may be left out."""
         try:
             pattern = parse_kind(field.text())
@@ -32,7 +39,22 @@ class KindCheck:
             return UNKNOWN  # The compiler refuses it.
         found = self._find(field, [pattern.group], [pattern.version], pattern.kind, by_kind=True, by_plural=True)
         self._check_scope(field, found)
+        self._check_operations(field, found, pattern.subresource, operations)
         return self._objects(field, found, pattern.subresource)
+
+    def selected_by(self, kinds: Field) -> list[KnownResource]:
+        """The resources that a list of kinds names, or none unless all are known. It warns about nothing."""
+        selected = []
+        for field in kinds:
+            try:
+                pattern = parse_kind(field.text())
+            except ValueError:
+                return []
+            named = [each for each in self._catalog.named(pattern.kind) if matches(pattern.group, each.group)]
+            if not named or pattern.subresource:
+                return []
+            selected += named
+        return selected
 
     def resource_rule(self, rule: Field) -> Place:
         """For a rule of `matchConstraints`. It means every combination, so a resource need be in only one group."""
@@ -46,6 +68,7 @@ class KindCheck:
             plural, _, subresource = field.text().partition("/")
             found = self._find(field, groups, versions, plural, by_kind=False, by_plural=True)
             self._check_scope(field, found)
+            self._check_operations(field, found, subresource, rule["operations"].texts())
             places.append(self._objects(field, found, subresource))
         return either(places)
 
@@ -71,6 +94,7 @@ class KindCheck:
         named = [each for each in self._catalog.named(name) if (by_kind if each.kind == name else by_plural)]
         in_group = [each for each in named if _any_matches(groups, each.group)]
         found = [each for each in in_group if _any_matches(versions, each.version)]
+        self._notebook.spend(len(groups) + len(versions))
         # Without a cluster, a group that we do not know may have a kind of the same name.
         strangers = [group for group in groups if not has_wildcard(group) and self._may_exist_unseen(group)]
         if found:
@@ -83,7 +107,8 @@ class KindCheck:
         elif named and all(any(_is_slip_for_group(group, each.group) for each in named) for group in strangers):
             homes = " or ".join(dict.fromkeys(_group_name(each.group) for each in named))
             self._warn(field, f"{name} is in {homes}, not in {' or '.join(map(_group_name, groups))}")
-        elif not named:
+        elif not named and self._searches < _MOST_SEARCHES:
+            self._searches += 1  # Each goes through every kind.
             is_certain = not strangers and (self._catalog.is_complete or not any(map(has_wildcard, groups)))
             self._unknown_name(field, groups, name, "kind" if by_kind else "resource", is_certain=is_certain)
         return []
@@ -111,6 +136,20 @@ class KindCheck:
     def _check_scope(self, field: Field, found: Sequence[KnownResource]) -> None:
         if self._namespaced_policy and found and not any(each.namespaced for each in found):
             message = f"a namespaced policy never applies to {found[0].kind}, which is cluster-scoped"
+            self._notebook.warn(Topic.UNREACHED, field, message)
+
+    def _check_operations(
+        self, field: Field, found: Sequence[KnownResource], subresource: str, operations: Collection[str]
+    ) -> None:
+        only = _ONLY_OPERATION.get(subresource)
+        if (
+            only
+            and operations
+            and {only, "*"}.isdisjoint(operations)
+            and found
+            and subresource in found[0].subresources
+        ):
+            message = f"{quoted(field.text())} is sent only as {only}, which is not among the operations"
             self._notebook.warn(Topic.UNREACHED, field, message)
 
     def _objects(self, field: Field, found: Sequence[KnownResource], subresource: str) -> Place:

@@ -12,6 +12,7 @@ from proxy.values.suggest import suggestion
 from proxy.values.wildcard import has_wildcard
 
 MOST_WARNINGS: Final = 100
+_MOST_STEPS: Final = 200_000
 _LONGEST_NAME: Final = 100
 _FORM_NAMES: Final = {"fields": "a map", "values": "a map", "items": "a list", "enum": "a string"}
 _FORM_NAMES.update({"integer": "an integer", "int-or-string": "an integer or a string"})
@@ -29,6 +30,8 @@ class Topic(StrEnum):
     TENANT_WRITES = "tenant-writes"
     IMAGES = "image-verification"
     UNREACHED = "never-matches"
+    FOREGONE = "same-answer"
+    EXCEPTION = "exception"
 
 
 class Mistake(NamedTuple):
@@ -42,7 +45,7 @@ class Mistake(NamedTuple):
 
 
 class NotebookFull(Exception):
-    """Each warning costs a search for the near spelling, so a document gets only so many."""
+    """Each warning costs a search for the near spelling, so a document gets only so many, and only so much work."""
 
 
 class Notebook:
@@ -53,6 +56,13 @@ class Notebook:
         self.unexplored: set[tuple[str, str]] = set()
         """The group and plural of each matched resource whose fields the catalog lacks."""
         self._attempts = 0
+        self._steps = 0
+
+    def spend(self, steps: int) -> None:
+        """For work that grows faster than the document. A tenant's policy is examined inside the webhook."""
+        self._steps += steps
+        if self._steps > _MOST_STEPS:
+            raise NotebookFull
 
     def warn(self, topic: Topic, field: Field, message: str) -> None:
         mistake = Mistake(topic, field.path, message, self.rule)

@@ -39,6 +39,7 @@ class Visible:
     hidden: Origins
 
     def with_variable(self, name: str, value: Filled) -> Self:
+        self.notebook.spend(len(self.places))
         hidden = {key: origin for key, origin in {**self.hidden, name: value.origin}.items() if origin}
         return replace(self, places={**self.places, name: value.place}, hidden=hidden)
 

@@ -6,14 +6,15 @@ from typing import Final
 from proxy.documents.fields import Field
 from proxy.lang.template.nested import STAND_IN
 from proxy.policy.lint.notebook import Notebook, Topic, described
-from proxy.rules.anchor import Anchor, parse_anchor
+from proxy.rules.anchor import Anchor, anchor_of, parse_anchor
 from proxy.schemas.place import UNKNOWN, Place
-from proxy.values.json import type_name
+from proxy.values.json import Json, type_name
 from proxy.values.wildcard import has_wildcard
 
 _WRITING: Final = (None, Anchor.ADD)
 _PATTERN_WORD: Final = re.compile(r"\s*!?\s*([A-Za-z]+)\s*")
 _INDEX: Final = re.compile(r"-|-?[0-9]+")
+_MERGED_BY_NAME: Final = re.compile(r"\.spec\.(?:containers|initContainers|volumes|containers\[\]\.env)\[\]$")
 _NO_STRINGS: Final = {"integer", "number", "boolean", "fields", "values", "items"}
 
 
@@ -35,6 +36,29 @@ def check_tree(notebook: Notebook, tree: Field, place: Place, *, writes: bool) -
             check_tree(notebook, each, item, writes=writes)
     elif tree and not any(mark in str(tree.value) for mark in ("{{", "$(", STAND_IN)):
         _check_scalar(notebook, tree, place, writes=writes)
+
+
+def check_merge_keys(notebook: Notebook, tree: Field, place: Place) -> None:
+    """For a strategic merge, once `check_tree` has been through it."""
+    if type(tree.value) is dict:
+        for key in tree.value:
+            if not anchor_of(key) and (inner := place.field(key)) and not inner.is_unknown:
+                check_merge_keys(notebook, tree[key], inner)
+    elif type(tree.value) is list and (item := place.item()) and "$patch" not in str(tree.value):
+        for each in tree:
+            if type(each.value) is dict and "name" not in each.value and not _has_anchor(each.value):
+                if _MERGED_BY_NAME.search(item.label):
+                    message = f'{place.label} is merged by "name", so this fails; for every item, add (name): "*"'
+                    notebook.warn(Topic.FIELD, each, message)
+            else:
+                check_merge_keys(notebook, each, item)
+
+
+def _has_anchor(tree: Json) -> bool:
+    """A key with a placeholder may turn out to be one."""
+    if type(tree) is dict:
+        return any(anchor_of(key) or "{{" in key or _has_anchor(value) for key, value in tree.items())
+    return type(tree) is list and any(map(_has_anchor, tree))
 
 
 def _check_scalar(notebook: Notebook, field: Field, place: Place, *, writes: bool) -> None:
