@@ -11,6 +11,8 @@ from proxy.impact.pod_templates import next_rollout, rolls_out
 from proxy.impact.tally import EffectTally, Workload
 from proxy.model.rule import Rule
 from proxy.review.partial import Gap
+from proxy.schemas.defaults import with_defaults
+from proxy.schemas.wire_form import wire_form
 from proxy.values.json import Json, dig, text_at
 from proxy.values.kubernetes.owners import ObjectName, Owners, controller_of
 
@@ -90,7 +92,8 @@ class Assessment:
         if kinds.is_namespaced(group, value["kind"]):
             metadata["namespace"] = namespace or "default"
         plural = kinds.plural(group, value["kind"])
-        return creation({**value, "metadata": metadata}, plural, Passage.MANIFEST, self._now, requester)
+        sent = with_defaults(wire_form({**value, "metadata": metadata}))
+        return creation(sent, plural, Passage.MANIFEST, self._now, requester)
 
     def _learn_namespace(self, attempt: Attempt) -> None:
         if attempt.resource == ("", "namespaces") and _leaves_an_object(attempt):

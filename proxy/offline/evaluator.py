@@ -16,6 +16,7 @@ from proxy.policy.load import Bundle
 from proxy.review.reviewer import Review, Reviewer
 from proxy.review.routing import Delivery, RoutingSnapshot
 from proxy.review.runner import OFFLINE, InlineRunner
+from proxy.schemas.defaults import with_defaults
 from proxy.schemas.wire_form import wire_form
 from proxy.values.json import Json
 
@@ -101,10 +102,13 @@ class Evaluator:
                     current = review.object
             if len(stage.policies) == 1:
                 outputs[stage.policies[0]] = as_written(written, sent, current)
-        judged = written if subject.is_stored else current
+        judged = stored = written if subject.is_stored else current
+        if subject.identity.kind and not subject.is_stored:
+            # The API server decodes what mutations made, and fills in defaults again.
+            judged = with_defaults(sent if current is sent else wire_form(current))
         for stage in self._stages:
             results += self._review(stage, _VALIDATION, subject.identity, judged).results
-        return Evaluation(subject, results + self._writes(subject, judged), as_written(written, sent, current), outputs)
+        return Evaluation(subject, results + self._writes(subject, stored), as_written(written, sent, current), outputs)
 
     def _writes(self, subject: Subject, stored: Json) -> list[Result]:
         """What rules would want once the object is stored."""

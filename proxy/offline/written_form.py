@@ -6,10 +6,13 @@ from proxy.values.json import Json, map_at, text_at
 def as_written(written: Json, sent: Json, mutated: Json) -> Json:
     """`sent` is the wire form of `written`, and `mutated` is what rules made of it."""
     result = _as_written(written, sent, mutated)
-    if result is not written and text_at(written, "kind") == "Secret" and (texts := map_at(result, "stringData")):
+    if result is not written and text_at(written, "kind") == "Secret" and (texts := map_at(written, "stringData")):
+        if "stringData" in sent:
+            return result  # It could not be encoded, so rules saw it as it was written.
         # The API server lays `stringData` over `data`, which would undo what a rule did to such a key.
         before, after = map_at(sent, "data"), map_at(mutated, "data")
-        return {**result, "stringData": {key: text for key, text in texts.items() if before.get(key) == after.get(key)}}
+        kept = {key: text for key, text in texts.items() if before.get(key) == after.get(key)}
+        return {**result, "stringData": kept | map_at(mutated, "stringData")}
     return result
 
 

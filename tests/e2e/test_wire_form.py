@@ -3,7 +3,9 @@
 import pytest
 import yaml
 
+from proxy.schemas import defaults
 from proxy.schemas.wire_form import wire_form
+from proxy.values.kubernetes.workloads import TEMPLATE_PATHS
 from tests.support.review_recorder import recorded_objects
 
 MANIFESTS = """
@@ -79,3 +81,21 @@ def send(cluster):
 def test_a_manifest_is_encoded_as_the_api_server_does(send, manifest):
     real = without_defaults(send(manifest))
     assert wire_form(manifest) == real != manifest
+
+
+def is_within(ours, real):
+    if type(ours) is dict:
+        return all(key in real and is_within(value, real[key]) for key, value in ours.items())
+    return all(map(is_within, ours, real)) if type(ours) is list else ours == real
+
+
+@pytest.mark.parametrize(("api_version", "kind"), [*defaults._OF_SPEC, ("v1", "Secret")])
+def test_each_default_is_the_api_servers(send, api_version, kind):
+    ports = {"ports": [{"port": 80}]} if kind == "Service" else {}
+    body = {"spec": {"containers": [{"name": "a", "ports": [{"containerPort": 80}]}]}}
+    for key in reversed(TEMPLATE_PATHS.get(kind, ())):
+        body = {key: body}
+    body = body if kind in TEMPLATE_PATHS else {} if kind == "Secret" else {"spec": ports}
+    manifest = {"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}, **body}
+    ours = defaults.with_defaults(manifest)
+    assert ours != manifest and is_within(ours, send(manifest))

@@ -1,6 +1,6 @@
 """Rules see an object's wire form, and `apply` prints it as it was written but for what they changed."""
 
-from tests.support.offline import command, pod, policy, rule, write
+from tests.support.offline import command, counts, needs_team, pod, policy, rule, write
 
 
 def mutated(resource, patch, kind="Pod"):
@@ -29,3 +29,51 @@ def test_a_secret_keeps_its_string_data_unless_a_rule_overwrites_it():
     assert mutated(secret, {"type": "Opaque"}, "Secret") == secret | {"type": "Opaque"}
     changed = mutated(secret, {"data": {"mode": "bmV3"}}, "Secret")
     assert changed == secret | {"stringData": {"user": "a"}, "data": {"mode": "bmV3"}}
+    assert mutated(secret, {"stringData": {"mode": "new", "more": "b"}}, "Secret")["stringData"] == {
+        "user": "a",
+        "mode": "new",
+        "more": "b",
+    }
+
+
+def verdict(name, resource, *rules):
+    files = write("p.yaml", policy("p", *rules)), "-r", write("r.yaml", resource)
+    return command(name, *files)
+
+
+def demands(kind, expression):
+    return rule("demands", kind, validate={"cel": {"expressions": [{"expression": expression}]}})
+
+
+def test_validation_sees_defaults_and_the_manifest_gains_none():
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "a", "namespace": "shop"}}
+    service["spec"] = {"ports": [{"port": 80}]}
+    plain = demands("Service", "object.spec.type == 'ClusterIP' && object.spec.ports[0].protocol == 'TCP'")
+    assert verdict("apply", service, plain).last_line == counts(passed=1)
+    assert command("apply", "p.yaml", "-r", "r.yaml", "-i").documents == [service]
+
+
+def test_validation_sees_what_a_mutation_wrote_in_wire_form():
+    limits = {"spec": {"containers": [{"name": "app", "resources": {"limits": {"cpu": 2}}}]}}
+    sets = rule("sets", mutate={"patchStrategicMerge": limits})
+    check = demands("Pod", "quantity(object.spec.containers[0].resources.limits.cpu).isLessThan(quantity('3'))")
+    assert verdict("apply", pod("a"), sets, check).last_line == counts(passed=2)
+
+
+def test_impact_sees_a_manifest_as_apply_does():
+    resource = pod("a")
+    resource["spec"]["containers"][0]["resources"] = {"limits": {"cpu": 2}}
+    check = demands("Pod", "object.spec.containers[0].resources.limits.cpu == '2' && object.spec.dnsPolicy != 'None'")
+    assert verdict("impact", resource, check).status == 0
+
+
+def test_a_namespace_has_the_label_of_its_name():
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}}
+    check = demands("Namespace", "object.metadata.labels['kubernetes.io/metadata.name'] == 'shop'")
+    assert verdict("apply", namespace, check).last_line == counts(passed=1)
+    selected = needs_team()
+    selected["match"]["any"][0]["resources"]["namespaceSelector"] = {
+        "matchLabels": {"kubernetes.io/metadata.name": "shop"}
+    }
+    files = write("p.yaml", policy("p", selected)), "-r", write("pod.yaml", pod("a", "shop"))
+    assert command("apply", *files, "--context-file", "r.yaml").last_line == counts(fail=1)
