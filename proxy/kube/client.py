@@ -48,6 +48,8 @@ def unmetered(_: int) -> None:
 class KubeClient:
     def __init__(self, credentials: Credentials) -> None:
         self.server = credentials.server
+        self.context_namespace = credentials.namespace
+        """Where kubectl would put an object that names no namespace. Empty if the context does not say."""
         self.calls = 0
         """How many requests were sent, watches included."""
         self._credentials = credentials

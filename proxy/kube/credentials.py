@@ -44,6 +44,7 @@ class Credentials:
         self.server = ""
         self.server_name: str | None = None
         self.proxy: str | None = None
+        self.namespace = ""
         self._files = files
         self._context = context
         self._material: TlsMaterial | None = None
@@ -85,7 +86,7 @@ class Credentials:
         self._identity = CallIdentity([*_authorization(user, issued), *context.impersonation], tls)
         self._material, self.proxy, self.server_name = material, proxy, cluster.get("tls-server-name")
         # The context is pinned, so that `kubectl config use-context` does not change who a running process is.
-        self._context, self.server = context.name, server
+        self._context, self.server, self.namespace = context.name, server, context.namespace
 
     async def _issue(self, context: KubeContext) -> Issued:
         """A plugin may prompt, so it is asked again only when what it gave has expired or was refused."""

@@ -81,6 +81,7 @@ class KubeContext(NamedTuple):
     """Headers for every call."""
     user_file: Path
     user_name: str
+    namespace: str = ""
 
 
 class _Entry(NamedTuple):
@@ -108,7 +109,8 @@ def read_context(files: Sequence[Path], name: str | None) -> KubeContext:
     # As in kubectl, credentials are not sent in the clear.
     is_encrypted = cluster["server"].startswith("https:")
     credentials = _credentials(user.fields, user.file.absolute().parent) if is_encrypted else {}
-    return KubeContext(name, cluster, credentials, _impersonation(user.fields), user.file, user_name)
+    namespace = str(context.get("namespace", ""))
+    return KubeContext(name, cluster, credentials, _impersonation(user.fields), user.file, user_name, namespace)
 
 
 def pem_of(section: Mapping[str, Json], field: str) -> Pem | None:

@@ -22,11 +22,11 @@ from proxy.kube.stored_objects import first_versions, stored_pages
 from proxy.lookups.resolver import Lookups
 from proxy.lookups.services.client import ServiceClient
 from proxy.lookups.settings import LookupSettings
-from proxy.model.lookup import Lookup, Reply
+from proxy.model.lookup import ApiCall, GlobalRead, Lookup, LookupFailure, NamespaceRead, Reply, RolesRead
 from proxy.model.scope import Scope
 from proxy.policy.kind_registry import is_kyverno_policy_kind
 from proxy.policy.options import CompileOptions
-from proxy.values.json import Json, text_at
+from proxy.values.json import Json, map_at, text_at
 
 if TYPE_CHECKING:
     from proxy.schemas.catalog import KindCatalog
@@ -44,6 +44,15 @@ class BlockingCluster:
         self._client = client
         self.lookups = lookups
         self.resources = discovery.resources
+        self.context_namespace = client.context_namespace
+        self.forbidden: set[str] = set()
+        """What rules looked up, and the user may not read."""
+
+    def own_user(self) -> Json:
+        """The `userInfo` that a write from this kubeconfig would have. Raises InputError."""
+        review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+        call = self._client.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", body=review)
+        return map_at(_finish(self._runner, call, "learn who you are"), "status", "userInfo")
 
     def objects(self, resource: Resource, namespace: str = "") -> Iterator[Json]:
         """A page is in memory at a time. Raises InputError."""
@@ -117,9 +126,28 @@ class BlockingCluster:
                 return await asyncio.gather(*(self.lookups.load(each, scope.request, False) for each in lookups))
 
         try:
-            return self._runner.run(load())
+            replies = self._runner.run(load())
         except TimeoutError:
             return None
+        for lookup, reply in zip(lookups, replies, strict=True):
+            if reply.failure is LookupFailure.FORBIDDEN and (name := _name_of(lookup)):
+                self.forbidden.add(name)
+        return replies
+
+
+def _name_of(lookup: Lookup) -> str:
+    """Empty for what is not read with the user's rights."""
+    match lookup:
+        case ApiCall(path=path) if path.resource:
+            resource = ".".join(filter(None, (path.resource, path.group)))
+            return f"{resource} in {path.namespace}" if path.namespace else resource
+        case NamespaceRead():
+            return f"the Namespace {lookup.namespace}"
+        case RolesRead():
+            return "role bindings"
+        case GlobalRead():
+            return "the source of a global context entry"
+    return ""
 
 
 def _document(item: Json) -> Document:

@@ -22,6 +22,7 @@ from proxy.model.request import Request
 from proxy.model.scope import Runtime, Scope
 from proxy.offline.static_discovery import StaticDiscovery, split_api_version
 from proxy.policy.lookups.global_entry import GlobalEntry
+from proxy.schemas.defaults import with_name_label
 from proxy.values.json import Json, dig, map_at, text_at
 from proxy.values.kubernetes.selector import parse_selector
 
@@ -68,6 +69,7 @@ class FileLookups(Runtime):
         kind = resource["kind"]
         namespace = text_at(resource, "metadata", "namespace") if self.kinds.is_namespaced(group, kind) else ""
         objects = self._objects.setdefault((group, self.kinds.plural(group, kind)), {})
+        resource = with_name_label(resource) if (group, kind) == ("", "Namespace") else resource
         key = namespace, text_at(resource, "metadata", "name")
         if replace or key not in objects:
             objects[key] = resource
@@ -129,8 +131,10 @@ class FileLookups(Runtime):
         given = self._read(ApiPath("", "v1", "namespaces", name=read.namespace))
         return given or self._assume(Reply(bare_namespace(read.namespace)))
 
-    def _roles(self, read: RolesRead, scope: Scope) -> Reply:
-        return Reply({key: scope.request_value.get(key, []) for key in ("roles", "clusterRoles")})
+    def _roles(self, read: RolesRead, scope: Scope) -> Reply | None:
+        request = scope.request_value
+        given = Reply({key: request.get(key, []) for key in ("roles", "clusterRoles")})
+        return self._assume(given) if read.username and {"roles", "clusterRoles"}.isdisjoint(request) else given
 
     def _resource_of_kind(self, read: ResourceOfKind, scope: Scope) -> Reply | None:
         if self.live is not None:

@@ -3,10 +3,11 @@
 import json
 
 import pytest
+import yaml
 
 from tests.support.cluster import Cluster
 from tests.support.kube_objects import grant
-from tests.support.offline import command, counts, exception, needs_team, pod, policy, rule, sets_label, write
+from tests.support.offline import command, counts, exception, needs_team, pod, policy, rule, says, sets_label, write
 from tests.support.waiting import eventually
 
 
@@ -111,3 +112,22 @@ def test_stored_policies(own_cluster, tmp_path):
     )
     eventually(lambda: "p/needs-team: fail" in command(*mine).out)
     assert "you may not list policyexceptions.kyverno.io in other namespaces, so" in command(*mine).err
+
+    # The write is their own, in the namespace of their context, and what its rules look up is named if it is closed.
+    config = yaml.safe_load(kubeconfig.read_text())
+    for context in config["contexts"]:
+        context["context"]["namespace"] = "shop"
+    write(kubeconfig, config)
+    selected, for_others, by_role = needs_team("selected"), needs_team("for-others"), needs_team("by-role")
+    selected["match"]["any"][0]["resources"]["namespaceSelector"] = {"matchLabels": {"tier": "prod"}}
+    for_others["exclude"] = {"any": [{"subjects": [{"kind": "Group", "name": "system:serviceaccounts"}]}]}
+    by_role["match"]["any"][0]["clusterRoles"] = ["edit"]
+    lookup = {"name": "found", "apiCall": {"urlPath": "/apis/apps/v1/namespaces/ops/deployments", "default": {}}}
+    speaks = says("{{ request.userInfo.username }} in {{ request.namespace }}")
+    is_empty = {"key": "{{ found }}", "operator": "Equals", "value": {}}
+    looks = {**needs_team("looks"), "context": [lookup], "preconditions": [is_empty]}
+    own_cluster.apply(policy("p", selected, for_others, by_role, speaks, looks, background=False))
+    done = command(*mine)
+    assert "message: system:serviceaccount:default:developer in shop" in done.out
+    assert "p/for-others: no result" in done.out and "p/selected: error" in done.out
+    assert "you may not read deployments.apps in ops, role bindings, the Namespace shop, so" in done.err

@@ -107,7 +107,8 @@ class _Application:
         return documents
 
     def _subject(self, manifest: Document) -> Subject:
-        subject = Subject.from_file(manifest.value, self._arguments.namespace or "default")
+        namespace = self._arguments.namespace or (self._cluster and self._cluster.context_namespace) or "default"
+        subject = Subject.from_file(manifest.value, namespace)
         return subject._replace(file=manifest.source, line=manifest.start_line)
 
     def _name_unused_files(self, documents: list[Document]) -> None:
@@ -130,11 +131,20 @@ class _Application:
             mocks.add_values(self._inputs.single(arguments.values_file))
         if arguments.userinfo:
             mocks.add_user(arguments.userinfo)
+        elif self._cluster and arguments.resource and not arguments.policies:
+            self._ask_as_own_user(self._cluster, mocks)
         mocks.add_cluster_objects([*arguments.context_file, *arguments.target_resource])
         mocks.forced = nested(dict(arguments.set))
         if problem := operation_problem(mocks.forced):
             raise InputError(f"--set: {problem}")
         return mocks
+
+    def _ask_as_own_user(self, cluster: "BlockingCluster", mocks: MockInputs) -> None:
+        """Whoever holds their files against the cluster's policies wants to know what their own write would meet."""
+        try:
+            mocks.requester = {"userInfo": cluster.own_user()}
+        except InputError as error:
+            self._errors.line(f"Warning: {error}; name the requester with --userinfo", "warn")
 
     def _new_evaluator(self) -> Evaluator:
         mocks = self._mocks
@@ -184,6 +194,9 @@ class _Application:
             if not seen and (arguments.resource or arguments.json):
                 raise InputError(f"there is no resource in {', '.join(arguments.resource)}")
         report.finish(counts)
+        if self._cluster and self._cluster.forbidden:
+            unread = ", ".join(sorted(self._cluster.forbidden))
+            self._errors.line(f"Warning: you may not read {unread}, so the webhook may decide otherwise", "warn")
         policies = counted(len(self._bundle.policies), "policy", "policies")
         self._terminal.line(f"Applied {policies} to {counted(seen, 'resource')}")
         self._terminal.line(", ".join(f"{word}: {counts[word]}" for word in WORDS))
