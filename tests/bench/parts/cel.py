@@ -18,7 +18,7 @@ def beside_opa(bench, rules):
         bench.row(f"serve, CEL Pod Security ({rules.name})", f"{most['ours']}, {peak:.1f} MB")
         ratio = most["ours"].rate / most["opa"].rate
         measured = f"{ratio:.2f} times {most['opa'].rate:,.0f}"
-        bench.row(f"serve, CEL, to OPA ({rules.name})", measured, "2.5 times", ratio >= 2.5)
+        bench.row(f"serve, CEL, to OPA ({rules.name})", measured, "5.5 times", ratio >= 5.5)
 
 
 def compare(bench, comparison):

@@ -82,11 +82,11 @@ def run(bench):
         bench.row("in a cluster, no lookups", most["no lookups"])
         for name in ("cached", "cache off"):
             share, per_thousand = most[name].rate / most["no lookups"].rate, 1000 * calls[name] / admitted[name]
-            targets = [("80%", share >= 0.8), ("under 1", per_thousand < 1)] if name == "cached" else [(), ()]
+            targets = [("92%", share >= 0.92), ("under 1", per_thousand < 1)] if name == "cached" else [(), ()]
             bench.row(f"two lookups, {name}", f"{most[name].rate:,.0f} reviews/s, {share:.0%}", *targets[0])
             bench.row(f"two lookups, {name}, API calls per 1,000 admitted", f"{per_thousand:,.2f}", *targets[1])
         peak = memory(proxies["cached"].process, peak=True)
-        bench.row("serve in a cluster, peak memory", f"{peak:.1f} MB", "under 120 MB", peak < 120)
+        bench.row("serve in a cluster, peak memory", f"{peak:.1f} MB", "under 100 MB", peak < 100)
 
 
 def compare(bench, comparison):

@@ -18,7 +18,7 @@ def run(bench):
     bench.row("OPA, five mutations", most["opa"])
     bench.row("serve, five mutations", most["ours"])
     ratio = most["ours"].rate / most["opa"].rate
-    bench.row("serve, mutation, to OPA", f"{ratio:.2f} times", "not slower", ratio >= 1)
+    bench.row("serve, mutation, to OPA", f"{ratio:.2f} times", "4 times", ratio >= 4)
 
 
 def check_patches(pods, ours, theirs):

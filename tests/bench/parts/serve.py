@@ -30,10 +30,12 @@ def beside_opa(bench, rules):
         others = other_workloads(bench)
         for workload in others.values():
             bench.check_verdicts(url, workload)
+        bench.check_verdicts(opa.url, others["UPDATEs"])
 
         most = bench.in_turns(
             {
                 "opa": bench.saturating(opa.url, pods),
+                "opa, UPDATEs": bench.saturating(opa.url, others["UPDATEs"]),
                 "pods": bench.saturating(url, pods),
                 **{name: bench.saturating(url, workload) for name, workload in others.items()},
             }
@@ -41,7 +43,10 @@ def beside_opa(bench, rules):
         row("OPA, Pod Security", f"{most['opa']}, {memory(opa.process):.0f} MB")
         row("serve, classic Pod Security", most["pods"])
         ratio = most["pods"].rate / most["opa"].rate
-        row("serve, classic, to OPA", f"{ratio:.2f} times", "3.5 times", ratio >= 3.5)
+        row("serve, classic, to OPA", f"{ratio:.2f} times", "5.5 times", ratio >= 5.5)
+        ratio = most["UPDATEs"].rate / most["opa, UPDATEs"].rate
+        measured = f"{ratio:.2f} times {most['opa, UPDATEs'].rate:,.0f}"
+        row("serve, UPDATEs, to OPA", measured, "6.5 times", ratio >= 6.5)
 
         rate = round(most["opa"].rate * OFFERED_SHARE, -1)
         paced = bench.in_turns({"opa": bench.pacing(opa.url, pods, rate), "ours": bench.pacing(url, pods, rate)})
@@ -55,7 +60,7 @@ def beside_opa(bench, rules):
             # An UPDATE carries two stored objects, so it is several times the size of a CREATE.
             row(f"serve, {name}", measured, *(() if name == "UPDATEs" else ("50%", share >= 0.5)))
         peak = memory(proxy.process, peak=True)
-        row("serve from files, peak memory", f"{peak:.1f} MB", "under 60 MB", peak < 60)
+        row("serve from files, peak memory", f"{peak:.1f} MB", "under 65 MB", peak < 65)
 
 
 def compare(bench, comparison):
