@@ -3,7 +3,7 @@
 import argparse
 from typing import Final
 
-from proxy.cli.cluster_flags import add_cluster_flags
+from proxy.cli.cluster_flags import add_cluster_flags, namespace_name
 from proxy.cli.compile_flags import add_loading_flags
 from proxy.cli.path_flags import OnePath, Paths
 from proxy.cli.registry_flags import add_registry_flags
@@ -44,13 +44,14 @@ def add_apply_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "-n",
         "--namespace",
+        type=namespace_name,
         default="",
         metavar="NAME",
         help="that of objects in files which name none; of stored objects, the only one to judge",
     )
     add("--cluster-wide-resources", action="store_true", help="with --cluster: only the objects in no namespace")
     add = parser.add_argument_group("output").add_argument
-    add("-o", "--output", metavar="PATH", help="write the objects, mutated, to a YAML file or a folder")
+    add("-o", "--output", action=OnePath, metavar="PATH", help="write the objects, mutated, to a YAML file or a folder")
     add(
         "-i",
         "--stdin",

@@ -1,6 +1,7 @@
 """The flags with which an offline command reads from a cluster."""
 
 import argparse
+import re
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +23,12 @@ def add_cluster_flags(parser: argparse.ArgumentParser, purpose: str) -> None:
     add("--exception-namespace", action="append", default=[], metavar="NS", help="where stored exceptions count")
 
 
+def namespace_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9-]{0,63}", text):
+        raise argparse.ArgumentTypeError(f"no namespace can be called {text!r}")
+    return text
+
+
 def exception_is_unlisted(document: Document, arguments: argparse.Namespace) -> bool:
     """Whether a stored document is an exception that `serve` would pass over."""
     namespace = text_at(document.value, "metadata", "namespace")
@@ -29,11 +36,13 @@ def exception_is_unlisted(document: Document, arguments: argparse.Namespace) -> 
     return document.value["kind"] == "PolicyException" and not is_listed
 
 
-def cluster_of(arguments: argparse.Namespace) -> "AbstractContextManager[BlockingCluster | None]":
+def cluster_of(
+    arguments: argparse.Namespace, *, drafts_exceptions: bool = False
+) -> "AbstractContextManager[BlockingCluster | None]":
     if not arguments.cluster:
         if arguments.kubeconfig or arguments.context:
             raise InputError("--kubeconfig and --context need --cluster")
-        if arguments.exception_namespace:
+        if arguments.exception_namespace and not drafts_exceptions:
             raise InputError("--exception-namespace needs --cluster; an exception in a file always counts")
         return nullcontext()
     from proxy.offline.blocking_cluster import open_cluster  # Without --cluster, asyncio is never imported.

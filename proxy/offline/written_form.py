@@ -12,7 +12,7 @@ def as_written(written: Json, sent: Json, mutated: Json) -> Json:
         # The API server lays `stringData` over `data`, which would undo what a rule did to such a key.
         before, after = map_at(sent, "data"), map_at(mutated, "data")
         kept = {key: text for key, text in texts.items() if before.get(key) == after.get(key)}
-        return {**result, "stringData": kept | map_at(mutated, "stringData")}
+        return {**result, "stringData": {**kept, **map_at(mutated, "stringData")}}
     return result
 
 

@@ -3,6 +3,7 @@
 name: policies
 on: pull_request
 permissions:
+  actions: read
   contents: read
   security-events: write
 jobs:

@@ -76,8 +76,8 @@ class _Application:
 
     def _load(self) -> Bundle:
         arguments, cluster = self._arguments, self._cluster
-        refuse_kustomized_policies(map(Path, arguments.policies), self._inputs.limits)
         documents = self._inputs.documents([*arguments.policies, *arguments.exception])
+        refuse_kustomized_policies([*arguments.policies, *arguments.exception], documents, self._inputs.limits)
         self._name_unused_files(documents)
         if cluster and (arguments.exception_namespace or not arguments.policies):
             stored = self._stored_policies(cluster)

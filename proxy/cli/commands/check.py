@@ -3,15 +3,17 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from proxy.cli.cluster_flags import add_cluster_flags, cluster_of, exception_is_unlisted
+from proxy.cli.cluster_flags import add_cluster_flags, cluster_of, exception_is_unlisted, namespace_name
 from proxy.cli.compile_flags import add_loading_flags, limits_of, options_of
 from proxy.cli.output.check import print_audit, print_json
 from proxy.cli.output.terminal import Terminal
 from proxy.documents.fields import Fault, Problem
 from proxy.documents.files import Document, InputError
 from proxy.offline.input_files import STDIN, InputFiles
+from proxy.offline.kustomize import how_to_build, kustomizations_over_policies
 from proxy.offline.policy_audit import RUNS, Audit, CheckRow, audit_policies
 from proxy.offline.sidecar_reach import SidecarReach, webhook_rules
 from proxy.policy.kyverno_refusals import refusals
@@ -29,7 +31,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output-format", choices=("json",), help="instead of the table")
     add("-q", "--quiet", action="store_true", help="leave out the table of rules")
     add("--strict", action="store_true", help="exit 1 for a warning too")
-    add("-n", "--namespace", default="", metavar="NS", help="check for a sidecar that guards this namespace")
+    add(
+        "-n", "--namespace", type=namespace_name, default="", metavar="NS", help="check for a sidecar in this namespace"
+    )
     add_cluster_flags(parser, "check the policies that are stored in a cluster, against the kinds that it has")
     add_loading_flags(parser)
 
@@ -92,6 +96,9 @@ def _read_files(paths: Sequence[str], inputs: InputFiles) -> tuple[list[Document
             documents += inputs.documents([path])
         except InputError as error:
             faults.append(CheckRow("", str(path), "", Fault.INVALID, message=str(error)))
+    for file in kustomizations_over_policies(paths, documents, inputs.limits):
+        documents = [each for each in documents if file.parent not in Path(each.source).parents]
+        faults.append(CheckRow("", str(file), "", Fault.UNSUPPORTED, message=how_to_build(file, "check -")))
     return documents, faults
 
 

@@ -27,6 +27,7 @@ from proxy.impact.tally import EffectTally
 from proxy.impact.untried import untried_rules
 from proxy.offline.file_lookups import LiveSource
 from proxy.offline.input_files import STDIN, InputFiles
+from proxy.offline.kustomize import how_to_build, kustomizations_over_policies
 from proxy.offline.load_policies import load_policies
 from proxy.offline.mock_inputs import MockInputs
 from proxy.offline.static_discovery import StaticDiscovery
@@ -82,7 +83,10 @@ def run(arguments: argparse.Namespace) -> int:
     inputs = InputFiles(limits_of(arguments))
     place_followers(arguments, inputs)
     _check_flags(arguments)
-    with cluster_of(arguments) as cluster, registry_of(arguments) as registry:
+    with (
+        cluster_of(arguments, drafts_exceptions=bool(arguments.draft_exceptions)) as cluster,
+        registry_of(arguments) as registry,
+    ):
         command = _ImpactCommand(arguments, inputs, cluster, registry)
         report = command.report()
     if arguments.output == "text":
@@ -161,6 +165,8 @@ class _ImpactCommand:
 
     def _load(self, paths: Sequence[str], stored: Sequence[Document], *, is_new: bool) -> Bundle:
         documents = self._inputs.documents(paths)
+        if found := kustomizations_over_policies(paths, documents, self._inputs.limits):
+            raise InputError(how_to_build(found[0], "impact - ..."))
         if is_new and self._arguments.enforce:
             for document in documents:
                 document.value = enforced(document.value)

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from typing import Final, Protocol, TextIO
 
+from proxy.cli.output.printable import printable
 from proxy.cli.output.terminal import Terminal
 from proxy.documents.files import dump_yaml
 from proxy.model.result import Result
@@ -101,7 +102,7 @@ class PolicyReport(_OnlyResults):
         resource["uid"] = text_at(subject.value, "metadata", "uid")
         # What the results of one object share is written out once, and so is what objects share.
         own: dict[str, Json] = {"resources": [{key: value for key, value in resource.items() if value}]}
-        own |= {"properties": {"file": subject.file, "line": str(subject.line)}} if subject.file else {}
+        own |= {"properties": {"file": printable(subject.file), "line": str(subject.line)}} if subject.file else {}
         if not self._started:
             self._write_head()
         if self._as_json:

@@ -1,7 +1,10 @@
 """The results of `apply` for a pull request: records, JUnit, SARIF and Markdown. Each names the manifest's line."""
 
+import re
+from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import accumulate
 from pathlib import Path
 from typing import Final, NamedTuple, TextIO
 from urllib.parse import quote
@@ -21,6 +24,7 @@ from proxy.values.json import Json
 _SARIF_LEVELS: Final = {"fail": "error", "error": "error", "warn": "warning"}
 _JUNIT_ELEMENTS: Final = {"fail": "failure", "error": "error", "skip": "skipped"}
 _MOST_MARKDOWN_ROWS: Final = 200
+_LONGEST_MARKDOWN_TABLE: Final = 64_000
 _LONGEST_MARKDOWN_MESSAGE: Final = 200
 """With these, a table fits into a comment on a pull request, which GitHub bounds at 65,536 characters."""
 
@@ -155,9 +159,12 @@ class MarkdownReport(_RecordReport):
         self._rows.append((record.result, record.where, record.resource, record.title, message))
 
     def finish(self, counts: Counter[str]) -> None:
+        table = list(markdown_table(("Result", "File", "Resource", "Rule", "Message"), self._rows))
+        fitting = bisect(list(accumulate(len(line) + 1 for line in table)), _LONGEST_MARKDOWN_TABLE)
+        self._left_out += len(table) - fitting
         lines = [", ".join(f"{word}: {counts[word]}" for word in WORDS)]
         if self._rows:
-            lines += "", *markdown_table(("Result", "File", "Resource", "Rule", "Message"), self._rows)
+            lines += "", *table[:fitting]
         if self._left_out:
             lines += "", f"{self._left_out:,} more are left out. `--output-format json` gives them all."
         self._stream.write("".join(f"{line}\n" for line in lines))
@@ -179,8 +186,8 @@ def _descriptions(rule: Rule | None) -> Iterator[tuple[str, Json]]:
 
 
 def _plain_message(text: str) -> str:
-    """In a SARIF message, braces mark an argument and brackets a link."""
-    return text.replace("{", "{{").replace("}", "}}").replace("[", "\\[").replace("]", "\\]")
+    """In a SARIF message, braces mark an argument and brackets a link. A backslash must not undo their escape."""
+    return re.sub(r"[\\\[\]]", r"\\\g<0>", text.replace("{", "{{").replace("}", "}}"))
 
 
 def _location(record: ResultRecord) -> Json:

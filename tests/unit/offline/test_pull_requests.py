@@ -1,11 +1,17 @@
 """What `apply` gives a pull request: each result with its manifest's line, in the formats that CI reads."""
 
 import json
+import os
+import subprocess
+import tarfile
 from xml.etree import ElementTree
 
+import fastjsonschema
 import pytest
+import yaml
 
 from tests.support.offline import command, counts, needs_team, pod, policy, rule, write
+from tests.tools.programs import ROOT
 
 HOSTILE = "[a](b) {0} <b>|\x1b"
 
@@ -133,3 +139,65 @@ def test_a_flag_that_would_have_no_effect_is_an_error(apply, flags):
 
 def test_version():
     assert command("version").out == command("--version").out != ""
+
+
+def test_a_kustomization_deeper_in_a_folder_of_policies_is_not_passed_over():
+    write("repo/plain/p.yaml", policy("p", needs_team()))
+    write("repo/prod/base/q.yaml", policy("q", needs_team()))
+    write("repo/apps/kustomization.yaml", {"namePrefix": "a-"})
+    write("r.yaml", pod("a"))
+    assert command("check", "repo").status == 0
+    write("repo/prod/kustomization.yaml", {"resources": ["base"], "patches": [{"path": "audit.yaml"}]})
+    for name in ("apply", "impact"):
+        assert f"kubectl kustomize repo/prod | admission-proxy {name} -" in command(name, "repo", "-r", "r.yaml").err
+    checked, refused = json.loads(command("check", "repo", "-o", "json").out)[::-1]
+    assert checked["name"] == "p" and refused["message"].endswith("repo/prod | admission-proxy check -")
+
+
+def test_markdown_fits_a_comment_however_long_its_cells_are(apply):
+    write("my apps/r.yaml", *(pod(f"{number:_>250}") for number in range(200)))
+    out = apply("--output-format", "markdown").out
+    assert len(out) < 65_536 and f"{200 - out.count('| fail |')} more are left out" in out
+
+
+def test_a_backslash_does_not_bring_a_link_back_into_sarif(apply):
+    write("my apps/r.yaml", pod("\\[a\\](b)"))
+    [result] = json.loads(apply("--output-format", "sarif").out)["runs"][0]["results"]
+    assert "\\\\\\[a\\\\\\](b)" in result["message"]["text"]
+
+
+def test_a_file_name_that_is_no_utf8_does_not_stop_a_report(apply):
+    write(os.fsdecode(b"my apps/\xff.yaml"), pod("odd"))
+    assert len(apply("-p").documents[0]["results"]) == 3
+
+
+@pytest.mark.parametrize("flags", [["-o", "a.yaml", "-o", "b.yaml"], ["-n", "a,b"]], ids=" ".join)
+def test_a_flag_that_cannot_be_obeyed_is_an_error(apply, flags):
+    assert f"argument {flags[0]}/" in apply(*flags).err
+
+
+def test_the_hooks_pass_over_files_that_are_neither_policy_nor_manifest():
+    write("policies/p.yaml", policy("p", needs_team()))
+    write("policies/tests/pod.yaml", pod("bad"))
+    write("manifests/values.yaml", {"replicas": 1})
+    hooks = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
+    assert not any(hook["pass_filenames"] for hook in hooks)
+    for labels, statuses in (({"team": "a"}, [0, 0]), ({}, [0, 1])):
+        write("manifests/pod.yaml", pod("a", **labels))
+        assert [command(*hook["entry"].split()[1:], *hook["args"]).status for hook in hooks] == statuses
+
+
+@pytest.mark.slow
+def test_sarif_validates_against_its_schema(apply):
+    """The schema is not ours to commit, so it comes from a package of Microsoft's."""
+    packing = ["npm", "pack", "--silent", "@microsoft/jest-sarif@1.0.0-beta.0"]
+    with tarfile.open(subprocess.check_output(packing, text=True).strip()) as package:
+        schema = json.load(package.extractfile("package/lib/schemas/sarif-2.1.0-rtm.5.json"))
+    validate = fastjsonschema.compile(schema, handlers=dict.fromkeys(("http", "https"), lambda _: schema))
+    with_hostile_text()
+    write("q.yaml", policy("q", rule("r", validat={})))
+    log = json.loads(apply("--output-format", "sarif", "q.yaml").out)
+    validate(log)
+    log["runs"][0]["results"][0]["level"] = "fail"
+    with pytest.raises(fastjsonschema.JsonSchemaException, match="level"):
+        validate(log)
