@@ -83,7 +83,7 @@ class FactRecorder:
 def mentions_replicas(written: Json) -> bool:
     """Whether a rule, as it is written, may read or set the field that `scale` changes.
 
-    It goes by the word, as docs/subresources.md promises, since a path to the field can be put together at run time.
+    It goes by the word, as docs/updates.md promises, since a path to the field can be put together at run time.
     """
     values = [written]
     for value in values:

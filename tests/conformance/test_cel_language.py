@@ -10,7 +10,7 @@ from proxy.lang.cel.values import Type, UInt
 from proxy.model.errors import EvaluationError
 from tests.support.cel import evaluate
 
-# Kubernetes answers these otherwise than the specification, and we follow Kubernetes. docs/cel.md lists them.
+# Kubernetes answers these otherwise than the specification, and we follow Kubernetes. docs/testing.md lists them.
 KUBERNETES_DIFFERS = {
     "network_ext/ipv4/ipv4_equals_ipv6",
     "network_ext/ipv4/ipv4_not_equals_ipv6",

@@ -1,4 +1,4 @@
-"""Kyverno's bugs, each named as in "Differences from Kyverno" in docs/jmespath.md."""
+"""Kyverno's bugs, each named as in docs/differences.md#jmespath."""
 
 import re
 import struct

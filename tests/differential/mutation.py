@@ -117,7 +117,7 @@ def _split(cases):
 
 
 def known_bugs(mutate, resource, ours, theirs):
-    """Names from "Differences from Kyverno" in docs/mutation.md, if they account for the whole difference."""
+    """Names from docs/differences.md#mutation, if they account for the whole difference."""
     if theirs == CRASH:
         return CRASHES
     if ours == ERROR:

@@ -89,7 +89,7 @@ def kyverno_failures(cases):
 
 
 def known_bug(rule, run):
-    """A name from "Differences from Kyverno" in docs/pod-security.md."""
+    """A name from docs/differences.md#pod-security."""
     of_the_pod = {each["controlName"] for each in rule["validate"]["podSecurity"]["exclude"] if "images" not in each}
     left = {control_of(field) for field, _ in VIOLATION.findall(run.message) if field.startswith("spec.containers[")}
     return "an exclusion without images excuses one container" if left and left <= of_the_pod else None
