@@ -98,12 +98,27 @@ def _is_meant_as_resource(value: Json) -> bool:
 def checked_resource(document: Document) -> Document:
     if type(document.value) is not dict:
         raise InputError(f"{document.where()}: expected a Kubernetes object, found {type_name(document.value)}")
+    if not _is_plainly_named(document.value):
+        _check_names(document)
+    for warning in document.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    return document
+
+
+def _is_plainly_named(value: dict[str, Json]) -> bool:
+    """True for nearly every object, at a fraction of the cost of `_check_names`."""
+    kind, api_version, metadata = value.get("kind"), value.get("apiVersion"), value.get("metadata")
+    return (
+        type(metadata) is dict
+        and type(kind) is type(api_version) is type(metadata.get("name")) is type(metadata.get("namespace", "")) is str
+        and bool(kind and value["apiVersion"].rpartition("/")[2])
+    )
+
+
+def _check_names(document: Document) -> None:
     with fields_of(document) as root:
         root["kind"].required().text()
         if not root["apiVersion"].required().text().rpartition("/")[2]:
             raise root["apiVersion"].error("the version is missing")
         root["metadata"]["name"].text()
         root["metadata"]["namespace"].text()
-    for warning in document.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
-    return document

@@ -6,7 +6,7 @@ was written for Kyverno shows such a rule failing with an object that leaves the
 
 from typing import Final
 
-from proxy.values.json import Json, dig, map_at, text_at
+from proxy.values.json import Json, map_at, text_at
 from proxy.values.kubernetes.workloads import CONTAINER_LISTS, TEMPLATE_PATHS
 
 _OF_SPEC: Final[dict[tuple[str, str], dict[str, Json]]] = {
@@ -44,7 +44,7 @@ def with_defaults(sent: Json) -> Json:
         return with_name_label(sent)
     if key == ("v1", "Secret"):
         return _filled(sent, {"type": "Opaque"})
-    if not all(type(part) is str for part in key) or key not in _OF_SPEC or type(sent.get("spec")) is not dict:
+    if type(key[0]) is not str or type(key[1]) is not str or key not in _OF_SPEC or type(sent.get("spec")) is not dict:
         return sent
     kind, spec = key[1], _filled(sent["spec"], _OF_SPEC[key])
     if kind == "Service":
@@ -72,7 +72,7 @@ def _with_protocols(holder: Json) -> Json:
 
 
 def _with_pod_defaults(holder: Json, path: tuple[str, ...]) -> Json:
-    if type(dig(holder, *path)) is not dict:
+    if type(holder) is not dict or (path and path[0] not in holder):
         return holder
     if path:
         return {**holder, path[0]: _with_pod_defaults(holder[path[0]], path[1:])}

@@ -6,7 +6,8 @@ nulls and some empty values vanish. Maps that are no pointers are always there, 
 
 from base64 import b64encode
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
+from operator import is_
 from pathlib import Path
 from typing import Final
 
@@ -18,6 +19,7 @@ from proxy.values.kubernetes.quantity import parse_quantity
 
 Encoder = Callable[[Json], Json]
 
+_PLAIN: Final = ("string", "integer", "boolean", {"values": "string"}, {"items": "string"})
 _EMPTIES: Final[tuple[Json, ...]] = ("", 0, [], {})
 
 
@@ -39,8 +41,14 @@ def _with_string_data_encoded(secret: Json) -> Json:
 
 
 def _canonical_quantity(value: Json) -> Json:
-    quantity = parse_quantity(str(value).strip()) if type(value) in (str, int, float) else None
-    return value if quantity is None or str(quantity) == value else str(quantity)
+    text = _canonical_text(str(value)) if type(value) in (str, int, float) else None
+    return value if text is None or text == value else text
+
+
+@lru_cache(maxsize=256)
+def _canonical_text(written: str) -> str | None:
+    quantity = parse_quantity(written.strip())
+    return None if quantity is None else str(quantity)
 
 
 def _encoder(entry: Json) -> Encoder | None:
@@ -69,6 +77,7 @@ class _StructEncoder:
         self._always: tuple[str, ...] = tuple(habits.get("always", ()))
         self._nulls: tuple[str, ...] = tuple(habits.get("null", ()))
         self._omits_empty = frozenset(habits.get("omitEmpty", ()))
+        self._plain = frozenset(name for name, each in self._types.items() if each in _PLAIN)
         self._encoders: dict[str, Encoder | None] = {}
         """Filled as fields are met, since a type may contain itself."""
 
@@ -80,7 +89,7 @@ class _StructEncoder:
         for name, value in struct.items():
             if value is None or (not value and name in self._omits_empty and value in _EMPTIES):
                 changed = True
-            elif type(value) is str and self._types.get(name) == "string":
+            elif name in self._plain:
                 sent[name] = value
             else:
                 sent[name] = encoded = self._encode_field(name, value)
@@ -104,12 +113,12 @@ class _StructEncoder:
 
 def _each_item(items: Json, encode: Encoder) -> Json:
     sent = list(map(encode, items)) if type(items) is list else items
-    return items if sent is items or all(new is old for new, old in zip(sent, items, strict=True)) else sent
+    return items if sent is items or all(map(is_, sent, items)) else sent
 
 
 def _each_value(values: Json, encode: Encoder) -> Json:
     sent = {key: encode(value) for key, value in values.items()} if type(values) is dict else values
-    return values if sent is values or all(sent[key] is value for key, value in values.items()) else sent
+    return values if sent is values or all(map(is_, sent.values(), values.values())) else sent
 
 
 @cache
