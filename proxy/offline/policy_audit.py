@@ -1,6 +1,6 @@
 """What `check` finds: a row for each rule, with its status and its warnings."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 from proxy.documents.fields import Problem
@@ -9,14 +9,13 @@ from proxy.model.rule import Policy
 from proxy.offline.load_policies import load_policies
 from proxy.offline.sidecar_reach import SidecarReach
 from proxy.policy.dispatch import Compiled
-from proxy.policy.exception_targets import missing_rules
-from proxy.policy.kind_registry import CLASSIC_POLICY_KINDS
+from proxy.policy.lint.exceptions import ExceptionCheck
 from proxy.policy.lint.mistakes import find_mistakes
-from proxy.policy.lint.notebook import Mistake, Topic
+from proxy.policy.lint.notebook import Mistake
 from proxy.policy.load import Finding
 from proxy.policy.options import CompileOptions
 from proxy.schemas.catalog import KindCatalog
-from proxy.values.json import list_at, text_at
+from proxy.values.json import text_at
 
 RUNS: Final = "runs unchanged"
 
@@ -52,6 +51,7 @@ def audit_policies(
     *,
     other_findings: Iterable[Finding] = (),
     reach: SidecarReach | None = None,
+    tenant_writes: Sequence[str] = (),
     complete: Callable[[KindCatalog, Sequence[Document]], KindCatalog] | None = None,
 ) -> Audit:
     """Each document is judged by itself, even one whose name another has taken.
@@ -68,27 +68,16 @@ def audit_policies(
             clashes.append(_faulty_row(finding.document, finding.problem))
         elif finding.problem not in problems.setdefault(finding.document, []):
             problems[finding.document].append(finding.problem)
-    classic: dict[str, list[Policy]] = {}
-    for each in loaded.values():
-        if isinstance(each, Policy) and each.kind in CLASSIC_POLICY_KINDS:
-            classic.setdefault(each.key, []).append(each)
+    exceptions = ExceptionCheck(each for each in loaded.values() if isinstance(each, Policy))
     rows: list[CheckRow] = []
     for document, own in problems.items():
         compiled = loaded.get(document)
         policy = compiled if isinstance(compiled, Policy) else None
-        mistakes = find_mistakes(document.value, catalog, policy) if compiled else []
-        mistakes += _missing_rules(document, classic)
+        mistakes = find_mistakes(document.value, catalog, policy, tenant_writes) if compiled else []
+        mistakes += exceptions.mistakes(document.value)
         unreached = _unreached(policy, reach, own) if policy and reach else []
         rows += _rows(document, policy.rule_names if policy else (), [*own, *unreached], mistakes)
     return Audit(sorted([*rows, *clashes], key=lambda row: (row.name, row.kind)), len(problems))
-
-
-def _missing_rules(document: Document, classic: Mapping[str, Sequence[Policy]]) -> Iterator[Mistake]:
-    """An exception's policy may be kept elsewhere, so only the rules of one that is here can be missed."""
-    for index, item in enumerate(list_at(document.value, "spec", "exceptions")):
-        if namesakes := classic.get(text_at(item, "policyName")):
-            for text in missing_rules(document.value, item, namesakes):
-                yield Mistake(Topic.EXCEPTION, ("spec", "exceptions", index), text)
 
 
 def _unreached(policy: Policy, reach: SidecarReach, known: Sequence[Problem]) -> Iterator[Problem]:

@@ -178,6 +178,9 @@ class _Application:
                 evaluation = self._evaluator.evaluate(subject)
                 if not subject.is_target:
                     self._write_object(evaluation, to_files)
+                if subject.file and (subject.identity.api_version, subject.identity.kind) == ("v1", "Namespace"):
+                    # kubectl would have created it by the time that it sends the objects after it.
+                    self._evaluator.host.add(evaluation.patched, replace=False)
                 if any(result.outcome.wanted for result in evaluation.results):
                     self._show_writes(evaluation, to_files)
                 worded = [

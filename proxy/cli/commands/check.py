@@ -18,11 +18,20 @@ from proxy.offline.policy_audit import RUNS, Audit, CheckRow, audit_policies
 from proxy.offline.sidecar_reach import SidecarReach, webhook_rules
 from proxy.policy.kyverno_refusals import refusals
 from proxy.policy.load import Finding
+from proxy.policy.match.kind_pattern import parse_kind
 from proxy.schemas.catalog import KindCatalog, is_definition
 from proxy.values.json import text_at
 
 if TYPE_CHECKING:
     from proxy.offline.blocking_cluster import BlockingCluster
+
+
+def _kind(text: str) -> str:
+    try:
+        parse_kind(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "-n", "--namespace", type=namespace_name, default="", metavar="NS", help="check for a sidecar in this namespace"
     )
+    add("--tenant-writes", action="append", type=_kind, default=[], metavar="KIND", help="as for reconcile; repeats")
     add_cluster_flags(parser, "check the policies that are stored in a cluster, against the kinds that it has")
     add_loading_flags(parser)
 
@@ -83,6 +93,7 @@ def _audit(
             *(_needs_listing(each) for each in stored if exception_is_unlisted(each, arguments)),
         ],
         reach=SidecarReach(arguments.namespace, webhook_rules(values), catalog) if arguments.namespace else None,
+        tenant_writes=arguments.tenant_writes,
         complete=cluster.with_definitions if cluster else None,
     )
 

@@ -1,5 +1,6 @@
 """The way in: from a policy's document to its warnings."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from proxy.documents.fields import Field, FieldError
@@ -13,9 +14,11 @@ from proxy.schemas.catalog import KindCatalog
 from proxy.values.json import Json, text_at
 
 
-def find_mistakes(document: Json, catalog: KindCatalog, compiled: Policy | None = None) -> list[Mistake]:
+def find_mistakes(
+    document: Json, catalog: KindCatalog, compiled: Policy | None = None, tenant_writes: Sequence[str] = ()
+) -> list[Mistake]:
     """With the compiled policy, the resources that it looks up are checked too."""
-    return _examine(document, catalog, compiled).mistakes
+    return _examine(document, catalog, compiled, tenant_writes).mistakes
 
 
 def unexplored_resources(document: Json, catalog: KindCatalog) -> set[tuple[str, str]]:
@@ -23,7 +26,9 @@ def unexplored_resources(document: Json, catalog: KindCatalog) -> set[tuple[str,
     return _examine(document, catalog, None).unexplored
 
 
-def _examine(document: Json, catalog: KindCatalog, compiled: Policy | None) -> Notebook:
+def _examine(
+    document: Json, catalog: KindCatalog, compiled: Policy | None, tenant_writes: Sequence[str] = ()
+) -> Notebook:
     notebook = Notebook(catalog)
     is_confined = bool(compiled and compiled.namespace)
     kinds = KindCheck(notebook, namespaced_policy=is_confined)
@@ -39,7 +44,7 @@ def _examine(document: Json, catalog: KindCatalog, compiled: Policy | None) -> N
             check_cel_policy(notebook, kinds, Field(document))
         if compiled is not None:
             _check_lookups(notebook, kinds, compiled)
-            check_write_rules(notebook, compiled)
+            check_write_rules(notebook, compiled, tenant_writes)
     return notebook
 
 

@@ -6,7 +6,7 @@ from proxy.policy.lint import kinds
 from proxy.policy.lint.mistakes import find_mistakes
 from proxy.schemas.catalog import KindCatalog
 from tests.support.cel import validating
-from tests.support.offline import exception, needs_team, policy, rule
+from tests.support.offline import command, exception, needs_team, policy, rule, write
 from tests.tools.programs import ROOT
 from tests.unit.offline.test_check_warnings import cel_for, deny, merge, pattern, rows, warnings
 
@@ -100,3 +100,12 @@ def test_a_tenant_cannot_buy_a_search_of_every_kind_with_each_word(monkeypatch):
     document["spec"]["rules"][0]["match"] = {"any": [of(*(f"Thing{number}" for number in range(1000)))]}
     find_mistakes(document, KindCatalog())
     assert len(set(compared)) == 100
+
+
+def test_a_tenants_rule_that_writes_can_pass_under_strict():
+    made = {"apiVersion": "v1", "kind": "ConfigMap", "name": "a", "namespace": "shop", "data": {"data": {"a": "b"}}}
+    document = policy("p", rule("r", "Service", generate=made)) | {"kind": "Policy"}
+    document["metadata"]["namespace"] = "shop"
+    check = "check", "--strict", write("p.yaml", document)
+    assert command(*check).status == command(*check, "--tenant-writes", "Secret").status == 1
+    assert command(*check, "--tenant-writes", "ConfigMap").status == 0

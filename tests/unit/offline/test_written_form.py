@@ -77,3 +77,11 @@ def test_a_namespace_has_the_label_of_its_name():
     }
     files = write("p.yaml", policy("p", selected)), "-r", write("pod.yaml", pod("a", "shop"))
     assert command("apply", *files, "--context-file", "r.yaml").last_line == counts(fail=1)
+
+
+def test_a_namespace_among_the_manifests_has_its_labels_for_the_objects_after_it():
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "labels": {"tier": "prod"}}}
+    selected = needs_team()
+    selected["match"]["any"][0]["resources"]["namespaceSelector"] = {"matchLabels": {"tier": "prod"}}
+    files = write("p.yaml", policy("p", selected)), "-r", write("r.yaml", namespace, pod("a", "shop"), pod("b", "lab"))
+    assert command("apply", *files).last_line == counts(fail=1)
