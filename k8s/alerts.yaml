@@ -159,7 +159,8 @@ groups:
       - alert: AdmissionProxyViolationsRising
         expr: >-
           sum by (namespace, job, policy) (admission_proxy_scan_results{result="fail"})
-          > sum by (namespace, job, policy) (admission_proxy_scan_results{result="fail"} offset 1h) * 1.2 + 5
+          > (sum by (namespace, job, policy) (admission_proxy_scan_results{result="fail"} offset 1h)
+          or sum by (namespace, job, policy) (admission_proxy_scan_results offset 1h) * 0) * 1.2 + 5
         for: 15m
         labels: {severity: info}
         annotations:
