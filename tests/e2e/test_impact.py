@@ -10,6 +10,7 @@ from proxy.documents.files import read_documents
 from tests.support.cluster import Cluster
 from tests.support.installed import Installed
 from tests.support.offline import command, exception, needs_team, pod, policy, rule, sets_label, write
+from tests.support.services import Service
 from tests.support.waiting import eventually
 from tests.unit.impact.makers import PODS_ONLY, TEAM, cel, denies_if, template, thing, with_metadata
 
@@ -50,6 +51,22 @@ def test_stored_objects(cluster, namespace, tmp_path):
     in_file = write(tmp_path / "r.yaml", thing("ConfigMap", "d", namespace, data={"host": "one"}))
     unsure = json.loads(command(*flags, "--context", "alice", "-r", in_file).out)
     assert [each["result"] for each in unsure["findings"]] == ["cannot tell"]
+
+
+def test_a_service_is_called_only_when_asked(cluster, namespace, tmp_path):
+    for name in ("banned", "fine"):
+        cluster.apply(thing("ConfigMap", name, namespace))
+    with Service(lambda call: call.reply({"banned": "banned" in call.path, "token": "marker-7c1"})) as service:
+        context = [{"name": "reply", "apiCall": {"service": {"url": f"{service.url}/{{{{ request.name }}}}"}}}]
+        asks = denies_if("{{ reply.banned }}", True, "ConfigMap", context=context)
+        asks["spec"]["rules"][0]["validate"]["message"] = "it said {{ reply.token }}"
+        flags = ["impact", write(tmp_path / "p.yaml", asks), "--cluster", "--kubeconfig", cluster.kubeconfig]
+        flags += ["-n", namespace, "-o", "json", f"--allow-egress={service.url}"]
+        assert json.loads(command(*flags).out)["totals"]["cannot tell"] == 2
+        assert not service.requests
+        [found] = json.loads(command(*flags, "--call-services").out)["findings"]
+        assert (found["name"], found["result"], found["message"]) == ("banned", "newly refused", "it said [redacted]")
+    assert json.loads(command(*flags, "--call-services").out)["totals"]["cannot tell"] == 2
 
 
 AUDIT_POLICY = {

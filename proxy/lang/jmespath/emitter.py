@@ -272,7 +272,8 @@ class JmesPathEmitter:
         result = self._assign("None")
         with self._block(f"if type({items}) is {'dict' if of_values else 'list'}"):
             self._line(f"{result} = []")
-            with self._loop(self._assign(f"{items}.values()") if of_values else items) as item:
+            # Each member is read by its key, which is how `impact` sees that a rule reads an unknown part of a request.
+            with self._loop(self._assign(f"[{items}[key] for key in {items}]") if of_values else items) as item:
                 if node.kind == "filter_projection":
                     self._line(f"if not {self._test(node.children[2], item)}: continue")
                 value = self.emit(right, item)

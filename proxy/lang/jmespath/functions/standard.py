@@ -159,4 +159,5 @@ def type_(value: Json) -> str:
 
 
 def values(entries: dict[str, Json]) -> list[Json]:
-    return list(entries.values())
+    """By their keys, which is how `impact` sees that a rule reads an unknown part of a request."""
+    return [entries[key] for key in entries]
