@@ -5,17 +5,24 @@ import http.client
 import json
 import os
 import re
+import statistics
+import time
 import uuid
 from itertools import cycle, islice
 
 from tests.bench import reviews
 from tests.bench.load import BenchError
 from tests.bench.parts.offline import OURS, execute
+from tests.support.background import BackgroundProcess
 from tests.support.cluster import Cluster
+from tests.support.reports import reports_in
+from tests.support.reviews import deployment
 from tests.support.waiting import eventually
 from tests.tools.programs import tool
 
 FEW, MANY = map(int, os.environ.get("BENCH_SCAN_PODS", "10000,50000").split(","))
+KYVERNO_SECONDS = int(os.environ.get("BENCH_SCAN_KYVERNO_SECONDS", "70"))
+"""Kyverno may need minutes. It is stopped after this long, and the ratio is then a lower bound."""
 SAMPLES = 200
 PODS_IN_A_NAMESPACE = 250
 FAILURES = re.compile(r"fail: (\d+)")
@@ -76,28 +83,77 @@ def scan(bench, cluster, pods, *flags):
     return done
 
 
+def kyverno(bench, cluster):
+    command = (
+        tool("kyverno"),
+        "apply",
+        *bench.rule_sets[-1].classic,
+        "--cluster",
+        f"--kubeconfig={cluster.kubeconfig}",
+    )
+    done = execute(bench, "timeout", "--signal=KILL", "--foreground", KYVERNO_SECONDS, *command)
+    if done.seconds < KYVERNO_SECONDS and not FAILURES.search(done.output):
+        raise BenchError(f"Kyverno gave no totals:\n{done.output[-1000:]}")
+    return done
+
+
+def check_agreement(theirs, ours):
+    failures = [FAILURES.findall(each.output)[-1:] for each in (theirs, ours)]
+    if failures[0] != failures[1]:
+        raise BenchError(f"Kyverno and scan count {failures} failures:\n{theirs.output[-1000:]}")
+
+
+def seconds_to_clear(bench, cluster, samples):
+    """From the fix of a Deployment until its report is gone, five times, while one pass follows another."""
+    namespace = cluster.new_namespace()
+    good, bad = (
+        deployment(pod | {"metadata": {"name": "web", "namespace": namespace, "labels": {"app": "web"}}})
+        for pod in (samples[0], samples[-1])
+    )
+    # A Pod's violation may be in its annotations, which the template leaves out.
+    bad["spec"]["template"]["spec"] = bad["spec"]["template"]["spec"] | {"hostPID": True}
+    flags = (f"--kubeconfig={cluster.kubeconfig}", "--scan-interval=1s", *bench.rule_sets[-1].flags)
+    times = []
+    with BackgroundProcess("scan", *flags) as process:
+        for _ in range(5):
+            cluster.apply(bad)
+            eventually(lambda: reports_in(cluster, namespace))
+            started = time.perf_counter()
+            cluster.apply(good)
+            eventually(lambda: not reports_in(cluster, namespace))
+            times.append(time.perf_counter() - started)
+        process.stop()
+    cluster.delete(good)
+    return times
+
+
 def run(bench):
     rules = bench.rule_sets[-1]
     with Cluster(bench.folder / "scan") as cluster:
         samples = sample_pods(cluster, bench.seed)
         scan(bench, cluster, 0)  # It creates the CRDs, and compiles our bytecode.
-        store_pods(cluster, samples, 0, FEW)
+        # Both must find the same, which is checked at a size that Kyverno is sure to finish.
+        store_pods(cluster, samples, 0, PODS_IN_A_NAMESPACE)
+        check_agreement(kyverno(bench, cluster), scan(bench, cluster, PODS_IN_A_NAMESPACE, "--no-reports"))
+        store_pods(cluster, samples, PODS_IN_A_NAMESPACE, FEW)
         title = f"{FEW:,} stored Pods, {rules.name} policies"
-        theirs = execute(
-            bench, tool("kyverno"), "apply", *rules.classic, "--cluster", f"--kubeconfig={cluster.kubeconfig}"
-        )
+        theirs = kyverno(bench, cluster)
         first, again = scan(bench, cluster, FEW), scan(bench, cluster, FEW)
-        failures = [FAILURES.findall(each.output)[-1:] for each in (theirs, first)]
-        if failures[0] != failures[1]:
-            raise BenchError(f"Kyverno and scan count {failures} failures:\n{theirs.output[-1000:]}")
+        over = "over " if theirs.seconds >= KYVERNO_SECONDS else ""
+        if not over:
+            check_agreement(theirs, first)
         if "0 created, 0 updated, 0 deleted" not in again.output:
             raise BenchError(f"a second scan wrote reports:\n{again.output[-1000:]}")
         created = re.search(r"(\d+) created", first.output)[1]
-        bench.row(f"{title}, kyverno apply --cluster", f"{theirs.seconds:.1f} s, {theirs.megabytes:.0f} MB")
+        bench.row(f"{title}, kyverno apply --cluster", f"{over}{theirs.seconds:.1f} s")
         for work, ours in ((f"first scan, which writes {created} reports", first), ("second scan", again)):
             ratio = theirs.seconds / ours.seconds
-            bench.row(f"{title}, {work}", f"{ours.seconds:.1f} s, {ratio:.1f} times faster", "5 times", ratio >= 5)
+            measured = f"{ours.seconds:.1f} s, {over}{ratio:.1f} times faster"
+            bench.row(f"{title}, {work}", measured, "5 times", ratio >= 5)
         bench.row(f"{title}, memory", f"{first.megabytes:.0f} MB", "200 MB", first.megabytes < 200)
+        times = seconds_to_clear(bench, cluster, samples)
+        measured = f"{statistics.median(times):.2f} s, at most {max(times):.2f} s"
+        bench.row(f"{title}, a fixed object's report is gone, during a pass", measured, "5 s", max(times) < 5)
 
         # Without reports, whose writes are held to a set rate.
         few = scan(bench, cluster, FEW, "--no-reports")
