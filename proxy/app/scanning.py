@@ -74,6 +74,7 @@ def _keeper(process: Background, *, writes: bool) -> Keeper:
     around = Surroundings(
         client=process.client,
         identity=process.leader.identity,
+        lease=process.lease,
         store=process.store,
         follower=process.follower,
         lookups=process.lookups,

@@ -54,6 +54,7 @@ class AdmittedFindings:
         ]
         if not unseen:
             return
+        unseen.sort(key=lambda result: bool(result.rule.policy.namespace))  # A tenant's cannot crowd the others out.
         findings = [_finding_of(result, request) for result in unseen[:MOST_FINDINGS]]
         if not self._has_room(shape.namespace, (uid, *(each._replace(replaced_version="") for each in findings))):
             return

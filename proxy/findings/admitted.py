@@ -1,7 +1,7 @@
 """A violation that only admission could see, as `serve` hands it to `scan`.
 
 It travels in an Event in our own namespace, where no tenant can forge or read it, and is then kept in the object's
-report. docs/reports.md gives the stored form.
+report, sealed.
 """
 
 from collections.abc import Iterable

@@ -61,6 +61,7 @@ class ScanFacts(NamedTuple):
     scanned: bool
     """False if it turns `background` off, or if its rules need to know the requester."""
     reads_requester: bool
+    reads_clock: bool
     comparing_rules: frozenset[str]
     """Those that read the old object, by the names that their author gave them."""
     digest: str

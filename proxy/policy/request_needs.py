@@ -12,7 +12,15 @@ from proxy.values.json import Json, dig, list_at
 _REQUESTER: Final = re.compile(r"""\brequest(?:\.[?"]?|\[\??['"])(?:userInfo|roles|clusterRoles)\b""")
 _ACCOUNT: Final = re.compile(r"""(?<![\w./"'-])serviceAccountName(?:space)?\b""")
 _AUTHORIZER: Final = re.compile(r"(?<![\w.])authorizer\s*\.")
+_EVERY_MEMBER: Final = re.compile(r"""(?<![\w.'"-])(?:request\s*[.|]\s*\*|(?:values|items)\(\s*request\s*[,)])""")
+_ANY_MEMBER: Final = re.compile(r"""(?<![\w.'"-])request\s*(?:\.\s*[{\[]|\|(?!\|))""")
+_REQUESTERS_MEMBER: Final = re.compile(r"(?<![\w.])(?:userInfo|roles|clusterRoles)\b")
 _OLD_OBJECT: Final = re.compile(r"\boldObject\b")
+_CLOCK: Final = re.compile(r"\b(?:time_now(?:_utc)?|time_since|now)\s*\(")
+
+
+def reads_clock(written: Json) -> bool:
+    return any(_CLOCK.search(text) for _, text in _texts(written))
 
 
 def reads_old_object(written: Json) -> bool:
@@ -37,7 +45,14 @@ def reads_requester(written: Json) -> bool:
                 return True
             if key == "jmesPath" and _ACCOUNT.fullmatch(text.strip()):
                 return True
+            if any(map(_picks_requester, [text] if key in ("jmesPath", "list") else placeholders)):
+                return True
     return False
+
+
+def _picks_requester(query: str) -> bool:
+    """JMESPath also gets there by `request.*`, `request.{who: userInfo}` and `request | userInfo`."""
+    return bool(_EVERY_MEMBER.search(query) or (_ANY_MEMBER.search(query) and _REQUESTERS_MEMBER.search(query)))
 
 
 def _texts(written: Json) -> Iterator[tuple[str, str]]:

@@ -12,7 +12,7 @@ from proxy.model.facts import ScanFacts
 from proxy.model.rule import Policy, PolicyException
 from proxy.policy.kind_registry import CLASSIC_POLICY_KINDS
 from proxy.policy.meaning import NO_REPORTS_LABEL
-from proxy.policy.request_needs import reads_old_object, reads_requester, selects_by_requester
+from proxy.policy.request_needs import reads_clock, reads_old_object, reads_requester, selects_by_requester
 from proxy.values.json import Json, dig, list_at, map_at, text_at
 
 _MATCH_CONDITIONS: Final = ("matchConditions", "webhookConfiguration")
@@ -44,6 +44,7 @@ def _read(policy: Policy) -> ScanFacts:
         # A match condition usually leaves a few users out, so the rule still holds for an object with no known writer.
         scanned=is_wanted and not needs_requester,
         reads_requester=needs_requester or reads_requester(conditions),
+        reads_clock=reads_clock(spec),
         comparing_rules=frozenset(name for name, rule in rules.items() if reads_old_object([rule, conditions])),
         digest=_digest(spec),
     )

@@ -7,6 +7,7 @@ from proxy.model.lookup import ApiCall, GlobalRead, Lookup, Reply
 from proxy.model.request import Request
 from proxy.model.result import Result
 from proxy.model.rule import Phase
+from proxy.policy.lookups.projection import Projection
 from proxy.review.reviewer import Reviewer
 from proxy.review.routing import Delivery
 from proxy.values.json import Json, dig, text_at
@@ -49,14 +50,20 @@ def without_subject(lookup: Lookup, reply: Reply, request: Request) -> Reply:
     uid = dig(request.object, "metadata", "uid")
     if not uid or request.operation != "CREATE":
         return reply
-    value = reply.value
-    if type(lookup) is ApiCall and lookup.path.resource == request.resource and not lookup.path.name:
-        items = dig(value, "items")
-        return reply._replace(value={**value, "items": _others(items, uid)}) if type(items) is list else reply
-    if type(lookup) is GlobalRead and type(value) is list:
-        return reply._replace(value=_others(value, uid))
-    return reply
+    is_own_list = type(lookup) is ApiCall and lookup.path.resource == request.resource and not lookup.path.name
+    if not (is_own_list or type(lookup) is GlobalRead):
+        return reply
+    if type(reply.value) is Projection:
+        return reply._replace(value=reply.value.narrowed(lambda data: _without(data, uid)))
+    return reply._replace(value=_without(reply.value, uid))
 
 
-def _others(items: list[Json], uid: str) -> list[Json]:
-    return [item for item in items if dig(item, "metadata", "uid") != uid]
+def _without(data: Json, uid: str) -> Json:
+    """`data` is a list of objects, or has one under `items`. It is given back as it is if the object is not there."""
+    items = data if type(data) is list else dig(data, "items")
+    if type(items) is not list:
+        return data
+    others = [item for item in items if dig(item, "metadata", "uid") != uid]
+    if len(others) == len(items):
+        return data
+    return others if items is data else {**data, "items": others}

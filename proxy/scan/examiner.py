@@ -1,7 +1,10 @@
 """Judges one object, and brings its record and its report in line."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from datetime import datetime
+from time import time
+from typing import Final, NamedTuple
 
 from proxy.control.events import Events
 from proxy.findings.admitted import MOST_FINDINGS, AdmittedFinding
@@ -16,6 +19,9 @@ from proxy.scan.report import ADMITTED, SCANNED, ObjectReport, ReportResult, Rep
 from proxy.scan.report_store import ReportStore
 from proxy.scan.watches import AdmittedWatch
 from proxy.values.json import Json, dig, text_at
+
+_LONGEST_DELETION: Final = 600.0
+_WAIT_FOR_COLLECTOR: Final = 30.0
 
 
 class Examination(NamedTuple):
@@ -74,7 +80,9 @@ class Examiner:
         for result in scanned:
             if result.outcome.status is Status.FAIL:
                 findings.pop((result.rule.policy.kind, result.rule.policy.key, result.rule.name), None)
-        replayed = await judge.replay(value, plural, [findings[key] for key in sorted(findings)[:MOST_FINDINGS]])
+        # Those of the cluster's policies come first, so that a tenant's own cannot crowd them out.
+        ordered = sorted(findings.values(), key=lambda each: ("/" in each.policy, each.rule_key))
+        replayed = await judge.replay(value, plural, ordered[:MOST_FINDINGS])
         rules = {each.result.rule for each in replayed}
         return Examination([result for result in scanned if result.rule not in rules], replayed)
 
@@ -85,7 +93,8 @@ class Examiner:
         ledger.owners.learn(value)
         verdicts, shown = self._sort_out(judgement)
         controllers = ledger.controllers_of(value) if shown else ()
-        said = [each.verdicts for controller in controllers for each in ledger.records_of(key.namespace, controller)]
+        speakers = controllers if controllers and ledger.is_made_by_controller(value) else ()
+        said = [each.verdicts for controller in speakers for each in ledger.records_of(key.namespace, controller)]
         before, record.verdicts = record.verdicts, ledger.shared(verdicts)
         record.counted = record.verdicts
         if repeated := {each.verdict for each in shown if any(each.verdict in above for above in said)}:
@@ -98,9 +107,7 @@ class Examiner:
             subject = ReportSubject(value["apiVersion"], value["kind"], key.namespace, key.name, record.uid)
             results = [_report_result(each, subject.kind) for each in shown]
             report = ObjectReport(subject, results, [each.finding for each in shown if each.finding])
-            # The garbage collector deletes the report of an object that is going, and we must not bring it back.
-            is_going = bool(dig(value, "metadata", "deletionTimestamp"))
-            if self._reports.keep(report, is_urgent=is_urgent, may_create=not is_going):
+            if self._reports.keep(report, is_urgent=is_urgent, may_create=not _is_going(value)):
                 self._announce(value, [each for each in shown if each.verdict not in before])
         if self.findings is not None and shown:
             workload = ledger.owners.workload_of(value)
@@ -108,7 +115,9 @@ class Examiner:
 
     def remove(self, key: ObjectKey, record: ObjectRecord, *, is_urgent: bool) -> None:
         self._ledger.remove(key)
-        self._outdate_dependents(key)
+        if self._ledger.dependents(key):
+            # They are most likely about to be deleted too, and would each get a report for a moment.
+            asyncio.get_running_loop().call_later(_WAIT_FOR_COLLECTOR, self._outdate_dependents, key)
         if self._reports:
             self._reports.discard(key.namespace, record.uid, is_urgent=is_urgent)
 
@@ -124,7 +133,7 @@ class Examiner:
                     result.rule, Verdict.of(result.rule, "pass")
                 )
             else:
-                verdict = Verdict.of(result.rule, result_word(result))
+                verdict = Verdict.of(result.rule, result_word(result), result.outcome.properties.get("controls", ""))
             verdicts.append(verdict)
             is_quiet = verdict.result == "pass" or (verdict.result == "skip" and not result.outcome.exceptions)
             if self._shows_passes or not is_quiet:
@@ -142,6 +151,16 @@ class Examiner:
             self._on_outdated(dependent)
 
 
+def _is_going(value: Json) -> bool:
+    """The garbage collector may have deleted its report, which we must not bring back.
+
+    But a finalizer can keep an object at work for good, so this holds only for a while.
+    """
+    if not (deadline := text_at(value, "metadata", "deletionTimestamp")):
+        return False
+    grace: int = dig(value, "metadata", "deletionGracePeriodSeconds") or 0
+    return time() - (datetime.fromisoformat(deadline).timestamp() - grace) < _LONGEST_DELETION
+
+
 def _report_result(shown: _Shown, kind: str) -> ReportResult:
-    process, requester = (ADMITTED, shown.finding.user) if shown.finding else (SCANNED, "")
-    return ReportResult.of(shown.result, shown.verdict.result, kind, process, requester)
+    return ReportResult.of(shown.result, shown.verdict.result, kind, ADMITTED if shown.finding else SCANNED)

@@ -47,6 +47,7 @@ class FollowedKind:
         self._retry_delay = _FIRST_RETRY
         self._inputs: dict[str, frozenset[object]] = {}
         self._looks_up = False
+        self._has_exceptions = False
 
     def take_rules(self, rules: Sequence[Rule], book: RuleBook, epoch: int) -> None:
         """A namespaced policy that changed makes only its own namespace due."""
@@ -58,6 +59,7 @@ class FollowedKind:
             if inputs.get(home) != self._inputs.get(home):
                 self.make_due(home if self.was_listed else EVERYWHERE, epoch)
         self.rules, self._inputs = rules, inputs
+        self._has_exceptions = any(len(inputs[home]) > len(own) for home, own in by_home.items())
         self._looks_up = any(
             rule.facts.lookup_names or rule.facts.reads or rule.facts.pins_images
             for policy in {rule.policy for rule in rules}
@@ -81,7 +83,9 @@ class FollowedKind:
 
     @property
     def reads_namespaces(self) -> bool:
-        return any(read.path.resource == "namespaces" for rule in self.rules for read in rule.facts.reads)
+        """An exception may select by namespace, though its rule does not."""
+        reads = (read for rule in self.rules for read in rule.facts.reads)
+        return self._has_exceptions or any(read.path.resource == "namespaces" for read in reads)
 
     def failed(self, error: KubeError) -> None:
         self.error, self.retry_at = error, monotonic() + self._retry_delay

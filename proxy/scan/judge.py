@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from time import time
 from typing import Final, NamedTuple
 
 from proxy.findings.admitted import AdmittedFinding
@@ -14,7 +15,7 @@ from proxy.review.routing import Delivery, Jurisdiction
 from proxy.review.runner import OFFLINE, Runner
 from proxy.review.stored import creation_request
 from proxy.scan.rule_book import RuleBook
-from proxy.values.json import Json
+from proxy.values.json import Json, text_at
 
 _VALIDATION: Final = Delivery(Phase.VALIDATE)
 _MUTATION: Final = Delivery(Phase.MUTATE)
@@ -38,7 +39,7 @@ class Judge:
         self._reviewer = Reviewer(lambda: book.snapshot, runner, OFFLINE, jurisdiction)
 
     async def scan(self, value: Json, plural: str) -> list[Result]:
-        request = creation_request(value, plural)
+        request = _steady_request(value, plural)
         request.raw["userInfo"] = _NOBODY
         results = list((await self._reviewer.review(request, _VALIDATION)).results)
         if self.book.has_mutations:
@@ -72,11 +73,18 @@ class Judge:
         return Result(rule, Outcome(status, finding.message, misfit=True), Action.AUDIT) if rule else None
 
 
+def _steady_request(value: Json, plural: str) -> Request:
+    """`random` gives the same for an object each time, or every pass would rewrite its report."""
+    request = creation_request(value, plural)
+    request.resume(text_at(value, "metadata", "uid"), time())
+    return request
+
+
 def _request_of(finding: AdmittedFinding, value: Json, plural: str) -> Request:
     fields: dict[str, Json] = {"userInfo": {"username": finding.user, "groups": finding.groups.splitlines()}}
     if finding.operation == "UPDATE":
         fields |= {"operation": "UPDATE", "oldObject": value}
-    return creation_request(value, plural).changed(fields)
+    return _steady_request(value, plural).changed(fields)
 
 
 def _not_applied(outcome: Outcome, value: Json) -> Outcome:

@@ -8,6 +8,7 @@ from typing import Final
 
 import structlog
 
+from proxy.control.own_objects import fetch
 from proxy.control.policy_conditions import Trouble, TroubleCondition
 from proxy.documents.files import InputError
 from proxy.findings.record import ObjectFinding
@@ -21,6 +22,7 @@ from proxy.scan.metrics import scanner_samples
 from proxy.scan.report import ReportStyle
 from proxy.scan.report_store import ReportStore
 from proxy.scan.scanner import Scanner, Surroundings
+from proxy.scan.seal import FindingSeal
 from proxy.scan.settings import ScanSettings
 from proxy.values.json import text_at
 
@@ -90,6 +92,8 @@ class Keeper:
         controllers = (KyvernoController.REPORTS, KyvernoController.ADMISSION)
         self._kyverno = KyvernoPresence(around.client, controllers, self._follow_kyverno)
         self._condition = TroubleCondition(around.client, policies, CONDITION) if policies and self._writes else None
+        if self._writes:
+            self._seal = await self._read_seal()
         self._scanner = scanner = Scanner(
             around, self._settings, self._style() if self._writes else None, follows=follows
         )
@@ -113,12 +117,22 @@ class Keeper:
         finally:
             self._scanner = None
 
+    async def _read_seal(self) -> FindingSeal:
+        """The Lease's uid is random and lasts, and is kept in the namespace of the Events that bring the findings."""
+        while True:
+            try:
+                if uid := text_at(await fetch(self._around.client, self._around.lease), "metadata", "uid"):
+                    return FindingSeal(uid)
+            except KubeError as error:
+                log.warning("the Lease could not be read; retrying", cause=str(error))
+            await asyncio.sleep(_RETRY)
+
     def _style(self) -> ReportStyle:
         """Kyverno's controller takes over any report with its label, and a dashboard would mix ours with its own."""
         chosen = self._settings
         source = chosen.report_source or (DEFAULT_NAME if self._kyverno.runs(KyvernoController.REPORTS) else "")
         name = self._around.follower.installation.name
-        return ReportStyle(name, FORMATS[chosen.report_format], source, chosen.max_report_results)
+        return ReportStyle(name, FORMATS[chosen.report_format], source, chosen.max_report_results, self._seal)
 
     def _follow_kyverno(self) -> None:
         self._kyverno_changed.set()

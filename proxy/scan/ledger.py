@@ -7,10 +7,16 @@ from typing import Final, NamedTuple
 
 from proxy.kube.informer import Key
 from proxy.model.rule import Rule
-from proxy.values.json import Json, dig
+from proxy.values.json import Json, dig, list_at, text_at
 from proxy.values.kubernetes.owners import ObjectName, Owners, controller_of
 
 _RANKS: Final = {"ReplicaSet": 1, "ReplicationController": 1, "Job": 1, "Pod": 2}
+_MADE_BY: Final = {
+    "Pod": ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job"),
+    "ReplicaSet": ("Deployment",),
+    "Job": ("CronJob",),
+}
+"""A Pod that names any other built-in kind as its controller was not made by it."""
 
 
 def rank_of(kind: str) -> int:
@@ -31,10 +37,12 @@ class Verdict(NamedTuple):
     rule: str
     """As its author named it, so that a Pod's verdict equals that of autogen's rule for its controller."""
     result: str
+    controls: str = ""
+    """Those that fail in a `podSecurity` rule. A Pod that breaks more than its controller has a finding of its own."""
 
     @classmethod
-    def of(cls, rule: Rule, word: str) -> "Verdict":
-        return cls(rule.policy.kind, rule.policy.key, rule.generated_from or rule.name, word)
+    def of(cls, rule: Rule, word: str, controls: str = "") -> "Verdict":
+        return cls(rule.policy.kind, rule.policy.key, rule.generated_from or rule.name, word, controls)
 
 
 Verdicts = frozenset[Verdict]
@@ -109,6 +117,18 @@ class Ledger:
         found = tuple(each for each in above if rank_of(each.kind) < rank)
         kept: tuple[ObjectName, ...] = self._shared.setdefault(found, found)
         return kept
+
+    def is_made_by_controller(self, value: Json) -> bool:
+        """Whoever creates an object writes its owner references, and may name a controller just to hide behind it."""
+        reference = next(each for each in list_at(value, "metadata", "ownerReferences") if each.get("controller"))
+        kind = KindKey(text_at(reference, "apiVersion").rpartition("/")[0], text_at(reference, "kind"))
+        is_built_in = "." not in kind.group or kind.group.endswith(".k8s.io")
+        if is_built_in and kind.kind not in _MADE_BY.get(value["kind"], ()):
+            return False
+        if kind not in self.records:
+            return is_built_in  # No rule matches ReplicaSets, say, so the Deployment's name must do.
+        record = self.get(ObjectKey(kind, text_at(value, "metadata", "namespace"), text_at(reference, "name")))
+        return record is not None and record.uid == reference.get("uid")
 
     def records_of(self, namespace: str, controller: ObjectName) -> Iterator[ObjectRecord]:
         for kind, records in self.records.items():

@@ -1,18 +1,21 @@
 """What one object's report says, and its document."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 import orjson
 
-from proxy.findings.admitted import ANNOTATION, AdmittedFinding, encode_admitted
+from proxy.findings.admitted import ANNOTATION, AdmittedFinding
 from proxy.findings.record import LONGEST_MESSAGE
 from proxy.model.result import Result, Status
 from proxy.policy.kind_registry import CLASSIC_POLICY_KINDS
+from proxy.policy.scan_facts import scan_facts
 from proxy.review.report import WORDS, is_scored, result_message
 from proxy.scan.formats import OPEN_REPORTS, ReportFormat
+from proxy.scan.seal import FindingSeal
 from proxy.values.json import Json, dig, list_at, map_at, text_at
 
 OWNER_LABEL: Final = "admission-proxy/report-of"
@@ -25,6 +28,11 @@ _LEFT_OUT: Final = "admission-proxy/results-left-out"
 _LONGEST_PROPERTY: Final = 2048
 _SEVERITIES: Final = ("critical", "high", "medium", "low", "info")
 _URGENCY: Final = {word: rank for rank, word in enumerate(("fail", "error", "warn", "skip", "pass"))}
+_READS_CLOCK: Final = "readsClock"
+_TIMES: Final = re.compile(
+    r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?|\b(?:\d+h)?(?:\d+m)?\d+(?:\.\d+)?[mµn]?s\b|\b\d{10}\b"
+)
+"""A timestamp, a duration, or the seconds since the epoch."""
 
 
 def is_undecided(result: Result) -> bool:
@@ -63,7 +71,7 @@ class ReportResult(NamedTuple):
     undecided: bool
 
     @classmethod
-    def of(cls, result: Result, word: str, kind: str, process: str = SCANNED, requester: str = "") -> "ReportResult":
+    def of(cls, result: Result, word: str, kind: str, process: str = SCANNED) -> "ReportResult":
         policy, outcome = result.rule.policy, result.outcome
         # A message or a property may quote the object, and whoever reads reports may not be allowed to read Secrets.
         is_secret = kind == "Secret"
@@ -71,13 +79,16 @@ class ReportResult(NamedTuple):
         properties["process"] = process
         if outcome.exceptions:
             properties["exceptions"] = ",".join(key.rpartition("/")[2] for key in outcome.exceptions)[:LONGEST_MESSAGE]
-        if requester:
-            properties["requester"] = requester
+        if word != "pass" and scan_facts(policy).reads_clock:
+            properties[_READS_CLOCK] = "true"
         message = result_message(result) or ("success" if word == "pass" else "")
+        name = result.rule.name
+        if word == "skip" and outcome.exceptions and policy.kind not in CLASSIC_POLICY_KINDS:
+            name, message = "exception", f"rule is skipped due to policy exception: {', '.join(outcome.exceptions)}"
         severity = policy.annotations.get("policies.kyverno.io/severity")
         return cls(
             policy=policy.key,
-            rule=result.rule.name,
+            rule=name,
             result=word,
             message="" if is_secret else message[:LONGEST_MESSAGE],
             policy_kind=policy.kind,
@@ -104,6 +115,7 @@ class ReportStyle(NamedTuple):
     source: str
     """Empty for the values that Kyverno writes, which dashboards and selectors are set to."""
     most_results: int
+    seal: FindingSeal
 
     def name_for(self, uid: str) -> str:
         """Kyverno's has the bare uid, so both can report on one object."""
@@ -114,9 +126,9 @@ class ReportStyle(NamedTuple):
         subject, kind = report.subject, self.format.kind_for(report.subject.namespace)
         owner = {"apiVersion": subject.api_version, "kind": subject.kind, "name": subject.name, "uid": subject.uid}
         place = {"namespace": subject.namespace} if subject.namespace else {}
-        kept = sorted(report.results, key=lambda each: _URGENCY[each.result])[: self.most_results]
+        kept = sorted(report.results, key=_claim_to_a_place)[: self.most_results]
         kept.sort(key=lambda each: (each.policy, each.rule, each.policy_kind))
-        annotations = {ANNOTATION: encode_admitted(report.admitted)} if report.admitted else {}
+        annotations = {ANNOTATION: self.seal.close(report.admitted, subject.uid)} if report.admitted else {}
         if left_out := len(report.results) - len(kept):
             annotations[_LEFT_OUT] = str(left_out)
         metadata = {
@@ -154,6 +166,11 @@ class ReportStyle(NamedTuple):
         return {key: value for key, value in entry.items() if value != ""}
 
 
+def _claim_to_a_place(result: ReportResult) -> tuple[bool, bool, int]:
+    """A tenant's own policies must not crowd out what the cluster's have found."""
+    return result.result in ("skip", "pass"), "/" in result.policy, _URGENCY[result.result]
+
+
 def content_digest(document: Json) -> bytes:
     """Of all that we write but the timestamps. Labels and annotations that others add do not count."""
     metadata = map_at(document, "metadata")
@@ -188,7 +205,9 @@ def succeeding(earlier: Json, document: Json, report: ObjectReport, seconds: int
             entry = {key: value for key, value in entry.items() if value != ""}
             summary["error"] -= 1
             summary[entry["result"]] += 1
-        is_same = dig(old, "result") == entry["result"] and dig(old, "message") == entry.get("message")
+        is_same = dig(old, "result") == entry["result"] and _timeless(old).get("message") == _timeless(entry).get(
+            "message"
+        )
         results.append(entry | {"timestamp": (is_same and dig(old, "timestamp")) or {"seconds": seconds, "nanos": 0}})
     metadata = document["metadata"]
     if earlier is not None:
@@ -207,4 +226,9 @@ def _rule_of(entry: Json) -> tuple[str, str]:
 
 
 def _timeless(entry: Json) -> Json:
-    return {key: value for key, value in map_at(entry).items() if key != "timestamp"}
+    """The time that a rule prints moves on by itself. A write for it would come at every pass, and alert anew."""
+    kept = {key: value for key, value in map_at(entry).items() if key != "timestamp"}
+    if dig(entry, "properties", _READS_CLOCK):
+        kept["message"] = _TIMES.sub("", text_at(entry, "message"))
+        kept["properties"] = {key: _TIMES.sub("", text_at(entry, "properties", key)) for key in entry["properties"]}
+    return kept

@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 
 import structlog
 
-from proxy.findings.admitted import ANNOTATION, AdmittedFinding, decode_admitted
+from proxy.findings.admitted import ANNOTATION, AdmittedFinding
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiError, KubeError
 from proxy.kube.informer import Informer, Key, key_of
@@ -29,24 +29,26 @@ log = structlog.get_logger()
 _WRITERS: Final = 8
 _MOST_WAITING: Final = 2000
 _BURST_SECONDS: Final = 5
+_RESERVED_PART: Final = 0.2
+_FEW_REPORTS: Final = 20
+"""The last part of the cluster's cap is for namespaces with fewer, so that a few full ones cannot take it all."""
 
 
 class StoredReport(NamedTuple):
     subject: ReportSubject
     digest: bytes
     version: str
-    admitted: tuple[AdmittedFinding, ...]
+    sealed_findings: str
 
     @classmethod
     def of(cls, document: Json) -> "StoredReport":
         subject = ReportSubject.of(document.get("scope"))
         shared = {field: sys.intern(getattr(subject, field)) for field in ("api_version", "kind", "namespace")}
-        admitted = dig(document, "metadata", "annotations", ANNOTATION)
         return cls(
             subject._replace(**shared),
             content_digest(document),
             text_at(document, "metadata", "resourceVersion"),
-            decode_admitted(admitted) if admitted else (),
+            text_at(document, "metadata", "annotations", ANNOTATION),
         )
 
 
@@ -71,7 +73,7 @@ class _ReportWatch(Informer):
         super()._listed()
 
     def _put(self, key: Key, item: Json) -> None:
-        self._store.observed(key, item)
+        self._store.watched(key, item)
 
     def _remove(self, key: Key) -> None:
         self._store.observed(key, None)
@@ -97,6 +99,8 @@ class ReportStore:
         self._on_tampered = on_tampered
         self._stored: dict[Key, StoredReport] = {}
         self._changes: dict[Key, _PendingWrite] = {}
+        self._rescued: dict[Key, StoredReport] = {}
+        """Reports with findings of admission, as they were before somebody else changed or deleted them."""
         self._places: dict[str, set[str]] = {}
         """By namespace, the names of the reports that are stored or about to be."""
         self._count = 0
@@ -162,12 +166,16 @@ class ReportStore:
 
     def admitted(self, namespace: str, uid: str) -> Iterable[AdmittedFinding]:
         key = namespace, self.style.name_for(uid)
-        holder = self._changes[key].report if key in self._changes else self._stored.get(key)
-        return holder.admitted if holder else ()
+        if key in self._changes and key not in self._rescued:
+            report = self._changes[key].report
+            return report.admitted if report else ()
+        stored = self._rescued.get(key) or self._stored.get(key)
+        return self.style.seal.open(stored.sealed_findings, uid) if stored and stored.sealed_findings else ()
 
     def keep(self, report: ObjectReport, *, is_urgent: bool, may_create: bool = True) -> bool:
         """Has the object's report say this, and tells whether that is news. With no results, it has no report."""
         key = report.subject.namespace, self.style.name_for(report.subject.uid)
+        self._rescued.pop(key, None)
         if not report.results:
             self._discard(key, is_urgent=is_urgent)
             return False
@@ -181,7 +189,9 @@ class ReportStore:
         return True
 
     def discard(self, namespace: str, uid: str, *, is_urgent: bool) -> None:
-        self._discard((namespace, self.style.name_for(uid)), is_urgent=is_urgent)
+        key = namespace, self.style.name_for(uid)
+        self._rescued.pop(key, None)
+        self._discard(key, is_urgent=is_urgent)
 
     def discard_unless(self, is_wanted: Callable[[ReportSubject], bool]) -> None:
         for key, subject in list(self._subjects()):
@@ -224,6 +234,15 @@ class ReportStore:
             self.observed(key, None)
         for key, report in found.items():
             self.observed(key, report)
+        self._queue.retry_now()  # Their CRD may have come back.
+
+    def watched(self, key: Key, report: StoredReport) -> None:
+        """One that we did not make would show forged findings, and take a place under the caps."""
+        is_stranger = key not in self._stored and key not in self._changes
+        self.observed(key, report)
+        if is_stranger:
+            self._discard(key, is_urgent=True)
+            self._on_tampered(report.subject)  # It may yet be wanted, as the last write of an earlier leader is.
 
     def observed(self, key: Key, report: StoredReport | None) -> None:
         before = self._stored.get(key)
@@ -231,6 +250,8 @@ class ReportStore:
             return
         self._note(key, report)
         if before and key not in self._changes and (report is None or report.digest != before.digest):
+            if before.sealed_findings:
+                self._rescued.setdefault(key, before)
             self._on_tampered(before.subject)
 
     def _subjects(self) -> Iterator[tuple[Key, ReportSubject]]:
@@ -244,7 +265,8 @@ class ReportStore:
         names = self._places.get(namespace, ())
         if name in names:
             return True
-        if self._count >= self._settings.max_reports:
+        reserved = self._settings.max_reports * _RESERVED_PART if len(names) >= _FEW_REPORTS else 0
+        if self._count >= self._settings.max_reports - reserved:
             limit = "max-reports"
         elif namespace and len(names) >= self._settings.max_namespace_reports:
             limit = "max-namespace-reports"

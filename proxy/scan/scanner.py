@@ -13,6 +13,7 @@ from proxy.control.events import Events
 from proxy.control.policy_follower import PolicyFollower
 from proxy.kube.client import KubeClient
 from proxy.kube.errors import KubeError
+from proxy.kube.installation import ObjectRef
 from proxy.kube.pacing import Pacer
 from proxy.kube.stored_objects import stored_pages
 from proxy.review.driver import Driver, Resolver
@@ -44,6 +45,7 @@ class Surroundings(NamedTuple):
 
     client: KubeClient
     identity: str
+    lease: ObjectRef
     store: PolicyStore
     follower: PolicyFollower
     lookups: Resolver
@@ -64,7 +66,7 @@ class Scanner:
         self._follows = follows
         self.ledger = Ledger()
         self.kinds: dict[KindKey, FollowedKind] = {}
-        self.reports = style and ReportStore(client, settings, style, self._judge_again)
+        self.reports = style and ReportStore(client, settings, style, self._report_tampered)
         self.admitted = AdmittedWatch(client, around.follower.installation, self._judge_again)
         self.events = Events(client, around.identity, "kyverno-scan") if style and follows else None
         self.examiner = Examiner(
@@ -297,6 +299,11 @@ class Scanner:
 
     def _judge_again(self, subject: ReportSubject) -> None:
         self._force(_key_of(subject))
+
+    def _report_tampered(self, subject: ReportSubject) -> None:
+        """Whoever wrote the report chose its subject, so only an object that we know is read."""
+        if self._exists(subject):
+            self._judge_again(subject)
 
     def _controller_changed(self, key: ObjectKey) -> None:
         """A pass that is due will judge it anyway, and spare us a read for each Pod."""

@@ -292,3 +292,96 @@ def test_the_images_of_stored_pods_are_verified(cluster, namespace, tmp_path, mo
         done = once(cluster, tmp_path, policies, "--no-reports", "-ojson", f"--allow-egress={registry.url}")
     found = [(each["name"], each["policy"], each["result"]) for each in json.loads(done.stdout)["findings"]]
     assert found == [("unsigned", "images", "fail"), ("unsigned", "rules", "fail")]
+
+
+def test_a_pod_cannot_hide_behind_a_controller_that_did_not_make_it(cluster, namespace, scan):
+    baseline = {"podSecurity": {"level": "baseline", "version": "latest"}}
+    controllers = {"pod-policies.kyverno.io/autogen-controllers": "Deployment,ReplicaSet"}
+    match = within(namespace, "Pod")
+    scan.set_policies([scanned(reviews.policy("baseline", match=match, validate=baseline, annotations=controllers))])
+
+    def pod(name, **more):
+        made = reviews.pod(name, namespace=namespace, labels={"app": "web", "pod-template-hash": "1"})
+        return made | {"spec": made["spec"] | {"hostPID": True} | more}
+
+    web = cluster.apply(reviews.deployment(pod("web")))
+    replicas = cluster.apply(controlled_by(web, reviews.deployment(pod("web-1")) | {"kind": "ReplicaSet"}))
+    cluster.apply(controlled_by(replicas, pod("honest")))
+    cluster.apply(controlled_by(replicas, pod("worse", volumes=[{"name": "root", "hostPath": {"path": "/"}}])))
+    cluster.apply(controlled_by(web, pod("wrong-kind")))
+    cluster.apply(controlled_by(replicas | {"metadata": {"name": "web-1", "uid": "other"}}, pod("wrong-uid")))
+    subjects = ("Deployment/web", "Pod/worse", "Pod/wrong-kind", "Pod/wrong-uid")
+    becomes(cluster, namespace, {subject: ["baseline fail"] for subject in subjects})
+
+
+def test_a_report_that_another_makes_in_our_name_is_deleted(cluster, namespace, scan):
+    good = cluster.apply(config_map(namespace, "good", labels={"team": "a"}))
+    cluster.apply(config_map(namespace, "bad"))
+    scan.set_policies([wants_label(match=within(namespace))])
+    becomes(cluster, namespace, {"ConfigMap/bad": ["require-team fail"]})
+    real, uid = reports_in(cluster, namespace)["ConfigMap/bad"], good["metadata"]["uid"]
+    for name in (f"admission-proxy-{uid}", "made-up"):
+        metadata = {"name": name, "namespace": namespace, "labels": real["metadata"]["labels"]}
+        assert cluster.create(real | {"metadata": metadata, "scope": real["scope"] | {"name": "good", "uid": uid}}).ok
+    becomes(cluster, namespace, {"ConfigMap/bad": ["require-team fail"]})
+
+
+def test_a_message_with_the_time_or_a_random_text_is_written_once(cluster, namespace, scan):
+    cluster.apply(config_map(namespace, "bad"))
+    age = "{{ time_since('', '{{ request.object.metadata.creationTimestamp }}', '') }}"
+    message = "{{ request.object.data.key }} at {{ time_now_utc() }}, ticket {{ random('[a-z]{9}') }}, after " + age
+    scan.set_policies(
+        [scanned(reviews.policy("old", match=within(namespace), validate={"message": message, "deny": {}}))]
+    )
+    becomes(cluster, namespace, {"ConfigMap/bad": ["old fail"]})
+    writes, judged = settled(scan), scan.metric("scan_judgements_total")
+    [first] = reports_in(cluster, namespace)["ConfigMap/bad"]["results"]
+    eventually(lambda: datetime.now(UTC).timestamp() > first["timestamp"]["seconds"] + 1)
+    cluster.apply(config_map(namespace, "bad", labels={"touched": "yes"}))
+    eventually(lambda: scan.metric("scan_judgements_total") > judged)
+    assert settled(scan) == writes
+    cluster.apply(config_map(namespace, "bad", {"key": "changed"}))
+    eventually(lambda: "changed at" in reports_in(cluster, namespace)["ConfigMap/bad"]["results"][0]["message"])
+
+
+@pytest.mark.parametrize("source", ["kubernetesResource", "apiCall"])
+def test_an_object_does_not_collide_with_itself_in_a_projection(cluster, namespace, scan, source):
+    for number in range(3):
+        cluster.apply(config_map(namespace, f"host-{number}", {"host": f"h{number % 2}"}))
+    spec = {
+        "kubernetesResource": {"version": "v1", "resource": "configmaps", "namespace": namespace},
+        "apiCall": {"urlPath": f"/api/v1/namespaces/{namespace}/configmaps"},
+    }
+    projection = {"name": "hosts", "jmesPath": f"{'items' if source == 'apiCall' else ''}[].data.host"}
+    entry = {"apiVersion": "kyverno.io/v2alpha1", "kind": "GlobalContextEntry", "metadata": {"name": "maps"}}
+    unique = reviews.policy(
+        "unique",
+        match=within(namespace),
+        context=[{"name": "hosts", "globalReference": {"name": "maps.hosts"}}],
+        validate=deny_when("{{ request.object.data.host }}", "AnyIn", "{{ hosts }}"),
+    )
+    scan.set_policies([entry | {"spec": {source: spec[source], "projections": [projection]}}, scanned(unique)])
+    eventually(lambda: scan.metric("scan_results", policy="unique", result="pass") == 1)
+    becomes(cluster, namespace, {"ConfigMap/host-0": ["unique fail"], "ConfigMap/host-2": ["unique fail"]})
+
+
+@pytest.mark.slow
+def test_an_exception_follows_the_labels_of_the_namespace(cluster, namespace, scan):
+    cluster.apply(config_map(namespace, "legacy"))
+    excuse = exception(namespace, "require-team", "legacy")
+    excuse["spec"]["match"] = within(namespace, namespaceSelector={"matchLabels": {"excused": "yes"}})
+    scan.set_policies([wants_label(match=within(namespace)), excuse])
+    for value, word in (("no", "fail"), ("yes", "skip"), ("no", "fail")):
+        cluster.request("PATCH", f"/api/v1/namespaces/{namespace}", {"metadata": {"labels": {"excused": value}}})
+        becomes(cluster, namespace, {"ConfigMap/legacy": [f"require-team {word}"]})
+
+
+@pytest.mark.slow
+def test_one_namespace_cannot_take_the_whole_cap_of_the_cluster(cluster, tmp_path):
+    greedy, modest = sorted(cluster.new_namespace() for _ in range(2))
+    for namespace, count in ((greedy, 30), (modest, 2)):
+        for number in range(count):
+            cluster.apply(config_map(namespace, f"bad-{number}"))
+    policy = wants_label(match={"any": [*within(greedy)["any"], *within(modest)["any"]]})
+    once(cluster, tmp_path, [policy], "--install-name=capped", "--install-namespace=scan-tests", "--max-reports=30")
+    assert [len(reports_in(cluster, each)) for each in (greedy, modest)] == [24, 2]

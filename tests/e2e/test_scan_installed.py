@@ -1,5 +1,6 @@
 """`scan` beside `serve`, under the chart's accounts, with policies that are stored in the cluster."""
 
+import json
 import subprocess
 
 import pytest
@@ -127,7 +128,9 @@ def test_the_finding_of_a_rule_that_reads_the_requester_stays_until_it_is_fixed(
         assert cluster.create(config_map(namespace, "app"), user="alice").ok
         becomes(cluster, namespace, expected)
         [result] = reports_in(cluster, namespace)["ConfigMap/app"]["results"]
-        assert result["properties"] == {"process": "admission review", "requester": "alice"}
+        assert result["properties"] == {"process": "admission review"}
+        readable = json.dumps(reports_in(cluster, namespace))
+        assert "alice" not in readable and "developers" not in readable
         scan.stop()
 
     # The report alone holds the finding once the Event has expired, whoever writes the object next.
@@ -137,6 +140,9 @@ def test_the_finding_of_a_rule_that_reads_the_requester_stays_until_it_is_fixed(
     with start_scan() as scan:
         scan.wait_for_log("pass complete")
         assert (findings_in(cluster, namespace), scan.metric("report_writes_total")) == (expected, 0)
+        # Nor does it go with a report that somebody deletes.
+        cluster.delete(reports_in(cluster, namespace)["ConfigMap/app"])
+        becomes(cluster, namespace, expected)
         assert cluster.request("PATCH", path, {"metadata": {"labels": {"team": "a"}}}).ok
         becomes(cluster, namespace, {})
 
@@ -169,3 +175,61 @@ def test_an_outage_of_the_api_server_loses_no_report_and_no_change(cluster, name
         cluster.apply(config_map(namespace, "app-fixed", labels={"team": "a"}))
         becomes(cluster, namespace, {"ConfigMap/app-kept": ["require-team fail"]})
         assert reports_in(cluster, namespace)["ConfigMap/app-kept"] == kept
+
+
+def test_a_bad_edit_of_a_policy_keeps_its_reports(cluster, namespace, product, start_scan):
+    product.enforce(policy := wants_label(match=within(namespace)))
+    cluster.apply(config_map(namespace, "app"))
+    with start_scan():
+        becomes(cluster, namespace, {"ConfigMap/app": ["require-team fail"]})
+    written = reports_in(cluster, namespace)
+    policy["spec"]["rules"][0]["validate"]["message"] = "{{ length( }}"
+    # Our webhook would refuse the edit, so it is made as during an outage.
+    eventually(lambda: cluster.get(f"/apis/apps/v1/namespaces/{NAME}/controllerrevisions")["items"])
+    unregister = [*COMMAND, "unregister", f"--kubeconfig={cluster.kubeconfig}"]
+    subprocess.run(unregister, check=True, capture_output=True)
+    try:
+        eventually(lambda: cluster.request("PATCH", cluster.path_of(policy), {"spec": policy["spec"]}).ok)
+    finally:
+        subprocess.run([*unregister, "--undo"], check=True, capture_output=True)
+    with start_scan() as scan:
+        scan.wait_for_log("pass complete")
+        assert (scan.metric("queue_depth"), scan.metric("report_writes_total")) == (0, 0)
+    assert reports_in(cluster, namespace) == written
+
+
+def test_reports_leave_kyvernos_name_to_it_while_its_controller_runs(cluster, namespace, product, start_scan):
+    def names_become(expected):
+        def check():
+            report = reports_in(cluster, namespace).get("ConfigMap/app")
+            return report and (report["metadata"]["labels"][managed_by], report["results"][0]["source"]) == expected
+
+        eventually(check)
+
+    managed_by, labels = "app.kubernetes.io/managed-by", {"app.kubernetes.io/component": "reports-controller"}
+    product.enforce(wants_label(match=within(namespace)))
+    cluster.apply(config_map(namespace, "app"))
+    home = cluster.new_namespace()
+    controller = reviews.deployment(reviews.pod("kyverno-reports-controller", namespace=home))
+    controller["spec"]["replicas"] = 1
+    with start_scan():
+        names_become(("kyverno", "kyverno"))
+        binding = grant_to(cluster, {"kind": "ServiceAccount", "name": "reports", "namespace": home}, "kyverno:reports")
+        assert cluster.request("PATCH", cluster.path_of(binding), {"metadata": {"labels": labels}}).ok
+        cluster.apply(controller)
+        names_become(("admission-proxy", "admission-proxy"))
+        cluster.delete(controller)
+        names_become(("kyverno", "kyverno"))
+
+
+def test_reports_return_with_their_crd(cluster, namespace, product, start_scan):
+    path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/policyreports.wgpolicyk8s.io"
+    product.enforce(wants_label(match=within(namespace)))
+    cluster.apply(config_map(namespace, "app"))
+    with start_scan():
+        becomes(cluster, namespace, {"ConfigMap/app": ["require-team fail"]})
+        definition = cluster.get(path)
+        assert cluster.request("DELETE", path).ok
+        eventually(lambda: cluster.get(path) is None)
+        assert cluster.create(definition | {"metadata": {"name": definition["metadata"]["name"]}}).ok
+        becomes(cluster, namespace, {"ConfigMap/app": ["require-team fail"]})

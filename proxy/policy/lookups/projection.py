@@ -16,6 +16,11 @@ class Projection:
         self._data = data
         self._value = MISSING
 
+    def narrowed(self, narrow: Callable[[Json], Json]) -> "Projection":
+        """The same view of what `narrow` leaves of the data."""
+        data = narrow(self._data)
+        return self if data is self._data else Projection(self._query, data)
+
     def value(self, scope: Scope) -> Json:
         if self._value is MISSING:
             self._value = self._query(self._data, scope)

@@ -34,6 +34,7 @@ def facts_of(document):
         saying("serviceAccountName is required, and request.roles do not matter"),
         saying("{{ request.object.spec.serviceAccountName }} is no serviceAccountName"),
         cel("has(object.spec.serviceAccountName)"),
+        saying("a request | userInfo, request.* {{ request.[object, oldObject] }} {{ request.object.* }}"),
     ],
 )
 def test_a_policy_that_only_speaks_of_accounts_is_scanned(document):
@@ -46,6 +47,10 @@ def test_a_policy_that_only_speaks_of_accounts_is_scanned(document):
     [
         saying("{{request.userInfo.username}}"),
         saying("{{ serviceAccountNamespace }}"),
+        saying("{{ request.*.username }}"),
+        saying("{{ values(request)[].username }}"),
+        saying("{{ request.{who: userInfo.username} }}"),
+        classic(context=[{"name": "who", "variable": {"jmesPath": "request | userInfo.groups"}}]),
         saying("{{ to_string(request.clusterRoles) }}"),
         classic(context=[{"name": "who", "variable": {"jmesPath": "request.userInfo.groups"}}]),
         classic(exclude={"any": [{"clusterRoles": ["cluster-admin"]}]}),

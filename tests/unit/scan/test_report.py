@@ -6,8 +6,9 @@ from proxy.rules.pod_security.controls import CHECKS
 from proxy.rules.pod_security.pod import PodViolation
 from proxy.scan.formats import FORMATS
 from proxy.scan.report import ObjectReport, ReportResult, ReportStyle, ReportSubject, content_digest, succeeding
+from proxy.scan.seal import FindingSeal
 
-STYLE = ReportStyle("ours", FORMATS["wgpolicyk8s.io"], "", most_results=3)
+STYLE = ReportStyle("ours", FORMATS["wgpolicyk8s.io"], "", most_results=3, seal=FindingSeal("secret"))
 POD = ReportSubject("v1", "Pod", "shop", "web", "uid-1")
 
 
@@ -43,6 +44,11 @@ def test_past_the_cap_failures_are_kept_and_the_summary_counts_all():
     assert document["metadata"]["annotations"] == {"admission-proxy/results-left-out": "2"}
 
 
+def test_a_tenants_policies_do_not_crowd_out_the_clusters():
+    document = written(None, 100, *(result(f"shop/{name}", "fail") for name in "abc"), result("z", "warn"))
+    assert "z" in [each["policy"] for each in document["results"]]
+
+
 def test_what_others_add_to_a_report_is_kept_and_is_no_change():
     first = written(None, 100, result("a", "fail"))
     marked = first | {"metadata": first["metadata"] | {"annotations": {"seen-by": "team"}}}
@@ -53,6 +59,17 @@ def test_what_others_add_to_a_report_is_kept_and_is_no_change():
 def test_findings_of_admission_survive_their_annotation():
     findings = (AdmittedFinding("ValidatingPolicy", "p", "", "CREATE", user='a "b"', groups="x\ny"),)
     assert decode_admitted(encode_admitted(findings)) == findings
+    sealed = STYLE.seal.close(findings, "uid-1")
+    assert (STYLE.seal.open(sealed, "uid-1"), STYLE.seal.close(findings, "uid-1")) == (findings, sealed)
+    assert FindingSeal("other").open(sealed, "uid-1") == ()
+    for text, uid in (
+        (sealed, "uid-2"),
+        (sealed, ""),
+        (encode_admitted(findings), "uid-1"),
+        ("é", "uid-1"),
+        ("=", "u"),
+    ):
+        assert STYLE.seal.open(text, uid) == ()
 
 
 @pytest.mark.parametrize(
