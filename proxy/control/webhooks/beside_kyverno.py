@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from enum import StrEnum
+from time import monotonic
 from typing import Final, NamedTuple
 
 import structlog
@@ -47,6 +48,8 @@ class SwitchStage(StrEnum):
 
 
 _ASKABLE: Final = (SwitchStage.STANDBY, SwitchStage.VALIDATE, SwitchStage.ENFORCE)
+_LONGEST_REFUSAL: Final = 30.0
+"""Seconds for which what we last saw of Kyverno stands against a 403, which an API server gives while it starts."""
 _NEXT: Final = "run `admission-proxy migrate` for the steps of the switch"
 _NEWS: Final = {
     SwitchStage.STANDBY: "Kyverno runs here, so the cluster's policies are left to it: we only log for them",
@@ -68,6 +71,15 @@ class Division(NamedTuple):
     def kyverno_decides(self) -> bool:
         """Whether what we cannot run is still its job."""
         return self.stage in (SwitchStage.STANDBY, SwitchStage.VALIDATE)
+
+
+class _News(NamedTuple):
+    stage: SwitchStage = SwitchStage.ALONE
+    asked: str = ""
+    left_behind: bool = False
+    refusal: str = ""
+    """Why we may not look for Kyverno."""
+    unguarded: bool = False
 
 
 def divide(configurations: list[Json], asked: str, *, kyverno_runs: bool) -> Division:
@@ -123,7 +135,8 @@ class BesideKyverno:
         self._policies = policies
         self._switch = switch
         self._last = Division()
-        self._told: tuple[SwitchStage, str, bool, str] = (SwitchStage.ALONE, "", False, "")
+        self._refused_since: float | None = None
+        self._told = _News()
 
     async def run(self) -> None:
         await self._presence.run()
@@ -134,9 +147,17 @@ class BesideKyverno:
         return self._presence.known or self._presence.forbidden
 
     @property
+    def in_doubt(self) -> bool:
+        """Whether `division` is about to change though no watch reports anything."""
+        return self._presence.forbidden and self._last.stage is not SwitchStage.ALONE
+
+    @property
     def division(self) -> Division:
+        self._refused_since = (self._refused_since or monotonic()) if self._presence.forbidden else None
         if self.settled:  # It is not, for a moment, when a configuration points to a namespace that is new to us.
-            runs = self._presence.runs(KyvernoController.ADMISSION)
+            patience = _LONGEST_REFUSAL if self.in_doubt else 0
+            is_blind = self._refused_since is not None and monotonic() - self._refused_since >= patience
+            runs = not is_blind and self._presence.runs(KyvernoController.ADMISSION)
             self._last = divide(self._presence.configurations, self._asked, kyverno_runs=runs)
         division = self._last
         if not division.kyverno_decides:
@@ -154,21 +175,26 @@ class BesideKyverno:
             summary = "1 for the stage of the switch, while Kyverno runs in the cluster."
             yield Sample("beside_kyverno", "gauge", summary, stage is current, {"stage": stage.value})
 
-    def tell(self, stage: SwitchStage) -> None:
-        """Logs what has changed since the last call."""
+    def tell(self, stage: SwitchStage, *, has_rules: bool) -> None:
+        """Logs what has changed since the last call. `has_rules` says that the cluster has policies for admission."""
         presence, asked = self._presence, self._asked
         left_behind = bool(presence.configurations) and not presence.runs(KyvernoController.ADMISSION)
-        news = stage, asked, left_behind, presence.problem if presence.forbidden else ""
+        is_called = hooks_of(presence.configurations, RESOURCE_MUTATING, RESOURCE_VALIDATING)
+        unguarded = stage is SwitchStage.STANDBY and has_rules and not is_called
+        news = _News(stage, asked, left_behind, presence.problem if presence.forbidden else "", unguarded)
         if news == self._told or not self.settled:
             return
         before, self._told = self._told, news
         if asked and asked not in _ASKABLE:
             log.error(f"{STAGE_KEY} must be one of {', '.join(_ASKABLE)}", found=asked[:100])
-        if presence.forbidden:
+        if unguarded:
+            advice = f"if this lasts, mend Kyverno, or set {STAGE_KEY} to {SwitchStage.ENFORCE}"
+            log.warning("Kyverno is ready but has no webhook for the policies, and we only log for them", next=advice)
+        if presence.forbidden and stage is SwitchStage.ALONE:
             log.warning("cannot tell whether Kyverno runs, so every policy is enforced", cause=presence.problem)
         elif stage is not SwitchStage.ALONE:
             log.warning(_NEWS[stage], stage=stage, next=_NEXT)
         elif left_behind:
             log.warning("Kyverno has webhook configurations here and no ready replica, so every policy is enforced")
-        elif before[0] is not SwitchStage.ALONE:
+        elif before.stage is not SwitchStage.ALONE:
             log.info("Kyverno no longer judges requests, so every policy is enforced")

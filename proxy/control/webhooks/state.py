@@ -148,7 +148,7 @@ class WebhookState:
             self._all_policies, self.division = whole, division
             self.snapshot = self._take_snapshot()  # The new policies hold even if the webhooks cannot be read.
         if self.kyverno:
-            self.kyverno.tell(self.division.stage)
+            self.kyverno.tell(self.division.stage, has_rules=bool(_admission_rules(self._all_policies)))
         self.registered = read_coverage(self.hooks())
         self._stale = not all(each.synced for each in self.configurations.values())
         self.known = self.known or not self._stale
@@ -161,7 +161,7 @@ class WebhookState:
         self._missing = missing
         self.snapshot = self._take_snapshot()
         self._on_change()
-        return _CALLS_IN_FLIGHT if self._just_added else None
+        return _CALLS_IN_FLIGHT if self._just_added or (self.kyverno and self.kyverno.in_doubt) else None
 
 
 def _admission_rules(policies: RoutingSnapshot) -> list[Rule]:

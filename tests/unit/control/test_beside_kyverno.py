@@ -1,7 +1,14 @@
-import pytest
+import asyncio
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
-from proxy.control.webhooks.beside_kyverno import Division, SwitchStage, divide, our_part
+import pytest
+from structlog.testing import capture_logs
+
+from proxy.control.webhooks import beside_kyverno
+from proxy.control.webhooks.beside_kyverno import BesideKyverno, Division, SwitchStage, divide, our_part
 from proxy.documents.files import Document
+from proxy.kube.errors import ApiError
 from proxy.kube.kyverno_handover import RETIRING, YIELDING
 from proxy.kube.kyverno_presence import KyvernoController, controllers_of, is_running, kyverno_namespaces
 from proxy.policy.options import CompileOptions
@@ -9,6 +16,7 @@ from proxy.review.notes import NOTE_FIELD, NOTE_PREFIX
 from proxy.sources.store import PolicyStore
 from tests.support.kyverno import configuration, controller
 from tests.support.reviews import label_policy, policy
+from tests.support.waiting import soon
 
 PLAIN = {"name": "mutate.kyverno.svc-fail"}
 YIELDS = PLAIN | {"matchConditions": [YIELDING]}
@@ -72,6 +80,81 @@ def test_only_cluster_scoped_objects_say_where_kyverno_lives():
     bindings.append({"metadata": {"name": "vpa:admission-controller"}, "subjects": [{"namespace": "vpa"}]})
     assert kyverno_namespaces([configuration("policy-validating", [hook])], bindings) == {"policy-system", "engines"}
     assert kyverno_namespaces([], []) == set()
+
+
+def test_an_empty_configuration_does_not_point_to_a_namespace_that_anyone_could_take():
+    hook = {"clientConfig": {"service": {"namespace": "policy-system"}}}
+    empty = configuration("resource-mutating")
+    assert kyverno_namespaces([configuration("policy-validating", [hook]), empty], []) == {"policy-system"}
+    assert kyverno_namespaces([empty], []) == {"kyverno"}
+
+
+class Watches:
+    """A cluster with a ready Kyverno, whose watches end with `failure` once that is set."""
+
+    def __init__(self, namespace_made="2025-01-01T00:00:00Z", hooks=(PLAIN,), **metadata):
+        webhooks = configuration("resource-validating", hooks)
+        webhooks["metadata"] |= {"creationTimestamp": "2025-01-01T00:00:09Z", **metadata}
+        self.failure = asyncio.Future()
+        self._items = {
+            "validatingwebhookconfigurations": [webhooks],
+            "deployments": [controller() | {"status": {"readyReplicas": 1}}],
+            "namespaces": [{"metadata": {"name": "kyverno", "creationTimestamp": namespace_made}}],
+        }
+
+    async def list_pages(self, path, **_):
+        if self.failure.done():
+            raise self.failure.result()
+        yield {"metadata": {"resourceVersion": "1"}, "items": list(self._items.get(path.rpartition("/")[2], ()))}
+
+    @asynccontextmanager
+    async def watch(self, *_, **__):
+        async def lines():
+            raise await self.failure
+            yield
+
+        yield lines()
+
+
+@asynccontextmanager
+async def beside(client):
+    kyverno = BesideKyverno(client, SimpleNamespace(stored={}), lambda: None, lambda: None)
+    task = asyncio.create_task(kyverno.run())
+    try:
+        await soon(lambda: kyverno.settled)
+        yield kyverno
+    finally:
+        task.cancel()
+
+
+@pytest.mark.parametrize(
+    ("metadata", "stage"),
+    [({}, SwitchStage.ALONE), ({"managedFields": [{"time": "2026-01-01T00:01:00Z"}]}, SwitchStage.STANDBY)],
+    ids=["left behind", "taken up by a new installation"],
+)
+async def test_a_namespace_that_was_made_after_kyverno_left_is_not_kyvernos(metadata, stage):
+    async with beside(Watches("2026-01-01T00:00:00Z", **metadata)) as kyverno:
+        assert kyverno.division.stage is stage
+
+
+async def test_a_kyverno_that_we_may_no_longer_see_does_not_count_for_ever(monkeypatch):
+    client = Watches()
+    async with beside(client) as kyverno:
+        assert kyverno.division.stage is SwitchStage.STANDBY
+        client.failure.set_result(ApiError(403))
+        await soon(lambda: kyverno._presence.forbidden)
+        # An API server that is starting refuses everyone for a moment.
+        assert kyverno.division.stage is SwitchStage.STANDBY
+        monkeypatch.setattr(beside_kyverno, "_LONGEST_REFUSAL", 0)
+        assert kyverno.division.stage is SwitchStage.ALONE
+
+
+@pytest.mark.parametrize("hooks", [[], [PLAIN]])
+async def test_it_says_when_neither_engine_enforces(hooks):
+    async with beside(Watches(hooks=hooks)) as kyverno:
+        with capture_logs() as lines:
+            kyverno.tell(kyverno.division.stage, has_rules=True)
+        assert any("no webhook" in line["event"] for line in lines) == (not hooks)
 
 
 def test_a_controller_that_writes_counts_before_it_is_ready():
