@@ -84,7 +84,7 @@ class Controllers:
         roll_call = RollCall(client, registration, self.gate, self.leader, settings.webhook_url, shutdown_delay)
         issuer = Issuer(self.gate, roll_call.all_know_tokens, required=required, rotation=rotation)
         self.add(Job(issuer.run), leader_only=True)
-        self.stamper = Stamper(client, installation, served, store, self._observed)
+        self.stamper = Stamper(client, installation, served, store, self._observed, exclusions)
         self.add(self.stamper)
         webhooks = Webhooks(installation, settings, shadow, store.options.rule_timeout, exclusions=exclusions)
         self._registrar = WebhookController(

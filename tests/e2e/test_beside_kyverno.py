@@ -6,8 +6,10 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from proxy.control.stamps.format import TTL_LABEL, TTL_STAMP, beacon_place
 from proxy.kube import discovery_poller
 from proxy.kube.client import KubeClient
+from proxy.kube.installation import Installation
 from proxy.model.request import Request
 from proxy.model.rule import Phase
 from proxy.model.webhook_path import FailurePolicy
@@ -150,6 +152,29 @@ def test_it_stands_by_for_as_long_as_kyverno_really_runs(foreign, cluster, names
         foreign.wait_for_status(labels, "Succeeded")
         foreign.wait_for_denial("label team is required")
         assert "no ready replica" in replica.log_text()
+
+
+def test_stamps_wait_for_the_end_of_standby_and_spare_what_is_excluded(foreign, cluster):
+    place = beacon_place(Installation(NAME, NAME))
+    beacon = {"apiVersion": place.api_version, "kind": place.kind, "metadata": {"name": place.name, "namespace": NAME}}
+    cluster.apply(beacon | {"data": {}, "revision": 1})
+
+    def is_stamped(name):
+        labelled = pod() | {"metadata": {"name": name, "namespace": "default", "labels": {TTL_LABEL: "1h"}}}
+        created = cluster.create(labelled)
+        assert created.ok, created.message
+        cluster.delete(labelled)
+        return TTL_STAMP in created.body["metadata"].get("annotations", {})
+
+    try:
+        foreign.start("--resource-filter=[Pod,*,debug-*]")
+        eventually(lambda: is_stamped("web"))
+        with running_kyverno(cluster):
+            eventually(lambda: not foreign.hooks(MUTATING) and not is_stamped("web"))
+        eventually(lambda: is_stamped("web"))
+        assert not is_stamped("debug-1")
+    finally:
+        cluster.delete(beacon)
 
 
 def test_what_is_excluded_works_with_every_replica_dead(foreign, cluster):

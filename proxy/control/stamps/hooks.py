@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from proxy.control.stamps.format import REQUESTER_STAMP, TTL_LABEL, TTL_STAMP, StampPath
 from proxy.control.webhooks.coverage import Channel, CoverageKey
+from proxy.control.webhooks.exclusion_conditions import exclusion_conditions
 from proxy.control.webhooks.layout import write_rules
 from proxy.control.webhooks.namespace_selector import name_term
 from proxy.control.webhooks.rule_needs import Catalog
@@ -12,6 +13,7 @@ from proxy.kube.discovery import Resource
 from proxy.model.rule import Phase, Rule
 from proxy.model.webhook_path import Path, Write
 from proxy.policy.kind_registry import POLICY_RESOURCES
+from proxy.review.exclusions import Exclusions, Requesters
 from proxy.values.json import Json, list_at
 
 _CHANNEL: Final = Channel(Path(Phase.MUTATE, False))
@@ -56,9 +58,15 @@ class StampHook(NamedTuple):
     tenants: frozenset[str] = frozenset()
     """The namespaces that it is limited to, if it is."""
 
-    def written_over(self, shared: Json) -> Json:
+    def written_over(self, shared: Json, exclusions: Exclusions | None) -> Json:
         terms = [*shared["namespaceSelector"]["matchExpressions"], *self._terms()]
-        return shared | self.fields | {"namespaceSelector": {"matchExpressions": terms}}
+        hook: Json = shared | self.fields | {"namespaceSelector": {"matchExpressions": terms}}
+        if exclusions and self.path in (StampPath.TTL, StampPath.NO_TTL):
+            # To be spared the policies must neither void a user's TTL label, nor let them bring a stamp of their own.
+            exclusions = exclusions._replace(requesters=Requesters((), ()))
+        if conditions := exclusion_conditions(exclusions):
+            hook["matchConditions"] = [*list_at(hook, "matchConditions"), *conditions]
+        return hook
 
     def is_among(self, registered: Iterable[Json]) -> bool:
         return any(

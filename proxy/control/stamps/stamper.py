@@ -32,6 +32,7 @@ from proxy.kube.reconciler import describe
 from proxy.model.request import Request
 from proxy.model.rule import ADMISSION_PHASES, Phase, Policy, Rule
 from proxy.model.sample import Sample
+from proxy.review.exclusions import Exclusions
 from proxy.sources.store import PolicyStore
 from proxy.values.json import Json, dig, map_at, text_at
 
@@ -60,12 +61,14 @@ class Stamper:
         served: DiscoveryPoller,
         store: PolicyStore,
         on_change: Callable[[], None],
+        exclusions: Exclusions | None,
     ) -> None:
         self.beacon = Watched(client, beacon_place(installation), on_change)
         self._client = client
         self._installation = installation
         self._served = served
         self._store = store
+        self._exclusions = exclusions
         self._signer = StampSigner(client, installation)
         self._hooks: dict[Phase, list[StampHook]] = {}
         self._hooks_are_for: object = None
@@ -81,7 +84,8 @@ class Stamper:
             yield Sample("stamps", "counter", "Stamps and notes for reconcile.", count, {"outcome": outcome})
 
     def webhooks(self, phase: Phase, shared_fields: Callable[[str, str], Json]) -> list[Json]:
-        return [hook.written_over(shared_fields(hook.name, str(hook.path))) for hook in self._hooks_of(phase)]
+        hooks = self._hooks_of(phase)
+        return [hook.written_over(shared_fields(hook.name, str(hook.path)), self._exclusions) for hook in hooks]
 
     def _hooks_of(self, phase: Phase) -> list[StampHook]:
         if not (self.beacon.value and self._served.resources):

@@ -96,7 +96,7 @@ class WebhookController:
         for phase, watched in registration.configurations.items():
             injected = self._webhooks.settings.inject_ca_from and _first_bundle(stored[phase], *stored.values())
             hooks = webhooks.render(phase, coverage, injected or bundle, registration.rules)
-            if keyring.in_use and not webhooks.shadow:
+            if keyring.in_use and not webhooks.shadow and not registration.stands_by:
                 hooks += self._more_hooks(phase, partial(webhooks.shared_fields, ca_bundle=injected or bundle))
                 hooks.sort(key=lambda hook: hook["name"])
             await self._write(phase, watched, stored[phase], hooks, keyring, stage)
