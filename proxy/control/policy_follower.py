@@ -47,7 +47,9 @@ class PolicyFollower:
         selector: str = "",
     ) -> None:
         self.installation = Installation.of(settings)
-        self.served = DiscoveryPoller(client, self._resources_changed, urgent=settings.register)
+        self.served = DiscoveryPoller(
+            client, self._resources_changed, urgent=settings.register, namespaced=bool(sidecar_namespace)
+        )
         self._on_change = on_change
         self._selector = parse_selector(selector)
         left_out = frozenset() if sidecar_namespace else left_out_namespaces(self.installation)

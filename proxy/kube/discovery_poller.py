@@ -56,9 +56,14 @@ class _KindChanges(Informer):
 
 
 class DiscoveryPoller:
-    """With `urgent`, a new kind is found at once even where CRDs may not be watched, by constant polling."""
+    """With `urgent`, a new kind is found at once even where CRDs may not be watched, by constant polling.
 
-    def __init__(self, client: KubeClient, on_change: Callable[[], None], *, urgent: bool = False) -> None:
+    If `namespaced`, our account has rights in one namespace only, and no watch is tried that would only be refused.
+    """
+
+    def __init__(
+        self, client: KubeClient, on_change: Callable[[], None], *, urgent: bool = False, namespaced: bool = False
+    ) -> None:
         self.resources: list[Resource] = []
         """Replaced when it changes. Empty until the first answer."""
         self.current = False
@@ -68,7 +73,8 @@ class DiscoveryPoller:
         self._on_change = on_change
         self._urgent = urgent
         self._turn = asyncio.Lock()
-        self._watches = [_KindChanges(client, path, on_change=self.reconciler.wake) for path in _SOURCES_OF_KINDS]
+        paths = () if namespaced else _SOURCES_OF_KINDS
+        self._watches = [_KindChanges(client, path, on_change=self.reconciler.wake) for path in paths]
         self._doubted_since: float | None = None
 
     async def run(self) -> None:
@@ -93,7 +99,7 @@ class DiscoveryPoller:
                     self._on_change()
         if any(monotonic() - watch.changed_at < _QUICK_FOR for watch in self._watches):
             return _QUICK
-        if all(watch.synced and not watch.missing for watch in self._watches):
+        if self._watches and all(watch.synced and not watch.missing for watch in self._watches):
             return _WATCHED
         return _QUICK if self._urgent else _UNWATCHED
 
