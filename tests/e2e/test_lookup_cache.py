@@ -326,7 +326,12 @@ async def test_a_cluster_role_is_held_only_where_it_is_bound(cluster, namespace,
 
 async def test_a_kind_is_resolved_by_discovery(reader):
     found = await reader.read(ResourceOfKind("networking.k8s.io/v1", "Ingress"))
-    assert found.value == {"resource": "ingresses", "namespaced": True}
+    assert found.value == {
+        "apiVersion": "networking.k8s.io/v1",
+        "kind": "Ingress",
+        "resource": "ingresses",
+        "namespaced": True,
+    }
     assert (await reader.read(ResourceOfKind("v1", "Nothing"))).failure is LookupFailure.NOT_FOUND
 
 
