@@ -96,7 +96,7 @@ def _carry_filters(kyverno: KyvernoInstallation, policies: Sequence[Policy], pla
 def _carry_selectors(kyverno: KyvernoInstallation, plan: MigrationPlan) -> set[str]:
     """Returns the namespaces that Kyverno's webhooks leave out."""
     setting = kyverno.webhook_setting()
-    written = map_at(setting, "namespaceSelector")
+    written = dict(map_at(setting, "namespaceSelector"))
     try:
         selector = from_label_selector(written)
     except ValueError as error:

@@ -10,6 +10,7 @@ from proxy.documents.files import InputError
 from proxy.kube.installation import CONFIGURATION_KINDS, REGISTRATION_API, ObjectRef
 from proxy.kube.kyverno_presence import (
     BINDINGS,
+    COMPONENT_LABEL,
     USUAL_NAMESPACE,
     KyvernoController,
     controllers_of,
@@ -17,11 +18,12 @@ from proxy.kube.kyverno_presence import (
     is_running,
     kyverno_namespaces,
 )
-from proxy.kube.paths import ONLY_METADATA
+from proxy.kube.paths import DNS_LABEL, ONLY_METADATA
 from proxy.offline.blocking_cluster import BlockingCluster
 from proxy.values.json import Json, list_at, map_at, text_at
 
 _NEWEST: Final = (1, 19)
+_RELEASE_NAME: Final = re.compile(r"[a-z0-9][-.a-z0-9]*")
 
 
 class HelmRelease(NamedTuple):
@@ -32,7 +34,8 @@ class HelmRelease(NamedTuple):
     def of(cls, item: Json) -> "HelmRelease | None":
         annotations = map_at(item, "metadata", "annotations")
         name, namespace = (text_at(annotations, f"meta.helm.sh/release-{part}") for part in cls._fields)
-        return cls(name, namespace) if name and namespace else None
+        # Both become words of printed commands, where a leading hyphen would make a flag.
+        return cls(name, namespace) if _RELEASE_NAME.fullmatch(name) and DNS_LABEL.fullmatch(namespace) else None
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,9 @@ def read_installation(cluster: BlockingCluster) -> KyvernoInstallation:
         if is_kyvernos_configuration(each)
     ]
     bindings = cluster.items(BINDINGS)
-    candidates = sorted(kyverno_namespaces(configurations, bindings)) or [USUAL_NAMESPACE]
+    # Other bindings have Kyverno's name too, such as one that lets a team read its reports.
+    own = [each for each in bindings if text_at(each, "metadata", "labels", COMPONENT_LABEL) in set(KyvernoController)]
+    candidates = sorted(kyverno_namespaces(configurations, own)) or [USUAL_NAMESPACE]
     found = {namespace: each for namespace in candidates if (each := _deployments_in(cluster, namespace))}
     if len(found) > 1:
         raise InputError(f"Kyverno is installed in more than one namespace: {', '.join(found)}")

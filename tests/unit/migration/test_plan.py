@@ -1,6 +1,7 @@
 import json
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -9,9 +10,9 @@ from proxy.documents.files import Document, InputError
 from proxy.kube.access_review import Right
 from proxy.kube.discovery import Resource
 from proxy.kube.kyverno_handover import RETIRING, YIELDING
-from proxy.kube.kyverno_presence import controllers_of
+from proxy.kube.kyverno_presence import BINDINGS, controllers_of
 from proxy.migration.keep_crds import with_crds_kept
-from proxy.migration.kyverno_installation import KyvernoInstallation
+from proxy.migration.kyverno_installation import HelmRelease, KyvernoInstallation, read_installation
 from proxy.migration.plan import ReportSection
 from proxy.migration.planner import compare
 from proxy.migration.rights import DEFAULT_LOOKUP_RULES
@@ -19,7 +20,7 @@ from proxy.migration.roles import rules_allow
 from proxy.migration.steps import Shell, Switch
 from proxy.policy.options import CompileOptions
 from tests.support.installed import MANIFESTS, crd
-from tests.support.kyverno import configuration
+from tests.support.kyverno import configuration, controller
 from tests.support.kyverno_stand_in import chart_objects, cluster_role, rule
 from tests.support.reviews import label_policy, policy
 from tests.tools.manifests import CHART, helm
@@ -44,7 +45,7 @@ def installation(*, args=None, roles=(), namespaces=(), **data):
         deployments[0]["spec"]["template"]["spec"]["containers"][0]["args"] = args
     return KyvernoInstallation(
         "kyverno",
-        {controller: each for each in deployments for controller in controllers_of(each)},
+        {role: each for each in deployments for role in controllers_of(each)},
         [configuration("resource-mutating", [{"name": "mutate.kyverno.svc-fail"}])],
         config_map,
         [*of_kind("ClusterRole"), *roles],
@@ -86,6 +87,29 @@ def test_only_the_exclusions_that_change_something_are_carried_over():
     }
     assert not any(each.settle_first for each in plan.differences)
     assert "[Node,*,*]" in plan_for(label_policy(kinds=["Node"])).values["exclude"]["resourceFilters"]
+
+
+@pytest.mark.parametrize("webhooks", ["", "{}", "[]", '{"objectSelector": {}}'])
+def test_kyvernos_webhooks_need_no_namespace_selector(webhooks):
+    assert plan_for(webhooks=webhooks).values["exclude"]["namespaces"] == ["kyverno"]
+
+
+def test_a_team_that_may_read_kyvernos_objects_cannot_pose_as_it():
+    """Its annotations would choose the release that the printed steps uninstall."""
+    subjects = [{"kind": "ServiceAccount", "name": "ci", "namespace": "shop"}]
+    posing = controller()
+    posing["metadata"]["annotations"] = {"meta.helm.sh/release-name": "cni", "meta.helm.sh/release-namespace": "cni"}
+    stored = {
+        BINDINGS: [{"metadata": {"name": "read-kyverno-reports"}, "subjects": subjects}],
+        "/apis/apps/v1/namespaces/shop/deployments": [posing],
+    }
+    found = read_installation(SimpleNamespace(items=lambda path, **_: stored.get(path, [])))
+    assert (found.namespace, found.release) == ("", None)
+
+
+def test_an_annotation_cannot_become_a_flag_of_helms():
+    annotations = {"meta.helm.sh/release-name": "--kube-token=x", "meta.helm.sh/release-namespace": "kyverno"}
+    assert HelmRelease.of({"metadata": {"annotations": annotations}}) is None
 
 
 def test_what_has_no_counterpart_is_named():
