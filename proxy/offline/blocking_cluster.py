@@ -10,6 +10,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
+from proxy.documents.fields import Problem
 from proxy.documents.files import Document, InputError
 from proxy.egress.guard import EgressGuard
 from proxy.egress.settings import EgressSettings
@@ -25,7 +26,9 @@ from proxy.lookups.settings import LookupSettings
 from proxy.model.lookup import ApiCall, GlobalRead, Lookup, LookupFailure, NamespaceRead, Reply, RolesRead
 from proxy.model.scope import Scope
 from proxy.policy.kind_registry import is_kyverno_policy_kind
+from proxy.policy.load import Loader
 from proxy.policy.options import CompileOptions
+from proxy.sources.cluster.crd_defaults import CrdDefaults
 from proxy.values.json import Json, map_at, text_at
 
 if TYPE_CHECKING:
@@ -39,7 +42,16 @@ class NotPermitted(InputError):
 
 
 class BlockingCluster:
-    def __init__(self, runner: asyncio.Runner, client: KubeClient, lookups: Lookups, discovery: Discovery) -> None:
+    def __init__(
+        self,
+        runner: asyncio.Runner,
+        client: KubeClient,
+        lookups: Lookups,
+        discovery: Discovery,
+        options: CompileOptions,
+    ) -> None:
+        self._options = options
+        self._defaults = CrdDefaults(client, logs=False)
         self._runner = runner
         self._client = client
         self.lookups = lookups
@@ -79,7 +91,7 @@ class BlockingCluster:
         _finish(self._runner, call, f"write {path}")
 
     def policy_documents(self, *, only_exceptions: bool = False) -> list[Document]:
-        return [_document(item) for kind in self._policy_kinds(only_exceptions) for item in self.objects(kind)]
+        return [self._document(item) for kind in self._policy_kinds(only_exceptions) for item in self.objects(kind)]
 
     def readable_policy_documents(
         self, namespaces: Collection[str], *, only_exceptions: bool = False
@@ -104,10 +116,20 @@ class BlockingCluster:
     def _list_into(self, documents: list[Document], kind: Resource, namespace: str) -> bool:
         """False if the user lacks the right."""
         try:
-            documents += map(_document, self.objects(kind, namespace))
+            documents += map(self._document, self.objects(kind, namespace))
         except NotPermitted:
             return False
         return True
+
+    def _document(self, item: Json) -> Document:
+        """As `serve` runs it: without the defaults of the cluster's CRD that we do not know."""
+
+        async def problems_of(document: Document) -> list[Problem]:
+            return Loader(self._options).prepare(document)
+
+        parts = item["kind"], text_at(item, "metadata", "namespace"), text_at(item, "metadata", "name")
+        prepared = self._defaults.prepare(Document(item, "/".join(filter(None, parts))), problems_of)
+        return _finish(self._runner, prepared, f"read the defaults of {item['kind']}").document
 
     def _policy_kinds(self, only_exceptions: bool) -> list[Resource]:
         is_wanted = partial(is_kyverno_policy_kind, only_exceptions=only_exceptions)
@@ -150,11 +172,6 @@ def _name_of(lookup: Lookup) -> str:
     return ""
 
 
-def _document(item: Json) -> Document:
-    parts = item["kind"], text_at(item, "metadata", "namespace"), text_at(item, "metadata", "name")
-    return Document(item, "/".join(filter(None, parts)))
-
-
 def _finish(runner: asyncio.Runner, work: Coroutine[Any, Any, T], purpose: str) -> T:
     try:
         return runner.run(work)
@@ -176,7 +193,7 @@ def open_cluster(kubeconfig: Path | None, context: str | None, options: CompileO
         try:
             discovery = Discovery(client)
             _finish(runner, discovery.refresh(), f"read {client.server}")
-            yield BlockingCluster(runner, client, lookups, discovery)
+            yield BlockingCluster(runner, client, lookups, discovery, options)
         finally:
             for part in (lookups, services, client):
                 runner.run(part.close())

@@ -1,20 +1,25 @@
 """Kyverno's CRDs in a later version, which fill in a field that we do not know."""
 
+import subprocess
+import sys
+
 import pytest
 
+from proxy.kube.client import KubeClient
 from tests.support.cluster import Cluster
+from tests.support.in_process import in_process
 from tests.support.installed import NAME, Installed, crd
 from tests.support.reviews import label_policy
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, soon
 
 OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 RECORDS = f"/apis/apps/v1/namespaces/{NAME}/controllerrevisions"
 
 
-def definition(**rule_fields):
+def definition(kind="ClusterPolicy", plural="clusterpolicies", scope="Cluster", **rule_fields):
     rules = {"type": "array", "items": OPEN | {"properties": rule_fields}}
     schema = OPEN | {"properties": {"spec": OPEN | {"properties": {"rules": rules}}}}
-    return crd("kyverno.io", "ClusterPolicy", "clusterpolicies", scope="Cluster", schema=schema, status=True)
+    return crd("kyverno.io", kind, plural, scope=scope, schema=schema, status=True)
 
 
 @pytest.mark.slow
@@ -43,3 +48,21 @@ def test_a_default_that_we_do_not_know_breaks_no_policy_and_another_value_is_ref
         assert [each["spec"]["rules"][0]["pace"] for each in records if each["metadata"]["name"] == "later"] == [
             "Brisk"
         ]
+
+        for command in ("migrate",), ("check", "--cluster"):
+            arguments = [sys.executable, "-m", "proxy", *command, f"--kubeconfig={cluster.kubeconfig}"]
+            done = subprocess.run(arguments, capture_output=True, text=True)
+            assert done.returncode == 0 and "unknown field" not in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.slow
+async def test_a_sidecar_passes_over_such_a_default_though_it_may_not_read_crds(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        cluster.apply(definition("Policy", "policies", "Namespaced", pace={"type": "string", "default": "Brisk"}))
+        eventually(lambda: cluster.create(label_policy(namespace="default")).ok)
+        cluster.kubectl("create", "role", "reads", "--verb=list,watch", "--resource=policies.kyverno.io")
+        cluster.kubectl("create", "rolebinding", "reads", "--role=reads", "--user=alice")
+        client = await KubeClient.connect(cluster.kubeconfig, "alice")
+        async with in_process(client, sidecar_namespace="default") as sidecar:
+            await soon(lambda: sidecar.policies)
+            assert [each.problems for each in sidecar.control.snapshot().policies] == [[]]

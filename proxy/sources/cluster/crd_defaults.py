@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Final, NamedTuple
+from urllib.parse import quote
 
 import structlog
 
@@ -34,12 +35,19 @@ class _KnownDefaults(NamedTuple):
     by_version: dict[str, Defaults]
 
 
+class _PublishedDefaults(NamedTuple):
+    etag: str
+    by_kind: dict[str, Defaults]
+
+
 class CrdDefaults:
     """A CRD is large, so it is read only for a policy with a field that we refuse."""
 
-    def __init__(self, client: KubeClient | None) -> None:
+    def __init__(self, client: KubeClient | None, *, logs: bool = True) -> None:
         self._client = client
+        self._logs = logs
         self._known: dict[str, _KnownDefaults] = {}
+        self._published: dict[str, _PublishedDefaults] = {}
         self._logged: set[tuple[str, FieldPath]] = set()
 
     async def prepare(self, document: Document, prepare: Prepare) -> PreparedDocument:
@@ -69,13 +77,30 @@ class CrdDefaults:
                 definition = await self._client.request("GET", path)
                 self._known[path] = _KnownDefaults(_revision_of(definition), _defaults_by_version(definition))
         except ApiError as error:
-            if error.status not in (403, 404):
+            if error.status == 403:
+                return await self._published_defaults(self._client, group, version, kind.kind)
+            if error.status != 404:
                 raise
             return {}
         return self._known[path].by_version.get(version, {})
 
+    async def _published_defaults(self, client: KubeClient, group: str, version: str, kind: str) -> Defaults:
+        """Every account may read the OpenAPI schema, a sidecar's too. It lacks the stored version's defaults."""
+        path = f"/openapi/v3/apis/{group}/{quote(version, safe='')}"
+        known = self._published.get(path, _PublishedDefaults("", {}))
+        try:
+            changed = await client.get_if_changed(path, "application/json", known.etag)
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            return {}
+        if changed:
+            document, etag = changed
+            known = self._published[path] = _PublishedDefaults(etag, _defaults_by_kind(document))
+        return known.by_kind.get(kind, {})
+
     def _note(self, kind: str, place: FieldPath) -> None:
-        if (kind, place) not in self._logged:
+        if self._logs and (kind, place) not in self._logged:
             self._logged.add((kind, place))
             log.warning("a default of the cluster's CRD is not known, and is ignored", kind=kind, field=dotted(place))
 
@@ -95,6 +120,14 @@ def _defaults_by_version(definition: Json) -> dict[str, Defaults]:
     own = {each["name"]: _defaults_in(dig(each, "schema", "openAPIV3Schema"), ()) for each in versions}
     stored = next((own[each["name"]] for each in versions if each.get("storage")), {})
     return {name: stored | defaults for name, defaults in own.items()}
+
+
+def _defaults_by_kind(document: Json) -> dict[str, Defaults]:
+    return {
+        text_at(names, "kind"): _defaults_in(schema, ())
+        for schema in map_at(document, "components", "schemas").values()
+        for names in list_at(schema, "x-kubernetes-group-version-kind")
+    }
 
 
 def _defaults_in(schema: Json, place: FieldPath) -> Defaults:

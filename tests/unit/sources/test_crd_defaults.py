@@ -24,6 +24,9 @@ class OneDefinition:
         version = {"name": "v1", "schema": {"openAPIV3Schema": {"properties": {"spec": SPEC}}}}
         return {"metadata": {"resourceVersion": "1"}, "spec": {"versions": [version]}}
 
+    async def get_if_changed(self, path, accept, etag):
+        raise self.error
+
 
 async def problems(client, **spec):
     async def prepare(document):
