@@ -25,7 +25,7 @@ _JSON_STRING: Final = re.compile(r'("(?:\\.|[^"\\])*")', re.DOTALL)
 _PLAIN_PATH: Final = re.compile(r"-?[0-9]+|\w*(?:\.\w+|\[[0-9]+\])*", re.ASCII)
 _LONGEST_REMEMBERED: Final = 1024
 _MOST_REMEMBERED: Final = 2048
-_LONGEST_UNCOUNTED: Final = 256
+LONGEST_UNCOUNTED: Final = 256
 
 
 class _Remembered(dict[str, Callable[..., Json]]):
@@ -58,8 +58,8 @@ def as_text(value: Json) -> str:
 
 def filled_text(value: Json, scope: Scope) -> str:
     """`as_text` for a placeholder. A short policy can repeat a large value, so long ones count against the rule."""
-    text = value if type(value) is str else go_json(value)
-    if len(text) > _LONGEST_UNCOUNTED:
+    text = value if type(value) is str else str(value) if type(value) is int else go_json(value)
+    if len(text) > LONGEST_UNCOUNTED:
         fill_in(scope, len(text))
     return text
 

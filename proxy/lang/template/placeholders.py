@@ -14,8 +14,9 @@ from proxy.lang.jmespath.errors import ExpressionError, UnknownVariable
 from proxy.lang.template.nested import HOLE, STAND_IN, compile_spliced, filled_text, hole, with_stand_ins
 from proxy.lang.template.nested import as_text as as_text
 from proxy.lang.template.references import resolve_references, without_anchor
+from proxy.lang.template.tree_source import TreeSource
 from proxy.lang.template.variables import Names
-from proxy.model.build_budget import MAX_CHARACTERS, Budget
+from proxy.model.build_budget import MAX_CHARACTERS
 from proxy.model.errors import Abort, EvaluationError
 from proxy.model.scope import Reader, Scope
 from proxy.model.taint import HIDDEN, REDACTED
@@ -73,19 +74,14 @@ def compile_value(field: Field, names: Names) -> Reader:
 
 def compile_tree(field: Field, names: Names) -> Reader:
     """`compile_value` for a tree whose references are already resolved."""
-    read = _tree(field, names)
-    return bounded(read) if type(field.value) is not str and _count_variables(field.value) > 1 else read
-
-
-def bounded(read: Reader) -> Reader:
-    """For a tree with several placeholders. Each may share one large value, which a reader then meets many times."""
-
-    def read_within_limits(scope: Scope) -> Json:
-        value = read(scope)
-        Budget().charge(value, scope)
-        return value
-
-    return read_within_limits
+    value = field.value
+    if not has_variables(value):
+        return lambda _: value
+    tree = TreeSource(bounded=_count_variables(value) > 1)
+    if type(value) is not str:
+        return tree.build(_emit_tree(tree, field, names))
+    parts = _text_parts(field, names)
+    return _only_placeholder(parts) or tree.build(tree.text(parts))
 
 
 def _count_variables(value: Json) -> int:
@@ -95,20 +91,31 @@ def _count_variables(value: Json) -> int:
     return int(has_variables(value))
 
 
-def _tree(field: Field, names: Names) -> Reader:
+def _emit_tree(tree: TreeSource, field: Field, names: Names) -> str:
     value = field.value
     if not has_variables(value):
-        return lambda _: value
+        return tree.constant(value)
     if type(value) is list:
-        items = [_tree(item, names) for item in field]
-        return lambda scope: [read(scope) for read in items]
+        return tree.list_of(_emit_tree(tree, item, names) for item in field)
     if type(value) is dict:
-        members = [(_tree(Field(key, field[key].path), names), _tree(field[key], names)) for key in value]
-        return lambda scope: {filled_text(key(scope), scope): read(scope) for key, read in members}
-    parts = [part if isinstance(part, str) else _naming_errors(part) for part in split_template(field, names)]
-    if len(parts) == 1 and not isinstance(parts[0], str):
-        return parts[0]
-    return lambda scope: "".join([part if isinstance(part, str) else filled_text(part(scope), scope) for part in parts])
+        return tree.map_of(
+            (_emit_key(tree, Field(key, field[key].path), names), _emit_tree(tree, field[key], names)) for key in value
+        )
+    parts = _text_parts(field, names)
+    read = _only_placeholder(parts)
+    return tree.read(read) if read else tree.text(parts)
+
+
+def _emit_key(tree: TreeSource, key: Field, names: Names) -> str:
+    return tree.text(_text_parts(key, names)) if has_variables(key.value) else tree.constant(key.value)
+
+
+def _text_parts(field: Field, names: Names) -> list[str | Reader]:
+    return [part if isinstance(part, str) else _naming_errors(part) for part in split_template(field, names)]
+
+
+def _only_placeholder(parts: list[str | Reader]) -> Reader | None:
+    return parts[0] if len(parts) == 1 and not isinstance(parts[0], str) else None
 
 
 def emit_value(source: Source, field: Field, names: Names) -> str:

@@ -12,9 +12,10 @@ from typing import Final
 from proxy.documents.fields import Field
 from proxy.documents.files import parse_yaml
 from proxy.documents.yaml_scalars import plain_value
-from proxy.lang.template.nested import filled_text
-from proxy.lang.template.placeholders import Placeholder, bounded, compile_tree, split_template
+from proxy.lang.template.nested import as_text
+from proxy.lang.template.placeholders import Placeholder, compile_tree, split_template
 from proxy.lang.template.references import resolve_references
+from proxy.lang.template.tree_source import TreeSource
 from proxy.lang.template.variables import Names
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Reader, Scope
@@ -68,20 +69,14 @@ class _PatchTemplate:
         self._unquoted = self._unquoted_scalars(text) if self._placeholders else set()
 
     def operations(self) -> Reader:
-        tree = self._tree
-        if type(tree) is str and self._marker.fullmatch(tree):
-            read = self._text(tree)
-            return lambda scope: _parsed_operations(read(scope), scope)
-        if type(tree) is not list:
-            raise self._field.error(f"expected a list of operations, found {type_name(tree)}")
-        readers = [self._operation(operation, number) for number, operation in enumerate(tree, 1)]
-        if not self._placeholders:
-            return lambda _: tree
-
-        def read_all(scope: Scope) -> Json:
-            return [read(scope) for read in readers]
-
-        return bounded(read_all) if len(self._placeholders) > 1 else read_all
+        written = self._tree
+        tree = TreeSource(bounded=len(self._placeholders) > 1)
+        if type(written) is str and self._marker.fullmatch(written):
+            return tree.build(tree.converted(_parsed_operations, self._text(tree, written)))
+        if type(written) is not list:
+            raise self._field.error(f"expected a list of operations, found {type_name(written)}")
+        operations = [self._operation(tree, operation, number) for number, operation in enumerate(written, 1)]
+        return tree.build(tree.list_of(operations)) if self._placeholders else lambda _: written
 
     def _marked(self, part: str | Placeholder) -> str:
         if isinstance(part, str):
@@ -102,17 +97,19 @@ class _PatchTemplate:
             return any(map(self._is_dynamic, value))
         return type(value) is str and self._marker.search(value) is not None
 
-    def _operation(self, operation: Json, number: int) -> Reader:
+    def _operation(self, tree: TreeSource, operation: Json, number: int) -> str:
         if problem := self._problem(operation):
             raise self._field.error(f"operation {number} {problem}")
-        if type(operation) is not dict:
-            return self._value(operation)
+        if type(operation) is not dict or not self._is_dynamic(operation):
+            return self._value(tree, operation)
         is_label = _STRING_MAP.search(operation["path"]) and type(operation.get("value")) is str
-        members = [
-            (key, self._value(value) if key == "value" and not is_label else self._text(value, pointer=key != "value"))
-            for key, value in operation.items()
-        ]
-        return lambda scope: {key: read(scope) for key, read in members}
+
+        def member(key: str, value: Json) -> str:
+            if key == "value" and not is_label:
+                return self._value(tree, value)
+            return self._text(tree, value, pointer=key != "value")
+
+        return tree.map_of((tree.constant(key), member(key, value)) for key, value in operation.items())
 
     def _problem(self, operation: Json) -> str:
         if type(operation) is not dict:
@@ -130,43 +127,38 @@ class _PatchTemplate:
         operand = {"add": "value", "replace": "value", "test": "value", "move": "from", "copy": "from"}.get(name)
         return next((f"needs a {key}" for key in ("path", operand) if key and key not in operation), "")
 
-    def _value(self, value: Json) -> Reader:
+    def _value(self, tree: TreeSource, value: Json) -> str:
         if not self._is_dynamic(value):
-            return lambda _: value
+            return tree.constant(value)
         if type(value) is list:
-            items = [self._value(item) for item in value]
-            return lambda scope: [read(scope) for read in items]
+            return tree.list_of(self._value(tree, item) for item in value)
         if type(value) is dict:
-            members = [(self._text(key), self._value(child)) for key, child in value.items()]
-            return lambda scope: {key(scope): read(scope) for key, read in members}
-        text = self._text(value)
+            return tree.map_of((self._text(tree, key), self._value(tree, child)) for key, child in value.items())
         if value not in self._unquoted:
-            return text
+            return self._text(tree, value)
         if whole := self._marker.fullmatch(value):
-            read_whole = self._reader(int(whole[1]))
-            return lambda scope: _retyped(read_whole(scope), scope)
-        return lambda scope: _scalar(text(scope))
+            return tree.converted(_retyped, tree.read(self._reader(int(whole[1]))))
+        return tree.converted(_scalar, self._text(tree, value))
 
-    def _text(self, text: str, *, pointer: bool = False) -> Reader:
+    def _text(self, tree: TreeSource, text: str, *, pointer: bool = False) -> str:
         pieces = self._marker.split(text)
-        parts: list[tuple[Reader, bool, str]] = []
+        if len(pieces) == 1:
+            return tree.constant(text)
+        parts: list[str | Reader] = [pieces[0]]
         for index in range(1, len(pieces), 2):
             # Nothing lies below a label or an annotation, so a slash there can only be a part of its name.
             in_name = pointer and _STRING_MAP.search("".join(pieces[:index])) is not None
-            parts.append((self._reader(int(pieces[index])), in_name, pieces[index + 1]))
-
-        def fill(scope: Scope) -> str:
-            filled = pieces[0]
-            for read, in_name, following in parts:
-                value = filled_text(read(scope), scope)
-                filled += (value.replace("/", "~1") if in_name else value) + following
-            return filled
-
-        return fill
+            read = self._reader(int(pieces[index]))
+            parts += _as_one_segment(read) if in_name else read, pieces[index + 1]
+        return tree.text(parts)
 
     def _reader(self, number: int) -> Reader:
         alone = Field(f"{{{{ {self._placeholders[number].expression} }}}}", self._field.path)
         return compile_tree(alone, self._names)
+
+
+def _as_one_segment(read: Reader) -> Reader:
+    return lambda scope: as_text(read(scope)).replace("/", "~1")
 
 
 def _parsed_operations(text: str, scope: Scope) -> Json:
@@ -190,10 +182,10 @@ def _retyped(value: Json, scope: Scope) -> Json:
             (only,) = parse_yaml(f"[{value}]")
             return only
         return value
-    return _scalar(value)
+    return _scalar(value, scope)
 
 
-def _scalar(text: str) -> Json:
+def _scalar(text: str, _: Scope) -> Json:
     try:
         return plain_value(text)
     except ValueError:
