@@ -9,6 +9,7 @@ from proxy.values.json import MISSING, Json, type_name
 
 OPERATIONS: Final = ("add", "remove", "replace", "move", "copy", "test")
 MAX_PATH_DEPTH: Final = 200
+_SMALL_NUMBERS: Final = {str(number): number for number in range(32)}
 
 
 class FailedTest(EvaluationError):
@@ -229,9 +230,17 @@ class _Editor:
     def _parent(self, path: list[str], *, create: bool = False) -> Json:
         """Our own copy of the map or list that holds the path's last segment."""
         node = self.root = self._own(self.root)
-        for depth in range(len(path) - 1):
-            place = self._make_place(node, path[depth], path[depth + 1]) if create else self._place(node, path[depth])
-            child = node[place] = self._own(node[place])
+        for following, segment in enumerate(path[:-1], 1):
+            place: Json = segment
+            if type(node) is dict:
+                child = node.get(segment)
+            else:
+                place = _SMALL_NUMBERS.get(segment, len(node))
+                child = node[place] if place < len(node) else None
+            if child is None:
+                place = self._make_place(node, segment, path[following]) if create else self._place(node, segment)
+                child = node[place]
+            child = node[place] = self._own(child)
             node = child
         return node
 
@@ -255,11 +264,12 @@ class _Editor:
         return [None] * count
 
     def _own(self, node: Json) -> Json:
-        if id(node) not in self._copies:
-            if type(node) not in (dict, list):
-                raise _NoSuchPath(f"the path leads through {type_name(node)}")
-            node = node.copy()
-            self._copies[id(node)] = node
+        if id(node) in self._copies:
+            return node
+        if type(node) is not dict and type(node) is not list:
+            raise _NoSuchPath(f"the path leads through {type_name(node)}")
+        node = node.copy()
+        self._copies[id(node)] = node
         return node
 
     def _place(self, node: Json, segment: str) -> str | int:

@@ -1,5 +1,6 @@
 """How the lists and maps of built-in kinds merge. tests/tools/generate_merge_schema.py writes the table."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Final
 
@@ -12,10 +13,8 @@ class Schema:
     """What is known about one field. The fields of a list are those of its items."""
 
     __slots__ = (
-        "_children",
-        "_fields",
-        "_values",
         "atomic",
+        "field",
         "int_or_string",
         "key_defaults",
         "list_type",
@@ -38,16 +37,24 @@ class Schema:
         self.int_or_string: bool = entry.get("intOrString", False)
         self.strings: bool = entry.get("strings", False)
         """Whether this is a map of labels or annotations, or a value in one."""
-        self._fields = fields
-        self._values = _schema(entry["values"]) if "values" in entry else None
-        self._children: dict[str, Schema] = {}
+        others = self if self.strings else _schema(entry["values"]) if "values" in entry else None
+        self.field: Callable[[str], Schema] = _Children(fields, others).__getitem__
+        """The schema of the field that has this name."""
 
-    def field(self, name: str) -> "Schema":
+
+class _Children(dict[str, Schema]):
+    """Merges ask for a field at every step, and a dict answers without a call in Python."""
+
+    __slots__ = ("_fields", "_others")
+
+    def __init__(self, fields: Json, others: Schema | None) -> None:
+        self._fields = fields
+        self._others = others
+
+    def __missing__(self, name: str) -> Schema:
         if name not in self._fields:
-            return self if self.strings else self._values or UNKNOWN
-        child = self._children.get(name)
-        if child is None:
-            child = self._children[name] = _schema(self._fields[name])
+            return self._others or UNKNOWN  # It is not kept, since a requester chooses such names.
+        child = self[name] = _schema(self._fields[name])
         return child
 
 

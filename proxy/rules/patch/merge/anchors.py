@@ -4,7 +4,7 @@ They keep the conventions of `merge`, and may also answer UNMET or UNMET_GLOBAL 
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Final, NamedTuple
@@ -12,8 +12,8 @@ from typing import Final, NamedTuple
 from proxy.lang.template.placeholders import as_text
 from proxy.model.scope import Reader, Scope
 from proxy.rules.patch.json_patch import same
-from proxy.rules.patch.merge.list_index import LONG, places_of
-from proxy.rules.patch.merge.values import Conflict, existing, merge_items, merge_value, rebuilt
+from proxy.rules.patch.merge.list_index import LONG, places_of, with_items
+from proxy.rules.patch.merge.values import Conflict, existing, merge_items, merge_value
 from proxy.rules.patch.schema import Schema
 from proxy.rules.patch.taint import read_for_patch
 from proxy.values.json import MISSING, Json
@@ -37,6 +37,7 @@ class Directive(StrEnum):
     DELETE = "delete"
 
 
+_MERGE: Final = Directive.MERGE
 _REPLACE: Final = Directive.REPLACE
 _DELETE: Final = Directive.DELETE
 
@@ -79,10 +80,43 @@ class Rewrite:
         return scope.run.memos().replaced
 
 
+@dataclass(slots=True)
+class Descent:
+    """A map with one fixed key and nothing else. Most of a patch is such maps, on the way to what it changes."""
+
+    key: str
+    part: "Part"
+    is_plain: bool
+
+    def merge(self, values: Values, schema: Schema, scope: Scope, current: Json) -> Json:
+        key = self.key
+        fields = current if type(current) is dict else existing(current, dict)
+        old = fields.get(key, MISSING)
+        try:
+            new = self.part.merge(values, schema.field(key), scope, old)
+        except Conflict as conflict:
+            raise conflict.under(key) from None
+        if new is old:
+            return fields if self.is_plain else current
+        if new is UNMET or new is UNMET_GLOBAL:
+            return new
+        merged = fields.copy()
+        if new is MISSING:
+            del merged[key]
+        else:
+            merged[key] = new
+        return merged
+
+    def identity(self, values: Values) -> Json:
+        return None
+
+
 class Member(NamedTuple):
     key_slot: int
     only_if_absent: bool
     part: "Part"
+    plain_slot: int | None = None
+    """Where its value is, if the part is a Plain."""
 
 
 @dataclass(slots=True)
@@ -98,49 +132,50 @@ class MapPatch:
                 if not holds(subject, values, scope):
                     return otherwise
         directive = self.directive
-        if directive is _DELETE:
+        if directive is _MERGE:
+            merged = fields = current if type(current) is dict else existing(current, dict)
+        elif directive is _DELETE:
             return MISSING
-        replacing = directive is _REPLACE
-        merged = fields = {} if replacing else current if type(current) is dict else existing(current, dict)
+        else:
+            merged = fields = {}
         misfit: Conflict | None = None
-        for key_slot, only_if_absent, part in self.members:
+        for key_slot, only_if_absent, part, plain_slot in self.members:
             key = values[key_slot]
             old = fields.get(key, MISSING)
             if only_if_absent and old is not MISSING:
                 continue
-            if old is MISSING and type(part) is Plain and type(values[part.slot]) is str:
-                new = values[part.slot]
-            else:
+            if old is not MISSING or plain_slot is None or type(new := values[plain_slot]) is not str:
                 try:
                     new = part.merge(values, schema.field(key), scope, old)
                 except Conflict as conflict:
                     # It counts only if the conditions in the other members hold.
                     misfit = misfit or conflict.under(key)
                     continue
-            if new is UNMET or new is UNMET_GLOBAL:
-                return new
-            if new is not old:
-                if merged is fields:
-                    merged = fields.copy()
-                if new is MISSING:
-                    merged.pop(key, None)
-                else:
-                    merged[key] = new
-            elif type(part) is Plain and not replacing:
-                current = fields  # As in a plain patch, even a null makes the map that it stands in.
+                if new is old:
+                    if directive is _MERGE and (plain_slot is not None or (type(part) is Descent and part.is_plain)):
+                        current = fields  # As in a plain patch, even a null makes the map that it stands in.
+                    continue
+                if new is UNMET or new is UNMET_GLOBAL:
+                    return new
+            if merged is fields:
+                merged = fields.copy()
+            if new is MISSING:
+                merged.pop(key, None)
+            else:
+                merged[key] = new
         if misfit:
             raise misfit
         scope.spend(len(self.members))
-        if replacing:
+        if directive is _REPLACE:
             return current if same(merged, current) else merged
         return current if merged is fields else merged
 
     def identity(self, values: Values) -> Json:
         """Its plain fields, among which are the keys of the list item that it stands for."""
         return {
-            values[key_slot]: values[part.slot]
-            for key_slot, only_if_absent, part in self.members
-            if not only_if_absent and type(part) is Plain
+            values[key_slot]: values[plain_slot]
+            for key_slot, only_if_absent, _, plain_slot in self.members
+            if not only_if_absent and plain_slot is not None
         }
 
 
@@ -154,7 +189,7 @@ class ListPatch:
     directive: Directive
 
     def merge(self, values: Values, schema: Schema, scope: Scope, current: Json) -> Json:
-        items = existing(current, list)
+        items = current if type(current) is list else existing(current, list)
         for requirement in self.requirements:
             if not _is_met(requirement, values, schema, scope, items):
                 return UNMET_GLOBAL
@@ -195,7 +230,7 @@ class ListPatch:
         return [item for item in made if item is not MISSING]
 
 
-Part = Plain | Rewrite | MapPatch | ListPatch
+Part = Plain | Rewrite | Descent | MapPatch | ListPatch
 
 
 def _is_met(requirement: MapPatch, values: Values, schema: Schema, scope: Scope, items: list[Json]) -> bool:
@@ -220,7 +255,8 @@ def _edit_items(
         members = [member for member in edit.members if member.only_if_absent or values[member.key_slot] not in wanted]
         edit = MapPatch(edit.conditions, members, edit.directive)
     touched = {}
-    for index in _candidates(edit, wanted, values, scope, items):
+    places = range(len(items)) if len(items) < LONG else _candidates(edit, wanted, values, scope, items)
+    for index in scope.each(places):
         item = items[index]
         if type(item) is not dict or not (conditional or wanted or "name" in item):
             continue
@@ -232,20 +268,19 @@ def _edit_items(
             new = item if same(new, item) else new
         if new is not item and new is not UNMET:
             touched[index] = new
-    return rebuilt(items, touched, {}, scope) if touched else items
+    return with_items(items, touched, (), scope) if touched else items
 
 
 def _candidates(
     edit: MapPatch, wanted: dict[str, str], values: Values, scope: Scope, items: list[Json]
-) -> Iterable[int]:
-    """The places of all items, or of fewer where the entry spells out which one it is for."""
-    if len(items) >= LONG:
-        for field, text in wanted.items():
-            if not has_wildcard(text):
-                return scope.each(places_of(text, field, items, scope))
-        for condition in edit.conditions:
-            name = "" if condition.name_slot is None else values[condition.name_slot]
-            # Any other pattern can match a text that differs from its own.
-            if _WORD.fullmatch(name) and parse_quantity(name) is None:
-                return scope.each(places_of(name, "name", items, scope))
-    return scope.each(range(len(items)))
+) -> Sequence[int]:
+    """The places of all items of a long list, or of fewer where the entry spells out which one it is for."""
+    for field, text in wanted.items():
+        if not has_wildcard(text):
+            return places_of(text, field, items, scope)
+    for condition in edit.conditions:
+        name = "" if condition.name_slot is None else values[condition.name_slot]
+        # Any other pattern can match a text that differs from its own.
+        if _WORD.fullmatch(name) and parse_quantity(name) is None:
+            return places_of(name, "name", items, scope)
+    return range(len(items))

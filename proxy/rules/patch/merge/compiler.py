@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Final
 
 from proxy.documents.fields import Fault, Field
-from proxy.lang.template.nested import filled_text
+from proxy.lang.template.nested import LONGEST_UNCOUNTED, filled_text
 from proxy.lang.template.placeholders import as_text, compile_tree, has_variables, shown
 from proxy.lang.template.references import resolve_references
 from proxy.lang.template.variables import Names
@@ -17,6 +17,7 @@ from proxy.rules.patch.merge.anchors import (
     UNMET,
     UNMET_GLOBAL,
     ConditionAnchor,
+    Descent,
     Directive,
     ListPatch,
     MapPatch,
@@ -39,6 +40,8 @@ Patcher = Callable[[Json, Scope], Json]
 _Test = Callable[[dict[str, Json], Values, Scope], bool]
 
 _OWN_VALUE: Final = re.compile(r"(?<!\\)\{\{\s*@\s*\}\}")
+_DEEPEST_DESCENT: Final = 24
+"""A descent does not account for its work, so there may be only so many in a row."""
 _REPLACED: Final = "the value at @"
 _DIRECTIVE: Final = "$patch"
 _KUBECTL_DIRECTIVES: Final = ("$retainKeys", "$setElementOrder/", "$deleteFromPrimitiveList/")
@@ -52,22 +55,25 @@ def compile_merge(field: Field, names: Names) -> Patcher:
     if not (type(field.value) is str and has_variables(field.value)) and _directive(field) is Directive.DELETE:
         raise field[_DIRECTIVE].error("a patch cannot delete the whole object")
     compiler = _MergeCompiler(names)
-    root = compiler.part(field)
+    merge = compiler.member(field).merge
     constants, written, compared = compiler.constants, compiler.written, compiler.compared
 
     def fill(scope: Scope) -> list[Json]:
         values = constants.copy()
+        large = []
         for slot, read in written:
-            values[slot] = read(scope)
-        if len(written) > 1:
-            Budget().charge([values[slot] for slot, _ in written], scope)
+            value = values[slot] = read(scope)
+            if type(value) is not str or len(value) > LONGEST_UNCOUNTED:
+                large.append(value)
+        if large and len(written) > 1:
+            Budget().charge(large, scope)
         return values
 
     def patch(resource: Json, scope: Scope) -> Json:
         values = read_for_patch(fill, scope) if written or compared else constants
         for slot, read in compared:
             values[slot] = read(scope)
-        merged = root.merge(values, schema_of(resource), scope, resource)
+        merged = merge(values, schema_of(resource), scope, resource)
         if merged is MISSING:
             raise EvaluationError("patchStrategicMerge must be a map, but it is null")
         return resource if merged is UNMET or merged is UNMET_GLOBAL else merged
@@ -83,6 +89,18 @@ class _MergeCompiler:
         """The slots to fill for each run, whose values may reach the object."""
         self.compared: list[tuple[int, Reader]] = []
         """The slots to fill for each run that only conditions read."""
+        self._open_lists = 0
+
+    def member(self, field: Field, *, in_item: bool = False) -> Part:
+        """`part` for the whole patch, or for the value of a key."""
+        value = field.value
+        if type(value) is dict and len(value) == 1 and len(field.path) < _DEEPEST_DESCENT:
+            (key,) = value
+            is_plain = _is_plain(value, in_item=in_item)
+            # The plain fields of a list's entry identify its item, so they have to stay whole.
+            if not (_is_special(key) or has_variables(key) or (is_plain and self._open_lists)):
+                return Descent(key, self.member(field[key], in_item=in_item and key != "name"), is_plain)
+        return self.part(field, in_item=in_item)
 
     def part(self, field: Field, *, in_item: bool = False) -> Part:
         """`in_item` says that only maps lie between here and an entry that chooses existing items."""
@@ -90,7 +108,7 @@ class _MergeCompiler:
         if in_item and type(value) is str and _OWN_VALUE.search(value):
             named = Field(_OWN_VALUE.sub(f'{{{{ "{_REPLACED}" }}}}', value), field.path)
             return Rewrite(compile_tree(named, self._names.with_entry(_REPLACED, Rewrite.replaced)))
-        if not (_rewrites(value, in_item=in_item) or any(map(_is_special, _keys(value)))):
+        if _is_plain(value, in_item=in_item):
             return Plain(self._slot(field, self.written))
         return self._map(field, in_item=in_item) if type(value) is dict else self._list(field)
 
@@ -120,8 +138,10 @@ class _MergeCompiler:
                 if anchor or _anchors(child.value):
                     _refuse_anchors(child, patch.directive)
                 key_slot = self._slot(Field(name, child.path), self.written, text=True)
-                part = self.part(child, in_item=in_item and anchor is None and name != "name")
-                patch.members.append(Member(key_slot, anchor is Anchor.ADD, part))
+                part = self.member(child, in_item=in_item and anchor is None and name != "name")
+                patch.members.append(
+                    Member(key_slot, anchor is Anchor.ADD, part, part.slot if type(part) is Plain else None)
+                )
         patch.conditions.sort(key=lambda condition: condition.otherwise is UNMET)
         return patch
 
@@ -157,6 +177,7 @@ class _MergeCompiler:
 
     def _list(self, field: Field) -> ListPatch:
         patch = ListPatch([], [], [], Directive.MERGE)
+        self._open_lists += 1
         for entry in field:
             anchors = _anchors(entry.value)
             if type(entry.value) is dict and list(entry.value) == [_DIRECTIVE]:
@@ -169,9 +190,14 @@ class _MergeCompiler:
                 patch.requirements.append(self._map(entry))
             else:
                 patch.edits.append((self._map(entry, in_item=True), not anchors <= {Anchor.ADD}))
+        self._open_lists -= 1
         if patch.edits:
             _refuse_anchors(field, patch.directive)
         return patch
+
+
+def _is_plain(value: Json, *, in_item: bool) -> bool:
+    return not (_rewrites(value, in_item=in_item) or any(map(_is_special, _keys(value))))
 
 
 def _is_special(key: str) -> bool:
@@ -232,11 +258,11 @@ def _matches_text(key_slot: int, pattern_slot: int) -> _Test:
 
     def holds(fields: dict[str, Json], values: Values, scope: Scope) -> bool:
         value = fields.get(values[key_slot], MISSING)
+        pattern = values[pattern_slot]
+        if type(value) is str and (pattern == "*" or (pattern == "?*" and value)):
+            return True
         if value is MISSING or type(value) is dict:
             return False
-        pattern = values[pattern_slot]
-        if pattern == "*" and type(value) is str:
-            return True
         scope.spend(1 + len(pattern) // 4)
         test = scalar_test(pattern)
         return all(map(test, scope.each(value))) if type(value) is list else test(as_text(value))

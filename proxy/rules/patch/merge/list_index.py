@@ -61,7 +61,13 @@ class _Index:
 
 def places_of(key: str | None, field: str, items: list[Json], scope: Scope) -> list[int]:
     if len(items) < LONG:
-        return [place for place, item in enumerate(items) if key_of(item, field) == key]
+        places = []
+        for place, item in enumerate(items):
+            # Nearly every key is a text in a map, which is quicker to read than to ask for.
+            own = item.get(field) if type(item) is dict and field else None
+            if (own if type(own) is str else key_of(item, field)) == key:
+                places.append(place)
+        return places
     indexes: dict[int, _Index] = scope.run.memos().list_indexes
     index = indexes.pop(id(items), None)
     if index is None or index.field != field:
@@ -80,10 +86,11 @@ def with_items(items: list[Json], replaced: dict[int, Json], in_front: Sequence[
         edited[place] = item
         if item is MISSING:
             removed.append(place)
-    if len(removed) >= LONG:
-        return [*in_front, *(item for item in edited if item is not MISSING)]
-    for place in sorted(removed, reverse=True) if removed else ():
-        del edited[place]
+    if removed:
+        if len(removed) >= LONG:
+            return [*in_front, *(item for item in edited if item is not MISSING)]
+        for place in sorted(removed, reverse=True):
+            del edited[place]
     if in_front:
         edited[:0] = in_front
     if len(items) >= LONG:

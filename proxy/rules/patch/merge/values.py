@@ -37,7 +37,7 @@ def merge_value(patch: Json, schema: Schema, scope: Scope, current: Json) -> Jso
     if patch is None:
         return MISSING
     if kind is list:
-        items = existing(current, list)
+        items = current if type(current) is list else existing(current, list)
         if schema.merge_keys is None:
             scope.spend(len(patch))
             return current if same(patch, current) else patch
@@ -114,10 +114,14 @@ def merge_items(items: list[Json], patches: Iterable[ItemPatch], schema: Schema,
             added_after.setdefault(last_named, []).append(free)
             touched[free] = new
             free += 1
-    return rebuilt(items, touched, added_after, scope) if touched else items
+    if added_after:
+        return _rebuilt(items, touched, added_after, scope)
+    return with_items(items, touched, (), scope) if touched else items
 
 
-def rebuilt(items: list[Json], touched: dict[int, Json], added_after: dict[int, list[int]], scope: Scope) -> list[Json]:
+def _rebuilt(
+    items: list[Json], touched: dict[int, Json], added_after: dict[int, list[int]], scope: Scope
+) -> list[Json]:
     """The list with the changes made. Place -1 is its front."""
     in_front = [touched.pop(place) for place in added_after.pop(-1)] if -1 in added_after else []
     if not (added_after or MISSING in in_front):
