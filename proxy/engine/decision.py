@@ -14,6 +14,7 @@ from proxy.values.json import EMPTY
 
 _PLAIN: Final = re.compile(r"(?!(?:true|false|null|yes|no|on|off|y|n)$)[a-z](?:[^:#]|:(?=[^ ])|(?<! )#)*(?<! )", re.I)
 _ORDER: Final = attrgetter("rule.policy.name", "rule.policy.namespace", "rule.name")
+_AUDIT: Final = Action.AUDIT
 _UNWANTED: Final = (Status.FAIL, Status.ERROR)
 
 
@@ -25,6 +26,17 @@ class Decision(NamedTuple):
 
 
 ALLOWED: Final = Decision()
+
+
+def bearing_on_answer(results: Sequence[Result]) -> list[Result]:
+    """Those that can refuse, warn or annotate. Most mutations and audited failures do none of it."""
+    return [
+        result
+        for result in results
+        if ((outcome := result.outcome).status in _UNWANTED and result.action is not _AUDIT)
+        or outcome.annotations
+        or (outcome.patched is not None and result.rule.policy.warns_of_mutations)
+    ]
 
 
 def decide(request: Request, results: Sequence[Result]) -> Decision:

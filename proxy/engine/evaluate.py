@@ -11,6 +11,7 @@ A rule is a plain function, which cannot wait. It stops in one of three ways ins
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
+from operator import attrgetter
 from typing import Final, TypeVar
 
 from proxy.engine.step import Step
@@ -33,6 +34,7 @@ from proxy.values.json import Json
 
 T = TypeVar("T")
 
+_POLICY: Final = attrgetter("rule.policy")
 _APPLIED: Final = (Status.PASS, Status.FAIL)
 
 
@@ -66,7 +68,7 @@ def mutate(steps: Sequence[Step], scope: Scope, keep_passes: bool = False) -> li
     """Each rule sees the work of those before it. The final object is `scope.object`."""
     results: list[Result] = []
     again: list[tuple[list[Step], Json]] = []
-    for policy, group in groupby(steps, key=lambda step: step.rule.policy):
+    for policy, group in groupby(steps, key=_POLICY):
         own = list(group)
         results += _mutate_by_policy(own, scope, keep_passes)
         if policy.reinvoke:

@@ -35,6 +35,7 @@ class Request:
 
     __slots__ = (
         "_arrival_time",
+        "_name",
         "_seed",
         "group",
         "key",
@@ -93,6 +94,7 @@ class Request:
         self.object: Json = raw.get("object")
         self.old_object: Json = raw.get("oldObject")
         self.received = monotonic()
+        self._name = ""
 
     @property
     def shape(self) -> Shape:
@@ -105,11 +107,13 @@ class Request:
 
     @property
     def name(self) -> str:
-        return (
-            text_at(self.subject, "metadata", "name")
-            or text_at(self.raw, "name")
-            or text_at(self.subject, "metadata", "generateName")
-        )
+        if not self._name:
+            self._name = (
+                text_at(self.subject, "metadata", "name")
+                or text_at(self.raw, "name")
+                or text_at(self.subject, "metadata", "generateName")
+            )
+        return self._name
 
     @property
     def username(self) -> str:

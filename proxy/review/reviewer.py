@@ -5,7 +5,7 @@ from functools import cache
 from math import inf
 from typing import Final
 
-from proxy.engine.decision import Decision, decide
+from proxy.engine.decision import Decision, bearing_on_answer, decide
 from proxy.engine.step import Step
 from proxy.model.request import Request
 from proxy.model.result import Result
@@ -32,6 +32,10 @@ class Review:
         """After every mutation. It is `request.object` itself if none changed it."""
         self.skipped = skipped
         """Whether no rule ran."""
+
+    def for_answer(self) -> "Review":
+        """With only the results that its decision depends on."""
+        return Review(self.request, bearing_on_answer(self.results), self.object, self.skipped)
 
     def decision(self) -> Decision:
         """It is worded on demand, since a denial's text can be large and reports have no use for it."""

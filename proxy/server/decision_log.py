@@ -12,6 +12,9 @@ from proxy.server.review_metrics import ReviewCounts
 
 LONGEST_TEXT: Final = 1000
 """Of a message or a name in a log line. A requester can make either very long."""
+# Reading an enum's member is slow, and every result asks.
+_ERROR: Final = Status.ERROR
+_UNWANTED: Final = (Status.FAIL, Status.ERROR)
 
 
 class DecisionLog:
@@ -33,12 +36,13 @@ class DecisionLog:
     def decided(self, request: Request, decision: str, results: Sequence[Result], message: str = "") -> None:
         rules, erred, recorded = [], False, []
         for result in results:
-            if result.outcome.excused:
-                result = Result(result.rule, result.outcome._replace(status=Status.FAIL), Action.AUDIT)
             outcome = result.outcome
-            if outcome.status is Status.FAIL or outcome.status is Status.ERROR:
+            if outcome.excused:
+                outcome = outcome._replace(status=Status.FAIL)
+                result = Result(result.rule, outcome, Action.AUDIT)
+            if outcome.status in _UNWANTED:
                 self._counts.add_result(result)
-                erred = erred or outcome.status is Status.ERROR
+                erred = erred or outcome.status is _ERROR
                 entry: dict[str, str | bool] = {
                     "policy": result.rule.policy.key,
                     "rule": result.rule.name,

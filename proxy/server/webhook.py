@@ -124,7 +124,8 @@ class Webhook:
     async def _conclude(self, call: ReviewCall, review: Review, body: bytes) -> Answered:
         route, claim = call.route, call.claim
         request, results, mutated = review.request, review.results, review.object
-        if (length := sum([len(result.outcome.message) for result in results if result.denies])) > UNCOUNTED:
+        review = review.for_answer()
+        if (length := sum([len(result.outcome.message) for result in review.results if result.denies])) > UNCOUNTED:
             claim.take(length * _DENIAL_GROWTH)
         verdict = review.decision()
         patch = diff(request.object, mutated) if verdict.allowed and mutated is not request.object else []

@@ -17,6 +17,7 @@ from proxy.values.json import Json
 
 METHODS: Final = ("patchStrategicMerge", "patchesJson6902", "foreach")
 _LOOP_FIELDS: Final = ("list", "order", "context", "preconditions")
+_PASS: Final = Status.PASS
 _UNCHANGED: Final = Outcome(Status.SKIP, "no patches applied")
 
 
@@ -32,14 +33,14 @@ def compile_mutation(mutate: Field, env: Environment) -> Body:
             return None
         after = patch(before, scope)
         # `==` is quick but takes true for 1, so it can only rule out.
-        if after == before and same(after, before):
+        if after is before or (after == before and same(after, before)):
             return _UNCHANGED
         if explain:
             scope.trace.extend(_describe(operation, scope) for operation in diff(before, after))
         request = scope.request
-        namespace = request.shape.namespace
+        namespace = request.scoped_namespace
         place = f" in namespace {namespace}" if namespace else ""
-        return Outcome(Status.PASS, f"mutated {request.kind}/{request.name}{place}", after)
+        return Outcome(_PASS, f"mutated {request.kind}/{request.name}{place}", after)
 
     return run
 
