@@ -61,7 +61,11 @@ class DeadlineExceeded(Abort):
     """The rule's time, or the review's, ran out."""
 
 
-class DataTooLarge(Abort):
+class Inexcusable(Abort):
+    """The requester could have brought it about, so `failurePolicy: Ignore` does not cover it."""
+
+
+class DataTooLarge(Inexcusable):
     """The data exists, and only its size kept it from the rule. A tenant can bring that about, so nothing hides it."""
 
 

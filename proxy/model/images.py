@@ -127,6 +127,18 @@ class Signer(NamedTuple):
         return bool(self.key or (self.certificate and not self.roots))
 
     @property
+    def party(self) -> tuple[object, ...]:
+        """Attestors that agree in this ask for the same signature, so a count takes them as one."""
+        return (
+            "".join(self.key.split()),
+            self.certificate,
+            self.roots,
+            self.identities,
+            self.extensions,
+            self.annotations,
+        )
+
+    @property
     def needs_trusted_root(self) -> bool:
         knows_log = self.ignores_log or self.log_keys
         return not (knows_log and (self.is_bare_key or (self.roots and (self.ignores_sct or self.sct_keys))))

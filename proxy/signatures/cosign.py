@@ -1,6 +1,6 @@
 """Whether one cosign signature counts for an attestor. It alone must pass every check."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Final
 
@@ -10,7 +10,7 @@ from proxy.documents.fields import Field
 from proxy.model.images import Signer
 from proxy.signatures.certificates import key_of, pem_certificates, signing_chain
 from proxy.signatures.cosign_formats import CosignSignature
-from proxy.signatures.identity import check_identity
+from proxy.signatures.identity import check_annotations, check_identity
 from proxy.signatures.keys import PublicKey, pem_keys, signed, signed_digest
 from proxy.signatures.log_records import check_record
 from proxy.signatures.reading import Rejected, json_object, reading
@@ -43,13 +43,14 @@ def verify(
     if key is None:
         is_named = signer.key or signer.certificate
         raise Rejected("the signature was made with another key" if is_named else "the signature is invalid")
-    statement = _claims(found, digest, signer, predicate_type)
+    statement, annotations = _claims(found, digest, predicate_type)
     try:
         times = _proven_times(found, key, digest, signer, trust)
     except NotLogged:
         if not signer.is_bare_key:
             # A stranger's signature must not cost a search, or turn the log's outage into our error.
             _check_certificate(certificates, [certificates[0].not_valid_before_utc], signer, trust)
+        check_annotations(annotations, signer.annotations)
         raise
     if any(moment > now + _CLOCK_SKEW for moment in times):
         raise Rejected("the time of signing is in the future")
@@ -57,6 +58,7 @@ def verify(
         if not (times or signer.ignores_log):
             raise Rejected("no time is proven for the signature, by the log or by a timestamp authority")
         _check_certificate(certificates, times or [now], signer, trust)
+    check_annotations(annotations, signer.annotations)  # Last, since a mismatch quotes the signer's text.
     return statement
 
 
@@ -66,7 +68,8 @@ def _made(key: PublicKey, found: CosignSignature, digest: str, hash_name: str) -
     return signed(key, found.signature, found.message, hash_name)
 
 
-def _claims(found: CosignSignature, digest: str, signer: Signer, predicate_type: str) -> Json:
+def _claims(found: CosignSignature, digest: str, predicate_type: str) -> tuple[Json, Mapping[str, Json]]:
+    """The statement, if it is one, and the annotations."""
     statement: Json = None
     with reading("the signed payload"):
         if found.is_statement:
@@ -85,10 +88,7 @@ def _claims(found: CosignSignature, digest: str, signer: Signer, predicate_type:
         raise Rejected("the signature is for another image")
     if predicate_type and (statement is None or statement.get("predicateType") != predicate_type):
         raise Rejected("the attestation is of another type")
-    for name, wanted in signer.annotations:
-        if annotations.get(name) != wanted:
-            raise Rejected("annotations mismatch", f"{name}={wanted}", str(annotations.get(name, "none")))
-    return statement
+    return statement, annotations
 
 
 def _proven_times(

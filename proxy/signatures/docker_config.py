@@ -1,5 +1,6 @@
 """Logins, from a Docker config."""
 
+import re
 from collections.abc import Mapping
 
 from proxy.documents.fields import Field
@@ -8,10 +9,12 @@ from proxy.signatures.reading import decoded, json_object, reading
 from proxy.values.kubernetes.image import DOCKER_HUB
 
 _DOCKER_HUB_NAMES = ("docker.io", "registry-1.docker.io", DOCKER_HUB)
+_PADDED_PORT = re.compile(r":0++([0-9]+)$")
 
 
 def canonical_registry(name: str) -> str:
-    name = name.lower().removesuffix(":443")
+    """A runtime reads a port as a number, so zeros before it change nothing."""
+    name = _PADDED_PORT.sub(r":\1", name.lower()).removesuffix(":443")
     return DOCKER_HUB if name in _DOCKER_HUB_NAMES else name
 
 

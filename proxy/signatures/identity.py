@@ -1,7 +1,7 @@
-"""Whom a certificate names: its subject, and what Fulcio wrote into its extensions."""
+"""What an attestor demands of a signer: a certificate's subject and extensions, and signed annotations."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 from cryptography import x509
@@ -10,6 +10,7 @@ from proxy.model.images import SignerIdentity
 from proxy.signatures.certificates import extension_of
 from proxy.signatures.reading import Rejected
 from proxy.values.go.regex import regex_test
+from proxy.values.json import Json
 from proxy.values.wildcard import matches
 
 _FULCIO: Final = "1.3.6.1.4.1.57264.1."
@@ -48,6 +49,12 @@ def check_identity(
         found = _extension(certificate, extension_oid(name))
         if not matches(pattern, found):
             raise Rejected("extension mismatch", f"{pattern} for {name}", found)
+
+
+def check_annotations(signed: Mapping[str, Json], demanded: Sequence[tuple[str, str]]) -> None:
+    for name, wanted in demanded:
+        if signed.get(name) != wanted:
+            raise Rejected("annotations mismatch", f"{name}={wanted}", str(signed.get(name, "none")))
 
 
 def _mismatch(identity: SignerIdentity, subjects: Sequence[str], issuer: str) -> Rejected | None:

@@ -37,9 +37,7 @@ def check_record(entry: LogEntry, found: CosignSignature, key: PublicKey, digest
         same_signature = bool(found.envelope_hash) and record.envelope_hash == found.envelope_hash
     else:
         same_signature = record.signature == found.signature
-    same_certificate = not (logged_certificate and found.certificates) or (
-        logged_certificate == certificate_der(found.certificates[0])
-    )
+    same_certificate = not found.certificates or logged_certificate == certificate_der(found.certificates[0])
     same_signer = der_of(logged_key) == der_of(key) and same_certificate
     if not (same_signature and same_signer and record.digest == wanted and record.hashes_payload <= found.is_statement):
         raise Rejected("the log entry is for another signature")

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa, utils
 from proxy.documents.fields import Field
 from proxy.model.images import Signer
 from proxy.signatures.certificates import LONGEST_CHAIN, der_certificate, key_of, pem_certificates, signing_chain
+from proxy.signatures.identity import check_annotations
 from proxy.signatures.keys import HASHES
 from proxy.signatures.reading import Rejected, decoded, json_object, reading
 from proxy.signatures.trusted_root import TrustedChain, parse_moment
@@ -63,9 +64,7 @@ def verify(layer: bytes, media_type: str, digest: str, signer: Signer, now: date
     if envelope.expiry is not None and envelope.expiry <= now:
         raise Rejected("the signature has expired")
     signing_chain(leaf, intermediates, pem_certificates(signer.roots), _signing_time(envelope, signer) or now)
-    for name, wanted in signer.annotations:
-        if annotations.get(name) != wanted:
-            raise Rejected("annotations mismatch", f"{name}={wanted}", str(annotations.get(name, "none")))
+    check_annotations(annotations, signer.annotations)
 
 
 def _signing_time(envelope: _Envelope, signer: Signer) -> datetime | None:

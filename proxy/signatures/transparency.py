@@ -22,8 +22,8 @@ def logged_time(entry: LogEntry, log: TrustedLog) -> datetime | None:
         if entry.proof is not None:
             _check_inclusion(entry.body, entry.proof)
             _check_checkpoint(entry.proof, log)
-        if not entry.promise:
-            return None
+            if not entry.promise:
+                return None
         promised = {
             "body": b64encode(entry.body).decode(),
             "integratedTime": entry.integrated_time,

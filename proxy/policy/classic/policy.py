@@ -102,9 +102,7 @@ class _RuleSource:
         return self._with_twin(self._rule(self._name, self._match, self._build))
 
     def _with_twin(self, rule: Rule) -> list[Rule]:
-        entries = list_at(self._field.value, "verifyImages")
-        pins = rule.may_deny and any(dig(entry, "mutateDigest") is not False for entry in entries)
-        if not (pins and isinstance(rule.build, BodyBuilder)):
+        if not (rule.may_deny and list_at(self._field.value, "verifyImages") and isinstance(rule.build, BodyBuilder)):
             return [rule]
         from proxy.policy.images.pinning import pinning_twin
 

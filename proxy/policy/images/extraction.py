@@ -8,7 +8,7 @@ from proxy.lang.jmespath.compiler import compile_query
 from proxy.lang.jmespath.errors import ExpressionError
 from proxy.model.errors import EvaluationError, ImageDenied
 from proxy.model.scope import Scope
-from proxy.values.json import EMPTY, Json, dig, map_at, text_at
+from proxy.values.json import EMPTY, Json, dig, text_at
 from proxy.values.kubernetes.workloads import CONTAINER_LISTS, TEMPLATE_PATHS
 
 MOST_IMAGES: Final = 64
@@ -36,8 +36,14 @@ class _Extractor(NamedTuple):
 
 def pod_spec(subject: Json) -> Mapping[str, Json]:
     """Empty for a kind that holds no Pod."""
-    path = _SPEC_PATHS.get(text_at(subject, "kind"))
-    return map_at(subject, *path) if path else EMPTY
+    kind = subject.get("kind") if type(subject) is dict else None
+    if type(kind) is not str or kind not in _SPEC_PATHS:
+        return EMPTY
+    for step in _SPEC_PATHS[kind]:  # `map_at` is written out, as each review that verifies comes here twice.
+        if type(subject := subject.get(step)) is not dict:
+            return EMPTY
+    spec: Mapping[str, Json] = subject
+    return spec
 
 
 def container_images(subject: Json, scope: Scope) -> list[FoundImage]:
@@ -52,6 +58,16 @@ def container_images(subject: Json, scope: Scope) -> list[FoundImage]:
     return found
 
 
+def _container_texts(subject: Json, scope: Scope) -> list[str]:
+    texts, spec = [], pod_spec(subject)
+    for group in CONTAINER_LISTS:
+        if type(containers := spec.get(group)) is list:
+            for container in scope.each(containers):
+                if type(container) is dict and type(text := container.get("image")) is str and (text := text.strip()):
+                    texts.append(text)
+    return texts
+
+
 class ImageExtractors:
     """A rule's `imageExtractors`. Those of a kind replace the built-in ones."""
 
@@ -63,6 +79,12 @@ class ImageExtractors:
         if not extractors:
             return container_images(subject, scope)
         return [found for each in extractors for found in _extracted(each, subject, (), each.steps, scope)]
+
+    def changed_texts(self, scope: Scope) -> list[str]:
+        """Of the `changed` images. The usual review creates a Pod, and can do without their places."""
+        if self._by_kind or scope.request.old_object is not None:
+            return [each.text for each in changed(self.find(scope.object, scope), self.find, scope)]
+        return _container_texts(scope.object, scope)
 
 
 def changed(

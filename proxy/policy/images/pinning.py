@@ -1,4 +1,4 @@
-"""The mutating twin of a rule that verifies images. It only adds digests: the verdict is the validating rule's."""
+"""The mutating twin of a rule that verifies images. It adds digests, and the validating rule has the last word."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace

@@ -48,7 +48,7 @@ def selects(patterns: tuple[str, ...], reference: Reference) -> bool:
     image = reference.image
     endings = [ending for ending in (f":{image.tag}", f"@{image.digest}") if len(ending) > 1]
     for name in _spellings(reference):
-        for pattern in patterns:
+        for pattern in {*patterns, *map(_with_lower_host, patterns)}:
             if any(matches(pattern, name + ending) for ending in endings):
                 return True
             if not image.tag and "@" not in pattern and matches(_without_tag(pattern), name):
@@ -63,6 +63,11 @@ def skips(patterns: Sequence[str], reference: Reference) -> bool:
     return any(
         matches(each, image.reference) or (each.endswith(":*") and matches(each[:-2], name)) for each in patterns
     )
+
+
+def _with_lower_host(pattern: str) -> str:
+    host, slash, rest = pattern.partition("/")
+    return f"{host.lower()}/{rest}" if slash else pattern
 
 
 def _without_tag(pattern: str) -> str:

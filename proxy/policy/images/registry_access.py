@@ -7,7 +7,7 @@ from proxy.documents.fields import Fault, Field
 from proxy.egress.rules.origins import EgressRules, Trust
 from proxy.egress.rules.url import UrlRefused, parse_origin
 from proxy.lang.template.placeholders import shown
-from proxy.model.errors import ImageDenied
+from proxy.model.errors import DeadlineExceeded, ImageDenied, Inexcusable, LookupFailed
 from proxy.model.images import (
     GivenImageRead,
     ImageFault,
@@ -36,6 +36,10 @@ PINNED_TAG_AGE: Final = 60.0
 _PROVIDERS: Final = ("default", "amazon", "azure", "google", "github")
 _MOST_PULL_SECRETS: Final = 8
 _MOST_FINDINGS_TOLD: Final = 3
+_NOT_VOUCHED_FOR: Final = (
+    'failed to verify images: lookup "registry" failed (unavailable) at a registry that neither the policy nor '
+    "--allow-egress names, which failurePolicy: Ignore does not cover"
+)
 
 
 def located(text: str) -> Reference:
@@ -46,11 +50,13 @@ def located(text: str) -> Reference:
 
 
 class RegistryAccess:
-    def __init__(self, env: Environment, entry: str, credentials: Field, registries: Collection[str]) -> None:
+    def __init__(
+        self, env: Environment, entry: str, credentials: Field, registries: Collection[str], *, verifies: bool = False
+    ) -> None:
         """`entry` names its lookups in errors. `registries` are the hosts that the policy spells out."""
         credentials.only("allowInsecureRegistry", "providers", "secrets")
         self._entry, self._tenant, self._explain = entry, env.access.tenant, env.options.explain
-        self._offline = env.options.offline
+        self._offline, self._verifies, self._listed = env.options.offline, verifies, env.options.allow_egress
         self._written = frozenset(() if self._tenant else registries)
         self._insecure = credentials["allowInsecureRegistry"].flag()
         providers = [each.choice(*_PROVIDERS) for each in credentials["providers"]]
@@ -96,10 +102,23 @@ class RegistryAccess:
         return found
 
     def _ask(self, scope: Scope, question: Question) -> Json:
-        answer = scope.fetch(RegistryRead(question), self._entry)
+        try:
+            answer = scope.fetch(RegistryRead(question), self._entry)
+        except (LookupFailed, DeadlineExceeded) as outage:
+            if (
+                self._verifies
+                and isinstance(question, TagRead | SignatureRead)
+                and self._is_foreign(question.repository)
+            ):
+                # Its owner could fail for us and serve the node, and so switch the rule off.
+                raise Inexcusable(_NOT_VOUCHED_FOR, outage.cause) from None
+            raise
         if type(answer) is ImageFault:
             raise ImageDenied(answer.reason)
         return answer
+
+    def _is_foreign(self, repository: Repository) -> bool:
+        return not (repository.written or _is_listed(repository.registry, EgressRules(self._listed)))
 
 
 def marks_of(found: Verification) -> int:
@@ -153,11 +172,17 @@ def _secret(field: Field, env: Environment) -> SecretName:
 
 def _require_listing(field: Field, registries: Collection[str], env: Environment) -> None:
     """Nothing is weakened for a host that is not listed, so a policy that names only such hosts would not work."""
-    rules = EgressRules(env.options.allow_egress)
+    rules, hosts = EgressRules(env.options.allow_egress), sorted(registries)
     try:
-        origins = [parse_origin(f"{scheme}://{host}") for host in sorted(registries) for scheme in ("http", "https")]
+        listed = [_is_listed(host, rules) for host in hosts]
     except UrlRefused as error:
         raise field.error(str(error), Fault.UNSAFE) from None
-    if not (any(rules.judge_origin(each, Trust.ANYONE) is None for each in origins) if origins else rules.patterns):
+    if not (any(listed) if hosts else rules.patterns):
         message = "plain HTTP and unverified TLS are used only for an origin that --allow-egress lists"
-        raise field.error(message, Fault.NEEDS_SETTING, f"--allow-egress {origins[0] if origins else ''}".strip())
+        origin = f" {parse_origin(f'http://{hosts[0]}')}" if hosts else ""
+        raise field.error(message, Fault.NEEDS_SETTING, f"--allow-egress{origin}")
+
+
+def _is_listed(host: str, rules: EgressRules) -> bool:
+    origins = [parse_origin(f"{scheme}://{host}") for scheme in ("http", "https")]
+    return any(rules.judge_origin(each, Trust.ANYONE) is None for each in origins)

@@ -31,7 +31,6 @@ def oracle_accepts(bundle, root_file):
 
 @pytest.mark.parametrize("name", FORGERIES)
 def test_we_agree_with_sigstore_python(sigstore, name, tmp_path, monkeypatch):
-    pytest.importorskip("sigstore", reason="install the extra `oracle`")
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("the oracle must stay offline"))
     forge, reason = FORGERIES[name]
     bundle = forge(sigstore)

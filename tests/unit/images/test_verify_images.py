@@ -42,7 +42,7 @@ async def test_a_pass_for_a_tag_does_not_admit_what_it_points_to_later(rig, regi
     rig.use(verifying(f"{registry.host}/*", with_key(key), mutateDigest=False, verifyDigest=False))
     pod = pod_of(f"{registry.host}/app:v1")
     assert (await rig.admit(pod)).allowed and (await rig.admit(pod)).allowed
-    assert registry.calls[3:] == ["HEAD /v2/app/manifests/v1"]
+    assert registry.calls[3:] == ["HEAD /v2/app/manifests/v1"] * 2  # One for each validating review.
     registry.push("app", User="0")
     assert "no signatures found" in (await rig.admit(pod)).message
 

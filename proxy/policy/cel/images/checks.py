@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Final
 
-from proxy.documents.fields import Field, FieldPath
+from proxy.documents.fields import Fault, Field, FieldPath
 from proxy.lang.cel.checker import Binder
 from proxy.lang.cel.doubles import with_doubles
 from proxy.lang.cel.overloads import Library, Overload
@@ -27,7 +27,7 @@ from proxy.policy.images.pinning import end_on_outage, enforces, patched, pinned
 from proxy.policy.images.references import written_registries
 from proxy.policy.images.registry_access import PINNED_TAG_AGE, RegistryAccess, located, marks_of
 from proxy.policy.images.rounds import try_each
-from proxy.values.json import Json, dig
+from proxy.values.json import Json, dig, list_at
 
 _SIGNATURE: Final = CelAttestation("", "", "")
 
@@ -56,9 +56,9 @@ class ImageChecks:
         self._attestations = _by_name(spec["attestations"], list(map(read_attestation, spec["attestations"])))
         repositories = [each.repository for each in self._attestors.values()]
         written = written_registries([*self._selection.globs, *repositories])
-        self._access = RegistryAccess(env, "registry", spec["credentials"], written)
+        self._access = RegistryAccess(env, "registry", spec["credentials"], written, verifies=True)
         self._own_access = {
-            each: RegistryAccess(env, "registry", each.credentials, written)
+            each: RegistryAccess(env, "registry", each.credentials, written, verifies=True)
             for each in self._attestors.values()
             if each.credentials
         }
@@ -67,6 +67,9 @@ class ImageChecks:
         self._required = switches["required"].flag(True) and bool(self._attestors)
         if switches["required"].flag(True) and not self._attestors:
             advice = "required has no effect without attestors, since what other policies verify does not count"
+            checks_nothing = all(each["expression"].text().strip() == "true" for each in spec["validations"])
+            if switches["required"].flag() and checks_nothing:
+                raise switches["required"].error(f"{advice}; give this policy the attestors", Fault.UNSUPPORTED)
             env.recorder.note_warning(spec["attestors"], advice)
 
     def names(self) -> dict[str, CelNode]:
@@ -105,29 +108,33 @@ class ImageChecks:
 
     def pin(self, verify: Body, scope: Scope) -> Outcome | None:
         """The validating rule confirms its denials live, but by then it is too late to pin another digest."""
-        outcome, is_whole = self._pinned(scope, PINNED_TAG_AGE)
-        if scope.run.confirmable and not (is_whole and (outcome is None or _passes(verify, scope, outcome.patched))):
-            outcome, _ = self._pinned(scope, 0)
+        outcome = self._pinned(scope, PINNED_TAG_AGE)
+        if scope.run.confirmable and outcome and outcome.patched and not _passes(verify, scope, outcome.patched):
+            return self._pinned(scope, 0)
         return outcome
 
-    def _pinned(self, scope: Scope, max_age: float) -> tuple[Outcome | None, bool]:
-        """And whether the registry knew every tag."""
+    def _pinned(self, scope: Scope, max_age: float) -> Outcome | None:
+        """A tag that cannot be pinned is denied, since it might appear just in time for the validating rule."""
         wanted: dict[str, list[FieldPath]] = {}
+        excepted = _excepted(scope)  # With a digest, such an image would no longer be the one that is listed.
         for found in changed(container_images(scope.object, scope), container_images, scope):
-            if "@" not in found.text and self._selection.selects(scope, found.text):
+            if "@" not in found.text and found.text not in excepted and self._selection.selects(scope, found.text):
                 wanted.setdefault(found.text, []).append(found.place)
         if not (wanted and enforces(scope)):
-            return None, True
+            return None
         check_count(len(wanted))
         digests = try_each(wanted, lambda text: self._digest(scope, text, max_age))
+        if digests.denials:
+            return Outcome(Status.FAIL, "; ".join(digests.denials))
         end_on_outage(digests, scope)
         texts = {text: pinned_text(located(text), digest) for text, digest in digests.passed.items()}
         places = {place: pinned for text, pinned in texts.items() for place in wanted[text]}
-        return patched(scope, places), not digests.denials
+        return patched(scope, places)
 
     def _unmet(self, scope: Scope) -> str:
         images, marks = scope.traced(self._selection.images)
-        texts = list(dict.fromkeys(text for group in images.values() for text in group))
+        excepted = _excepted(scope)
+        texts = list(dict.fromkeys(text for group in images.values() for text in group if text not in excepted))
         evidence = _evidence(scope)
         for text in texts if self._required else ():
             if text not in evidence.verified:
@@ -178,7 +185,7 @@ class ImageChecks:
         if found.denials:
             known = evidence.objections.setdefault(text, [])
             known += [said for each in found.denials if (said := f"{_told(scope, text)}: {each}") not in known]
-        return len(found.passed)
+        return len({each.signer(scope)[0].party for each in found.passed})
 
     def _verified(
         self, scope: Scope, text: str, digest: str, attestation: CelAttestation, attestor: CelAttestor
@@ -215,6 +222,11 @@ def _passes(verify: Body, scope: Scope, value: Json) -> bool:
     finally:
         scope.run.forget_computed()
     return outcome is None or outcome.status is not Status.FAIL
+
+
+def _excepted(scope: Scope) -> set[str]:
+    """The policy's `exceptions.allowedImages`. Only its validations can say what those are excused from."""
+    return {text for spec in scope.run.exceptions for text in list_at(spec, "images") if type(text) is str}
 
 
 def _own_images(scope: Scope) -> Json:

@@ -30,6 +30,8 @@ class AttestorSet:
     path: str
     count: int
     entries: "tuple[Attestor | AttestorSet, ...]"
+    is_counted: bool = False
+    """Whether the policy gives the count, which is then one of different signers."""
 
 
 class AttestorReader:
@@ -56,12 +58,12 @@ class AttestorReader:
             entries += self._entries(entry, path, len(entries), depth)
         signers = [each.signer for each in entries if isinstance(each, Attestor) and each.signer.key]
         if len(set(signers)) < len(signers):
-            self._warn(field, "a key is listed twice, so one signature counts twice")
+            self._warn(field, "a key is listed twice, and counts only once")
         count = field["count"].integer()
         is_open = any("{{" in each.key for each in signers)
         if not entries or count < 0 or (count > len(entries) and not is_open):
             raise field.error("a set needs entries, and at least as many as its count")
-        return AttestorSet(path, count or len(entries), tuple(entries))
+        return AttestorSet(path, count or len(entries), tuple(entries), count > 1)
 
     def _entries(self, entry: Field, parent: str, index: int, depth: int) -> list[Attestor | AttestorSet]:
         entry.only(*_KINDS, "annotations", "repository", "signatureAlgorithm")

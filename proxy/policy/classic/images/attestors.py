@@ -1,6 +1,6 @@
 """Attestor sets as a rule runs: their variables filled in, their keys read, and their entries counted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
 from typing import TypeVar
 from weakref import ref
@@ -53,7 +53,7 @@ class Attestors:
             raise ImageDenied(f"{self._prefix}.attestors: with its variables it is larger than {MOST_FILLED >> 10} KiB")
         return _filled_sets(ref(self), text), marks
 
-    def signer(self, scope: Scope, attestor: Attestor, marks: int) -> Signer:
+    def signer(self, scope: Scope, marks: int, attestor: Attestor) -> Signer:
         if attestor.secret is None:
             return attestor.signer
         self._access.check_outgoing("keys.secret", marks)
@@ -87,14 +87,32 @@ def _filled_sets(owner: ref[Attestors], text: bytes) -> tuple[AttestorSet, ...]:
     return attestors.read_filled(text)
 
 
-def satisfy(attestors: AttestorSet, check: Callable[[Attestor], T]) -> T:
+def satisfy(attestors: AttestorSet, check: Callable[[Attestor], T], signer_of: Callable[[Attestor], Signer]) -> T:
     """What `check` gave for the first entry that passed. An outage counts only if it could have changed the verdict."""
     if len(attestors.entries) == attestors.count == 1:  # As is usual, so there is nothing to count.
         try:
-            return _entry(check, attestors.entries[0])
+            return _entry(check, signer_of, attestors.entries[0])
         except ImageDenied as denial:
             raise TooFewAttestors(denial.message, 0, 1) from None
-    found = try_each(attestors.entries, partial(_entry, check), attestors.count)
+    counted: set[Hashable] = set()
+
+    def count_once(entry: Attestor | AttestorSet) -> T:
+        signers: set[Hashable] = set()
+
+        def check_new(attestor: Attestor) -> T:
+            party = signer_of(attestor).party
+            if party in counted:
+                raise ImageDenied("its signer has been counted already")
+            result = check(attestor)
+            signers.add(party)
+            return result
+
+        result = _entry(check_new, signer_of, entry)
+        counted.update(signers)
+        return result
+
+    judge = count_once if attestors.is_counted else partial(_entry, check, signer_of)
+    found = try_each(attestors.entries, judge, attestors.count)
     if len(found.passed) >= attestors.count:
         return next(iter(found.passed.values()))
     if len(found.passed) + len(found.outages) >= attestors.count:
@@ -102,9 +120,9 @@ def satisfy(attestors: AttestorSet, check: Callable[[Attestor], T]) -> T:
     raise TooFewAttestors("; ".join(found.denials), len(found.passed), attestors.count)
 
 
-def _entry(check: Callable[[Attestor], T], entry: Attestor | AttestorSet) -> T:
+def _entry(check: Callable[[Attestor], T], signer_of: Callable[[Attestor], Signer], entry: Attestor | AttestorSet) -> T:
     if isinstance(entry, AttestorSet):
-        return satisfy(entry, check)
+        return satisfy(entry, check, signer_of)
     try:
         return check(entry)
     except ImageDenied as denial:

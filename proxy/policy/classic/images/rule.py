@@ -1,4 +1,4 @@
-"""The two bodies of a `verifyImages` rule: one pins digests, and the other verifies the object that will be stored."""
+"""The two bodies of a `verifyImages` rule: one verifies and pins, and the other verifies what will be stored."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,12 +12,12 @@ from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
 from proxy.policy.classic.images.statements import image_variable
-from proxy.policy.classic.images.verification import Freshness, ImageVerification, patterns_of
+from proxy.policy.classic.images.verification import ImageVerification, patterns_of
 from proxy.policy.environment import Environment
-from proxy.policy.images.extraction import FoundImage, ImageExtractors, changed, check_count
+from proxy.policy.images.extraction import MOST_IMAGES, FoundImage, ImageExtractors, changed, check_count
 from proxy.policy.images.pinning import end_on_outage, enforces, patched, pinned_text
 from proxy.policy.images.references import Reference, selects
-from proxy.policy.images.registry_access import located
+from proxy.policy.images.registry_access import PINNED_TAG_AGE, located
 from proxy.policy.images.rounds import try_each
 from proxy.policy.metadata import broken_body
 from proxy.values.json import Json, text_at
@@ -44,7 +44,7 @@ def with_extracted_images(rule: Field, env: Environment) -> Environment:
     def read(scope: Scope) -> Json:
         images: dict[str, dict[str, Json]] = {}
         for found in find(scope.object, scope):
-            reference = _reference(found)
+            reference = _reference(found.text)
             images.setdefault(found.group, {})[found.key] = image_variable(reference, reference.image.digest)
         return images
 
@@ -53,7 +53,8 @@ def with_extracted_images(rule: Field, env: Environment) -> Environment:
 
 class VerifyImages:
     def __init__(self, rule: Field, env: Environment) -> None:
-        self._find = ImageExtractors(rule["imageExtractors"]).find
+        self._extractors = ImageExtractors(rule["imageExtractors"])
+        self._find = self._extractors.find
         self._entries = [ImageVerification(field, env) for field in rule["verifyImages"]]
         self._explain = env.options.explain
         actions = [each["failureAction"] for each in rule["verifyImages"] if each["failureAction"].text()]
@@ -62,78 +63,86 @@ class VerifyImages:
                 raise action.error("the entries of one rule share their failureAction; split the rule")
 
     def verify(self, scope: Scope) -> Outcome | None:
-        images = self._find(scope.object, scope)
-        tasks = self._tasks(changed(images, self._find, scope), scope)
+        tasks = self._tasks(self._extractors.changed_texts(scope), scope)
         if not tasks:
-            return self._nothing_to_verify(images)
-        found = try_each(tasks, partial(self._check, scope, Freshness.USUAL))
+            return self._nothing_to_verify(self._find(scope.object, scope))
+        found = try_each(tasks, partial(self._check, scope, 0))
         if found.denials:
-            return Outcome(Status.FAIL, "; ".join(dict.fromkeys(found.denials)))
+            return _denial(found.denials)
         if found.outages:
             raise found.outages[0]
         # After the outages, since one of those also keeps the rule from pinning.
-        for (entry, reference), places in tasks.items():
+        for (entry, reference), texts in tasks.items():
             if entry.demands_digest and not reference.image.digest:
-                would_pin = entry.pins and all(each.is_verbatim for each in places)
+                would_pin = entry.pins and all(each.is_verbatim for each in self._places(texts, scope))
                 if not would_pin or enforces(scope):
                     return _missing_digest(reference)
         return PASS
 
     def pin(self, scope: Scope) -> Outcome | None:
-        """It never denies, since a later webhook may yet replace the image."""
+        """It denies too. Otherwise a tag could be bad now, good for the validating rule, and so be stored unpinned."""
         try:
-            tasks = self._tasks(changed(self._find(scope.object, scope), self._find, scope), scope)
+            tasks = self._tasks(self._extractors.changed_texts(scope), scope)
         except ImageDenied:
             return None
-        tasks = {task: places for task, places in tasks.items() if task.entry.pins}
+        # Another webhook may yet add a digest that an entry demands and does not pin.
+        tasks = {task: texts for task, texts in tasks.items() if not _lacks_digest(task)}
         if not (tasks and enforces(scope)):
             return None
-        found = try_each(tasks, partial(self._check, scope, Freshness.PINNED))
-        if found.denials and scope.run.confirmable:
-            # The validating rule confirms its own denials, but by then it is too late to pin.
-            found = try_each(tasks, partial(self._check, scope, Freshness.LIVE))
+        found = try_each(tasks, partial(self._check, scope, PINNED_TAG_AGE))
+        if found.denials:
+            return _denial(found.denials)
         end_on_outage(found, scope)
-        texts: dict[FieldPath, str] = {}
+        written: dict[FieldPath, str] = {}
         verified = []
         for task, digest in found.passed.items():
+            if not task.entry.pins:
+                continue
             image = task.reference.image
             if not image.digest:
-                texts |= {each.place: pinned_text(task.reference, digest) for each in tasks[task] if each.is_verbatim}
+                places = [each.place for each in self._places(tasks[task], scope) if each.is_verbatim]
+                written |= dict.fromkeys(places, pinned_text(task.reference, digest))
             if task.entry.verifies:
                 verified.append(f"{image.registry}/{image.path}@{digest}")
         if verified:
-            texts[_ANNOTATION_PLACE] = _annotation(scope, verified)
-        return patched(scope, texts)
+            written[_ANNOTATION_PLACE] = _annotation(scope, verified)
+        return patched(scope, written)
 
-    def _tasks(self, images: list[FoundImage], scope: Scope) -> dict[_Task, list[FoundImage]]:
-        tasks: dict[_Task, list[FoundImage]] = {}
-        for found in scope.each(images):
-            reference = _reference(found)
+    def _tasks(self, texts: list[str], scope: Scope) -> dict[_Task, list[str]]:
+        """Each with the ways in which the object writes its image."""
+        tasks: dict[_Task, list[str]] = {}
+        for text in scope.each(dict.fromkeys(texts)):
+            reference = _reference(text)
             for entry in self._entries:
                 if entry.selects(reference) and not entry.skips(reference):
-                    tasks.setdefault(_Task(entry, reference), []).append(found)
-        check_count(len({task.reference for task in tasks}) if len(tasks) > 1 else 0)
+                    tasks.setdefault(_Task(entry, reference), []).append(text)
+        if len(tasks) > MOST_IMAGES:
+            check_count(len({task.reference for task in tasks}))
         return tasks
+
+    def _places(self, texts: list[str], scope: Scope) -> list[FoundImage]:
+        wanted = set(texts)
+        return [each for each in changed(self._find(scope.object, scope), self._find, scope) if each.text in wanted]
 
     def _nothing_to_verify(self, images: list[FoundImage]) -> Outcome | None:
         references = []
         for found in images:
             with suppress(ImageDenied):  # The stored object may have it already.
-                references.append(_reference(found))
+                references.append(_reference(found.text))
         skipped = [entry.skips(each) for each in references for entry in self._entries if entry.selects(each)]
         return None if not skipped else _SKIPPED if all(skipped) else _UNCHANGED
 
-    def _check(self, scope: Scope, freshness: Freshness, task: _Task) -> str:
+    def _check(self, scope: Scope, tag_age: float, task: _Task) -> str:
         entry, reference = task
         image = reference.image
-        if entry.demands_digest and not (entry.pins or image.digest):
+        if not image.digest and _lacks_digest(task):
             raise ImageDenied(_missing_digest(reference).message)
         if not entry.verifies and (image.digest or not (entry.pins and enforces(scope))):
             return image.digest
         if self._explain:
             scope.trace.append(f"image {reference}")
         try:
-            return entry.check(scope, reference, freshness)
+            return entry.check(scope, reference, tag_age)
         except ImageDenied as denial:
             raise ImageDenied(f"failed to verify image {reference}: {denial.message}") from None
         except LookupFailed as outage:
@@ -152,16 +161,24 @@ def broken_for_its_images(problem: Problem, rule: Field) -> Body:
 
     def run(scope: Scope) -> Outcome | None:
         images = scope.each(changed(find(scope.object, scope), find, scope))
-        return broken(scope) if any(selects(patterns, _reference(each)) for each in images) else None
+        return broken(scope) if any(selects(patterns, _reference(each.text)) for each in images) else None
 
     return run if not any(rule[name].value for name in ("validate", "mutate", "generate")) else broken
 
 
-def _reference(found: FoundImage) -> Reference:
+def _reference(text: str) -> Reference:
     try:
-        return located(found.text)
+        return located(text)
     except ImageDenied as denial:
-        raise ImageDenied(f"failed to verify image {shown(found.text, 0)}: {denial.message}") from None
+        raise ImageDenied(f"failed to verify image {shown(text, 0)}: {denial.message}") from None
+
+
+def _lacks_digest(task: _Task) -> bool:
+    return task.entry.demands_digest and not (task.entry.pins or task.reference.image.digest)
+
+
+def _denial(reasons: list[str]) -> Outcome:
+    return Outcome(Status.FAIL, "; ".join(dict.fromkeys(reasons)))
 
 
 def _missing_digest(reference: Reference) -> Outcome:

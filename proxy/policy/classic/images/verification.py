@@ -1,6 +1,5 @@
 """One entry of `verifyImages`: which images it selects, and what it demands of each."""
 
-from enum import Enum, auto
 from functools import partial
 from typing import Final, NamedTuple
 
@@ -16,7 +15,7 @@ from proxy.policy.classic.images.statements import Predicate, StatementCondition
 from proxy.policy.environment import Environment
 from proxy.policy.images import trust_material as material
 from proxy.policy.images.references import Reference, selects, skips, written_registries
-from proxy.policy.images.registry_access import PINNED_TAG_AGE, RegistryAccess, located, marks_of
+from proxy.policy.images.registry_access import RegistryAccess, located, marks_of
 from proxy.policy.images.rounds import try_each
 from proxy.values.json import dig
 
@@ -34,13 +33,6 @@ _FORMATS: Final = {
 _ANY_KEYLESS_SIGNER: Final[list[object]] = [{"entries": [{"keyless": {}}]}]
 
 
-class Freshness(Enum):
-    USUAL = auto()
-    PINNED = auto()
-    """The digest will be pinned, so that of a tag may come from memory too."""
-    LIVE = auto()
-
-
 class _Attestation(NamedTuple):
     kind: str
     name: str
@@ -52,7 +44,6 @@ class _ResolvedImage(NamedTuple):
     reference: Reference
     repository: Repository
     digest: str
-    uses_cache: bool
 
 
 def patterns_of(entry: Field) -> list[str]:
@@ -86,7 +77,8 @@ class ImageVerification:
         repository = material.repository_text(field["repository"])
         self._repository = compile_value(field["repository"], env.names) if repository else None
         written = [*self._patterns, *(each.partition("{{")[0] for each in (repository, *reader.repositories))]
-        self._access = RegistryAccess(env, "registry", field["imageRegistryCredentials"], written_registries(written))
+        credentials = field["imageRegistryCredentials"]
+        self._access = RegistryAccess(env, "registry", credentials, written_registries(written), verifies=True)
         validate = field["validate"].only("deny", "message")
         conditions = [validate["deny"].only("conditions")["conditions"]] if validate["deny"] else []
         self._denial = StatementConditions(conditions, validate["message"], env.names) if conditions else None
@@ -94,16 +86,15 @@ class ImageVerification:
     def skips(self, reference: Reference) -> bool:
         return bool(self._skipped) and skips(self._skipped, reference)
 
-    def check(self, scope: Scope, reference: Reference, freshness: Freshness) -> str:
-        """The digest that was verified. Raises ImageDenied."""
+    def check(self, scope: Scope, reference: Reference, tag_age: float) -> str:
+        """The digest that was verified. That of a tag may be as old as `tag_age`. Raises ImageDenied."""
         repository = self._access.repository(scope, reference)
-        uses_cache = self._uses_cache and freshness is not Freshness.LIVE
-        max_age = PINNED_TAG_AGE if uses_cache and freshness is Freshness.PINNED else 0
-        digest = self._access.digest(scope, repository, reference, max_age)
-        subject = _ResolvedImage(reference, repository, digest, uses_cache)
+        digest = self._access.digest(scope, repository, reference, tag_age if self._uses_cache else 0)
+        subject = _ResolvedImage(reference, repository, digest)
         sets, marks = self._attestors.sets(scope)
         for attestors in sets:
-            satisfy(attestors, partial(self._signed, scope, subject, self._attestors, "", marks))
+            check = partial(self._signed, scope, subject, self._attestors, "", marks)
+            satisfy(attestors, check, partial(self._attestors.signer, scope, marks))
         if self._attestations or self._denial:
             self._check_attestations(scope, subject)
         return subject.digest
@@ -129,7 +120,7 @@ class ImageVerification:
             return Predicate(dig(found.statements[0], "predicate"), marks_of(found))
 
         try:
-            first, *_ = [satisfy(attestors, check) for attestors in sets]
+            first, *_ = [satisfy(each, check, partial(attestation.attestors.signer, scope, marks)) for each in sets]
         except TooFewAttestors as few:
             counts = f"verifiedCount: {few.verified}, requiredCount: {few.required}"
             raise ImageDenied(f"image attestations verification failed, {counts}, error: {few.message}") from None
@@ -143,8 +134,8 @@ class ImageVerification:
             repository = self._other_repository(scope, attestor.repository, marks)
         is_artifact = self._formats[0] is SignatureFormat.NOTARY
         types = ("", kind) if is_artifact else (kind, "")
-        signer = owner.signer(scope, attestor, marks)
-        read = SignatureRead(repository, subject.digest, self._formats, signer, *types, "", subject.uses_cache)
+        signer = owner.signer(scope, marks, attestor)
+        read = SignatureRead(repository, subject.digest, self._formats, signer, *types, "", self._uses_cache)
         return self._access.verified(scope, read, attestor.path, marks)
 
     def _other_repository(self, scope: Scope, text: str, marks: int) -> Repository:
