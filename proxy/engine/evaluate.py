@@ -17,10 +17,10 @@ from typing import Final, TypeVar
 from proxy.engine.step import Step
 from proxy.model.errors import (
     Abort,
-    DataTooLarge,
     DeadlineExceeded,
     EvaluationError,
     ImageDenied,
+    Inexcusable,
     LookupFailed,
     Pending,
     Suspend,
@@ -206,7 +206,7 @@ def _error(stop: BaseException, scope: Scope) -> Outcome:
     uid = f" (request {scope.request.uid})" if scope.request.uid else ""
     if isinstance(stop, ImageDenied):
         return Outcome(Status.FAIL, stop.message)
-    if isinstance(stop, DataTooLarge):
+    if isinstance(stop, Inexcusable):
         return Outcome(Status.ERROR, stop.message + uid, cause=stop.cause, fails_closed=True)
     if isinstance(stop, Abort):
         timed_out = isinstance(stop, DeadlineExceeded)

@@ -35,6 +35,7 @@ PINNED_TAG_AGE: Final = 60.0
 
 _PROVIDERS: Final = ("default", "amazon", "azure", "google", "github")
 _MOST_PULL_SECRETS: Final = 8
+_LONGEST_NAME: Final = 253
 _MOST_FINDINGS_TOLD: Final = 3
 _NOT_VOUCHED_FOR: Final = (
     'failed to verify images: lookup "registry" failed (unavailable) at a registry that neither the policy nor '
@@ -72,10 +73,11 @@ class RegistryAccess:
         registry, path = reference.registry, reference.path
         login = None
         if not self._tenant:
-            login = self._ask(
-                scope, LoginRead(registry, path, self._secrets, self._uses_operators, _pull_secrets(scope))
-            )
+            login = self._ask(scope, self.login_read(scope, reference))
         return Repository(registry, path, registry in self._written, self._tenant, self._insecure, login)
+
+    def login_read(self, scope: Scope, reference: Reference) -> LoginRead:
+        return LoginRead(reference.registry, reference.path, self._secrets, self._uses_operators, pull_secrets(scope))
 
     def digest(self, scope: Scope, repository: Repository, reference: Reference, max_age: float) -> str:
         image = reference.image
@@ -150,13 +152,13 @@ def _what_is_missing(read: SignatureRead, found: Verification, signer_marks: int
     )
 
 
-def _pull_secrets(scope: Scope) -> tuple[SecretName, ...]:
+def pull_secrets(scope: Scope) -> tuple[SecretName, ...]:
     listed = pod_spec(scope.object).get("imagePullSecrets")
     if type(listed) is not list:
         return ()
     namespace = scope.request.shape.namespace
     names = (text_at(each, "name") for each in listed[:_MOST_PULL_SECRETS])
-    return tuple(SecretName(namespace, name) for name in names if name and namespace)
+    return tuple(SecretName(namespace, name) for name in names if 0 < len(name) <= _LONGEST_NAME and namespace)
 
 
 def _secret(field: Field, env: Environment) -> SecretName:

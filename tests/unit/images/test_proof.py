@@ -6,6 +6,7 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
+from proxy.lookups.registry import watched_file
 from proxy.model.images import Signer
 from proxy.model.rule import Phase
 from tests.support import signing
@@ -14,7 +15,7 @@ from tests.support.engine import problems_of
 from tests.support.pki import new_key
 from tests.support.registry import cosign_key, image_policy, image_rig, pod_of, verifying, with_key
 from tests.support.signing import CODE_SIGNING, b64, issue, public_pem
-from tests.unit.images.test_registry_client import IGNORING, answering, paper  # noqa: F401
+from tests.unit.images.test_registry_client import IGNORING, answering, config_for, paper  # noqa: F401
 from tests.unit.images.test_signatures import LEGACY, NOTARY, objection
 
 MUTATION = (Phase.MUTATE,)
@@ -155,3 +156,25 @@ async def test_an_image_that_an_exception_allows_is_not_required(rig, registry, 
     rig.use(image_policy("*", {"ci": cosign_key(key)}, expression), exception | {"spec": spec})
     assert (await rig.admit(pod_of(allowed))).allowed
     assert not (await rig.admit(pod_of(allowed, other))).allowed
+
+
+async def test_prepared_questions_keep_no_answer(registry, key, tmp_path, monkeypatch):
+    monkeypatch.setattr(watched_file, "_LOOK_EVERY", -1)
+    second, digest = new_key(), registry.signed("app", key)
+    registry.sign("app", digest, second)
+    good, bad = f"{registry.host}/app@{digest}", f"{registry.host}/bad@{registry.signed('bad', key)}"
+    async with image_rig(registry.url, registry_credentials=config_for(tmp_path, registry.host)) as rig:
+
+        async def allows(*images):
+            return (await rig.admit(pod_of(*images), phases=(Phase.VALIDATE,))).allowed
+
+        rig.use(verifying(f"{registry.host}/*", with_key(key), with_key(second)))
+        assert await allows(good, "other") and await allows(good, "other")
+        assert not await allows(good, bad) and not await allows(good, bad)
+        del registry.tags["app", f"{digest.replace(':', '-')}.sig"]
+        assert await allows(good)
+        config_for(tmp_path, registry.host, "another password")
+        assert not await allows(good)
+        config_for(tmp_path, registry.host)
+        rig.registries._resolver._memory.cache.clear()
+        assert not await allows(good) and not await allows(good)

@@ -38,6 +38,15 @@ class Attestors:
         self.written = reader.sets(field, prefix)
         self._fill = compile_value(field, env.names) if has_variables(field.value) else None
 
+    @property
+    def plain_signers(self) -> list[Signer] | None:
+        """All of them, if each must have signed and none depends on the review."""
+        if self._fill or any(each.is_counted or each.count != len(each.entries) for each in self.written):
+            return None
+        entries = [entry for each in self.written for entry in each.entries]
+        plain = [each.signer for each in entries if type(each) is Attestor and not (each.secret or each.repository)]
+        return plain if len(plain) == len(entries) else None
+
     def sets(self, scope: Scope) -> tuple[tuple[AttestorSet, ...], int]:
         """With the marks of what they were made from. A bad value is a denial, since a requester may set it."""
         if self._fill is None:

@@ -1,6 +1,6 @@
 """The two bodies of a `verifyImages` rule: one verifies and pins, and the other verifies what will be stored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from typing import Final, NamedTuple
@@ -11,6 +11,7 @@ from proxy.model.errors import ImageDenied, LookupFailed
 from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
+from proxy.policy.classic.images.prepared import PreparedQuestions
 from proxy.policy.classic.images.statements import image_variable
 from proxy.policy.classic.images.verification import ImageVerification, patterns_of
 from proxy.policy.environment import Environment
@@ -57,13 +58,18 @@ class VerifyImages:
         self._find = self._extractors.find
         self._entries = [ImageVerification(field, env) for field in rule["verifyImages"]]
         self._explain = env.options.explain
+        # A tenant could multiply their memory by its policies.
+        self._prepared = None if self._explain or env.access.tenant else PreparedQuestions()
         actions = [each["failureAction"] for each in rule["verifyImages"] if each["failureAction"].text()]
         for action in actions:
             if action.text().lower() != actions[0].text().lower():
                 raise action.error("the entries of one rule share their failureAction; split the rule")
 
     def verify(self, scope: Scope) -> Outcome | None:
-        tasks = self._tasks(self._extractors.changed_texts(scope), scope)
+        images = dict.fromkeys(self._extractors.changed_texts(scope))
+        if self._prepared and len(images) <= MOST_IMAGES and self._prepared.all_pass(scope, images):
+            return PASS
+        tasks = self._tasks(images, scope)
         if not tasks:
             return self._nothing_to_verify(self._find(scope.object, scope))
         found = try_each(tasks, partial(self._check, scope, 0))
@@ -77,7 +83,15 @@ class VerifyImages:
                 would_pin = entry.pins and all(each.is_verbatim for each in self._places(texts, scope))
                 if not would_pin or enforces(scope):
                     return _missing_digest(reference)
+        if self._prepared:
+            self._prepare(self._prepared, images, scope)
         return PASS
+
+    def _prepare(self, prepared: PreparedQuestions, texts: Collection[str], scope: Scope) -> None:
+        for text in scope.each(texts):
+            questions = [entry.questions(scope, reference) for entry, reference in self._tasks([text], scope)]
+            if all(questions):
+                prepared.keep(scope, text, list(filter(None, questions)))
 
     def pin(self, scope: Scope) -> Outcome | None:
         """It denies too. Otherwise a tag could be bad now, good for the validating rule, and so be stored unpinned."""
@@ -108,7 +122,7 @@ class VerifyImages:
             written[_ANNOTATION_PLACE] = _annotation(scope, verified)
         return patched(scope, written)
 
-    def _tasks(self, texts: list[str], scope: Scope) -> dict[_Task, list[str]]:
+    def _tasks(self, texts: Collection[str], scope: Scope) -> dict[_Task, list[str]]:
         """Each with the ways in which the object writes its image."""
         tasks: dict[_Task, list[str]] = {}
         for text in scope.each(dict.fromkeys(texts)):

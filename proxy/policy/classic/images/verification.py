@@ -8,9 +8,11 @@ from proxy.lang.template.nested import filled_text
 from proxy.lang.template.placeholders import compile_value
 from proxy.model.errors import ImageDenied
 from proxy.model.images import Repository, SignatureFormat, SignatureRead, Verification
+from proxy.model.lookup import RegistryRead
 from proxy.model.scope import Scope
 from proxy.policy.classic.images.attestor_fields import Attestor, AttestorReader
 from proxy.policy.classic.images.attestors import Attestors, TooFewAttestors, satisfy
+from proxy.policy.classic.images.prepared import ImageQuestions
 from proxy.policy.classic.images.statements import Predicate, StatementConditions, image_variable
 from proxy.policy.environment import Environment
 from proxy.policy.images import trust_material as material
@@ -82,6 +84,20 @@ class ImageVerification:
         validate = field["validate"].only("deny", "message")
         conditions = [validate["deny"].only("conditions")["conditions"]] if validate["deny"] else []
         self._denial = StatementConditions(conditions, validate["message"], env.names) if conditions else None
+        is_plain = not (self._attestations or self._denial or self._repository)
+        self._plain_signers = self._attestors.plain_signers if is_plain else None
+
+    def questions(self, scope: Scope, reference: Reference) -> ImageQuestions | None:
+        """Those of `check`, if their answers alone decide."""
+        digest = reference.image.digest
+        if not (digest and self._plain_signers):
+            return None
+        repository = self._access.repository(scope, reference)
+        reads = [
+            RegistryRead(SignatureRead(repository, digest, self._formats, signer, uses_cache=self._uses_cache))
+            for signer in self._plain_signers
+        ]
+        return ImageQuestions(RegistryRead(self._access.login_read(scope, reference)), repository.login, tuple(reads))
 
     def skips(self, reference: Reference) -> bool:
         return bool(self._skipped) and skips(self._skipped, reference)
