@@ -79,7 +79,8 @@ def main():
         cluster = running.enter_context(Cluster(folder, controllers=True))
         say("Applying k8s/crds.yaml and k8s/install.yaml, and starting the proxy under its ServiceAccount...")
         installed = running.enter_context(Installed(cluster))
-        replica = installed.start()
+        # With this flag, a reader can follow docs/exceptions.md here.
+        replica = installed.start("--exception-namespace=policy-exceptions")
         demonstrate(cluster, installed)
         say(f"""
 Your turn, in another terminal. There is no node, so Pods stay Pending.
