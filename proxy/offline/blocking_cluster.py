@@ -128,8 +128,9 @@ class BlockingCluster:
             return Loader(self._options).prepare(document)
 
         parts = item["kind"], text_at(item, "metadata", "namespace"), text_at(item, "metadata", "name")
-        prepared = self._defaults.prepare(Document(item, "/".join(filter(None, parts))), problems_of)
-        return _finish(self._runner, prepared, f"read the defaults of {item['kind']}").document
+        preparing = self._defaults.prepare(Document(item, "/".join(filter(None, parts))), problems_of)
+        prepared = _finish(self._runner, preparing, f"read the defaults of {item['kind']}")
+        return prepared.document
 
     def _policy_kinds(self, only_exceptions: bool) -> list[Resource]:
         is_wanted = partial(is_kyverno_policy_kind, only_exceptions=only_exceptions)
