@@ -11,10 +11,10 @@ from proxy.documents.fields import Field, FieldPath
 from proxy.lang.codegen import Source
 from proxy.lang.jmespath.compiler import compile_expression, compile_query, emit_expression
 from proxy.lang.jmespath.errors import ExpressionError, UnknownVariable
+from proxy.lang.template import tree_source as tree
 from proxy.lang.template.nested import HOLE, STAND_IN, compile_spliced, filled_text, hole, with_stand_ins
 from proxy.lang.template.nested import as_text as as_text
 from proxy.lang.template.references import resolve_references, without_anchor
-from proxy.lang.template.tree_source import TreeSource
 from proxy.lang.template.variables import Names
 from proxy.model.build_budget import MAX_CHARACTERS
 from proxy.model.errors import Abort, EvaluationError
@@ -77,11 +77,10 @@ def compile_tree(field: Field, names: Names) -> Reader:
     value = field.value
     if not has_variables(value):
         return lambda _: value
-    tree = TreeSource(bounded=_count_variables(value) > 1)
     if type(value) is not str:
-        return tree.build(_emit_tree(tree, field, names))
+        return tree.reader_of(_tree_part(field, names), bounded=_count_variables(value) > 1)
     parts = _text_parts(field, names)
-    return _only_placeholder(parts) or tree.build(tree.text(parts))
+    return _only_placeholder(parts) or tree.reader_of(tree.text_of(parts))
 
 
 def _count_variables(value: Json) -> int:
@@ -91,23 +90,23 @@ def _count_variables(value: Json) -> int:
     return int(has_variables(value))
 
 
-def _emit_tree(tree: TreeSource, field: Field, names: Names) -> str:
+def _tree_part(field: Field, names: Names) -> tree.TreePart:
     value = field.value
     if not has_variables(value):
         return tree.constant(value)
     if type(value) is list:
-        return tree.list_of(_emit_tree(tree, item, names) for item in field)
+        return tree.list_of(_tree_part(item, names) for item in field)
     if type(value) is dict:
         return tree.map_of(
-            (_emit_key(tree, Field(key, field[key].path), names), _emit_tree(tree, field[key], names)) for key in value
+            (_key_part(Field(key, field[key].path), names), _tree_part(field[key], names)) for key in value
         )
     parts = _text_parts(field, names)
     read = _only_placeholder(parts)
-    return tree.read(read) if read else tree.text(parts)
+    return tree.value_of(read) if read else tree.text_of(parts)
 
 
-def _emit_key(tree: TreeSource, key: Field, names: Names) -> str:
-    return tree.text(_text_parts(key, names)) if has_variables(key.value) else tree.constant(key.value)
+def _key_part(key: Field, names: Names) -> tree.TreePart:
+    return tree.text_of(_text_parts(key, names)) if has_variables(key.value) else tree.constant(key.value)
 
 
 def _text_parts(field: Field, names: Names) -> list[str | Reader]:

@@ -1,7 +1,8 @@
-"""Writes the function that builds a text, a list or a map round its placeholders."""
+"""Writes the function that builds a text, a list or a map round its placeholders. They are read in written order."""
 
-from collections.abc import Callable, Iterable
-from typing import Final
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Final, NamedTuple
 
 from proxy.lang.codegen import Source
 from proxy.lang.template.nested import LONGEST_UNCOUNTED, filled_text
@@ -11,68 +12,120 @@ from proxy.values.json import Json
 
 _FREE_PARTS: Final = 16
 """A tree of so few parts takes about one step of work."""
+_PARTS_A_FUNCTION: Final = 64
+"""While Python compiles a function, it takes about 10 KB for each part."""
 
 
-class TreeSource:
-    """Each method gives the name of a value in the function. Values are computed in the order of the calls."""
-
-    def __init__(self, *, bounded: bool) -> None:
-        """`bounded` is for a tree with several placeholders. Each may share one large value, which a reader then meets
-        many times."""
-        self._source = Source("scope")
+class _TreeFunction(Source):
+    def __init__(self, bounded: bool) -> None:
+        super().__init__("scope")
         self._bounded = bounded
-        self._parts = 0
-        self._filled_text = self._source.const(filled_text)
         if bounded:
-            self._source.line("small = True")
+            self.line("small = True")
 
-    def constant(self, value: Json) -> str:
-        self._parts += 1
-        return self._source.const(value)
-
-    def read(self, read: Reader) -> str:
-        return self._leaf(f"{self._source.const(read)}(scope)")
-
-    def converted(self, convert: Callable[[Json, Scope], Json], name: str) -> str:
-        return self._leaf(f"{self._source.const(convert)}({name}, scope)")
-
-    def text(self, parts: Iterable[str | Reader]) -> str:
-        names = []
-        for part in filter(None, parts):
-            if isinstance(part, str):
-                names.append(self.constant(part))
-            else:
-                names.append(name := self._assigned(f"{self._source.const(part)}(scope)"))
-                self._source.line(f"if {_may_be_large(name)}: {name} = {self._filled_text}({name}, scope)")
-        return self._leaf('f"' + "".join(f"{{{name}}}" for name in names) + '"')
-
-    def list_of(self, items: Iterable[str]) -> str:
-        return self._assigned(f"[{', '.join(items)}]")
-
-    def map_of(self, members: Iterable[tuple[str, str]]) -> str:
-        return self._assigned("{" + ", ".join(f"{key}: {value}" for key, value in members) + "}")
-
-    def build(self, name: str) -> Reader:
-        source = self._source
-        if self._parts > _FREE_PARTS:
-            source.line(f"scope.spend({source.const(self._parts)})")
-        if self._bounded:
-            # With only short texts filled in, the tree is about as large as the policy that holds it.
-            source.line(f"if not small: {source.const(Budget)}().charge({name}, scope)")
-        source.line(f"return {name}")
-        return source.build()
-
-    def _leaf(self, code: str) -> str:
-        name = self._assigned(code)
-        if self._bounded:
-            self._source.line(f"if {_may_be_large(name)}: small = False")
+    def assigned(self, code: str) -> str:
+        name = self.variable()
+        self.line(f"{name} = {code}")
         return name
 
-    def _assigned(self, code: str) -> str:
-        self._parts += 1
-        name = self._source.variable()
-        self._source.line(f"{name} = {code}")
+    def leaf(self, code: str) -> str:
+        name = self.assigned(code)
+        if self._bounded:
+            self.line(f"if {_may_be_large(name)}: small = False")
         return name
+
+
+class TreePart(NamedTuple):
+    emit: Callable[[_TreeFunction], str]
+    """Writes its code, and gives the name of its value."""
+    size: int = 1
+
+
+def constant(value: Json) -> TreePart:
+    return TreePart(lambda source: source.const(value))
+
+
+def value_of(read: Reader) -> TreePart:
+    return TreePart(lambda source: source.leaf(f"{source.const(read)}(scope)"))
+
+
+def converted(convert: Callable[[Json, Scope], Json], part: TreePart) -> TreePart:
+    return TreePart(lambda source: source.leaf(f"{source.const(convert)}({part.emit(source)}, scope)"), part.size + 1)
+
+
+def text_of(pieces: Iterable[str | Reader]) -> TreePart:
+    parts = [constant(piece) if isinstance(piece, str) else _filled(piece) for piece in pieces if piece]
+    return _joined(parts, lambda source, names: source.leaf('f"{' + "}{".join(names) + '}"'), "".join)
+
+
+def list_of(items: Iterable[TreePart]) -> TreePart:
+    return _joined(list(items), lambda source, names: source.assigned(f"[{', '.join(names)}]"), _one_list)
+
+
+def map_of(members: Iterable[tuple[TreePart, TreePart]]) -> TreePart:
+    parts = [_member(key, value) for key, value in members]
+    return _joined(parts, lambda source, names: source.assigned("{" + ", ".join(names) + "}"), _one_map)
+
+
+def reader_of(part: TreePart, *, bounded: bool = False) -> Reader:
+    """`bounded` is for several placeholders. Each may share one large value, which a reader then meets many times."""
+    source = _TreeFunction(bounded)
+    name = part.emit(source)
+    if part.size > _FREE_PARTS:
+        source.line(f"scope.spend({source.const(part.size)})")
+    if bounded:
+        # With only short texts filled in, the tree is about as large as the policy that holds it.
+        source.line(f"if not small: {source.const(Budget)}().charge({name}, scope)")
+    source.line(f"return {name}")
+    return source.build()
+
+
+def _filled(read: Reader) -> TreePart:
+    def emit(source: _TreeFunction) -> str:
+        name = source.assigned(f"{source.const(read)}(scope)")
+        source.line(f"if {_may_be_large(name)}: {name} = {source.const(filled_text)}({name}, scope)")
+        return name
+
+    return TreePart(emit)
+
+
+def _member(key: TreePart, value: TreePart) -> TreePart:
+    return TreePart(lambda source: f"{key.emit(source)}: {value.emit(source)}", key.size + value.size)
+
+
+def _joined(
+    parts: Sequence[TreePart], write: Callable[[_TreeFunction, list[str]], str], combine: Callable[[list[Json]], Json]
+) -> TreePart:
+    """`write` makes one value of some parts. Many parts are built in batches, whose values `combine` joins."""
+
+    def whole(batch: Sequence[TreePart]) -> TreePart:
+        size = 1 + sum(part.size for part in batch)
+        return TreePart(lambda source: write(source, [part.emit(source) for part in batch]), size)
+
+    if (single := whole(parts)).size <= _PARTS_A_FUNCTION:
+        return single
+    readers = [reader_of(whole(batch)) for batch in _batches(parts)]
+    return value_of(lambda scope: combine([read(scope) for read in readers]))
+
+
+def _batches(parts: Sequence[TreePart]) -> Iterator[list[TreePart]]:
+    batch: list[TreePart] = []
+    size = 0
+    for part in parts:
+        if size >= _PARTS_A_FUNCTION:
+            yield batch
+            batch, size = [], 0
+        batch.append(part)
+        size += part.size
+    yield batch
+
+
+def _one_list(lists: list[list[Json]]) -> list[Json]:
+    return list(chain.from_iterable(lists))
+
+
+def _one_map(maps: list[dict[str, Json]]) -> dict[str, Json]:
+    return {key: value for each in maps for key, value in each.items()}
 
 
 def _may_be_large(name: str) -> str:

@@ -12,10 +12,10 @@ from typing import Final
 from proxy.documents.fields import Field
 from proxy.documents.files import parse_yaml
 from proxy.documents.yaml_scalars import plain_value
+from proxy.lang.template import tree_source as tree
 from proxy.lang.template.nested import as_text
 from proxy.lang.template.placeholders import Placeholder, compile_tree, split_template
 from proxy.lang.template.references import resolve_references
-from proxy.lang.template.tree_source import TreeSource
 from proxy.lang.template.variables import Names
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Reader, Scope
@@ -70,13 +70,14 @@ class _PatchTemplate:
 
     def operations(self) -> Reader:
         written = self._tree
-        tree = TreeSource(bounded=len(self._placeholders) > 1)
         if type(written) is str and self._marker.fullmatch(written):
-            return tree.build(tree.converted(_parsed_operations, self._text(tree, written)))
+            return tree.reader_of(tree.converted(_parsed_operations, self._text(written)))
         if type(written) is not list:
             raise self._field.error(f"expected a list of operations, found {type_name(written)}")
-        operations = [self._operation(tree, operation, number) for number, operation in enumerate(written, 1)]
-        return tree.build(tree.list_of(operations)) if self._placeholders else lambda _: written
+        operations = [self._operation(operation, number) for number, operation in enumerate(written, 1)]
+        if not self._placeholders:
+            return lambda _: written
+        return tree.reader_of(tree.list_of(operations), bounded=len(self._placeholders) > 1)
 
     def _marked(self, part: str | Placeholder) -> str:
         if isinstance(part, str):
@@ -97,17 +98,17 @@ class _PatchTemplate:
             return any(map(self._is_dynamic, value))
         return type(value) is str and self._marker.search(value) is not None
 
-    def _operation(self, tree: TreeSource, operation: Json, number: int) -> str:
+    def _operation(self, operation: Json, number: int) -> tree.TreePart:
         if problem := self._problem(operation):
             raise self._field.error(f"operation {number} {problem}")
         if type(operation) is not dict or not self._is_dynamic(operation):
-            return self._value(tree, operation)
+            return self._value(operation)
         is_label = _STRING_MAP.search(operation["path"]) and type(operation.get("value")) is str
 
-        def member(key: str, value: Json) -> str:
+        def member(key: str, value: Json) -> tree.TreePart:
             if key == "value" and not is_label:
-                return self._value(tree, value)
-            return self._text(tree, value, pointer=key != "value")
+                return self._value(value)
+            return self._text(value, pointer=key != "value")
 
         return tree.map_of((tree.constant(key), member(key, value)) for key, value in operation.items())
 
@@ -127,20 +128,20 @@ class _PatchTemplate:
         operand = {"add": "value", "replace": "value", "test": "value", "move": "from", "copy": "from"}.get(name)
         return next((f"needs a {key}" for key in ("path", operand) if key and key not in operation), "")
 
-    def _value(self, tree: TreeSource, value: Json) -> str:
+    def _value(self, value: Json) -> tree.TreePart:
         if not self._is_dynamic(value):
             return tree.constant(value)
         if type(value) is list:
-            return tree.list_of(self._value(tree, item) for item in value)
+            return tree.list_of(self._value(item) for item in value)
         if type(value) is dict:
-            return tree.map_of((self._text(tree, key), self._value(tree, child)) for key, child in value.items())
+            return tree.map_of((self._text(key), self._value(child)) for key, child in value.items())
         if value not in self._unquoted:
-            return self._text(tree, value)
+            return self._text(value)
         if whole := self._marker.fullmatch(value):
-            return tree.converted(_retyped, tree.read(self._reader(int(whole[1]))))
-        return tree.converted(_scalar, self._text(tree, value))
+            return tree.converted(_retyped, tree.value_of(self._reader(int(whole[1]))))
+        return tree.converted(_scalar, self._text(value))
 
-    def _text(self, tree: TreeSource, text: str, *, pointer: bool = False) -> str:
+    def _text(self, text: str, *, pointer: bool = False) -> tree.TreePart:
         pieces = self._marker.split(text)
         if len(pieces) == 1:
             return tree.constant(text)
@@ -150,7 +151,7 @@ class _PatchTemplate:
             in_name = pointer and _STRING_MAP.search("".join(pieces[:index])) is not None
             read = self._reader(int(pieces[index]))
             parts += _as_one_segment(read) if in_name else read, pieces[index + 1]
-        return tree.text(parts)
+        return tree.text_of(parts)
 
     def _reader(self, number: int) -> Reader:
         alone = Field(f"{{{{ {self._placeholders[number].expression} }}}}", self._field.path)

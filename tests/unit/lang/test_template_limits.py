@@ -1,6 +1,7 @@
 """A short policy must not be able to repeat a large value without bound."""
 
 import json
+import tracemalloc
 
 import pytest
 
@@ -64,3 +65,23 @@ def test_references_copy_a_bounded_amount():
 def test_a_repeated_placeholder_is_compiled_once():
     first, second = split_template(Field("{{ @ }}{{@}}", ("pattern", "key")), Names())
     assert first is second
+
+
+WIDE = {
+    "a text": lambda name: "".join(f"{name}{number}" for number in range(500)),
+    "a list": lambda name: [[name, number] for number in range(500)],
+    "a map": lambda name: {f"{name}{number}": f"{number}{name}" for number in range(250)},
+}
+
+
+@pytest.mark.parametrize("form", WIDE)
+def test_a_wide_tree_compiles_in_little_memory_and_keeps_its_order(form):
+    document = policy(kinds=["Thing"], mutate={"patchStrategicMerge": {"a": WIDE[form]("{{ request.name }}")}})
+    tracemalloc.start()
+    try:
+        engine = Engine(document)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 << 20
+    assert json.dumps(engine.mutated(thing())[0]["a"]) == json.dumps(WIDE[form]("one"))
