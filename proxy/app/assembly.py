@@ -61,7 +61,7 @@ class Service(Foundation):
         if client is None:
             _check_without_cluster(settings[ClusterSettings])
         tls = self._make_tls()
-        store = self._make_store()
+        store = self._make_store(builds_ahead=True)
         driver = Driver(self._make_lookups(client, store), settings[ServerLimits].max_lookups)
         if client is not None:
             self._join_cluster(client, store, tls)

@@ -90,10 +90,13 @@ class Foundation:
         self.jobs.append(partial(forbid_advertised_addresses, client, self._guard))
         return client
 
-    def _make_store(self, *, for_reports: bool = False, tenant_writes: tuple[str, ...] = ("*",)) -> PolicyStore:
+    def _make_store(
+        self, *, for_reports: bool = False, tenant_writes: tuple[str, ...] = ("*",), builds_ahead: bool = False
+    ) -> PolicyStore:
         chosen, egress = self.settings[PolicySettings], self.settings[EgressSettings]
         options = CompileOptions(chosen.rule_timeout, egress.allow_egress, egress.egress_strict, chosen.namespace)
-        store = PolicyStore(options._replace(for_reports=for_reports, tenant_writes=tenant_writes), self.budget)
+        options = options._replace(for_reports=for_reports, tenant_writes=tenant_writes)
+        store = PolicyStore(options, self.budget, builds_ahead=builds_ahead)
         self._sources.append(store.samples)
         return store
 

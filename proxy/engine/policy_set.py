@@ -1,15 +1,16 @@
 """An immutable set of policies, indexed by the shape of a request."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Final
 
 from proxy.engine.step import Step, make_step
 from proxy.engine.subresource_steps import with_parent_rules
 from proxy.model.memory_budget import Account, Holding, MemoryBudget, Tenure
 from proxy.model.request import Request, Shape
-from proxy.model.rule import WRITE_PHASES, Phase, Policy, PolicyException, Rule
+from proxy.model.rule import ADMISSION_PHASES, WRITE_PHASES, Phase, Policy, PolicyException, Rule
 from proxy.model.scope import Test
 from proxy.model.webhook_path import FailurePolicy
 
@@ -20,6 +21,13 @@ _SHARED_STEP: Final = 8
 _STEP: Final = 400
 _TEST: Final = 300
 _CANDIDATE: Final = 120
+
+_COMMON_SHAPES: Final = (
+    Shape("", "v1", "pods", "", "Pod", "CREATE", ""),
+    Shape("apps", "v1", "deployments", "", "Deployment", "CREATE", ""),
+)
+_MOST_BUILT_AHEAD: Final = 256
+"""A policy is not in force until they are built, so a very large set leaves the rest for first use."""
 
 
 class _Candidates:
@@ -79,6 +87,15 @@ class PolicySet:
             self._weight += len(steps) * _SHARED_STEP + _PLAN
             self._held.resize(self._weight)
         return steps
+
+    def build_common_rules(self) -> None:
+        """Generates the code for Pods and Deployments now, so that the first review of each does not wait for it."""
+        rules = [rule for phase in ADMISSION_PHASES for rule in _rules(self._by_home.get("", ()), phase, None)]
+        common = (rule for shape in _COMMON_SHAPES for rule in rules if rule.match.covers(shape))
+        for rule in islice(common, _MOST_BUILT_AHEAD):
+            # One rule's fault must not keep the set from loading. A review that needs the rule meets it again.
+            with suppress(Exception):
+                rule.build()
 
     def _make_plan(self, phase: Phase, shape: Shape, lane: FailurePolicy | None) -> Sequence[Step]:
         steps = self._steps(phase, lane, shape)

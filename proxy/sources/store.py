@@ -19,7 +19,11 @@ Sources = Mapping[str, Sequence[Document]]
 class PolicyStore:
     """Compiles on a thread, so that reviews go on with the set before, and then swaps in one step."""
 
-    def __init__(self, options: CompileOptions, budget: MemoryBudget | None = None) -> None:
+    def __init__(
+        self, options: CompileOptions, budget: MemoryBudget | None = None, *, builds_ahead: bool = False
+    ) -> None:
+        """`builds_ahead` is for a process whose callers wait: code that a review generates holds up all others."""
+        self._builds_ahead = builds_ahead
         self.account = (budget or MemoryBudget()).account("policies", Tenure.STANDING)
         self._plans = self.account.budget.account("plans", Tenure.STANDING)
         self._held = Holding(self.account, "")
@@ -73,7 +77,10 @@ class PolicyStore:
         documents = [document for name in names for document in sources[name]]
         bundle = self._loader.load(documents)
         self._weights = {each: self._weights.get(each) or weigh(each.value) for each in documents}
-        return bundle, RoutingSnapshot.of(bundle.policies, bundle.exceptions, account=self._plans)
+        snapshot = RoutingSnapshot.of(bundle.policies, bundle.exceptions, account=self._plans)
+        if self._builds_ahead:
+            snapshot.policy_set.build_common_rules()
+        return bundle, snapshot
 
     def samples(self) -> Iterable[Sample]:
         policies = self.bundle.policies
