@@ -69,7 +69,17 @@ def _text_test(pattern: str) -> ScalarTest:
     if "|" not in pattern and "&" not in pattern:
         return _term(pattern.strip(" "), pattern)
     choices = [[_term(term.strip(" "), pattern) for term in choice.split("&")] for choice in pattern.split("|")]
-    return lambda value: any(all(test(value) for test in terms) for terms in choices)
+
+    def any_choice(value: Json) -> bool:
+        for terms in choices:
+            for test in terms:
+                if not test(value):
+                    break
+            else:
+                return True
+        return False
+
+    return any_choice
 
 
 _remembered_text_test: Final = lru_cache(maxsize=2048)(_text_test)
@@ -93,12 +103,15 @@ def _comparison(sign: str, operand: str, pattern: str) -> ScalarTest:
     duration = exact_duration(operand)
     amount = exact_quantity(operand)
     matches = matcher(operand)
+    is_only_text = duration is None and amount is None and not sign
 
     def test(value: Json) -> bool:
         kind = type(value)
         if kind is str:
             if value == pattern:
                 return True
+            if is_only_text:
+                return matches(value)
             text = value
         elif kind is int and amount is not None:
             return compare(value, amount)

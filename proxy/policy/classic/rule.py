@@ -21,6 +21,7 @@ _BODIES: Final = ("validate", "mutate", "generate", "verifyImages")
 _FIELDS: Final = ("name", "match", "exclude", "context", "preconditions", "celPreconditions", *_BODIES)
 # These steer background scans, reports and image verification, and change no verdict at admission.
 _INERT_FIELDS: Final = ("skipBackgroundRequests", "reportProperties", "imageExtractors")
+_UNMET: Final = Outcome(Status.SKIP, "preconditions not met")
 
 
 class BodyBuilder:
@@ -107,6 +108,7 @@ def _guarded(body: Body, preconditions: Conditions) -> Body:
     def run(scope: Scope) -> Outcome | None:
         if hold(scope):
             return body(scope)
-        return Outcome(Status.SKIP, "; ".join(["preconditions not met", *preconditions.reasons(scope, False)]))
+        reasons = preconditions.reasons(scope, False)
+        return Outcome(Status.SKIP, "; ".join([_UNMET.message, *reasons])) if reasons else _UNMET
 
     return run

@@ -162,6 +162,8 @@ class _ValidateCompiler:
         return 0 if element is None else element.taint
 
     def _path(self, mismatch: Mismatch, scope: Scope) -> str:
+        if not (self._scoped or scope.run.taint):
+            return mismatch.shown_path(hide_keys=False, hide_indices=False)
         fetched_subject = bool(self._subject_taint(scope) & HIDDEN)
         return mismatch.shown_path(
             hide_keys=fetched_subject or bool(scope.run.taint & HIDDEN), hide_indices=fetched_subject

@@ -16,6 +16,7 @@ from proxy.values.json import Json
 from proxy.values.wildcard import has_wildcard, matches
 
 _SHORT_LIST: Final = 32
+_TEXT: Final = frozenset({str})
 
 
 class Wildcards(NamedTuple):
@@ -31,9 +32,10 @@ class Members:
     __slots__ = ("_key_may_be_pattern", "only_strings", "patterns", "texts")
 
     def __init__(self, items: list[Json], wildcards: Wildcards) -> None:
-        self.texts = frozenset([item if type(item) is str else number_text(item) for item in items])
-        self.only_strings = all(type(item) is str for item in items)
-        self.patterns = [text for text in self.texts if has_wildcard(text)] if wildcards.in_value else []
+        self.only_strings = _TEXT.issuperset(map(type, items))
+        self.texts = frozenset(items if self.only_strings else map(number_text, items))
+        # `has_wildcard` is written out, since a list with variables is made ready anew for each request.
+        self.patterns = [text for text in self.texts if "*" in text or "?" in text] if wildcards.in_value else []
         self._key_may_be_pattern = wildcards.in_key
 
     def has(self, text: str, scope: Scope) -> bool:

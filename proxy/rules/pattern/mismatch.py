@@ -38,7 +38,9 @@ class Mismatch(NamedTuple):
     def shown_path(self, *, hide_keys: bool, hide_indices: bool) -> str:
         path = "/"
         for step in self.steps:
-            if isinstance(step, Found):
+            if type(step) is str:
+                path += f"{step}/"
+            elif isinstance(step, Found):
                 path += f"{REDACTED if hide_keys else step.key}/"
             else:
                 path += f"{REDACTED if hide_indices and type(step) is int else step}/"

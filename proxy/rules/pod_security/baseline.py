@@ -35,6 +35,8 @@ _SECCOMP_FIELDS_SINCE: Final = 19
 _APP_ARMOR_ANNOTATION: Final = "container.apparmor.security.beta.kubernetes.io/"
 _POD_SECCOMP_ANNOTATION: Final = "seccomp.security.alpha.kubernetes.io/pod"
 _CONTAINER_SECCOMP_ANNOTATION: Final = "container.seccomp.security.alpha.kubernetes.io/"
+_PROBES: Final = ("livenessProbe", "readinessProbe", "startupProbe")
+_HOOKS: Final = ("postStart", "preStop")
 _BLANK: Final = (None, "")
 
 
@@ -74,23 +76,23 @@ def host_ports(pod: Pod, minor: int) -> Iterator[PodViolation]:
 
 def host_probes(pod: Pod, minor: int) -> Iterator[PodViolation]:
     for container in pod.containers:
-        for prefix, parent, names in (
-            ("", container.fields, ("livenessProbe", "readinessProbe", "startupProbe")),
-            ("lifecycle.", map_in(container.fields, "lifecycle"), ("postStart", "preStop")),
-        ):
-            for name in names:
+        fields = container.fields
+        hooks = map_in(fields, "lifecycle")
+        for prefix, parent, names in ("", fields, _PROBES), ("lifecycle.", hooks, _HOOKS):
+            for name in names if parent else ():
                 if name in parent:
+                    handler = map_in(parent, name)
                     for action in ("httpGet", "tcpSocket"):
-                        host = map_in(map_in(parent, name), action).get("host")
-                        if host not in _BLANK:
+                        if action in handler and (host := map_in(handler, action).get("host")) not in _BLANK:
                             yield container.violation(f"{prefix}{name}.{action}.host", host)
 
 
 def host_process(pod: Pod, minor: int) -> Iterator[PodViolation]:
     for holder in pod.holders:
-        value = map_in(holder.context, "windowsOptions").get("hostProcess")
-        if value is not None and value is not False:
-            yield holder.violation("securityContext.windowsOptions.hostProcess", value)
+        if "windowsOptions" in holder.context:
+            value = map_in(holder.context, "windowsOptions").get("hostProcess")
+            if value is not None and value is not False:
+                yield holder.violation("securityContext.windowsOptions.hostProcess", value)
 
 
 def privileged(pod: Pod, minor: int) -> Iterator[PodViolation]:
@@ -109,7 +111,7 @@ def proc_mount(pod: Pod, minor: int) -> Iterator[PodViolation]:
 
 def se_linux(pod: Pod, minor: int) -> Iterator[PodViolation]:
     for holder in pod.holders:
-        if options := map_in(holder.context, "seLinuxOptions"):
+        if "seLinuxOptions" in holder.context and (options := map_in(holder.context, "seLinuxOptions")):
             for name in ("type", "user", "role"):
                 value = options.get(name)
                 if value not in _BLANK and not (name == "type" and _allowed(value, _SELINUX_TYPES_SINCE, minor)):
