@@ -9,9 +9,11 @@ from proxy.control.events import Events
 from proxy.documents.files import InputError
 from proxy.kube.errors import KubeError
 from proxy.kube.reconciler import describe
+from proxy.model.memory_budget import Tenure
 from proxy.model.request import Request
 from proxy.reconcile.controller import ReconcileController
 from proxy.reconcile.evaluation import RuleEvaluator
+from proxy.reconcile.moment import present_moment
 from proxy.reconcile.served import ServedKinds
 from proxy.reconcile.settings import ReconcileSettings
 from proxy.reconcile.term import Facilities
@@ -26,7 +28,7 @@ def build_reconcile(process: Background, printable: Callable[[str], str]) -> Wor
         exclusions = jurisdiction.exclusions
         return left_out(request, jurisdiction.own_namespace) or bool(exclusions and exclusions.covers(request))
 
-    max_lookups = process.settings[ServerLimits].max_lookups
+    max_lookups, budget = process.settings[ServerLimits].max_lookups, process.budget
     controller = ReconcileController(
         Facilities(
             settings=settings,
@@ -35,8 +37,11 @@ def build_reconcile(process: Background, printable: Callable[[str], str]) -> Wor
             store=process.store,
             policies=process.follower.policies,
             served=ServedKinds(process.follower.served),
-            evaluator=RuleEvaluator(lambda: process.store.current, process.lookups, max_lookups),
+            evaluator=RuleEvaluator(lambda: process.store.current, process.lookups, max_lookups, process.installation),
             is_left_out=is_left_out,
+            trigger_memory=budget.account(
+                "triggers", Tenure.STANDING, bound=budget.total // 2, namespace_bound=budget.fair_share
+            ),
             events=None if settings.dry_run else Events(process.client, process.leader.identity),
         )
     )
@@ -53,6 +58,7 @@ async def _dry_run(process: Background, controller: ReconcileController, printab
     try:
         await process.follower.served.refresh()
         await process.loaded.wait()
+        moment = await present_moment(process.client)
         troubles, failed = await controller.rehearse(writes.add)
     except* KubeError as errors:
         raise InputError(describe(errors.exceptions[0])) from None
@@ -63,4 +69,5 @@ async def _dry_run(process: Background, controller: ReconcileController, printab
     deletes, most = sum(line.startswith("delete") for line in writes), process.settings[ReconcileSettings].max_deletes
     pause = f" Each policy pauses after {most} deletes." if deletes > most else ""
     print(f"{len(writes) - deletes} writes and {deletes} deletes are due.{pause}", file=sys.stderr)
+    print(f"To believe the labels that objects have now, add --trust-labels-until={moment}", file=sys.stderr)
     return int(bool(troubles or failed))

@@ -2,8 +2,10 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Hashable
-from typing import Final, Generic, TypeVar
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from time import monotonic
+from typing import Final, Generic, NamedTuple, TypeVar
 
 import structlog
 
@@ -20,11 +22,19 @@ _FIRST_RETRY: Final = 0.1
 _LONGEST_RETRY: Final = 60.0
 
 
+class WorkerShare(NamedTuple):
+    """The keys of this party may have so many workers at a time."""
+
+    party: Hashable
+    most: int
+
+
 class WorkQueue(Generic[K]):
     """A key waits once however often it is added, and is never with two workers at a time.
 
     `handle` returns the seconds after which it wants the key again, or None. If it raises, the key comes back after a
     delay that doubles. Keys wait in the `lane` that they name, and lanes take turns, so a flood in one delays no other.
+    Slow keys would still come to hold every worker, unless `shares` bounds them.
     """
 
     def __init__(
@@ -34,12 +44,18 @@ class WorkQueue(Generic[K]):
         *,
         workers: int = 1,
         lane: Callable[[K], Hashable] = lambda _: None,
+        shares: Callable[[K], Sequence[WorkerShare]] = lambda _: (),
         longest_retry: float = _LONGEST_RETRY,
     ) -> None:
         self._name = name
         self._handle = handle
         self._workers = workers
         self._lane = lane
+        self._shares = shares
+        self._busy: Counter[Hashable] = Counter()
+        self._parked: dict[Hashable, deque[K]] = {}
+        """The keys whose turn came while this party had all of its workers."""
+        self._asked_at: dict[K, float] = {}
         self._longest_retry = longest_retry
         self._lanes: RoundRobin[K] = RoundRobin()
         self._ready = asyncio.Semaphore(0)
@@ -62,7 +78,12 @@ class WorkQueue(Generic[K]):
         """How many keys failed at their last attempt."""
         return len(self._retry_delays)
 
+    def asked_at(self, key: K) -> float:
+        """When a key that is with a worker was last added, by the monotonic clock."""
+        return self._asked_at[key]
+
     def add(self, key: K) -> None:
+        self._asked_at[key] = monotonic()
         if key in self._wanted:
             return
         if timer := self._timers.pop(key, None):
@@ -115,6 +136,12 @@ class WorkQueue(Generic[K]):
         while True:
             await self._ready.acquire()
             key = self._lanes.take()
+            shares = self._shares(key)
+            if full := next((each for each in shares if self._busy[each.party] >= each.most), None):
+                self._parked.setdefault(full.party, deque()).append(key)
+                continue
+            for share in shares:
+                self._busy[share.party] += 1
             self._wanted.remove(key)
             self._running.add(key)
             try:
@@ -124,11 +151,24 @@ class WorkQueue(Generic[K]):
                 raise
             finally:
                 self._running.remove(key)
+                for share in shares:
+                    self._free_worker_of(share.party)
                 if key in self._wanted:
                     self._enter(key)
-                elif not (self._wanted or self._running):
+                else:
+                    del self._asked_at[key]
+                if not (self._wanted or self._running):
                     self._idle.set()
             await pacer.pause()
+
+    def _free_worker_of(self, party: Hashable) -> None:
+        self._busy[party] -= 1
+        if not self._busy[party]:
+            del self._busy[party]
+        if parked := self._parked.get(party):
+            self._enter(parked.popleft())
+            if not parked:
+                del self._parked[party]
 
     async def _attempt(self, key: K) -> None:
         try:

@@ -9,11 +9,15 @@ from proxy.model.rule import Body, Policy, PolicyException
 from proxy.model.scope import Scope
 from proxy.policy.options import CompileOptions
 from proxy.values.go.duration import parse_duration
-from proxy.values.json import Json
+from proxy.values.json import Json, text_at
 from proxy.values.suggest import suggestion
 
 _PREFIX: Final = "admission-proxy/"
-_POLICY_ANNOTATIONS: Final = tuple(_PREFIX + name for name in ("timeout", "rule-timeouts", "cache", "reveal"))
+MAX_DELETES: Final = _PREFIX + "max-deletes"
+_POLICY_ANNOTATIONS: Final = (
+    MAX_DELETES,
+    *(_PREFIX + name for name in ("timeout", "rule-timeouts", "cache", "reveal")),
+)
 EXPIRES: Final = _PREFIX + "expires"
 TOO_DEEP: Final = _PREFIX + "too-deep"
 """A top-level key that marks what is left of a stored object whose deep parts had to be cut."""
@@ -46,6 +50,14 @@ def check_envelope(document: Json, known_annotations: Collection[str] = _POLICY_
     for key in annotations.mapping():
         if key.startswith(_PREFIX) and key not in known_annotations:
             raise annotations[key].error(f'unknown annotation "{key}"{suggestion(key, known_annotations)}')
+    if MAX_DELETES in annotations.mapping() and not max_deletes_of(document):
+        raise annotations[MAX_DELETES].error('expected a count above zero, such as "500"')
+
+
+def max_deletes_of(document: Json) -> int:
+    """The policy's own budget of deletes, or 0."""
+    text = text_at(document, "metadata", "annotations", MAX_DELETES)
+    return int(text) if text.isdecimal() and len(text) < 10 else 0
 
 
 def rule_timeouts(policy: Policy, rules: Collection[str], default: float) -> dict[str, float]:

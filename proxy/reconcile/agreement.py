@@ -54,6 +54,16 @@ def substance_of(item: Json) -> Json:
     return with_metadata(content, labels=labels)
 
 
+def may_be_filled_in(live: Json, wanted: Json) -> bool:
+    """For an object that the API server will not change back: whether a controller may have added what it has besides.
+
+    None makes an object immutable, and whoever does could add to it for good.
+    """
+    return bool(live.get("immutable")) <= bool(wanted.get("immutable")) and includes(
+        substance_of(live), substance_of(wanted)
+    )
+
+
 def includes(stored: Json, wanted: Json) -> bool:
     """Whether `stored` has all that is wanted. What it has besides may be defaults, or may be someone's additions."""
     if type(wanted) is dict and (type(stored) is dict or stored is None):

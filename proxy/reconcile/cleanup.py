@@ -55,7 +55,7 @@ class Cleaner:
             return None
         except DeletesPaused as pause:
             self.troubles.report(name, record, pause.reason, str(pause))
-            return max(pause.until - time(), 1)
+            return pause.again
         except Hindrance as hindrance:
             self.troubles.report(name, record, hindrance.reason, str(hindrance))
         if self.writer.is_dry:

@@ -14,7 +14,7 @@ from proxy.kube.kyverno_presence import KyvernoController, KyvernoPresence
 from proxy.kube.reconciler import describe
 from proxy.model.sample import Sample
 from proxy.reconcile.ledger import WriteLedger
-from proxy.reconcile.rulebook import present_moment
+from proxy.reconcile.moment import present_moment
 from proxy.reconcile.term import Facilities, WritingTerm
 
 log = structlog.get_logger()

@@ -63,7 +63,7 @@ class Expiry:
     ) -> None:
         self.queue = WorkQueue[Locator]("ttl", self._handle, workers=2, lane=lambda location: location.namespace)
         self.reconciler = Reconciler("ttl kinds", self.follow_rights, rest=1)
-        self.pool = WatchPool(client, group, _summarize, self._changed, TTL_LABEL)
+        self.pool = WatchPool(client, group, self._summarize, self._changed, TTL_LABEL)
         self.resources: list[Resource] = []
         """Those that were served when rights were last looked for."""
         self._served = served
@@ -100,7 +100,7 @@ class Expiry:
         try:
             if due is None:
                 raise Hindrance("InvalidTTL", f"{TTL_LABEL} is no duration (5m, 1d) or date (2027-01-02T150405Z)")
-            if not await self._testimony.allows_ttl(item, resource):
+            if not (item["trusted"] or await self._testimony.allows_ttl(item, resource)):
                 raise Hindrance("UnverifiedTTL", f"{TTL_LABEL} counts only if someone who may delete this sets it anew")
         except Hindrance as hindrance:
             self._troubles.tell_about(reference, hindrance.reason, str(hindrance))
@@ -108,7 +108,7 @@ class Expiry:
         if time() < due:
             return min(due - time(), _LONGEST_WAIT)
         live = await self._writer.read(resource, location)
-        if live is None or is_terminating(live) or _summarize(live) != item:
+        if live is None or is_terminating(live) or self._summarize(live) != item:
             return None  # The watch brings what has changed.
         propagation = annotations_of(live).get(_PROPAGATION)
         author = Author(f"the TTL label in {location.namespace or 'the cluster'}", "")
@@ -117,15 +117,17 @@ class Expiry:
         except Hindrance as hindrance:
             self._troubles.tell_about(reference, hindrance.reason, str(hindrance))
             if isinstance(hindrance, DeletesPaused):
-                return max(hindrance.until - time(), 1)
+                return hindrance.again
             raise
         return None
 
+    def _summarize(self, item: Json) -> Json:
+        return _head_of(item) | {"trusted": self._writer.trusts_labels_of(item)}
 
-def _summarize(item: Json) -> Json:
-    metadata = {
-        key: item["metadata"].get(key) for key in ("name", "namespace", "generateName", "uid", "creationTimestamp")
-    }
+
+def _head_of(item: Json) -> Json:
+    kept = ("name", "namespace", "generateName", "uid", "creationTimestamp")
+    metadata = {key: item["metadata"].get(key) for key in kept}
     metadata["labels"] = {TTL_LABEL: labels_of(item).get(TTL_LABEL, "")}
     metadata["annotations"] = {TTL_STAMP: annotations_of(item).get(TTL_STAMP)}
     return {"apiVersion": item["apiVersion"], "kind": item["kind"], "metadata": metadata}

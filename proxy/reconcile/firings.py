@@ -5,6 +5,7 @@ It is level-triggered. A watch only wakes a firing, which compares the trigger w
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import inf
 from time import time
 from typing import Final, NamedTuple
 
@@ -17,7 +18,7 @@ from proxy.model.rule import Phase
 from proxy.model.writes import NOTHING_WANTED
 from proxy.reconcile.delete_budget import DeletesPaused
 from proxy.reconcile.effects import Effects, NotYet, rule_error
-from proxy.reconcile.evaluation import Outdated, RuleEvaluator, node_of, request_for
+from proxy.reconcile.evaluation import Outdated, RuleEvaluator, is_read_of_source, node_of, request_for
 from proxy.reconcile.generation import Generator, Occasion
 from proxy.reconcile.ledger import TENANT_SHARE, Firing, Mark, WriteLedger
 from proxy.reconcile.objects import Locator, uid_of
@@ -100,6 +101,7 @@ class FiringHandler:
     is_left_out: Callable[[Request], bool]
     due_again: set[Firing]
     """Those whose mutation is to run again for the passing of time alone."""
+    woken_at: Callable[[Firing], float]
 
     async def handle(self, firing: Firing) -> float | None:
         record = self.ledger.rules.get(firing.rule)
@@ -112,7 +114,7 @@ class FiringHandler:
         except DeletesPaused as pause:
             if record:
                 self.troubles.report(firing, record, pause.reason, str(pause))
-            return max(pause.until - time(), _SOON)
+            return pause.again
         except Hindrance as hindrance:
             if record:
                 about = "" if hindrance.reason == "Forbidden" else f"for {firing.trigger}: "
@@ -134,6 +136,9 @@ class FiringHandler:
             if not watch.is_listed:
                 return None
             trigger = watch.held(firing.trigger)
+            if trigger and trigger.text is None and trigger.uid == firing.uid:
+                live = await self.writer.read(resource, firing.trigger)
+                trigger = Trigger.of(live) if live else None
         elif firing in self.ledger.marks and (served := self.served.at(firing.trigger)):
             live = await self.writer.read(served, firing.trigger)
             resource, trigger = served, Trigger.of(live) if live else None
@@ -180,8 +185,11 @@ class FiringHandler:
     async def _trigger_has_gone(self, active: ActiveRule, firing: Firing, resource: Resource) -> float | None:
         self.generator.stop_waiting(firing)
         last = self.triggers.departed.get(firing)
-        if last and last.text and "DELETE" in active.operations.get((resource, firing.subresource), ()):
-            await self._fire_for_deletion(active, firing, resource, last)
+        if last and "DELETE" in active.operations.get((resource, firing.subresource), ()):
+            if last.text:
+                await self._fire_for_deletion(active, firing, resource, last)
+            else:
+                self.troubles.tell(active.record, "NoRoom", f"{firing.trigger} was deleted, and was not in memory")
         self.triggers.forget(firing)
         mark = self.ledger.marks.get(firing)
         if mark and mark.owned and active.record.synchronize and active.record.follows_trigger:
@@ -237,6 +245,8 @@ class FiringHandler:
         self, active: ActiveRule, firing: Firing, resource: Resource, trigger: Trigger, before: Trigger | None
     ) -> None:
         value, mark = trigger.value, self.ledger.mark(firing)
+        if before and before.text is None and active.facts.needs_old_object:
+            self.troubles.tell(active.record, "NoRoom", f"the old version of {firing.trigger} was not in memory")
         seen = digest_of_part(self.ledger, value, firing.subresource)
         old = before.value if before and before.text else None
         if old and digest_of_part(self.ledger, old, firing.subresource) == seen:
@@ -447,14 +457,17 @@ class FiringHandler:
     async def _run(
         self, active: ActiveRule, firing: Firing, request: Request, *, live: bool, follows_sources: bool
     ) -> Outcome | None:
+        is_followed = follows_sources and active.rule.phase is Phase.GENERATE
+
         def note(lookup: Lookup) -> None:
             # A classic rule's own lookups have names, and the rest of its reads are of its sources and targets.
             is_data = bool(active.rule.facts.lookup_names) or not active.is_classic
             if is_data and isinstance(lookup, ApiCall | ServiceCall | GlobalRead):
                 active.record.hides_names = True
-            if follows_sources and active.rule.phase is Phase.GENERATE and type(lookup) is ApiCall:
-                is_source = lookup.max_age == 0 or lookup.path.resource == "secrets"
-                if is_source and lookup.method == "GET":
-                    self.sources.note(firing, lookup.path)
+            if is_followed and type(lookup) is ApiCall and is_read_of_source(lookup):
+                self.sources.note(firing, lookup.path)
 
-        return await self.evaluator.run(active.rule, request, live=live, on_lookup=note)
+        def fresh_since() -> float:
+            return max(self.woken_at(firing), self.sources.changed_at) if is_followed else inf
+
+        return await self.evaluator.run(active.rule, request, live=live, on_lookup=note, fresh_since=fresh_since)

@@ -8,7 +8,7 @@ from proxy.kube.client import KubeClient
 from proxy.kube.discovery import Resource
 from proxy.kube.errors import ApiError
 from proxy.model.writes import WantedObject
-from proxy.reconcile.agreement import as_stored, includes, replacement, substance_of, with_metadata
+from proxy.reconcile.agreement import as_stored, includes, may_be_filled_in, replacement, substance_of, with_metadata
 from proxy.reconcile.ledger import Firing, Owned, RuleRecord, WriteLedger
 from proxy.reconcile.objects import OWNER_ANNOTATION, Locator, annotations_of, is_terminating, labels_of, uid_of
 from proxy.reconcile.own_writes import OwnWrites
@@ -196,6 +196,9 @@ class Generator:
             self._record(firing, goal, live)
             if labels_of(live).get(TRIGGER_LABEL, firing.uid) != firing.uid:
                 await self._replace(occasion, goal, live)
+        elif labels_name(live, occasion.active.record) and self._writer.trusts_labels_of(live):
+            self._ledger.own(firing, location, Owned(uid_of(live), source=goal.source))
+            await self._replace(occasion, goal, live)
         else:
             self._wait(firing, location)
             raise Hindrance("Conflict", f"{shown} exists and cannot be shown to be this policy's, so it is left alone")
@@ -263,7 +266,7 @@ class Generator:
             live = await self._writer.update(occasion.author, body, applying=applying)
         except Hindrance as hindrance:
             # A controller may have filled in a field that cannot be emptied again, such as a claim's volume.
-            if hindrance.reason != "Invalid" or not includes(substance_of(live), substance_of(value)):
+            if hindrance.reason != "Invalid" or not may_be_filled_in(live, value):
                 raise
         self._record(occasion.firing, goal, live)
 
@@ -279,7 +282,7 @@ class Generator:
         except Hindrance as hindrance:
             if hindrance.reason != "Invalid":
                 raise
-            return True
+            return may_be_filled_in(live, goal.value)
 
     def _record(self, firing: Firing, goal: Goal, stored: Json) -> None:
         content = self._own_writes.content_digest(stored)

@@ -105,6 +105,9 @@ class RuleRecord:
     kinds: list[list[str]] = field(default_factory=list)
     """The group, version and kind of what it has generated."""
     last_run: float = 0
+    """0 if someone else may have been running it."""
+    max_deletes: int = 0
+    """Its policy's own budget, if it has one."""
 
     @property
     def location(self) -> Locator:
@@ -119,7 +122,7 @@ class WriteLedger:
         self.marks: dict[Firing, Mark] = {}
         self.holders: dict[Locator, Firing] = {}
         self.deletes: dict[str, list[float]] = {}
-        """For each budget of deletes, when its window began and how many it has had."""
+        """For each budget of deletes, when its window began, how many it has had, and whether it is paused."""
         self.is_new = False
         self.writes = 0
         self.reconciler = Reconciler("ledger", self.save, rest=_REST)
@@ -127,6 +130,7 @@ class WriteLedger:
         self._head = ObjectRef("v1", "Secret", installation.namespace, f"{installation.name}-ledger")
         self._read_only = read_only
         self._key = b""
+        self._keyed = hmac.new(self._key, digestmod="sha256")
         self._by_rule: dict[str, set[Firing]] = {}
         self._pages: list[dict[Firing, int]] = [{} for _ in range(PAGES)]
         self._sizes = [0] * PAGES
@@ -138,7 +142,9 @@ class WriteLedger:
 
     def digest(self, *values: Json) -> str:
         """It is keyed, so that it can be neither forged nor used to guess the content of a Secret."""
-        return hmac.digest(self._key, orjson.dumps(values, option=orjson.OPT_SORT_KEYS), "sha256")[:12].hex()
+        keyed = self._keyed.copy()
+        keyed.update(orjson.dumps(values, option=orjson.OPT_SORT_KEYS))
+        return keyed.hexdigest()[:24]
 
     def firings_of(self, rule: str) -> Iterable[Firing]:
         return tuple(self._by_rule.get(rule, ()))
@@ -203,6 +209,7 @@ class WriteLedger:
             else:
                 self._key, self.deletes = bytes.fromhex(head["key"]), head["deletes"]
                 self.rules = {name: RuleRecord(**record) for name, record in head["rules"].items()}
+            self._keyed = hmac.new(self._key, digestmod="sha256")
             for index, page in enumerate(pages):
                 for entry in page["marks"] if page else ():
                     self._load_mark(entry, index)

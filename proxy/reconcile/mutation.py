@@ -6,19 +6,24 @@ from proxy.kube.errors import ApiError
 from proxy.model.writes import TargetChange
 from proxy.reconcile.agreement import with_metadata
 from proxy.reconcile.generation import Occasion
-from proxy.reconcile.objects import HANDLED_ANNOTATION, Locator, annotations_of, is_terminating
+from proxy.reconcile.ledger import WriteLedger
+from proxy.reconcile.objects import HANDLED_ANNOTATION, Locator, annotations_of, content_of, is_terminating, uid_of
 from proxy.reconcile.own_writes import OwnWrites
 from proxy.reconcile.served import ServedKinds
 from proxy.reconcile.troubles import Hindrance, Troubles
 from proxy.reconcile.writer import Writer
+from proxy.values.json import Json
 
 _MOST_HANDLED: Final = 16
 
 
 class Mutator:
-    def __init__(self, served: ServedKinds, writer: Writer, own_writes: OwnWrites, troubles: Troubles) -> None:
+    def __init__(
+        self, served: ServedKinds, ledger: WriteLedger, writer: Writer, own_writes: OwnWrites, troubles: Troubles
+    ) -> None:
         self._troubles = troubles
         self._served = served
+        self._ledger = ledger
         self._writer = writer
         self._own_writes = own_writes
 
@@ -29,13 +34,21 @@ class Mutator:
         if resource is None:
             raise Hindrance("NotServed", f"the cluster does not serve {path.resource}")
         handled = str(annotations_of(stored).get(HANDLED_ANNOTATION, "")).split()
-        if token in handled or is_terminating(stored):
+        location = Locator(resource.group, resource.kind, path.namespace, path.name or Locator.of(stored).name)
+        # A change to the trigger itself gives it another token. So it also says which rules left it just as it is.
+        left, rule = (
+            self._left_by(stored, handled),
+            self._ledger.digest(occasion.active.name, occasion.active.revision)[:8],
+        )
+        is_trigger = location == occasion.firing.trigger
+        if token in handled or is_terminating(stored) or (is_trigger and rule in left):
             return
         value = with_metadata(change.changed, **{key: stored["metadata"][key] for key in ("uid", "resourceVersion")})
-        if not (occasion.active.rule.facts.idempotent or path.subresource):
-            tokens = " ".join([*handled, token][-_MOST_HANDLED:])
+        if not path.subresource and (left or not occasion.active.rule.facts.idempotent):
+            rules = [*left, rule] if is_trigger else left
+            seals = [self._seal(each, value) for each in rules]
+            tokens = " ".join([*(each for each in handled if ":" not in each), token, *seals][-_MOST_HANDLED:])
             value = with_metadata(value, annotations={**annotations_of(value), HANDLED_ANNOTATION: tokens})
-        location = Locator(resource.group, resource.kind, path.namespace, path.name or Locator.of(stored).name)
         if self._writer.is_our_own(location):
             return  # A wildcard reaches it, though no policy covers it.
         async with self._own_writes.turn(location):
@@ -49,3 +62,10 @@ class Mutator:
             else:
                 self._own_writes.note_mutation(stored, written, occasion.ancestry)
                 self._troubles.tell_done(occasion.active.record, occasion.active.rule.phase, written)
+
+    def _seal(self, rule: str, item: Json) -> str:
+        return f"{rule}:{self._ledger.digest(rule, uid_of(item), content_of(item))[:12]}"
+
+    def _left_by(self, item: Json, handled: list[str]) -> list[str]:
+        sealed = {each.partition(":")[0]: each for each in handled[-_MOST_HANDLED:] if ":" in each}
+        return [rule for rule, seal in sealed.items() if seal == self._seal(rule, item)]

@@ -2,20 +2,25 @@
 
 import secrets
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from time import time
-from typing import Final, NamedTuple
+from typing import Final
 
 from proxy.control.policy_conditions import Trouble
-from proxy.kube.client import KubeClient
+from proxy.kube.client import KubeClient, parse_reply
 from proxy.kube.discovery import Resource
 from proxy.kube.errors import ApiError
+from proxy.kube.paths import name_selector
 from proxy.model.request import OPERATIONS, Shape
 from proxy.model.rule import Phase, Policy, Rule
 from proxy.model.writes import WriteFacts
 from proxy.policy.kind_registry import CLASSIC_POLICY_KINDS, POLICY_RESOURCES
 from proxy.policy.meaning import authored_text
+from proxy.policy.metadata import max_deletes_of
+from proxy.policy.writes.last_wish import rules_that_keep_objects
 from proxy.reconcile.ledger import RuleRecord, WriteLedger
+from proxy.reconcile.moment import ClusterMoment, present_moment
 from proxy.reconcile.objects import Locator, changed_at, created_at, revision_of, uid_of
 from proxy.reconcile.rights import literal_resources
 from proxy.reconcile.served import ServedKinds
@@ -23,6 +28,7 @@ from proxy.reconcile.watches import Reach
 from proxy.reconcile.writer import Writer
 from proxy.review.routing import is_named
 from proxy.sources.cluster.source import ClusterPolicies
+from proxy.sources.cluster.watch import path_of
 from proxy.sources.store import PolicyStore
 from proxy.values.json import Json, dig, list_at, text_at
 from proxy.values.wildcard import matches
@@ -30,17 +36,6 @@ from proxy.values.wildcard import matches
 _SEEN_IN_STORED: Final = {"": ("CREATE", "UPDATE", "DELETE"), "status": ("UPDATE",), "binding": ("CREATE",)}
 """The requests that a watch shows, by subresource."""
 _CONNECTIONS: Final = ("attach", "exec", "portforward", "proxy")
-
-
-class ClusterMoment(NamedTuple):
-    second: int
-    revision: int
-
-
-async def present_moment(client: KubeClient) -> ClusterMoment:
-    return ClusterMoment(
-        int(time()), revision_of(await client.request("GET", "/api/v1/namespaces", query={"limit": "1"}))
-    )
 
 
 @dataclass(eq=False, slots=True)
@@ -108,6 +103,10 @@ class Rulebook:
         self._unserved: set[str] = set()
         """The policies whose kind was not served when they were last looked for."""
         self._resources: list[Resource] = []
+        if stored:
+            stored.watch.on_version = self._note_version
+        self._keeping: dict[str, frozenset[str]] = {}
+        """By a policy's uid, the rules whose objects outlive it according to its latest version."""
 
     async def refresh(self) -> list[ActiveRule]:
         """Gives the rules that are new or have changed. Raises a KubeError, and then changes nothing."""
@@ -138,9 +137,27 @@ class Rulebook:
             if name not in self.active and name not in self.retired:
                 deletes = await self._fate_of(record)
                 if deletes is not None:
+                    record.orphans = record.orphans or record.name in self._keeping.get(record.uid, ())
                     self.retired[name] = deletes and record.synchronize and not record.orphans
                     found.append(name)
+        for uid in self._keeping.keys() - {record.uid for record in self._ledger.rules.values()}:
+            del self._keeping[uid]
         return found
+
+    def _note_version(self, policy: Json) -> None:
+        """To keep the objects, users edit a policy and then delete it at once, before the edit is in force."""
+        if any(record.uid == uid_of(policy) for record in self._ledger.rules.values()):
+            self._keeping[uid_of(policy)] = rules_that_keep_objects(policy)
+
+    async def _recall_last_version(self, record: RuleRecord, resource: Resource) -> None:
+        """For an edit and a deletion that no watch of ours saw, for as far as the API server has them."""
+        path, query = path_of(resource, record.namespace), {"fieldSelector": name_selector(record.policy)}
+        with suppress(ApiError):
+            async with self._client.watch(path, str(record.since_revision), query=query, seconds=1) as lines:
+                async for event in (parse_reply(line) async for line in lines):
+                    if dig(event, "type") == "DELETED" and uid_of(event["object"]) == record.uid:
+                        self._note_version(event["object"])
+                        return
 
     @property
     def has_doubts(self) -> bool:
@@ -161,6 +178,8 @@ class Rulebook:
         if live is None and record.uid in self._unserved:
             return False
         self._unserved.discard(record.uid)
+        if uid_of(live) != record.uid and record.synchronize and not record.orphans:
+            await self._recall_last_version(record, resource)
         if live is None:
             try:
                 return await self._writer.has_gone(record.location, record.uid, known_since=record.since)
@@ -183,7 +202,11 @@ class Rulebook:
                 return None
             if not uid:
                 record.since, record.since_revision = self._start or await present_moment(self._client)
-            record.uid, record.last_run = uid, max(record.last_run, record.since)
+            # With no ledger, nothing shows that a run was missed, and one at the wrong hour cannot be undone.
+            record.uid = uid
+            record.last_run = max(record.last_run, record.since, self._began if self._ledger.is_new else 0)
+        record.last_run = record.last_run or self._began
+        record.max_deletes = max_deletes_of(rule.policy.document)
         is_broken = any(problem.rule in ("", rule.name) for problem in rule.policy.problems)
         fate = (facts.synchronize, facts.follows_trigger)
         if not is_broken and (not record.epoch or fate != (record.synchronize, record.follows_trigger)):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from proxy.policy.match.kind_pattern import parse_kind
+from proxy.reconcile.moment import ClusterMoment, parse_moment
 from proxy.settings.definition import setting
 from proxy.settings.types import parse_count
 from proxy.values.go.duration import parse_seconds
@@ -30,9 +31,18 @@ class ReconcileSettings:
     )
     dry_run: bool = setting(False, "print every write and delete that is due, make none, and exit")
     max_deletes: int = setting(
-        100, "deletes for one policy in a delete-window, after which it pauses", parse=parse_count, metavar="COUNT"
+        100,
+        "deletes for one policy in a delete-window, after which it pauses until this is raised",
+        parse=parse_count,
+        metavar="COUNT",
     )
     delete_window: float = setting(600.0, "the period of max-deletes", parse=_parse_period, metavar="DURATION")
+    trust_labels_until: ClusterMoment | None = setting(
+        None,
+        "believe Kyverno's labels and TTL labels on objects not written since this moment, which a dry run prints",
+        parse=parse_moment,
+        metavar="MOMENT",
+    )
     max_write_rate: int = setting(
         1000, "writes a second, for all policies together", parse=parse_count, metavar="COUNT"
     )

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from time import monotonic
 from typing import Final
 
 from proxy.kube.client import KubeClient
@@ -26,6 +27,8 @@ class SourceWatches:
         wake: Callable[[Firing], None],
     ) -> None:
         self.pool = WatchPool(client, group, self._summarize, self._changed)
+        self.changed_at = 0.0
+        """When a watch last brought news of a source, by the monotonic clock."""
         self._group = group
         self._served = served
         self._ledger = ledger
@@ -35,7 +38,7 @@ class SourceWatches:
         self._read: dict[Firing, dict[Locator, Reach]] = {}
 
     def note(self, firing: Firing, path: ApiPath) -> None:
-        """Call it before the read, so that no change can fall between the two."""
+        """Call it before the read, and take no reply older than `changed_at`, so that no change is missed."""
         resource = self._served.find(path.group, path.resource, path.version)
         if resource is None or "watch" not in resource.verbs:
             return
@@ -47,6 +50,7 @@ class SourceWatches:
             if sum(each.resource == resource for each in self.pool.watches) >= _MOST_NAMESPACES:
                 reach = Reach(resource)
             if reach not in self.pool.watches:
+                self.changed_at = monotonic()
                 self._group.create_task(self._catch_up(reach, self.pool.start(reach).settled))
         self._readers.setdefault(location, set()).add(firing)
         self._read.setdefault(firing, {})[location] = reach
@@ -63,6 +67,7 @@ class SourceWatches:
     async def _catch_up(self, reach: Reach, listed: asyncio.Event) -> None:
         """A source that was deleted between its read and the first list shows in no event."""
         await listed.wait()
+        self.changed_at = monotonic()
         for firing in [firing for firing, read in self._read.items() if reach in read.values()]:
             self._wake(firing)
 
@@ -70,7 +75,7 @@ class SourceWatches:
         return self._ledger.digest(uid_of(item), is_terminating(item), content_of(item))
 
     def _changed(self, transition: Transition[str]) -> None:
-        one = transition.location
+        one, self.changed_at = transition.location, monotonic()
         for location in (one, one._replace(name=""), one._replace(namespace="", name="")):
             for firing in self._readers.get(location, ()):
                 self._wake(firing)

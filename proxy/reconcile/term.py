@@ -12,8 +12,9 @@ from proxy.kube.client import KubeClient
 from proxy.kube.errors import ApiUnreachable, KubeError
 from proxy.kube.installation import Installation
 from proxy.kube.reconciler import Reconciler, Task
-from proxy.kube.work_queue import WorkQueue
+from proxy.kube.work_queue import WorkerShare, WorkQueue
 from proxy.model.lookup import HOLE
+from proxy.model.memory_budget import Account
 from proxy.model.request import Request
 from proxy.model.rule import Phase
 from proxy.model.sample import Sample
@@ -26,10 +27,11 @@ from proxy.reconcile.expiry import Expiry
 from proxy.reconcile.firings import FiringHandler
 from proxy.reconcile.generation import Generator
 from proxy.reconcile.ledger import Firing, WriteLedger
+from proxy.reconcile.moment import ClusterMoment
 from proxy.reconcile.mutation import Mutator
 from proxy.reconcile.own_writes import OwnWrites
 from proxy.reconcile.rights import KnownRights, describe_missing, literal_resources, rights_for
-from proxy.reconcile.rulebook import ActiveRule, ClusterMoment, Rulebook
+from proxy.reconcile.rulebook import ActiveRule, Rulebook
 from proxy.reconcile.served import ServedKinds
 from proxy.reconcile.settings import ReconcileSettings
 from proxy.reconcile.sources import SourceWatches
@@ -44,6 +46,8 @@ from proxy.values.kubernetes.timestamp import format_timestamp
 
 CONDITION: Final = "Reconciled"
 _WORKERS: Final = 16
+_ALL_TENANTS: Final = WorkerShare(None, 8)
+_WORKERS_OF_TENANT: Final = 2
 _LONGEST_RETRY: Final = 120.0
 _LONGEST_FIRST_PASS: Final = 120.0
 _LOOK_AGAIN: Final = 5.0
@@ -63,6 +67,7 @@ class Facilities:
     evaluator: RuleEvaluator
     is_left_out: Callable[[Request], bool]
     events: Events | None
+    trigger_memory: Account
     start: ClusterMoment | None = None
 
 
@@ -105,14 +110,15 @@ class WritingTerm:
             lambda firing: self._handler.handle(firing),
             workers=_WORKERS,
             lane=self._lane_of,
+            shares=self._shares_of,
             longest_retry=_LONGEST_RETRY,
         )
         own_writes, testimony, wake = OwnWrites(ledger), Testimony(client, around.installation), self._queue.add
-        self._triggers = TriggerWatches(client, group, wake)
+        self._triggers = TriggerWatches(client, group, wake, around.trigger_memory)
         self._sources = SourceWatches(client, group, served, ledger, wake)
         self._generator = Generator(client, group, served, ledger, writer, own_writes, troubles, wake)
         self._effects = Effects(
-            ledger, writer, self._generator, Mutator(served, writer, own_writes, troubles), troubles
+            ledger, writer, self._generator, Mutator(served, ledger, writer, own_writes, troubles), troubles
         )
         self._handler = FiringHandler(
             rulebook=self._rulebook,
@@ -129,6 +135,7 @@ class WritingTerm:
             troubles=troubles,
             is_left_out=around.is_left_out,
             due_again=set(),
+            woken_at=self._queue.asked_at,
         )
         cleaner = Cleaner(
             client=client,
@@ -140,7 +147,7 @@ class WritingTerm:
             is_left_out=around.is_left_out,
             note_run=self._note_run,
         )
-        self._cleanups = WorkQueue[str]("cleanup", cleaner.handle, workers=4)
+        self._cleanups = WorkQueue[str]("cleanup", cleaner.handle, workers=4, shares=self._shares_of_cleanup)
         self._expiry = Expiry(client, group, served, self._rights, writer, testimony, troubles, around.is_left_out)
         self._connections = Connections(client, self._handler)
         self._sweeps: set[asyncio.Task[None]] = set()
@@ -212,6 +219,14 @@ class WritingTerm:
         record = self._ledger.rules.get(firing.rule)
         return record.namespace if record and record.namespace else firing.rule
 
+    def _shares_of(self, firing: Firing) -> tuple[WorkerShare, ...]:
+        record = self._ledger.rules.get(firing.rule)
+        return (WorkerShare(record.namespace, _WORKERS_OF_TENANT), _ALL_TENANTS) if record and record.namespace else ()
+
+    def _shares_of_cleanup(self, name: str) -> tuple[WorkerShare, ...]:
+        record = self._ledger.rules.get(name)
+        return (WorkerShare(record.namespace, 1), WorkerShare(None, 2)) if record and record.namespace else ()
+
     async def _follow_rules(self) -> float | None:
         rulebook, ledger = self._rulebook, self._ledger
         changed = await rulebook.refresh()
@@ -228,6 +243,9 @@ class WritingTerm:
                 sweep.add_done_callback(self._sweeps.discard)
             elif self._cleans_up:
                 self._cleanups.add(active.name)
+            else:
+                active.record.last_run = 0
+                ledger.reconciler.wake()
         if changed:
             self._rights_step.wake()
         if self._around.served.resources is not self._expiry.resources:

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import orjson
 
 from proxy.kube.client import KubeClient, parse_reply
 from proxy.kube.discovery import Resource
 from proxy.kube.errors import KubeError
+from proxy.model.memory_budget import Account, Holding
 from proxy.reconcile.evaluation import node_of
 from proxy.reconcile.ledger import Firing, WriteLedger
 from proxy.reconcile.objects import Locator, changed_at, content_of, created_at, is_terminating, revision_of, uid_of
@@ -19,7 +20,8 @@ from proxy.sources.cluster.watch import path_of
 from proxy.values.json import Json, dig
 
 
-class Trigger(NamedTuple):
+@dataclass(slots=True)
+class Trigger:
     """One version of an object. As JSON it takes a fraction of the memory."""
 
     uid: str
@@ -28,7 +30,9 @@ class Trigger(NamedTuple):
     changed: float
     status_changed: float
     is_terminating: bool
-    text: bytes
+    text: bytes | None = field(compare=False)
+    """None if there was no room for it, and empty if it is nested too deeply."""
+    holding: Holding | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, item: Json) -> "Trigger":
@@ -42,7 +46,7 @@ class Trigger(NamedTuple):
 
     @property
     def value(self) -> Json:
-        return orjson.loads(self.text)
+        return orjson.loads(self.text or b"null")
 
 
 def digest_of_part(ledger: WriteLedger, item: Json, subresource: str) -> str:
@@ -53,8 +57,11 @@ def digest_of_part(ledger: WriteLedger, item: Json, subresource: str) -> str:
 
 
 class TriggerWatches:
-    def __init__(self, client: KubeClient, group: asyncio.TaskGroup, wake: Callable[[Firing], None]) -> None:
-        self.pool = WatchPool(client, group, Trigger.of, self._changed)
+    def __init__(
+        self, client: KubeClient, group: asyncio.TaskGroup, wake: Callable[[Firing], None], memory: Account
+    ) -> None:
+        self.pool = WatchPool(client, group, self._held, self._changed)
+        self._memory = memory
         self.before: dict[Firing, Trigger] = {}
         """The version that a trigger had before the changes, or the deletion, that are yet to be handled."""
         self.departed: dict[Firing, Trigger] = {}
@@ -101,6 +108,13 @@ class TriggerWatches:
     def forget(self, firing: Firing) -> None:
         self.before.pop(firing, None)
         self.departed.pop(firing, None)
+
+    def _held(self, item: Json) -> Trigger:
+        trigger = Trigger.of(item)
+        trigger.holding = Holding(self._memory, Locator.of(item).namespace)
+        if not trigger.holding.grow(len(trigger.text or b"")):
+            trigger.text = None
+        return trigger
 
     def _changed(self, transition: Transition[Trigger]) -> None:
         reach, location, old, new = transition

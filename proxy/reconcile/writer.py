@@ -48,10 +48,11 @@ class Author(NamedTuple):
     namespace: str
     """The one that it is confined to, if any."""
     hides_names: bool = False
+    max_deletes: int = 0
 
     @classmethod
     def of(cls, rule: RuleRecord) -> "Author":
-        return cls(str(rule.location), rule.namespace, rule.hides_names)
+        return cls(str(rule.location), rule.namespace, rule.hides_names, rule.max_deletes)
 
     def show(self, location: Locator) -> str:
         return f"{location.kind}/[redacted]" if self.hides_names else str(location)
@@ -74,6 +75,7 @@ class Writer:
         self._client = client
         self._served = served
         self._tenant_kinds = settings.tenant_writes
+        self._trusted = settings.trust_labels_until
         self._own_namespace = own_namespace
         self._budget = budget
         self._announce = announce
@@ -86,6 +88,10 @@ class Writer:
     def tenants_may_write(self, resource: Resource) -> bool:
         kind = ServedKind(resource.api_version, resource.kind, resource.plural, resource.namespaced)
         return resource.namespaced and tenants_may_write(self._tenant_kinds, kind)
+
+    def trusts_labels_of(self, item: Json) -> bool:
+        """Whether the operator has vouched for them, by --trust-labels-until."""
+        return self._trusted is not None and self._trusted.has_seen(item)
 
     def is_our_own(self, location: Locator) -> bool:
         is_namespace = (location.group, location.kind) == ("", "Namespace")
@@ -169,7 +175,7 @@ class Writer:
 
     def check_budget(self, author: Author) -> None:
         if not self.is_dry:
-            self._budget.check(author.name)
+            self._budget.check(author.name, author.max_deletes)
 
     async def delete(self, author: Author, live: Json, propagation: str = "") -> None:
         """`live` has just been read. If the object has changed since, the API server answers 409."""
@@ -179,13 +185,15 @@ class Writer:
             "preconditions": {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]},
             "propagationPolicy": propagation or "Background",
         }
-        if not self.is_dry:
-            self._budget.spend(author.name)
+        is_counted = not (self.is_dry or await self._goes_with_namespace(location))
+        if is_counted:
+            self._budget.spend(author.name, author.max_deletes)
         path = path_of(resource, location.namespace, location.name)
         try:
             await self._send(author, "delete", resource, location, "DELETE", path, options)
         except (ApiError, Hindrance) as error:
-            self._budget.refund(author.name)
+            if is_counted:
+                self._budget.refund(author.name)
             if not (isinstance(error, ApiError) and error.status == 404):
                 raise
 
@@ -194,6 +202,16 @@ class Writer:
             for outcome, counts in (("done", self._made), ("failed", self._failed)):
                 labels = {"verb": verb, "outcome": outcome}
                 yield Sample("reconcile_writes", "counter", "Writes to users' objects.", counts[verb], labels)
+
+    async def _goes_with_namespace(self, location: Locator) -> bool:
+        """Such a delete loses nothing, so namespaces that come and go pause no policy."""
+        namespaces = self._served.find("", "Namespace")
+        if not (location.namespace and namespaces):
+            return False
+        try:
+            return is_terminating(await self.read(namespaces, Locator("", "Namespace", "", location.namespace)))
+        except Hindrance:
+            return False
 
     def _check_rewrites(self, author: Author, location: Locator) -> None:
         if monotonic() > self._minute_ends:

@@ -144,6 +144,17 @@ def test_an_object_is_adopted_despite_defaults_but_not_with_additions(tenant, cl
     assert cluster.get(cluster.path_of(stored["wider"])) == stored["wider"]
 
 
+def test_an_immutable_object_with_additions_does_not_pass_for_agreeing(tenant, cluster, process):
+    labels = {"generate.kyverno.io/policy-name": "echo"}
+    victim = config_map(tenant.namespace, "t-made", {"value": "1", "mine": "yes"}, labels=labels)
+    victim = cluster.apply(victim | {"immutable": True})
+    trigger = tenant.trigger("echo")
+    process.wait_for_trouble("Conflict", f"{tenant.namespace}/t-made exists")
+    cluster.delete(trigger)
+    tenant.settle("echo")
+    assert tenant.get() == victim
+
+
 def test_a_binding_is_made_up_from_the_pod(tenant, cluster):
     metadata = {"namespace": tenant.namespace, "name": "bound-p"}
     spec = {"containers": [{"name": "c", "image": "c"}]}

@@ -230,6 +230,23 @@ def test_deletes_pause_at_the_budget_even_across_a_restart(site, namespace):
     assert sum(map(site.exists, made)) == 2
 
 
+def test_a_policys_own_budget_ends_its_pause(site, namespace):
+    cluster = site.cluster
+    policy = generating("raised", "raised", ECHO)
+    policy["metadata"]["annotations"] = {"admission-proxy/max-deletes": "1"}
+    site.enforce(policy)
+    triggers = [cluster.apply(config_map(namespace, name, {"value": "1"}, labels={"role": "raised"})) for name in "ab"]
+    made = [site.wait_for(namespace, f"{name}-made") for name in "ab"]
+    for trigger in triggers:
+        cluster.delete(trigger)
+    eventually(
+        lambda: (site.trouble(policy) or {}).get("reason") == "DeletesPaused" and sum(map(site.exists, made)) == 1
+    )
+    policy["metadata"]["annotations"] = {"admission-proxy/max-deletes": "2"}
+    site.enforce(policy)
+    eventually(lambda: not any(map(site.exists, made)))
+
+
 def test_a_renamed_policy_keeps_its_objects_and_a_deleted_one_takes_them_along(site, namespace):
     old, new = (generating(name, "renamed", ECHO | {"generateExisting": True}) for name in ("old", "new"))
     site.installed.enforce(old)

@@ -26,6 +26,37 @@ SOURCES = ("s1", "s2")
 NAME = "{{request.object.metadata.name}}"
 
 
+def generating_in_cel(name, role, namespace, version):
+    made = {
+        "apiVersion": 'dyn("v1")',
+        "kind": 'dyn("ConfigMap")',
+        "metadata": 'dyn({"name": object.metadata.name + "-cel"})',
+        "data": f'dyn({{"value": string(object.data.value), "version": "{version}"}})',
+    }
+    fields = ", ".join(f'"{key}": {text}' for key, text in made.items())
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["configmaps"]}
+    spec = {
+        "evaluation": {"synchronize": {"enabled": True}, "generateExisting": {"enabled": True}},
+        "matchConstraints": {"resourceRules": [rule], "objectSelector": {"matchLabels": {"role": role}}},
+        "generate": [{"expression": f'generator.Apply("{namespace}", [{{{fields}}}])'}],
+    }
+    kind = {"apiVersion": "policies.kyverno.io/v1beta1", "kind": "GeneratingPolicy"}
+    return kind | {"metadata": {"name": name}, "spec": spec}
+
+
+def noting(name, role, namespace):
+    """It changes a stored object: the board has the last value of each trigger that matched."""
+    policy = generating(name, role, {})
+    rule = policy["spec"]["rules"][0]
+    del rule["generate"]
+    rule["mutate"] = {
+        "mutateExistingOnPolicyUpdate": True,
+        "targets": [{"apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": "board"}],
+        "patchStrategicMerge": {"data": {NAME: "{{request.object.data.value}}"}},
+    }
+    return policy
+
+
 @contextmanager
 def relayed(cluster, folder):
     """Gives the kubeconfig, and a function that puts the relay in a state."""
@@ -51,7 +82,8 @@ class World:
         self.triggers, self.sources, self.version = {}, {}, None
         self.once = set()
         """The unsynchronized objects that should be there."""
-        self.serial = 0
+        self.serial, self.cel_version = 0, None
+        self.board = cluster.apply(config_map(self.home, "board"))
         self.bystander = cluster.apply(config_map(self.out, "bystander", {"mine": "yes"}))
         target = {"namespace": self.out, "generateExisting": True}
         self.target = target
@@ -63,6 +95,7 @@ class World:
         once = {"name": f"{NAME}-{{{{random('[a-z]{{6}}')}}}}", "data": {"data": {"once": NAME}}, "synchronize": False}
         self.standing = [
             copies,
+            noting(f"{self.role}-board", self.role, self.home),
             generating(f"{self.role}-clone", self.role, target | clone),
             generating(f"{self.role}-once", f"{self.role}-once", target | once),
         ]
@@ -70,6 +103,10 @@ class World:
             cluster.apply(policy)
         cluster.apply(config_map(self.home, "all", labels={"role": f"{self.role}-all"}))
         self.edit_policy()
+        self.edit_cel_policy()
+
+    def _cel_policy(self):
+        return generating_in_cel(f"{self.role}-cel", self.role, self.out, self.cel_version)
 
     def _policy(self):
         data = {"data": {"data": {"value": "{{request.object.data.value}}", "version": str(self.version)}}}
@@ -114,6 +151,14 @@ class World:
         self.cluster.delete(self._policy())
         self.version = None
 
+    def edit_cel_policy(self):
+        self.cel_version = self._next()
+        self.cluster.apply(self._cel_policy())
+
+    def delete_cel_policy(self):
+        self.cluster.delete(self._cel_policy())
+        self.cel_version = None
+
     def spoil_generated(self):
         spoiled = {"data": {"spoiled": "yes"}, "metadata": {"labels": {"added": "yes"}}}
         self.cluster.request("PATCH", self.cluster.path_of(self._some_generated()), spoiled)
@@ -122,7 +167,7 @@ class World:
         self.cluster.delete(self._some_generated())
 
     def _some_generated(self):
-        names = [*SOURCES, *(f"{name}-{suffix}" for name in TRIGGERS for suffix in ("data", "clone"))]
+        names = [*SOURCES, *(f"{name}-{suffix}" for name in TRIGGERS for suffix in ("data", "clone", "cel"))]
         return config_map(self.out, self.chance.choice(names))
 
     def predicted(self):
@@ -130,6 +175,8 @@ class World:
         for name, value in self.triggers.items():
             if value and self.version:
                 wanted[f"{name}-data"] = {"value": value, "version": self.version}
+            if value and self.cel_version:
+                wanted[f"{name}-cel"] = {"value": value, "version": self.cel_version}
             if value and "s1" in self.sources:
                 wanted[f"{name}-clone"] = {"source": self.sources["s1"]}
         return wanted, sorted(self.once)
@@ -142,6 +189,8 @@ class World:
         once = sorted(data["once"] for data in items.values() if "once" in data)
         assert ({name: data for name, data in items.items() if "once" not in data}, once) == self.predicted()
         assert not any("added" in each["metadata"].get("labels", {}) for each in self.stored())
+        board = self.cluster.get(self.cluster.path_of(self.board)).get("data", {})
+        assert all(board.get(name) == value for name, value in self.triggers.items() if value)
         return True
 
 
@@ -157,9 +206,10 @@ def test_it_always_arrives_at_what_the_model_predicts(own_cluster, tmp_path, see
     chance, cluster = random.Random(seed), own_cluster
     world = World(cluster, chance)
     edits = [world.edit_trigger] * 5 + [world.edit_source, world.spoil_generated, world.delete_generated] * 2
-    edits += [world.delete_trigger, world.edit_policy, world.add_trigger_of_once] * 2 + [
+    edits += [world.delete_trigger, world.edit_policy, world.edit_cel_policy, world.add_trigger_of_once] * 2 + [
         world.delete_source,
         world.delete_policy,
+        world.delete_cel_policy,
     ]
     with (
         relayed(cluster, tmp_path) as (kubeconfig, become),
@@ -192,3 +242,4 @@ def test_it_always_arrives_at_what_the_model_predicts(own_cluster, tmp_path, see
     for policy in world.standing:
         cluster.delete(policy)
     world.delete_policy()
+    world.delete_cel_policy()

@@ -1,6 +1,7 @@
 """The writer's own checks, which hold whatever a rule returns."""
 
 from time import time
+from unittest.mock import patch
 
 import pytest
 
@@ -74,6 +75,35 @@ async def test_a_delete_spares_a_namesake_and_pauses_at_the_budget(writer, clust
     with pytest.raises(DeletesPaused):
         await writer.delete(OPERATOR, other)
     await writer.delete(Author("ClusterPolicy/another", ""), other)
+
+
+async def test_time_does_not_end_a_pause_while_deletes_wait(ledger):
+    now = time()
+    with patch("proxy.reconcile.delete_budget.time", lambda: now):
+        budget = DeleteBudget(ledger, 1, 600)
+        budget.spend("p")
+        now += 601
+        budget.spend("p")
+        for outage in (0, 0, 0, 0, 0, 0, 3600):
+            with pytest.raises(DeletesPaused) as pause:
+                budget.spend("p")
+            now += pause.value.again + outage
+        budget = DeleteBudget(ledger, 1, 600)
+        with pytest.raises(DeletesPaused):
+            budget.spend("p")
+        budget.spend("p", 2)
+        with pytest.raises(DeletesPaused):
+            budget.spend("p", 2)
+        now += 601  # The policy has been corrected, and asks no more.
+        budget.spend("p")
+
+
+async def test_what_goes_with_its_namespace_costs_no_budget(writer, cluster, namespace):
+    doomed = [cluster.apply(config_map(namespace, name)) for name in "xyz"]
+    assert cluster.request("DELETE", f"/api/v1/namespaces/{namespace}").ok
+    for each in doomed:
+        await writer.delete(OPERATOR, each)
+        assert not cluster.get(cluster.path_of(each))
 
 
 async def test_a_kind_that_is_not_served_has_not_been_deleted(writer, namespace):

@@ -99,6 +99,8 @@ class PolicyWatch:
         self.held: dict[PolicyKind, Held] = {}
         self.complete = False
         """Whether every kind has been read at least once."""
+        self.on_version: Callable[[Json], None] = lambda _: None
+        """It is told each version that a watch brings, even one that is gone before it can be compiled."""
         self.reconciler = Reconciler("watch", self._follow, rest=0)
         self._client = client
         self._served = served
@@ -170,10 +172,14 @@ class PolicyWatch:
                 self._client,
                 path_of(wanted[kind], self._namespace),
                 self._query(kind),
-                self._summarize,
+                self._take,
                 self.reconciler.wake,
             )
             self._watches[kind] = _KindWatch(wanted[kind], informer, self._group.create_task(informer.run()))
+
+    def _take(self, item: Json, before: PolicyObject | None) -> PolicyObject:
+        self.on_version(item)
+        return self._summarize(item, before)
 
     async def _notice_new_rights(self) -> None:
         if monotonic() - self._rights_read_at < _COMPARE_RIGHTS_AFTER:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 from pathlib import Path
-from time import monotonic, sleep
+from time import monotonic, process_time, sleep
 
 from proxy.kube.client import KubeClient
 from tests.bench.harness import memory
@@ -68,6 +68,23 @@ def processor_seconds(process):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def control_plane_seconds(cluster):
+    return sum(map(processor_seconds, cluster._processes.values()))
+
+
+def is_idle(process):
+    before = processor_seconds(process)
+    sleep(0.5)
+    return processor_seconds(process) == before
+
+
+def wait_for_writes(process, count):
+    """By its log, since a scrape costs it more than an object does."""
+    with (process.folder / "log").open("rb") as log:
+        text = bytearray()
+        eventually(lambda: sleep(0.05) or text.extend(log.read()) or text.count(b'"written"') >= count, timeout=600)
+
+
 def run(bench):
     pinned = os.sched_getaffinity(0)
     os.sched_setaffinity(0, bench.cores)  # The API server does most of the work, for both.
@@ -88,15 +105,19 @@ def measure(bench, cluster):
         for number in numbers
         for path, body in PLAIN.items()
     ]
+    plain_cost = control_plane_seconds(cluster) + process_time()
     plain = asyncio.run(create_all(cluster, posts))
+    plain_cost = control_plane_seconds(cluster) + process_time() - plain_cost
 
     with Reconciling(cluster, cluster.new_namespace(), policies=[]) as process:
+        eventually(lambda: is_idle(process.process))  # At its start it opens a watch for each kind that may have a TTL.
         before, spent = writes_served(cluster), processor_seconds(process.process)
+        cost = control_plane_seconds(cluster)
         process.set_policies([policy()])
         began = monotonic()
-        # Each scrape costs both sides more than an object does.
-        eventually(lambda: sleep(0.1) or f"reconcile_objects {count}.0" in process.get("/metrics").text, timeout=600)
+        wait_for_writes(process, count)
         seconds, spent = monotonic() - began, processor_seconds(process.process) - spent
+        cost = control_plane_seconds(cluster) - cost + spent
         megabytes = memory(process.process, peak=True)
         process.stop()
         writes = (writes_served(cluster) - before) / count
@@ -116,6 +137,8 @@ def measure(bench, cluster):
     )
     work = f"reconcile, {NAMESPACES:,} namespaces with 3 objects"
     bench.row(work, measured, "half the rate, 1.2 writes, 200 MB", share >= 0.5 and writes <= 1.2 and megabytes < 200)
+    costs = f"{1000 * cost / count:.1f} ms an object, and {1000 * plain_cost / count:.1f} ms with the plain client"
+    bench.row("reconcile and the control plane, processor time", costs, "at most twice", cost <= 2 * plain_cost)
     bench.row("reconcile, a restart after that", f"{again:.0f} writes", "none", again == 0)
 
 

@@ -4,7 +4,7 @@ from time import monotonic
 
 from proxy.kube.errors import ApiUnreachable
 from proxy.kube.rate_limiter import RateLimiter
-from proxy.kube.work_queue import WorkQueue
+from proxy.kube.work_queue import WorkerShare, WorkQueue
 
 
 @asynccontextmanager
@@ -92,3 +92,29 @@ async def test_calls_past_the_burst_wait():
     limiter, began = RateLimiter(100, burst=5), monotonic()
     await asyncio.gather(*(limiter.wait() for _ in range(10)))
     assert monotonic() - began >= 0.045
+
+
+async def test_slow_keys_hold_no_more_workers_than_their_share():
+    begun, release, served = [], asyncio.Event(), asyncio.Event()
+
+    async def handle(key):
+        if key == "quick":
+            served.set()
+        else:
+            begun.append(key)
+            await release.wait()
+
+    def shares(key):
+        return [] if key == "quick" else [WorkerShare(key[0], 2), WorkerShare("tenants", 3)]
+
+    queue = WorkQueue("test", handle, workers=4, shares=shares)
+    slow = [f"{tenant}{number}" for tenant in "abc" for number in range(5)]
+    for key in (*slow, "quick"):
+        queue.add(key)
+    running = asyncio.create_task(queue.run())
+    await asyncio.wait_for(served.wait(), 10)
+    assert begun == ["a0", "a1", "b0"]
+    release.set()
+    await asyncio.wait_for(queue.join(), 10)
+    running.cancel()
+    assert sorted(begun) == slow
