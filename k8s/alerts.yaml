@@ -170,7 +170,7 @@ groups:
         expr: admission_proxy_reconcile_troubles{reason="DeletesPaused"} > 0
         labels: {severity: critical}
         annotations:
-          summary: A policy has spent its budget of deletes, and will go on deleting when the window ends.
+          summary: A policy has spent its budget of deletes, and more deletes are waiting.
           description: Its Reconciled condition says so. Correct the policy, or raise reconcile.maxDeletes if this is meant.
       - alert: AdmissionProxyNotReconciled
         expr: sum by (namespace, job, reason) (admission_proxy_reconcile_troubles) > 0

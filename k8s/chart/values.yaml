@@ -111,7 +111,7 @@ reconcile:
       verbs: [get, list, watch, create, update, patch, delete]
   # The kinds that namespaced policies may write, in their own namespace. "*" stands for all.
   tenantWrites: []
-  # A policy pauses after so many deletes in ten minutes.
+  # A policy pauses after so many deletes in ten minutes, until it is corrected or this is raised.
   maxDeletes: 100
   resources:
     requests: {cpu: 50m, memory: 128Mi}

@@ -2,12 +2,25 @@
 
 from typing import Final
 
+import orjson
+
+from proxy.control.stamps.format import TTL_LABEL
 from proxy.kube.errors import ApiError
+from proxy.model.rule import Policy
 from proxy.model.writes import TargetChange
+from proxy.policy.meaning import authored_text
 from proxy.reconcile.agreement import with_metadata
 from proxy.reconcile.generation import Occasion
 from proxy.reconcile.ledger import WriteLedger
-from proxy.reconcile.objects import HANDLED_ANNOTATION, Locator, annotations_of, content_of, is_terminating, uid_of
+from proxy.reconcile.objects import (
+    HANDLED_ANNOTATION,
+    Locator,
+    annotations_of,
+    content_of,
+    is_terminating,
+    labels_of,
+    uid_of,
+)
 from proxy.reconcile.own_writes import OwnWrites
 from proxy.reconcile.served import ServedKinds
 from proxy.reconcile.troubles import Hindrance, Troubles
@@ -15,6 +28,15 @@ from proxy.reconcile.writer import Writer
 from proxy.values.json import Json
 
 _MOST_HANDLED: Final = 16
+
+
+def _without_borrowed_ttl(value: Json, stored: Json, policy: Policy) -> Json:
+    """We may delete, so a TTL that we write counts. A rule that copies labels must not lend that right to a tenant."""
+    labels, before = labels_of(value), labels_of(stored).get(TTL_LABEL)
+    if labels.get(TTL_LABEL) in (None, before) or TTL_LABEL.encode() in orjson.dumps(authored_text(policy)):
+        return value
+    kept = {**labels, TTL_LABEL: before}
+    return with_metadata(value, labels={key: text for key, text in kept.items() if text is not None})
 
 
 class Mutator:
@@ -44,6 +66,10 @@ class Mutator:
         if token in handled or is_terminating(stored) or (is_trigger and rule in left):
             return
         value = with_metadata(change.changed, **{key: stored["metadata"][key] for key in ("uid", "resourceVersion")})
+        value = _without_borrowed_ttl(value, stored, occasion.active.rule.policy)
+        if value["metadata"].get("labels") != change.changed["metadata"].get("labels"):
+            message = f"{TTL_LABEL} is not passed on, since the policy does not name it"
+            self._troubles.tell(occasion.active.record, "NotAllowed", message)
         if not path.subresource and (left or not occasion.active.rule.facts.idempotent):
             rules = [*left, rule] if is_trigger else left
             seals = [self._seal(each, value) for each in rules]

@@ -34,7 +34,15 @@ SELF = {"data": {"metadata": {"labels": {"role": "loop"}}}}
 DENY = {"podSelector": {}, "policyTypes": ["Ingress", "Egress"], "egress": [{"ports": [{"port": 53}]}]}
 NETWORK = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy"}
 BOUND = {"match": {"resources": {"kinds": ["Pod/binding"], "names": ["bound-*"]}}}
+SPREAD = APPEND["spec"]["rules"][0] | {
+    "match": {"resources": {"kinds": ["ConfigMap"], "selector": {"matchLabels": {"spread": "yes"}}, "names": ["t"]}},
+    "mutate": {
+        "targets": APPEND["spec"]["rules"][0]["mutate"]["targets"],
+        "patchStrategicMerge": {"metadata": {"labels": "{{request.object.metadata.labels}}"}},
+    },
+}
 POLICIES = [
+    APPEND | {"metadata": {"name": "spread"}, "spec": {"rules": [SPREAD]}},
     generating("network", "network", NETWORK | {"data": {"spec": DENY}}),
     generating("bound", "", {"data": {"data": {"node": "{{request.object.target.name}}"}}}, **BOUND),
     generating("echo", "echo", ECHO),
@@ -153,6 +161,12 @@ def test_an_immutable_object_with_additions_does_not_pass_for_agreeing(tenant, c
     cluster.delete(trigger)
     tenant.settle("echo")
     assert tenant.get() == victim
+
+
+def test_a_rule_that_copies_labels_does_not_pass_a_ttl_on(tenant, cluster):
+    cluster.apply(config_map(tenant.namespace, "log"))
+    cluster.apply(config_map(tenant.namespace, "t", labels={"spread": "yes", "cleanup.kyverno.io/ttl": "1s"}))
+    assert eventually(lambda: tenant.get("log")["metadata"].get("labels")) == {"spread": "yes"}
 
 
 def test_a_binding_is_made_up_from_the_pod(tenant, cluster):
