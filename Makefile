@@ -30,7 +30,8 @@ test: $(INSTALLED_313)
 	$(if $(ARGS),,$(BIN)/python $(PYTEST) -m 'not slow' --numprocesses 2 tests/unit)
 
 test-slow: $(INSTALLED_313)
-	$(BIN)/python -m tests.tools.programs etcd kube-apiserver kubectl helm
+	$(BIN)/python -m tests.tools.programs etcd kube-apiserver kubectl helm cosign crane docker-registry
+	$(BIN_313)/python -m pip install --quiet --constraint .pins/python.txt --editable '.[oracle]'
 	$(BIN_313)/python $(PYTEST) -m slow --numprocesses 2 $(ARGS)
 
 test-node: $(INSTALLED)

@@ -13,6 +13,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PINS = ROOT / ".pins" / "programs.txt"
+FROM_DEBIAN = ("docker-registry",)
+"""Their version is that of the machine's distribution."""
 
 
 @cache
@@ -23,12 +25,16 @@ def tool(name):
         if not path.exists():
             raise FileNotFoundError(f"ADMISSION_PROXY_TOOLS is set, but {path} does not exist")
         return str(path)
-    pin = _pin_of(name)
+    pin = name if name in FROM_DEBIAN else _pin_of(name)
     prefix = ROOT / ".tools" / pin.replace("=", "-")
     prefix.mkdir(parents=True, exist_ok=True)
     with (prefix / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (prefix / "installed").exists():
+        if name in FROM_DEBIAN and not (prefix / "installed").exists():
+            from tests.tools.debian import unpack  # This file also runs as a script, outside the package.
+
+            unpack(name, prefix)
+        elif not (prefix / "installed").exists():
             # In a process of its own, since the caller may be inside an event loop.
             subprocess.run([sys.executable, __file__, "--install", pin, str(prefix)], check=True)
     return str(prefix / "bin" / name)
