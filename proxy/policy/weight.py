@@ -43,6 +43,7 @@ _EXPRESSIONS: Final = frozenset({"expression", "messageExpression", "valueExpres
 _EXPRESSION_MARK: Final = 1400
 _EXPRESSION_SPACE: Final = 250
 _TEMPLATE_MARK: Final = 450
+_PATTERN_TEMPLATE: Final = 1500
 _PATTERN_MARK: Final = 750
 _TEXT_MARK: Final = 100
 
@@ -88,7 +89,7 @@ def _text(key: str, text: str, part: _CompiledForm) -> int:
     if "((" in text and key == "value":  # The template of a GeneratingPolicy, which may be all expressions.
         return marks * _EXPRESSION_MARK
     if "{{" in text or "$(" in text:
-        return marks * _TEMPLATE_MARK
+        return marks * _TEMPLATE_MARK + (_PATTERN_TEMPLATE if part is _CompiledForm.PATTERN else 0)
     return marks * _TEXT_MARK + (sum(map(text.count, _PATTERN_MARKS)) * _PATTERN_MARK if key != "message" else 0)
 
 

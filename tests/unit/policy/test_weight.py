@@ -58,6 +58,7 @@ COSTLY = {
             "validate": {"deny": {}},
         }
     ),
+    "texts in a pattern": classic({"validate": {"pattern": {f"k{n}": "a{{request}}" for n in N}}}),
     "merge": classic({"mutate": {"patchStrategicMerge": {f"+(k{n})": {"a": [{"(name)": "*", "b": n}]} for n in N}}}),
     "expressions": cel(*(f"object.a{n}" for n in N)),
     "comprehensions": cel(*(f"object.a{n}.all(x,x.all(y,y.a+y.b>x.c))" for n in range(15))),
