@@ -107,7 +107,7 @@ class Examiner:
             subject = ReportSubject(value["apiVersion"], value["kind"], key.namespace, key.name, record.uid)
             results = [_report_result(each, subject.kind) for each in shown]
             report = ObjectReport(subject, results, [each.finding for each in shown if each.finding])
-            if self._reports.keep(report, is_urgent=is_urgent, may_create=not _is_going(value)):
+            if self._reports.keep(report, is_urgent=is_urgent, may_create=not is_going(value)):
                 self._announce(value, [each for each in shown if each.verdict not in before])
         if self.findings is not None and shown:
             workload = ledger.owners.workload_of(value)
@@ -151,7 +151,7 @@ class Examiner:
             self._on_outdated(dependent)
 
 
-def _is_going(value: Json) -> bool:
+def is_going(value: Json) -> bool:
     """The garbage collector may have deleted its report, which we must not bring back.
 
     But a finalizer can keep an object at work for good, so this holds only for a while.

@@ -21,8 +21,8 @@ from tests.support.waiting import eventually
 from tests.tools.programs import tool
 
 FEW, MANY = map(int, os.environ.get("BENCH_SCAN_PODS", "10000,50000").split(","))
-KYVERNO_SECONDS = int(os.environ.get("BENCH_SCAN_KYVERNO_SECONDS", "70"))
-"""Kyverno may need minutes. It is stopped after this long, and the ratio is then a lower bound."""
+KYVERNO_SECONDS = int(os.environ.get("BENCH_SCAN_KYVERNO_SECONDS", "60"))
+"""Kyverno may need minutes. It is stopped after this, once the target is settled. The ratio is then a lower bound."""
 SAMPLES = 200
 PODS_IN_A_NAMESPACE = 250
 FAILURES = re.compile(r"fail: (\d+)")
@@ -83,7 +83,7 @@ def scan(bench, cluster, pods, *flags):
     return done
 
 
-def kyverno(bench, cluster):
+def kyverno(bench, cluster, most_seconds):
     command = (
         tool("kyverno"),
         "apply",
@@ -91,8 +91,8 @@ def kyverno(bench, cluster):
         "--cluster",
         f"--kubeconfig={cluster.kubeconfig}",
     )
-    done = execute(bench, "timeout", "--signal=KILL", "--foreground", KYVERNO_SECONDS, *command)
-    if done.seconds < KYVERNO_SECONDS and not FAILURES.search(done.output):
+    done = execute(bench, "timeout", "--signal=KILL", "--foreground", most_seconds, *command)
+    if done.seconds < most_seconds and not FAILURES.search(done.output):
         raise BenchError(f"Kyverno gave no totals:\n{done.output[-1000:]}")
     return done
 
@@ -134,12 +134,13 @@ def run(bench):
         scan(bench, cluster, 0)  # It creates the CRDs, and compiles our bytecode.
         # Both must find the same, which is checked at a size that Kyverno is sure to finish.
         store_pods(cluster, samples, 0, PODS_IN_A_NAMESPACE)
-        check_agreement(kyverno(bench, cluster), scan(bench, cluster, PODS_IN_A_NAMESPACE, "--no-reports"))
+        check_agreement(kyverno(bench, cluster, 300), scan(bench, cluster, PODS_IN_A_NAMESPACE, "--no-reports"))
         store_pods(cluster, samples, PODS_IN_A_NAMESPACE, FEW)
         title = f"{FEW:,} stored Pods, {rules.name} policies"
-        theirs = kyverno(bench, cluster)
         first, again = scan(bench, cluster, FEW), scan(bench, cluster, FEW)
-        over = "over " if theirs.seconds >= KYVERNO_SECONDS else ""
+        most_seconds = max(KYVERNO_SECONDS, round(5 * max(first.seconds, again.seconds)) + 1)
+        theirs = kyverno(bench, cluster, most_seconds)
+        over = "over " if theirs.seconds >= most_seconds else ""
         if not over:
             check_agreement(theirs, first)
         if "0 created, 0 updated, 0 deleted" not in again.output:

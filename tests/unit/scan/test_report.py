@@ -1,9 +1,12 @@
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from proxy.findings.admitted import AdmittedFinding, decode_admitted, encode_admitted
 from proxy.policy.classic.report_properties import pod_security_properties
 from proxy.rules.pod_security.controls import CHECKS
 from proxy.rules.pod_security.pod import PodViolation
+from proxy.scan.examiner import is_going
 from proxy.scan.formats import FORMATS
 from proxy.scan.report import ObjectReport, ReportResult, ReportStyle, ReportSubject, content_digest, succeeding
 from proxy.scan.seal import FindingSeal
@@ -83,3 +86,11 @@ def test_a_damaged_annotation_holds_no_finding(text):
 def test_every_pod_security_check_has_an_id_of_its_own():
     found = [(check, PodViolation("spec")) for check in CHECKS]
     assert len(set(pod_security_properties("restricted", "latest", found, found)["controls"].split(","))) == len(CHECKS)
+
+
+@pytest.mark.parametrize(
+    ("minutes", "grace", "expected"), [(0, 0, True), (1, 60, True), (-11, 0, False), (60, 7200, False)]
+)
+def test_an_object_that_is_deleted_and_stays_gets_its_report_in_the_end(minutes, grace, expected):
+    deadline = f"{datetime.now(UTC) + timedelta(minutes=minutes):%Y-%m-%dT%H:%M:%SZ}"
+    assert is_going({"metadata": {"deletionTimestamp": deadline, "deletionGracePeriodSeconds": grace}}) is expected
