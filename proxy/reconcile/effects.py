@@ -7,6 +7,7 @@ from functools import partial
 from proxy.kube.errors import KubeError
 from proxy.model.result import Outcome, Status
 from proxy.model.writes import WantedObject
+from proxy.reconcile.delete_budget import DeletesPaused
 from proxy.reconcile.generation import Generator, Occasion
 from proxy.reconcile.ledger import Firing, RuleRecord, WriteLedger
 from proxy.reconcile.mutation import Mutator
@@ -20,13 +21,13 @@ class NotYet(Exception):
 
 
 async def attempt_all(attempts: Iterable[Callable[[], Awaitable[None]]]) -> None:
-    """One that fails holds up no other. The first failure is raised at the end."""
+    """One that fails holds up no other. The first failure is raised at the end, or a pause, which must be kept up."""
     failure: Exception | None = None
     for attempt in attempts:
         try:
             await attempt()
         except (KubeError, NotYet) as error:
-            failure = failure or error
+            failure = error if isinstance(error, DeletesPaused) else failure or error
     if failure:
         raise failure
 

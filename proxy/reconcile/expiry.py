@@ -86,10 +86,10 @@ class Expiry:
         return _LOOK_FOR_RIGHTS
 
     def _changed(self, transition: Transition[Json]) -> None:
-        if transition.new:
-            self.queue.add(transition.location)
+        self.queue.add(transition.location)
 
     async def _handle(self, location: Locator) -> float | None:
+        self._troubles.paused_expiries.discard(location)
         resource = self._served.at(location)
         watch = self.pool.watches.get(Reach(resource)) if resource else None
         item = watch.held(location) if watch else None
@@ -117,6 +117,7 @@ class Expiry:
         except Hindrance as hindrance:
             self._troubles.tell_about(reference, hindrance.reason, str(hindrance))
             if isinstance(hindrance, DeletesPaused):
+                self._troubles.paused_expiries.add(location)
                 return hindrance.again
             raise
         return None

@@ -46,6 +46,8 @@ class Troubles:
     """Each trouble has a subject, such as one firing, and lasts until that is cleared."""
 
     def __init__(self, events: Events | None, on_change: Callable[[], None]) -> None:
+        self.paused_expiries: set[Hashable] = set()
+        """The objects whose TTL waits for a budget. No policy's status can say so."""
         self._events = events
         self._on_change = on_change
         self._entries: dict[Hashable, _Reported] = {}
@@ -116,6 +118,7 @@ class Troubles:
 
     def samples(self) -> Iterable[Sample]:
         counts = Counter(entry.trouble.reason for entry in self._entries.values())
+        counts["DeletesPaused"] += len(self.paused_expiries)
         for reason in sorted({*_FIRST, *counts}):
             yield Sample("reconcile_troubles", "gauge", "What cannot be done now.", counts[reason], {"reason": reason})
 

@@ -126,6 +126,17 @@ def test_a_cleanup_policy_that_is_older_than_the_ledger_waits_for_its_schedule(c
     assert epoch_of(ran) >= started + 8 and not cluster.get(cluster.path_of(kept))
 
 
+def test_a_pause_of_ttl_deletes_shows_in_the_metric_that_is_alerted_on(cluster, namespace):
+    doomed = [cluster.apply(config_map(namespace, name, labels={TTL: "1s"})) for name in "ab"]
+    moment = f"--trust-labels-until={int(time())}-{doomed[-1]['metadata']['resourceVersion']}"
+    with Reconciling(cluster, cluster.new_namespace(), moment, "--max-deletes=1", policies=[]) as process:
+        eventually(lambda: process.metric("reconcile_troubles", reason="DeletesPaused"))
+        eventually(lambda: sum(bool(cluster.get(cluster.path_of(each))) for each in doomed) == 1)
+        for each in doomed:
+            cluster.delete(each)
+        eventually(lambda: not process.metric("reconcile_troubles", reason="DeletesPaused"))
+
+
 def test_triggers_past_the_memory_budget_are_read_when_they_are_needed(cluster, namespace):
     names = [f"t{number}" for number in range(10)]
     policies = [generating("big", namespace, ECHO)]
