@@ -314,12 +314,12 @@ def test_a_pod_cannot_hide_behind_a_controller_that_did_not_make_it(cluster, nam
     becomes(cluster, namespace, {subject: ["baseline fail"] for subject in subjects})
 
     # What a deleted controller spoke for is about to go too, and gets no report meanwhile.
-    settled(scan)
-    created = scan.metric("report_writes_total", verb="create")
     cluster.delete(web)
     eventually(lambda: "Deployment/web" not in reports_in(cluster, namespace))
+    cluster.apply(controlled_by(web, pod("later")))  # It waits for its missing controller as the ReplicaSet would.
+    eventually(lambda: "Pod/later" in reports_in(cluster, namespace))
     settled(scan)
-    assert scan.metric("report_writes_total", verb="create") == created
+    assert "ReplicaSet/web-1" not in reports_in(cluster, namespace)
 
 
 def test_a_report_that_another_makes_in_our_name_is_deleted(cluster, namespace, scan):
