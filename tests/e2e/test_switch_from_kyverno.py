@@ -24,6 +24,8 @@ from tests.tools.programs import ROOT, tool
 CRDS = ROOT.parent / "shared" / "chainsaw" / "kyverno-1.19-crds"
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CRDS.is_dir(), reason="Kyverno's CRDs are not at hand")]
 
+# Each write of a large CRD costs the API server seconds, so our chart is left to bring the others.
+KYVERNOS_CRDS = ("kyverno.io_clusterpolicies", "kyverno.io_policyexceptions", "policies.kyverno.io_validatingpolicies")
 OUR_DEPLOYMENT = f"/apis/apps/v1/namespaces/{NAME}/deployments/{NAME}"
 ON_CREATE = {"any": [{"resources": {"kinds": ["Pod"], "operations": ["CREATE"]}}]}
 
@@ -134,7 +136,7 @@ def shell_in(folder, cluster):
 
 @pytest.mark.timeout(900)
 def test_the_switch_loses_no_policy_refuses_no_good_write_and_admits_no_bad_one(tmp_path):
-    write_chart(tmp_path / "kyverno", sorted(CRDS.glob("*.yaml")))
+    write_chart(tmp_path / "kyverno", [CRDS / f"{name}.yaml" for name in KYVERNOS_CRDS])
     with ExitStack() as stack:
         cluster = stack.enter_context(Cluster(tmp_path / "cluster"))
         # With no Deployment controller, the test can say which Deployments are ready.
@@ -164,7 +166,7 @@ def test_the_switch_loses_no_policy_refuses_no_good_write_and_admits_no_bad_one(
         def follow(commands):
             for command in commands:
                 shell(command)
-            writes.go_on(20)
+            writes.go_on()
             assert_verdicts()
 
         eventually(lambda: assert_verdicts() is None)
