@@ -28,6 +28,11 @@ class Resource(NamedTuple):
 class _DiscoveryDocument(NamedTuple):
     etag: str
     resources: list[Resource]
+    stale_groups: frozenset[str] = frozenset()
+
+
+def _is_stale(version: Json) -> bool:
+    return text_at(version, "freshness") == "Stale"
 
 
 class Discovery:
@@ -56,7 +61,14 @@ class Discovery:
         groups, etag = reply
         if text_at(groups, "kind") != "APIGroupDiscoveryList":
             raise BadReply("the API server lacks aggregated discovery, which came with Kubernetes 1.30")
-        return _DiscoveryDocument(etag, [each for group in list_at(groups, "items") for each in self._of_group(group)])
+        listed = list_at(groups, "items")
+        stale = (group for group in listed if any(map(_is_stale, list_at(group, "versions"))))
+        names = frozenset(text_at(group, "metadata", "name") for group in stale)
+        return _DiscoveryDocument(etag, [each for group in listed for each in self._of_group(group)], names)
+
+    def may_lack_kinds_of(self, group: str) -> bool:
+        """Whether the group's extension server is down, so that a kind may exist and not be among `resources`."""
+        return any(group in part.stale_groups for part in self._parts.values())
 
     def find(self, api_version: str, kind: str) -> Resource | None:
         return self._by_kind.get((api_version, kind))
@@ -65,7 +77,7 @@ class Discovery:
         name = text_at(group, "metadata", "name")
         for version in list_at(group, "versions"):
             number = text_at(version, "version")
-            if version.get("freshness") == "Stale" and not version.get("resources"):
+            if _is_stale(version) and not version.get("resources"):
                 # An extension server that is down must not take its kinds out of our webhooks.
                 yield from (each for each in self.resources if (each.group, each.version) == (name, number))
             for resource in list_at(version, "resources"):

@@ -70,6 +70,7 @@ class DiscoveryPoller:
         self.reconciler = Reconciler("discovery", self.refresh, rest=0.1)
         self._client = client
         self._discovery = Discovery(client)
+        self.may_lack_kinds_of = self._discovery.may_lack_kinds_of
         self._on_change = on_change
         self._urgent = urgent
         self._turn = asyncio.Lock()

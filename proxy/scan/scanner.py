@@ -236,8 +236,15 @@ class Scanner:
                 self._remove(key, is_urgent=False)
             del self.ledger.records[stray]
         if self.reports:
-            self.reports.discard_unless(lambda subject: KindKey(subject.group, subject.kind) in self.kinds)
+            self.reports.discard_unless(self._may_be_wanted)
         return True
+
+    def _may_be_wanted(self, subject: ReportSubject) -> bool:
+        if KindKey(subject.group, subject.kind) in self.kinds:
+            return True
+        is_in_doubt = self._around.follower.served.may_lack_kinds_of(subject.group)
+        self._has_strays |= is_in_doubt
+        return is_in_doubt
 
     async def _pass_over_due(self, kind: FollowedKind) -> None:
         due, kind.due = kind.due, {}

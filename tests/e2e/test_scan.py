@@ -9,6 +9,8 @@ import pytest
 
 from tests.support import reviews
 from tests.support.background import BackgroundProcess
+from tests.support.cluster import Cluster
+from tests.support.installed import crd
 from tests.support.kube_objects import config_map, secret
 from tests.support.lookup_rig import deny_when
 from tests.support.pki import new_key
@@ -393,3 +395,28 @@ def test_one_namespace_cannot_take_the_whole_cap_of_the_cluster(cluster, tmp_pat
     policy = wants_label(match={"any": [*within(greedy)["any"], *within(modest)["any"]]})
     once(cluster, tmp_path, [policy], "--install-name=capped", "--install-namespace=scan-tests", "--max-reports=30")
     assert [len(reports_in(cluster, each)) for each in (greedy, modest)] == [24, 2]
+
+
+@pytest.mark.slow
+def test_the_reports_of_an_extension_server_that_is_down_stay(tmp_path):
+    """The kind is first served by a CRD, and then by a server that does not exist. No controller collects garbage."""
+    widgets = crd("shop.example", "Widget", "widgets")
+    spec = {"group": "shop.example", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 100}
+    service = {"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1.shop.example"}}
+    service["spec"] = spec | {"service": {"namespace": "default", "name": "absent"}}
+    policies = [wants_label(match=within("default", "Widget"))]
+    with Cluster(tmp_path / "cluster") as own:
+        own.apply(widgets)
+        own.apply(
+            {"apiVersion": "shop.example/v1", "kind": "Widget", "metadata": {"name": "a", "namespace": "default"}}
+        )
+        assert once(own, tmp_path, policies).returncode == 0
+        found = findings_in(own, "default")
+        assert found == {"Widget/a": ["require-team fail"]}
+        own.delete(widgets)
+        eventually(lambda: own.create(service).ok)
+        eventually(lambda: own.request("GET", "/apis/shop.example/v1").status == 503)
+        once(own, tmp_path, policies)
+        assert findings_in(own, "default") == found
+        own.delete(service)
+        eventually(lambda: once(own, tmp_path, policies).returncode == 0 and not findings_in(own, "default"))
