@@ -1,6 +1,7 @@
 import os
 
 import pytest
+import structlog
 from hypothesis import HealthCheck, settings
 
 from tests.tools.programs import ROOT
@@ -18,6 +19,13 @@ os.environ.setdefault("GOGC", "400")
 def pytest_collection_modifyitems(items):
     """The end-to-end files go first, so that the short unit files fill the gaps and the workers end together."""
     items.sort(key=lambda item: item.path.parent.name != "e2e")
+
+
+@pytest.fixture(autouse=True)
+def default_logs():
+    """A command that runs in this process may set the level of logs, which later tests read."""
+    yield
+    structlog.reset_defaults()
 
 
 @pytest.fixture(scope="session")

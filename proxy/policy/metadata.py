@@ -1,6 +1,6 @@
 """What the compilers of all policy kinds share."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Final
 
 from proxy.documents.fields import Fault, Field, FieldError, Problem
@@ -50,13 +50,13 @@ def check_envelope(document: Json, known_annotations: Collection[str] = _POLICY_
     for key in annotations.mapping():
         if key.startswith(_PREFIX) and key not in known_annotations:
             raise annotations[key].error(f'unknown annotation "{key}"{suggestion(key, known_annotations)}')
-    if MAX_DELETES in annotations.mapping() and not max_deletes_of(document):
+    if MAX_DELETES in annotations.mapping() and not max_deletes_of(annotations.mapping()):
         raise annotations[MAX_DELETES].error('expected a count above zero, such as "500"')
 
 
-def max_deletes_of(document: Json) -> int:
+def max_deletes_of(annotations: Mapping[str, Json]) -> int:
     """The policy's own budget of deletes, or 0."""
-    text = text_at(document, "metadata", "annotations", MAX_DELETES)
+    text = text_at(annotations, MAX_DELETES)
     return int(text) if text.isdecimal() and len(text) < 10 else 0
 
 

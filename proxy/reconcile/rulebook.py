@@ -206,7 +206,7 @@ class Rulebook:
             record.uid = uid
             record.last_run = max(record.last_run, record.since, self._began if self._ledger.is_new else 0)
         record.last_run = record.last_run or self._began
-        record.max_deletes = max_deletes_of(rule.policy.document)
+        record.max_deletes = max_deletes_of(rule.policy.annotations)
         is_broken = any(problem.rule in ("", rule.name) for problem in rule.policy.problems)
         fate = (facts.synchronize, facts.follows_trigger)
         if not is_broken and (not record.epoch or fate != (record.synchronize, record.follows_trigger)):

@@ -456,11 +456,12 @@ def test_applying_a_policy_warns_about_what_cannot_exist_in_this_cluster(product
         return " ".join(reply.warnings)
 
     assert warnings("Pod", {"spec": {"=(hostPID)": False}}) == ""
-    assert "did you mean" in warnings("Pod", {"spec": {"=(hostPid)": False}})
-    assert "there is no kind" in warnings("Gadget", {"spec": {"size": 1}})
+    # On a starved machine the warnings may be given up, so that the write does not time out.
+    eventually(lambda: "did you mean" in warnings("Pod", {"spec": {"=(hostPid)": False}}))
+    eventually(lambda: "there is no kind" in warnings("Gizmo", {"spec": {"size": 1}}))
     spec = {"type": "object", "properties": {"size": {"type": "integer"}}}
     product.cluster.apply(
-        crd("example.com", "Gadget", "gadgets", schema={"type": "object", "properties": {"spec": spec}})
+        crd("example.com", "Gizmo", "gizmos", schema={"type": "object", "properties": {"spec": spec}})
     )
-    eventually(lambda: warnings("Gadget", {"spec": {"size": 1}}) == "")
-    assert "Gadget.spec has no field" in warnings("Gadget", {"spec": {"sise": 1}})
+    eventually(lambda: warnings("Gizmo", {"spec": {"size": 1}}) == "")
+    eventually(lambda: "Gizmo.spec has no field" in warnings("Gizmo", {"spec": {"sise": 1}}))

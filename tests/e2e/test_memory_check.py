@@ -1,5 +1,7 @@
 """`make memory`, scaled down."""
 
+import pytest
+
 from tests.memory.check import run
 from tests.memory.scenery import Scale
 
@@ -19,6 +21,7 @@ SMALL = Scale(
 )
 
 
+@pytest.mark.slow
 def test_with_every_heavy_input_at_once_the_limit_holds_and_a_bystander_is_served(tmp_path):
     report = run(tmp_path, SMALL)
     assert report.faults == []

@@ -141,6 +141,7 @@ def test_behind_a_service_with_an_old_leader_all_that_was_stored_opens_and_a_rol
     assert rolled_back.request("POST", "/t-00000000-1-" + "0" * 32 + "/validate", review(pod())).status == 404
 
 
+@pytest.mark.slow
 def test_behind_a_url_a_new_leader_waits_for_old_replicas_that_show_in_only_one_way(product, released):
     """Under the release's roles, as when only the program is replaced."""
     cluster, url = product.cluster, f"--webhook-url=https://127.0.0.1:{product.balancer.port}"

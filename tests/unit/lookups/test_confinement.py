@@ -16,6 +16,7 @@ from proxy.model.lookup import (
     GlobalRead,
     Lookup,
     NamespaceRead,
+    RegistryRead,
     ResourceOfKind,
     RolesRead,
     ServiceCall,
@@ -263,7 +264,18 @@ async def custom_schema_read_case(rig, mock):
     assert targets(mock) == ["/apis/apiextensions.k8s.io/v1/customresourcedefinitions/..%2Fnamespaces%2Fother.x"]
 
 
+async def registry_read_case(rig, mock):
+    """A registry's login is the one way from an image to the cluster's data."""
+    lookup = {"reference": "registry.invalid/app:1", "imageRegistryCredentials": {"secrets": ["other/login"]}}
+    [finding] = load(reading({"imageRegistry": lookup}, namespace="own")).findings
+    assert finding.problem.fault is Fault.UNSAFE
+    assert rig.use(reading({"imageRegistry": lookup}, namespace="own"), sound=False)
+    assert not (await rig.decide(pod())).allowed
+    assert not mock.seen
+
+
 CROSS_NAMESPACE_CASES = {
+    RegistryRead: registry_read_case,
     CustomSchemaRead: custom_schema_read_case,
     ApiCall: api_call_case,
     ServiceCall: service_call_case,
