@@ -8,9 +8,10 @@ from proxy.lang.jmespath.compiler import compile_query
 from proxy.lang.jmespath.errors import ExpressionError
 from proxy.model.errors import EvaluationError, ImageDenied
 from proxy.model.scope import Scope
-from proxy.values.json import EMPTY, Json, dig, text_at
+from proxy.values.json import EMPTY, Json, dig, list_at, text_at
 from proxy.values.kubernetes.workloads import CONTAINER_LISTS, TEMPLATE_PATHS
 
+IMAGE_GROUPS: Final = (*CONTAINER_LISTS, "imageVolumes")
 MOST_IMAGES: Final = 64
 """Different ones that a rule reads from registries for one object."""
 
@@ -55,6 +56,16 @@ def container_images(subject: Json, scope: Scope) -> list[FoundImage]:
                 text = container.get("image") if type(container) is dict else None
                 if type(text) is str and (text := text.strip()):
                     found.append(FoundImage(text, (*path, group, index, "image"), group, str(container.get("name"))))
+    return found + _volume_images(subject, spec, scope) if "volumes" in spec else found
+
+
+def _volume_images(subject: Json, spec: Mapping[str, Json], scope: Scope) -> list[FoundImage]:
+    """A container can run whatever such a volume holds, so its image needs the same proof."""
+    found = []
+    for index, volume in enumerate(scope.each(list_at(spec, "volumes"))):
+        if type(volume) is dict and "image" in volume and (text := text_at(volume, "image", "reference").strip()):
+            place = (*_SPEC_PATHS[subject["kind"]], "volumes", index, "image", "reference")
+            found.append(FoundImage(text, place, "imageVolumes", str(volume.get("name"))))
     return found
 
 
@@ -65,6 +76,8 @@ def _container_texts(subject: Json, scope: Scope) -> list[str]:
             for container in scope.each(containers):
                 if type(container) is dict and type(text := container.get("image")) is str and (text := text.strip()):
                     texts.append(text)
+    if "volumes" in spec:
+        texts += [each.text for each in _volume_images(subject, spec, scope)]
     return texts
 
 

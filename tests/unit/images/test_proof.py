@@ -178,3 +178,23 @@ async def test_prepared_questions_keep_no_answer(registry, key, tmp_path, monkey
         config_for(tmp_path, registry.host)
         rig.registries._resolver._memory.cache.clear()
         assert not await allows(good) and not await allows(good)
+
+
+async def test_the_image_of_a_volume_needs_its_proof_too(rig, registry, key):
+    digest = registry.signed("app", key)
+    registry.push("unsigned")
+
+    def mounting(name):
+        volumes = [
+            {"name": "scratch", "emptyDir": {}},
+            {"name": "tools", "image": {"reference": f"{registry.host}/{name}"}},
+        ]
+        return pod_of(f"{registry.host}/app:v1", volumes=volumes)
+
+    for kind in ("cel", "classic"):
+        rig.use(either_kind(kind, f"{registry.host}/*", key))
+        done = await rig.admit(mounting("unsigned:v1"))
+        assert not done.allowed and "/unsigned:v1" in done.message
+    assert not (await rig.admit(mounting(f"unsigned@{registry.push('unsigned')}"), phases=(Phase.VALIDATE,))).allowed
+    done = await rig.admit(mounting("app:v1"))
+    assert done.allowed and done.object["spec"]["volumes"][1]["image"]["reference"].endswith(f"app:v1@{digest}")

@@ -9,10 +9,9 @@ from proxy.model.errors import EvaluationError
 from proxy.model.scope import Reader, Scope
 from proxy.policy.cel.expressions import Expression, Expressions, Rewrite
 from proxy.policy.environment import Environment
-from proxy.policy.images.extraction import container_images
+from proxy.policy.images.extraction import IMAGE_GROUPS, container_images
 from proxy.policy.images.references import locate, selects
 from proxy.values.json import Json
-from proxy.values.kubernetes.workloads import CONTAINER_LISTS
 from proxy.values.wildcard import matches
 
 
@@ -62,7 +61,7 @@ class ImageSelection:
         return images
 
     def _find(self, scope: Scope) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {name: [] for name in CONTAINER_LISTS}
+        found: dict[str, list[str]] = {name: [] for name in IMAGE_GROUPS}
         for image in container_images(scope.object, scope):
             found[image.group].append(image.text)
         for name, read in self._readers.items():
