@@ -1,6 +1,7 @@
 """Writing for people: colour, tables and progress, with users' text kept as text."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,10 @@ from proxy.cli.output.printable import printable
 _COLOURS: Final = {"pass": 32, "fail": 31, "error": 31, "warn": 33, "skip": 36, "+": 32, "-": 31, "faint": 2}
 _PROGRESS_AFTER: Final = 0.5
 _PROGRESS_EVERY: Final = 0.1
+
+
+_MENTION: Final = re.compile(r"(?<!\w)@(?=\w)")
+"""In a comment it would notify someone."""
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -25,7 +30,7 @@ class Terminal:
 
     def line(self, text: str = "", colour: str = "") -> None:
         self.before_writing()
-        self.stream.write(f"{self.paint(printable(text), colour)}\n")
+        self.stream.write(f"{self.paint(_no_command(printable(text)), colour)}\n")
 
     def lines(self, text: str, indent: str = "", colour: str = "") -> None:
         """Text that may span lines. The indent keeps any of them from passing for one of ours."""
@@ -46,7 +51,7 @@ class Terminal:
                 (self.paint(cell, cell.lower()) if title == "RESULT" else cell) + " " * (width - _width(cell))
                 for cell, width, title in zip(row, widths, header, strict=True)
             )
-            self.stream.write(f"{'  '.join(padded).rstrip()}\n")
+            self.stream.write(f"{_no_command('  '.join(padded).rstrip())}\n")
 
 
 def _width(text: str) -> int:
@@ -90,9 +95,16 @@ class Progress:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
+def _no_command(line: str) -> str:
+    """GitHub Actions obeys a line of a job's log that starts with `::` or holds `##[`, and Azure one with `##vso[`."""
+    if "##" in line:
+        line = line.replace("##[", "##\\[").replace("##vso[", "##vso\\[")
+    return line.replace("::", "\\::", 1) if line.lstrip().startswith("::") else line
+
+
 def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
     escapes = {ord(char): f"\\{char}" for char in "\\`*_[]<>|&~$"}
     yield f"| {' | '.join(header)} |"
     yield "|---" * len(header) + "|"
     for row in rows:
-        yield f"| {' | '.join(printable(cell).translate(escapes) for cell in row)} |"
+        yield f"| {' | '.join(_MENTION.sub('@&#8203;', printable(cell).translate(escapes)) for cell in row)} |"

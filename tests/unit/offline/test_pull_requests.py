@@ -201,3 +201,11 @@ def test_sarif_validates_against_its_schema(apply):
     log["runs"][0]["results"][0]["level"] = "fail"
     with pytest.raises(fastjsonschema.JsonSchemaException, match="level"):
         validate(log)
+
+
+def test_a_message_gives_no_command_to_a_ci_system_and_notifies_nobody(apply):
+    data = {"text": "@team a@b\n::error::forged ##[group]x"}
+    write("my apps/s.yaml", {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": data})
+    assert "\n    \\::error::forged ##\\[group]x\n" in apply().out
+    assert "##[" not in apply("-t").out
+    assert "| @&#8203;team a@b " in apply("--output-format", "markdown").out
