@@ -64,7 +64,7 @@ def _volume_images(subject: Json, spec: Mapping[str, Json], scope: Scope) -> lis
     found = []
     for index, volume in enumerate(scope.each(list_at(spec, "volumes"))):
         if type(volume) is dict and "image" in volume and (text := text_at(volume, "image", "reference").strip()):
-            place = (*_SPEC_PATHS[subject["kind"]], "volumes", index, "image", "reference")
+            place: FieldPath = (*_SPEC_PATHS[subject["kind"]], "volumes", index, "image", "reference")
             found.append(FoundImage(text, place, "imageVolumes", str(volume.get("name"))))
     return found
 
