@@ -153,11 +153,14 @@ class Listener:
         displaced = heapq.nsmallest(
             count, idle, key=lambda each: (each.proven and each.state is State.IDLE, each.unused_since)
         )
+        if not displaced:
+            self._deny_waiting(count, before)
+        elif any(not each.proven and each.unused_since >= before for each in connections):
+            # Within GRACE that one sends a review or can be displaced, so those in use are spared until then.
+            displaced = [each for each in displaced if not (each.proven and each.state is State.IDLE)]
         for connection in displaced:
             connection.abort()
         self._pool.cut["displaced"] += len(displaced)
-        if not displaced:
-            self._deny_waiting(count, before)
         return bool(displaced)
 
     def _deny_waiting(self, count: int, before: float) -> None:

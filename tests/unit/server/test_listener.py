@@ -365,3 +365,13 @@ async def test_connections_make_room_when_their_part_of_the_budget_is_full(serve
         assert await (await server.connect()).call(PROBE) == b"ok\n"
     assert server.value("connections_cut", reason="displaced")
     assert budget.used <= budget.total // 4
+
+
+async def test_a_connection_in_use_outlasts_a_silent_one_that_is_younger(serve):
+    server = serve(max_connections=2)
+    used = await server.connect()
+    await used.call(post(b"a"))
+    await asyncio.sleep(GRACE / 2)
+    await server.connect()
+    assert await (await server.connect()).call(post(b"new")) == b"new"
+    assert await used.call(post(b"b")) == b"b"
