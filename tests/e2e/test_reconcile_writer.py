@@ -19,6 +19,7 @@ from proxy.reconcile.served import ServedKinds
 from proxy.reconcile.settings import ReconcileSettings
 from proxy.reconcile.troubles import Hindrance
 from proxy.reconcile.writer import Author, Writer
+from tests.support.installed import crd
 from tests.support.reconciling import config_map
 
 OPERATOR = Author("ClusterPolicy/p", "")
@@ -162,3 +163,30 @@ def test_the_forms_of_a_ttl():
     ]
     assert [expiry_of(text, created) for text in ("1970-01-02", "1970-01-01T000105Z")] == [86400, 65]
     assert [expiry_of(text, created) for text in ("", "10ay", "5", "1970-1-2", "d")] == [None] * 5
+
+
+@pytest.fixture
+def definition(cluster, namespace):
+    stored = cluster.apply(crd(f"{namespace}.example", "Widget", "widgets"))
+    yield stored
+    cluster.delete(stored)
+
+
+async def test_an_object_that_goes_with_its_crd_does_not_count_as_deleted(
+    definition, client, ledger, cluster, namespace
+):
+    poller, group = DiscoveryPoller(client, lambda: None), definition["spec"]["group"]
+    served, absent = ServedKinds(poller), Locator(group, "Widget", namespace, "absent")
+    while not served.at(absent):
+        await poller.refresh()
+    writer = Writer(client, served, ReconcileSettings(), "kube-public", DeleteBudget(ledger, 1, 600))
+    assert await writer.has_gone(absent)
+    assert not await writer.has_gone(absent, known_since=0)  # The CRD is newer, so it has been put back.
+    metadata = {"name": "held", "namespace": namespace, "finalizers": ["tests.example/hold"]}
+    held = cluster.apply({"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": metadata})
+    path = cluster.path_of(held)
+    cluster.delete(definition)
+    try:
+        assert not await writer.has_gone(absent)
+    finally:
+        cluster.request("PATCH", path, {"metadata": {"finalizers": None}})
