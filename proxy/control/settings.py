@@ -10,7 +10,7 @@ from proxy.kube.installation import DEFAULT_NAME
 from proxy.kube.paths import DNS_LABEL
 from proxy.review.exclusions import parse_namespace_pattern
 from proxy.settings.definition import setting
-from proxy.settings.types import parse_count, parse_size
+from proxy.settings.types import parse_count, parse_period, parse_size
 from proxy.values.go.duration import parse_seconds
 
 LONGEST_WEBHOOK_TIMEOUT: Final = 30
@@ -33,13 +33,6 @@ def _parse_webhook_timeout(text: str) -> float:
     seconds = parse_seconds(text)
     if seconds not in range(1, LONGEST_WEBHOOK_TIMEOUT + 1):
         raise ValueError(f"the API server takes whole seconds from 1 to {LONGEST_WEBHOOK_TIMEOUT}")
-    return seconds
-
-
-def _parse_period(text: str) -> float:
-    seconds = parse_seconds(text)
-    if seconds < 1:
-        raise ValueError("it must be 1s or more")
     return seconds
 
 
@@ -104,20 +97,20 @@ class ClusterSettings:
     certificate_lifetime: float = setting(
         365 * 86400.0,
         "of the certificates that we make; they are renewed with a third of it left",
-        parse=_parse_period,
+        parse=parse_period,
         metavar="DURATION",
     )
     certificate_overlap: float = setting(
-        600.0, "how long a replaced CA is still trusted", parse=_parse_period, metavar="DURATION"
+        600.0, "how long a replaced CA is still trusted", parse=parse_period, metavar="DURATION"
     )
     lease_duration: float = setting(
-        10.0, "how long after a leader's death another replica takes over", parse=_parse_period, metavar="DURATION"
+        10.0, "how long after a leader's death another replica takes over", parse=parse_period, metavar="DURATION"
     )
     caller_token: bool = setting(True, "with register, answer only callers that know the token in our webhooks' paths")
     token_rotation: float = setting(
         60.0,
         "how often that token changes, and how long a replaced one still counts",
-        parse=_parse_period,
+        parse=parse_period,
         metavar="DURATION",
     )
     events: bool = setting(True, "with register, record violations as Events")

@@ -35,6 +35,12 @@ class Source:
     def line(self, code: str) -> None:
         self._lines.append(" " * self.depth + code)
 
+    def assign(self, code: str) -> str:
+        """The name of a new variable that holds the code's value."""
+        name = self.variable()
+        self.line(f"{name} = {code}")
+        return name
+
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
         self.line(f"{header}:")

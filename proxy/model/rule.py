@@ -133,6 +133,11 @@ class Rule:
 
     facts: RuleFacts = NO_FACTS
 
+    @property
+    def title(self) -> str:
+        """How output names it: `policy/rule`, or the policy alone for a kind without named rules."""
+        return f"{self.policy.key}/{self.name}" if self.name else self.policy.key
+
     def action_for(self, scope: Scope) -> Action:
         return self.action if isinstance(self.action, Action) else self.action(scope)
 

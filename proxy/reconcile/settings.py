@@ -5,21 +5,13 @@ from dataclasses import dataclass
 from proxy.policy.match.kind_pattern import parse_kind
 from proxy.reconcile.moment import ClusterMoment, parse_moment
 from proxy.settings.definition import setting
-from proxy.settings.types import parse_count
-from proxy.values.go.duration import parse_seconds
+from proxy.settings.types import parse_count, parse_period
 
 
 def _parse_kind(text: str) -> str:
     if set(", ") & set(text) or parse_kind(text).subresource:
         raise ValueError(f'"{text}" is not one kind, such as ConfigMap, apps/v1/Deployment or *')
     return text
-
-
-def _parse_period(text: str) -> float:
-    seconds = parse_seconds(text)
-    if seconds < 1:
-        raise ValueError("it must be 1s or more")
-    return seconds
 
 
 @dataclass(frozen=True)
@@ -36,7 +28,7 @@ class ReconcileSettings:
         parse=parse_count,
         metavar="COUNT",
     )
-    delete_window: float = setting(600.0, "the period of max-deletes", parse=_parse_period, metavar="DURATION")
+    delete_window: float = setting(600.0, "the period of max-deletes", parse=parse_period, metavar="DURATION")
     trust_labels_until: ClusterMoment | None = setting(
         None,
         "believe Kyverno's labels and TTL labels on objects not written since this moment, which a dry run prints",
@@ -47,5 +39,5 @@ class ReconcileSettings:
         1000, "writes a second, for all policies together", parse=parse_count, metavar="COUNT"
     )
     resync_interval: float = setting(
-        3600.0, "how often synchronized objects are worked out anew, unasked", parse=_parse_period, metavar="DURATION"
+        3600.0, "how often synchronized objects are worked out anew, unasked", parse=parse_period, metavar="DURATION"
     )

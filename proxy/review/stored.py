@@ -1,18 +1,9 @@
 """Judging an object that is already stored: as a CREATE with no requester and no old object."""
 
-from collections.abc import Sequence
-from typing import Final
-
 from proxy.model.lookup import ApiCall, GlobalRead, Lookup, Reply
 from proxy.model.request import Request
-from proxy.model.result import Result
-from proxy.model.rule import Phase
 from proxy.policy.lookups.projection import Projection
-from proxy.review.reviewer import Reviewer
-from proxy.review.routing import Delivery
 from proxy.values.json import Json, dig, text_at
-
-_VALIDATION: Final = Delivery(Phase.VALIDATE)
 
 
 def creation_request(value: Json, plural: str) -> Request:
@@ -38,11 +29,6 @@ def creation_fields(value: Json, plural: str) -> dict[str, Json]:
         "oldObject": None,
         "dryRun": False,
     }
-
-
-async def judge_stored(reviewer: Reviewer, value: Json, plural: str) -> Sequence[Result]:
-    """It is validated as it is, since no mutation will reach it where it lies."""
-    return (await reviewer.review(creation_request(value, plural), _VALIDATION)).results
 
 
 def without_subject(lookup: Lookup, reply: Reply, request: Request) -> Reply:

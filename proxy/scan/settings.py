@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from proxy.scan.formats import FORMATS
 from proxy.settings.definition import setting
-from proxy.settings.types import parse_count
-from proxy.values.go.duration import parse_seconds
+from proxy.settings.types import parse_count, parse_period
 
 
 def _parse_format(text: str) -> str:
@@ -21,13 +20,6 @@ def _parse_source(text: str) -> str:
     return text
 
 
-def _parse_interval(text: str) -> float:
-    seconds = parse_seconds(text)
-    if seconds < 1:
-        raise ValueError("it must be 1s or more")
-    return seconds
-
-
 @dataclass(frozen=True)
 class ScanSettings:
     """Scans and reports"""
@@ -35,7 +27,7 @@ class ScanSettings:
     scan_interval: float = setting(
         3600.0,
         "how often every object is judged again, for rules that read other data or the clock",
-        parse=_parse_interval,
+        parse=parse_period,
         metavar="DURATION",
     )
     reports: bool = setting(True, "write reports; without them nothing is written to the cluster")

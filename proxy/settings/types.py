@@ -1,7 +1,8 @@
-"""Sizes, counts and listening addresses as settings spell them."""
+"""Sizes, counts, periods and listening addresses as settings spell them."""
 
 from typing import NamedTuple
 
+from proxy.values.go.duration import parse_seconds
 from proxy.values.kubernetes.quantity import parse_quantity
 
 
@@ -25,6 +26,13 @@ def parse_count(text: str) -> int:
     if not (text.isascii() and text.isdigit() and int(text) > 0):
         raise ValueError(f'"{text}" is not a whole number above 0')
     return int(text)
+
+
+def parse_period(text: str) -> float:
+    seconds = parse_seconds(text)
+    if seconds < 1:
+        raise ValueError("it must be 1s or more")
+    return seconds
 
 
 def parse_size(text: str) -> int:

@@ -39,7 +39,7 @@ class Explainer(Evaluator):
         for rule, (trace, seconds) in self._runs.items():
             result = results.get(rule)
             status = result.outcome.status.value if result else "no result"
-            terminal.line(f"  {_title(rule)}: {status} ({seconds * 1000:.3f} ms)", status)
+            terminal.line(f"  {rule.title}: {status} ({seconds * 1000:.3f} ms)", status)
             for line in trace:
                 terminal.lines(line, "    ")
             if result and result.outcome.message:
@@ -52,10 +52,6 @@ class Explainer(Evaluator):
                 and not changes_trigger(rule)
             ):
                 why = "an earlier rule applied (applyRules: One)" if rule.policy.apply_one else "only finalizers go"
-                terminal.line(f"  {_title(rule)}: not run, since {why}")
+                terminal.line(f"  {rule.title}: not run, since {why}")
         terminal.line()
         return evaluation
-
-
-def _title(rule: Rule) -> str:
-    return f"{rule.policy.key}/{rule.name}" if rule.name else rule.policy.key

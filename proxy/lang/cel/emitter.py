@@ -56,11 +56,6 @@ class CelEmitter(Source):
         super().__init__("scope", *self.names.values())
         self._missing = self.const(MISSING)
 
-    def assign(self, code: str) -> str:
-        name = self.variable()
-        self.line(f"{name} = {code}")
-        return name
-
     def call(self, function: Callable[..., Any], *arguments: str) -> str:
         """The code of a call."""
         return f"{self.const(function)}({', '.join(arguments)})"

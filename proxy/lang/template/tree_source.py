@@ -23,13 +23,8 @@ class _TreeFunction(Source):
         if bounded:
             self.line("small = True")
 
-    def assigned(self, code: str) -> str:
-        name = self.variable()
-        self.line(f"{name} = {code}")
-        return name
-
     def leaf(self, code: str) -> str:
-        name = self.assigned(code)
+        name = self.assign(code)
         if self._bounded:
             self.line(f"if {_may_be_large(name)}: small = False")
         return name
@@ -59,12 +54,12 @@ def text_of(pieces: Iterable[str | Reader]) -> TreePart:
 
 
 def list_of(items: Iterable[TreePart]) -> TreePart:
-    return _joined(list(items), lambda source, names: source.assigned(f"[{', '.join(names)}]"), _one_list)
+    return _joined(list(items), lambda source, names: source.assign(f"[{', '.join(names)}]"), _one_list)
 
 
 def map_of(members: Iterable[tuple[TreePart, TreePart]]) -> TreePart:
     parts = [_member(key, value) for key, value in members]
-    return _joined(parts, lambda source, names: source.assigned("{" + ", ".join(names) + "}"), _one_map)
+    return _joined(parts, lambda source, names: source.assign("{" + ", ".join(names) + "}"), _one_map)
 
 
 def reader_of(part: TreePart, *, bounded: bool = False) -> Reader:
@@ -82,7 +77,7 @@ def reader_of(part: TreePart, *, bounded: bool = False) -> Reader:
 
 def _filled(read: Reader) -> TreePart:
     def emit(source: _TreeFunction) -> str:
-        name = source.assigned(f"{source.const(read)}(scope)")
+        name = source.assign(f"{source.const(read)}(scope)")
         source.line(f"if {_may_be_large(name)}: {name} = {source.const(filled_text)}({name}, scope)")
         return name
 
