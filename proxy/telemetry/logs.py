@@ -48,7 +48,9 @@ class _Sink:
         try:
             # A pipe that is ready takes PIPE_BUF bytes without blocking.
             while unwritten and select.select((), (STANDARD_ERROR,), (), patience)[1]:
-                del unwritten[: os.write(STANDARD_ERROR, unwritten[: select.PIPE_BUF])]
+                # Whole lines where they fit, so that a kill between two writes cuts none.
+                end = unwritten.rfind(b"\n", 0, select.PIPE_BUF) + 1 or select.PIPE_BUF
+                del unwritten[: os.write(STANDARD_ERROR, unwritten[:end])]
         except OSError:
             self.dropped += unwritten.count(b"\n")
             unwritten.clear()
