@@ -6,6 +6,9 @@ from hypothesis import HealthCheck, settings
 
 from tests.tools.programs import ROOT
 
+# A failed assertion in a helper shows its values too.
+pytest.register_assert_rewrite("tests.support")
+
 # The same examples on every run, and no verdict that depends on how busy the machine is.
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

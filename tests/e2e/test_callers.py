@@ -107,14 +107,23 @@ async def test_the_token_changes_and_no_write_fails_even_on_a_replica_that_is_cu
         wait_until_enforced(product)
         stranded = product.start(*flags, f"--kubeconfig={relay.kubeconfig}")
         assert stranded.allows(pod(labels={"team": "a"}), "/mutate")
+        # It goes on answering that lookup only from a watch.
+        eventually(lambda: stranded.metric("lookup_watches", state="synced") == 1)
         tokens.append(registered_token(product))
         cut_off()
         eventually(lambda: stranded.metric("cluster_stale"))
         writes_before = leader.metric("webhook_writes_total")
         with SteadyWrites(cluster, also_fails_open=True):
-            tokens.append(eventually(lambda: (now := registered_token(product)) != tokens[0] and now))
-            # An API server that lags behind still sends the last token.
-            assert status_for(leader, tokens[0]) == 200
+
+            def status_of_the_last_token():
+                """An API server that lags behind still sends it. False if a stall let it end before we asked."""
+                last = Keyring.of(cluster.get(VALIDATING))
+                tokens.append(eventually(lambda: (now := registered_token(product)) != last.prefix and now))
+                status = status_for(leader, last.prefix)
+                keyrings = [Keyring.of(cluster.get(path)) for path in (VALIDATING, MUTATING)]
+                return all(keyring.oldest <= last.serial for keyring in keyrings) and status
+
+            assert eventually(status_of_the_last_token) == 200
 
             def first_token_has_ended():
                 assert status_for(stranded, registered_token(product)) == 200

@@ -85,7 +85,7 @@ def test_a_report_follows_its_object_and_its_policy(cluster, namespace, scan):
     assert (first["rule"], first["severity"], first["category"], first["scored"]) == ("check", "high", "Labels", True)
     assert first["properties"] == {"object": "bad", "process": "background scan"}
     assert "label team is required" in first["message"]
-    assert scan.metric("scan_results", policy="require-team", result="pass") == 1
+    eventually(lambda: scan.metric("scan_results", policy="require-team", result="pass") == 1)
     assert scan.metric("scan_violating_objects", object_namespace=namespace) == 1
 
     writes, judged = settled(scan), scan.metric("scan_judgements_total")
