@@ -5,11 +5,15 @@ from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 
 def new_key():
     return ec.generate_private_key(ec.SECP256R1())
+
+
+def rsa_key(bits):
+    return rsa.generate_private_key(65537, bits)
 
 
 def key_pem(key):
@@ -38,19 +42,19 @@ class Authority:
         signs_certificates = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
         self.pem = self._sign(_name(name), self.key, days, [x509.BasicConstraints(True, None), signs_certificates])
 
-    def issue(self, *hosts, days=365, subject=None):
+    def issue(self, *hosts, days=365, subject=None, key=None):
         """A certificate and its key, in PEM, for a server or a client. The default hosts are the loopback ones."""
         hosts = hosts or ("localhost", "127.0.0.1")
-        key = new_key()
+        key = key or new_key()
         names = x509.SubjectAlternativeName([_alternative_name(host) for host in hosts])
         return self._sign(
             subject or _name(hosts[0][:64]), key, days, [x509.BasicConstraints(False, None), names]
         ), key_pem(key)
 
-    def write(self, folder, *hosts):
+    def write(self, folder, *hosts, key=None):
         """Writes ca.crt, tls.crt and tls.key, and returns their paths."""
         paths = folder / "ca.crt", folder / "tls.crt", folder / "tls.key"
-        for path, data in zip(paths, (self.pem, *self.issue(*hosts)), strict=True):
+        for path, data in zip(paths, (self.pem, *self.issue(*hosts, key=key)), strict=True):
             path.write_bytes(data)
         return paths
 

@@ -5,6 +5,7 @@ usual review. It also sets no deadline for a request that arrives slowly.
 """
 
 import asyncio
+import select
 import ssl
 from collections import Counter
 from collections.abc import Callable
@@ -124,7 +125,7 @@ class Connection(asyncio.Protocol):
         self.task: asyncio.Task[None] | None = None
         """The task that opens it or decides its review, which ends when the client leaves."""
         self.since = monotonic()
-        """When it was opened, its request began to arrive or had arrived, or it was last answered."""
+        """When it was opened, its request began to arrive or had arrived, or it or its handshake was last answered."""
         self.expires = self.since + self._limits.read_timeout
         pool.connections.add(self)
 
@@ -132,6 +133,22 @@ class Connection(asyncio.Protocol):
     def unused_since(self) -> float:
         """Like `since`, but a caller who gets no review cannot renew it by asking again."""
         return self.since if self.proven else min(self.since, self._first_page)
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it has yet to ask for anything."""
+        return not self.proven and self._first_page == _NEVER
+
+    def waits_for_us(self) -> bool:
+        """Whether the client has sent what we have not read. On a starved core that can last for seconds."""
+        transport = self._transport
+        if transport is None:
+            return True
+        if not transport.is_reading() or transport.is_closing():
+            return False
+        arrivals = select.poll()
+        arrivals.register(transport.get_extra_info("socket"), select.POLLIN)
+        return bool(arrivals.poll(0))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -187,13 +204,17 @@ class Connection(asyncio.Protocol):
         if tls is None:
             reader.feed(data)
         else:
+            replies = tls.replies
             try:
                 tls.receive(data, reader.feed)
             except ssl.SSLError as error:
                 self._tls_failed(error)
                 return
-            if self.state is _OPENING and tls.established:
-                self._opened()
+            if self.state is _OPENING:
+                if tls.established:
+                    self._opened()
+                elif tls.replies > replies:
+                    self.since = monotonic()
         if self.state is _IDLE or self.state is _RECEIVING:
             self._advance()
         if tls is not None and tls.ended:
@@ -232,8 +253,8 @@ class Connection(asyncio.Protocol):
             asyncio.get_running_loop().call_soon(self._advance)
 
     def _opened(self) -> None:
-        self.state = _IDLE
-        self.expires = monotonic() + self._limits.idle_timeout
+        self.state, self.since = _IDLE, monotonic()
+        self.expires = self.since + self._limits.idle_timeout
         self._weight.resize(OPEN_WEIGHT)
 
     def _tls_failed(self, error: ssl.SSLError) -> None:

@@ -5,7 +5,9 @@ import heapq
 import resource
 import socket
 import ssl
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from time import monotonic
 from typing import Final
 
@@ -27,7 +29,6 @@ ACCEPT_BATCH: Final = 8
 GRACE: Final = 1.0
 """How long a connection must have been without a review before a new one may take its place."""
 SPARE_FILES: Final = 512
-_AT_REST: Final = (State.OPENING, State.IDLE)
 
 
 def fit_open_files(connections: int) -> int:
@@ -99,20 +100,26 @@ class Listener:
         self._pool.draining = True
 
     async def drain(self, timeout: float) -> None:
-        """Stop accepting, and give the reviews under way this long."""
+        """Stop accepting, and give the clients that have connected this long for their reviews."""
         self.end_keep_alive()
-        self._accept(BACKLOG)
+        # Closing the socket resets all that the kernel has queued for it.
+        queued = deque(self._accepted(BACKLOG + 1))
         self._loop.remove_reader(self._socket)
         self._socket.close()
         connections, deadline = self._pool.connections, monotonic() + timeout
-        while connections and (now := monotonic()) < deadline:
-            # A client that has just connected is about to send a request.
-            if all(each.state in _AT_REST and (each.proven or now - each.since > GRACE) for each in connections):
-                break
+        while (queued or connections) and monotonic() < deadline:
+            if (count := min(len(queued), self._pool.room, ACCEPT_BATCH)) > 0:
+                for _ in range(count):
+                    self._open(queued.popleft())
+                await asyncio.sleep(0)
+                continue
+            # A close can cross a request on its way, so idle connections stay unless their place is needed.
+            if queued or all(map(self._is_at_rest, connections)):
+                for connection in filter(self._is_at_rest, list(connections)):
+                    connection.close()
             await asyncio.sleep(0.01)
-        for connection in list(connections):
-            connection.close()
-        await asyncio.sleep(0.05 if connections else 0)
+        for accepted in queued:
+            accepted.close()
         for connection in list(connections):
             connection.abort()
 
@@ -120,25 +127,33 @@ class Listener:
         pool = self._pool
         return listener_samples(self._name, len(pool.connections), pool.reviews.buffered.used, pool.cut)
 
+    def _is_at_rest(self, connection: Connection) -> bool:
+        # A client that has just connected is about to send a request.
+        is_expected = connection.is_new and monotonic() - connection.since < self._pool.limits.read_timeout
+        return connection.state is State.IDLE and not is_expected and not connection.waits_for_us()
+
     def _resume(self) -> None:
         if self._socket.fileno() >= 0:
             self._loop.add_reader(self._socket, self._accept)
 
-    def _accept(self, most: int = ACCEPT_BATCH) -> None:
-        pool = self._pool
-        if pool.room <= 0 and not self._make_room():
+    def _accept(self) -> None:
+        if self._pool.room <= 0 and not self._make_room():
             self._back_off()
-        for _ in range(min(most, pool.room)):
+        for accepted in self._accepted(min(ACCEPT_BATCH, self._pool.room)):
+            self._open(accepted)
+
+    def _accepted(self, most: int) -> Iterator[socket.socket]:
+        for _ in range(most):
             try:
-                accepted, _ = self._socket.accept()
-            except (BlockingIOError, ConnectionAbortedError):
+                yield self._socket.accept()[0]
+            except BlockingIOError:
                 return
+            except ConnectionAbortedError:
+                continue
             except OSError as error:
                 log.warning("cannot accept a connection", cause=error.strerror)
                 self._back_off(0.5)
                 return
-            connection = Connection(pool)
-            connection.task = self._loop.create_task(self._open(connection, accepted))
 
     def _back_off(self, pause: float = 0.02) -> None:
         """Leave new clients in the kernel's queue for a moment."""
@@ -150,9 +165,10 @@ class Listener:
         connections = self._pool.connections
         idle = (each for each in connections if each.state is not State.DECIDING and each.unused_since < before)
         count = 1 + len(connections) // 64
-        displaced = heapq.nsmallest(
-            count, idle, key=lambda each: (each.proven and each.state is State.IDLE, each.unused_since)
-        )
+        in_order = sorted(idle, key=lambda each: (each.proven and each.state is State.IDLE, each.unused_since))
+        # One that has asked only for pages gets no such allowance, or asking without a pause would keep its place.
+        unused = (each for each in in_order if not ((each.proven or each.is_new) and each.waits_for_us()))
+        displaced = list(islice(unused, count))
         if not displaced:
             self._deny_waiting(count, before)
         elif any(not each.proven and each.unused_since >= before for each in connections):
@@ -177,7 +193,11 @@ class Listener:
             refusal = LimitExceeded("max-connections", "too many of this namespace's reviews wait; try again", 429)
             pool.reviews.end(namespace, connection.call.claim, refusal)
 
-    async def _open(self, connection: Connection, accepted: socket.socket) -> None:
+    def _open(self, accepted: socket.socket) -> None:
+        connection = Connection(self._pool)
+        connection.task = self._loop.create_task(self._attach(connection, accepted))
+
+    async def _attach(self, connection: Connection, accepted: socket.socket) -> None:
         try:
             await self._loop.connect_accepted_socket(lambda: connection, accepted)
         except OSError:

@@ -1,6 +1,7 @@
-"""three times capacity, a slow neighbour, and clients that never finish"""
+"""three times capacity, a slow neighbour, clients that never finish, and a burst of new connections"""
 
 import json
+import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,10 +10,13 @@ from contextlib import ExitStack
 from proxy.server.http.listener import fit_open_files
 from tests.bench import load
 from tests.bench.harness import memory
+from tests.support.callers import ANSWERED, REFUSED, SHED, Callers, throttled
+from tests.support.pki import Authority, new_key, rsa_key
 from tests.support.reviews import policy
 
 CONNECTIONS = 1000
 SILENT = 3000
+BURST = 600
 SLOW_NAMESPACE = "team1"
 
 
@@ -33,6 +37,13 @@ def run(bench):
         slow_neighbour(bench, proxy, pods)
     with bench.serve(*rules) as proxy:
         silent_clients(bench, proxy, pods)
+    for name, key in {"P-256": new_key(), "RSA-4096": rsa_key(4096), "RSA-2048": rsa_key(2048)}.items():
+        ca, cert, key_file = Authority().write(bench.folder, key=key)
+        flags = ("--tls-cert", cert, "--tls-key", key_file, "--shutdown-delay=2s")
+        with bench.serve(*rules, *flags, ca_pem=ca.read_bytes()) as proxy:
+            burst(bench, proxy, name)
+            if name == "RSA-2048":
+                sigterm_when_starved(bench, proxy)
 
 
 def offer_and_probe(proxy, *arguments):
@@ -92,6 +103,25 @@ def silent_clients(bench, proxy, pods):
         peak = memory(proxy.process, peak=True)
     measured = f"a new client waits {first:.2f} s, then p99 {figures.p99 * 1e3:.1f} ms; {peak:.0f} MB"
     bench.row(f"{SILENT:,} silent connections", measured, "still serving", first < 5)
+
+
+def burst(bench, proxy, key_name):
+    callers = Callers(proxy)
+    answered = callers.run(BURST)[ANSWERED]
+    measured = f"{answered} answered, the slowest in {callers.slowest:.2f} s"
+    bench.row(f"{BURST} TLS connections at once, {key_name}", measured, "all answered", answered == BURST)
+
+
+def sigterm_when_starved(bench, proxy):
+    """Each caller sends one review after another, until no new connection is taken."""
+    callers = Callers(proxy)
+    with throttled(proxy.process, runs=0.02, rests=0.08):
+        outcomes = callers.run(BURST, lambda: proxy.process.send_signal(signal.SIGTERM), until_refused=True)
+        status = proxy.process.wait()
+    answered = outcomes[ANSWERED] + outcomes[SHED]
+    lost = outcomes.total() - answered - outcomes[REFUSED]
+    measured = f"{answered:,} answered, {lost} lost, the slowest in {callers.slowest:.1f} s"
+    bench.row(f"SIGTERM with {BURST} callers and a fifth of a core", measured, "none lost", not (lost or status))
 
 
 def compare(bench, comparison):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import ssl
 import time
 
 import pytest
@@ -11,10 +12,12 @@ from proxy.model.memory_budget import MemoryBudget, Tenure
 from proxy.server.endpoints import Health, WebhookSite
 from proxy.server.http.connection import OPEN_WEIGHT
 from proxy.server.http.listener import GRACE, Listener, bind
+from proxy.server.http.tls import ServerTls
 from proxy.server.review_queue import ReviewQueue
 from proxy.server.routes import Router
 from proxy.server.settings import ServerLimits
 from proxy.settings.types import Address
+from tests.support.pki import Authority
 from tests.support.waiting import soon
 
 PROBE = b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"
@@ -49,13 +52,13 @@ class Client:
 class Server:
     """Echoes each body, or names the limit that refused it. `wait` bodies wait for `release`; `slow` ones compute."""
 
-    def __init__(self, limits, budget):
+    def __init__(self, limits, budget, tls):
         self.decided, self.clients, self.release = [], [], asyncio.Event()
         self.socket = bind(Address("127.0.0.1", 0))
         self.address = self.socket.getsockname()
         self.turns = ReviewQueue(self.decide)
         site = WebhookSite(Router(10, has_upstream=False, reviews_policies=False), self.turns, Health({}))
-        self.listener = Listener("test", self.socket, None, site, limits, budget)
+        self.listener = Listener("test", self.socket, tls, site, limits, budget)
         self.task = asyncio.create_task(self.listener.run())
 
     async def decide(self, body, call):
@@ -72,6 +75,16 @@ class Server:
         self.clients.append(client)
         return client
 
+    def dial(self, request=b""):
+        """Connects and sends without giving the listener a turn."""
+        plain = socket.create_connection(self.address)
+        plain.sendall(request)
+        return plain
+
+    async def adopt(self, plain):
+        self.clients.append(Client(*await asyncio.open_connection(sock=plain)))
+        return self.clients[-1]
+
     def value(self, name, **labels):
         samples = (*self.listener.samples(), *self.turns.samples())
         return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
@@ -81,8 +94,8 @@ class Server:
 async def serve():
     servers = []
 
-    def start(budget=None, **limits):
-        servers.append(Server(ServerLimits(**limits), budget or MemoryBudget()))
+    def start(budget=None, tls=None, **limits):
+        servers.append(Server(ServerLimits(**limits), budget or MemoryBudget(), tls))
         return servers[-1]
 
     yield start
@@ -302,6 +315,81 @@ async def test_draining_finishes_what_is_under_way(serve):
     assert await waiting.read() == b"wait"
     await draining
     assert await idle.is_cut_off()
+
+
+async def test_draining_answers_more_waiting_clients_than_there_is_room_for(serve):
+    server = serve(max_connections=2)
+    for _ in range(2):
+        await (await server.connect()).call(post(b"and then idle"))
+    waiting = [server.dial(post(b"%d" % number)) for number in range(30)]
+    await server.listener.drain(60)
+    assert [await (await server.adopt(each)).read() for each in waiting] == [b"%d" % number for number in range(30)]
+
+
+async def test_draining_answers_a_request_that_has_arrived_and_is_not_read_yet(serve):
+    server = serve()
+    client = await server.connect()
+    await client.call(post(b"first"))
+    client.send(post(b"second"))
+    await server.listener.drain(60)
+    assert await client.read() == b"second"
+
+
+def tls_ends():
+    authority, tls = Authority(), ServerTls(None, None, None)
+    tls.install(*authority.issue())
+    return tls.context, ssl.create_default_context(cadata=authority.pem.decode())
+
+
+async def test_draining_waits_for_a_new_client_that_is_slow_to_shake_hands_and_to_ask(serve):
+    ours, theirs = tls_ends()
+    server = serve(tls=ours, read_timeout=60)
+    client = await server.connect()
+    draining = asyncio.create_task(server.listener.drain(60))
+    await asyncio.sleep(0.2)
+    await client.writer.start_tls(theirs, server_hostname="localhost")
+    await asyncio.sleep(0.2)
+    client.writer.write(post(b"late"))
+    assert await client.read() == b"late"
+    await draining
+
+
+async def test_a_silent_client_holds_up_draining_no_longer_than_the_read_timeout(serve):
+    server = serve(read_timeout=0.2)
+    silent = await server.connect()
+    await asyncio.wait_for(server.listener.drain(600), 60)
+    assert await silent.is_cut_off()
+
+
+async def test_a_connection_is_not_displaced_for_time_that_the_listener_has_lost(serve):
+    server = serve(max_connections=1)
+    first = await server.connect()
+    await soon(lambda: server.value("connections") == 1)
+    await asyncio.sleep(0.05)
+    second = server.dial(post(b"second"))
+    first.send(post(b"first"))
+    time.sleep(GRACE * 1.1)
+    assert await first.read() == b"first"
+    assert await (await server.adopt(second)).read() == b"second"
+
+
+async def test_a_clients_time_to_go_on_with_its_handshake_begins_with_our_reply(serve, monkeypatch):
+    ours, theirs = tls_ends()
+    server, now = serve(tls=ours, max_connections=1, read_timeout=600), time.monotonic()
+    for module in ("listener", "connection"):
+        monkeypatch.setattr(f"proxy.server.http.{module}.monotonic", lambda: now)
+    client, hello = await server.connect(), ssl.MemoryBIO()
+    await soon(lambda: server.value("connections") == 1)
+    with pytest.raises(ssl.SSLWantReadError):
+        theirs.wrap_bio(ssl.MemoryBIO(), hello, server_hostname="localhost").do_handshake()
+    client.send(hello.read())
+    now += 2 * GRACE
+    assert await client.reader.read(1)
+    await server.connect()
+    await asyncio.sleep(0.1)
+    assert not server.value("connections_cut")
+    now += 2 * GRACE
+    await soon(lambda: server.value("connections_cut", reason="displaced"))
 
 
 async def test_a_request_that_asks_for_an_upgrade_is_the_last_on_its_connection(serve):
