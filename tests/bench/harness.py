@@ -5,6 +5,7 @@ import os
 import socket
 import statistics
 import subprocess
+from collections import defaultdict
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -45,12 +46,17 @@ def memory(process, *, peak=False):
 class Bench:
     """Servers run on one core. This process and the load that it starts run on another."""
 
-    def __init__(self, folder, seed, seconds, rounds, policies=None):
+    def __init__(self, folder, seed, seconds, rounds, policies=None, *, only_targets=False):
         self.folder, self.seed, self.seconds, self.rounds = Path(folder), seed, seconds, rounds
+        self.only_targets = only_targets
+        """Whether the parts leave out the work that no `Target` needs."""
         self.rows = []
+        self.target_rows = defaultdict(list)
         self.rule_sets = rule_sets.chosen(policies)
         self.rules = self.rule_sets[0]
         """For the parts that run only one set."""
+        self.target_rules = self.rule_sets[-1]
+        """For a `Target` that is measured on only one set. The targets were set on Kyverno's."""
         cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
         if len(cores) < 2:
             raise BenchError("the benchmark needs Linux and two cores: one for the server and one for the load")
@@ -63,6 +69,17 @@ class Bench:
         """Add a line to the table. `met` is None for a figure that has no target."""
         self.rows.append(Row(work, str(measured), target, met))
         print(f"  {work}: {measured}", flush=True)
+
+    def target_row(self, target, figure, measured, case=""):
+        """Add a line that holds `figure` against a `Target`, which may have a line for each of several cases."""
+        work = f"{target.work} ({case})" if case else target.work
+        self.row(work, measured, target.wording.format(target.bound), target.is_met_by(figure))
+        self.target_rows[target].append(self.rows[-1])
+
+    def opa_row(self, target, ours, theirs, case=""):
+        """A `target_row` for two Figures."""
+        ratio = ours.rate / theirs.rate
+        self.target_row(target, ratio, f"{ratio:.2f} times: {ours.rate:,.0f}/s; OPA {theirs.rate:,.0f}/s", case)
 
     def workload(self, name, documents=None, **options):
         """Reviews ready to send: those given, or 2,000 from `reviews.generate` with these options."""

@@ -43,7 +43,7 @@ BY_NAME = {each.name: each for each in (BUNDLED, KYVERNO)}
 
 
 def add_flag(parser):
-    parser.add_argument("--policies", choices=BY_NAME, help="only these Pod Security policies (default: bundled first)")
+    parser.add_argument("--policies", choices=BY_NAME, help="only these Pod Security policies (default: all present)")
 
 
 def chosen(name):

@@ -1,4 +1,4 @@
-"""What a webhook adds to a write on a real API server, and how ours holds many connections. The load is k6's."""
+"""What we and our peers add to a write on a real API server, and how we hold many connections. The load is k6's."""
 
 import argparse
 import json
@@ -13,11 +13,13 @@ from tests.bench import rule_sets
 from tests.bench.__main__ import hardware, table
 from tests.bench.harness import Bench, memory
 from tests.bench.load import BenchError
+from tests.bench.native_policies import bind_native_policies, registered
 from tests.support.cluster import Cluster
 from tests.tools.programs import ROOT, tool
 
 SCRIPT = ROOT / "k8s/load/admission.js"
 WARM_UP = 3
+NATIVE, OURS = "ValidatingAdmissionPolicies", "admission-proxy"
 
 
 def k6(bench, ca_pem, meanwhile=lambda: None, **settings):
@@ -49,13 +51,16 @@ def latencies(row, base=None):
     return ", ".join(f"{at} {row[at] - base[at]:+.2f} ms" if base else f"{at} {row[at]:.2f} ms" for at in shares)
 
 
-def through_api_server(bench, proxy, rate):
+def through_api_server(bench, rate):
+    rules = bench.target_rules
     with ExitStack() as stack:
-        opa = stack.enter_context(bench.opa(bench.rules.rego))
+        opa = stack.enter_context(bench.opa(rules.rego))
         cluster = stack.enter_context(Cluster(bench.folder / "cluster"))
-        namespaces = {name: cluster.new_namespace() for name in ("no webhook", "OPA", "admission-proxy")}
+        namespaces = {name: cluster.new_namespace() for name in ("no policies", "OPA", NATIVE, OURS)}
         stack.enter_context(cluster.webhook(namespaces["OPA"], opa.url, (bench.folder / "ca.crt").read_bytes()))
-        stack.enter_context(cluster.webhook(namespaces["admission-proxy"], f"{proxy.url}/validate", proxy.ca_pem))
+        bind_native_policies(cluster, rules, namespaces[NATIVE])
+        others = [namespace for name, namespace in namespaces.items() if name != OURS]
+        stack.enter_context(registered(bench, cluster, rules, namespaces[OURS], others))
         token = bench.folder / "token"
         token.write_text(cluster.tokens["admin"])
         settings = {"api_server": cluster.server, "token_file": token, "namespaces": ",".join(namespaces.values())}
@@ -67,6 +72,8 @@ def through_api_server(bench, proxy, rate):
         bench.row(f"dry-run create, {name}", f"{latencies(row)}; {row['admitted']:,} admitted")
         if row is not rows[0]:
             bench.row(f"added by {name}", latencies(row, rows[0]))
+    added = {name: row["p50"] - rows[0]["p50"] for name, row in zip(namespaces, rows, strict=True)}
+    bench.row(f"added by {NATIVE}, to ours, at p50", f"{added[NATIVE] / added[OURS]:.2f} times")
 
 
 def many_connections(bench, proxy, connections, rate):
@@ -90,7 +97,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.bench.under_k6", description=__doc__)
     add = parser.add_argument
     add("--seconds", type=int, default=60, help="length of each of the two runs (default 60)")
-    add("--rate", type=int, default=90, help="creates a second, for the three cases together (default 90)")
+    add("--rate", type=int, default=90, help="creates a second, for the four cases together (default 90)")
     add("--connections", type=int, default=1000, help="in the second run (default 1000)")
     add("--review-rate", type=int, default=1000, help="reviews a second in the second run (default 1000)")
     rule_sets.add_flag(parser)
@@ -98,10 +105,11 @@ def main():
     fit_open_files(arguments.connections)
     with tempfile.TemporaryDirectory(prefix="load-") as folder:
         bench = Bench(folder, 0, arguments.seconds, 1, arguments.policies)
-        with bench.serve(*bench.rules.flags) as proxy:
-            through_api_server(bench, proxy, arguments.rate)
+        through_api_server(bench, arguments.rate)
+        with bench.serve(*bench.target_rules.flags) as proxy:
             many_connections(bench, proxy, arguments.connections, arguments.review_rate)
-    print(f"\n{table(bench.rows)}\n\n{arguments.rate} creates a second. {hardware()}.")
+    print(f"\n{table(bench.rows)}\n")
+    print(f"{arguments.rate} creates a second. {hardware()}. Policies: {bench.target_rules.name}.")
     return any(row.met is False for row in bench.rows)
 
 

@@ -1,6 +1,7 @@
 """the Pod Security rules in CEL, beside OPA"""
 
 from tests.bench.harness import memory
+from tests.bench.targets import Target
 
 
 def run(bench):
@@ -16,9 +17,7 @@ def beside_opa(bench, rules):
         most = bench.in_turns({"opa": bench.saturating(opa.url, pods), "ours": bench.saturating(url, pods)})
         peak = memory(proxy.process, peak=True)
         bench.row(f"serve, CEL Pod Security ({rules.name})", f"{most['ours']}, {peak:.1f} MB")
-        ratio = most["ours"].rate / most["opa"].rate
-        measured = f"{ratio:.2f} times {most['opa'].rate:,.0f}"
-        bench.row(f"serve, CEL, to OPA ({rules.name})", measured, "5.5 times", ratio >= 5.5)
+        bench.opa_row(Target.CEL, most["ours"], most["opa"], rules.name)
 
 
 def compare(bench, comparison):

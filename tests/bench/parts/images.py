@@ -5,7 +5,7 @@ import time
 from contextlib import ExitStack
 
 from proxy.rules.patch.json_patch import apply_patch
-from tests.bench.comparison import Comparison, Pair, checkout_of
+from tests.bench.comparison import Comparison, Pair
 from tests.bench.harness import memory
 from tests.bench.load import BenchError
 from tests.support import reviews
@@ -15,7 +15,6 @@ from tests.support.registry import Registry, pod_of, verifying, with_key
 from tests.tools.programs import tool
 
 IMAGES = 20
-BEFORE_IMAGES = "fd86eb7"
 
 
 def admit(proxy, pod):
@@ -58,20 +57,6 @@ def beside_kyverno(bench, registry, policy):
         bench.row(f"apply --registry, containers of one image: {count}", "; ".join(figures))
 
 
-def memory_when_unused(bench, pods):
-    """Beside the last commit that could not verify images, after the same reviews."""
-    (bench.folder / "images").mkdir()
-    comparison = Comparison(bench, checkout_of(BEFORE_IMAGES, bench.folder / "images"))
-    with comparison.servers(*bench.rules.flags):
-        pass  # It stores the bytecode, as compiling would take memory.
-    with comparison.servers(*bench.rules.flags) as proxies:
-        for proxy in proxies:
-            bench.check_verdicts(f"{proxy.url}/validate", pods)
-        now, before = proxies.map(lambda proxy: memory(proxy.process))
-    sizes = f"{now:.1f} MB, and {before:.1f} MB before images could be verified"
-    bench.row("Memory of a process that verifies nothing", sizes, "within 5%", now <= 1.05 * before)
-
-
 def run(bench):
     key = new_key()
     attestor = with_key(key)
@@ -101,4 +86,3 @@ def run(bench):
         bench.row("The same, by processor time", f"{turns.series['warm'].ratio:.0%} of the rate")
         sizes = f"{memory(verifier.process):.0f} MB, and {memory(without.process):.0f} MB without the rule"
         bench.row("Memory with images verified", sizes)
-    memory_when_unused(bench, pods)

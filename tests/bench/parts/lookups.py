@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 from tests.bench import load
 from tests.bench.harness import memory
+from tests.bench.targets import Target
 from tests.support import reviews
 from tests.support.cluster import Cluster
 from tests.support.kube_objects import config_map
@@ -47,11 +48,11 @@ def api_calls(cluster):
 
 
 def run(bench):
-    pods = bench.workload("pods")
+    pods, rules = bench.workload("pods"), bench.target_rules
     with ExitStack() as stack:
         cluster = stack.enter_context(Cluster(bench.folder / "lookups"))
         populate(cluster, {review["request"]["namespace"] for review in pods.reviews})
-        flags = ("--kubeconfig", cluster.kubeconfig, *bench.rules.flags)
+        flags = ("--kubeconfig", cluster.kubeconfig, *rules.flags)
         proxies = {
             "no lookups": stack.enter_context(bench.serve(*flags)),
             "cached": stack.enter_context(bench.serve(*flags, policies=POLICIES)),
@@ -75,18 +76,23 @@ def run(bench):
 
             return measure
 
-        # The run without a cache comes last, since it leaves the API server busy on the load's core.
+        def share_of(figures):
+            share = figures.rate / most["no lookups"].rate
+            return share, f"{share:.1%}: {figures.rate:,.0f}/s; without {most['no lookups'].rate:,.0f}/s"
+
         baseline = bench.saturating(f"{proxies['no lookups'].url}/validate", pods)
         most = bench.in_turns({"no lookups": baseline, "cached": counted("cached")})
-        most |= bench.in_turns({"cache off": counted("cache off")})
-        bench.row("in a cluster, no lookups", most["no lookups"])
-        for name in ("cached", "cache off"):
-            share, per_thousand = most[name].rate / most["no lookups"].rate, 1000 * calls[name] / admitted[name]
-            targets = [("92%", share >= 0.92), ("under 1", per_thousand < 1)] if name == "cached" else [(), ()]
-            bench.row(f"two lookups, {name}", f"{most[name].rate:,.0f} reviews/s, {share:.0%}", *targets[0])
-            bench.row(f"two lookups, {name}, API calls per 1,000 admitted", f"{per_thousand:,.2f}", *targets[1])
+        bench.target_row(Target.LOOKUPS, *share_of(most["cached"]), rules.name)
+        per_thousand = 1000 * calls["cached"] / admitted["cached"]
+        bench.row("two lookups, API calls per 1,000 admitted", f"{per_thousand:,.2f}", "under 1", per_thousand < 1)
         peak = memory(proxies["cached"].process, peak=True)
-        bench.row("serve in a cluster, peak memory", f"{peak:.1f} MB", "under 100 MB", peak < 100)
+        bench.target_row(Target.MEMORY_IN_CLUSTER, peak, f"{peak:.1f} MB", "two lookups")
+        # The run without a cache comes last, since it leaves the API server busy on the load's core.
+        if not bench.only_targets:
+            most |= bench.in_turns({"cache off": counted("cache off")})
+            bench.row("two lookups, cache off", share_of(most["cache off"])[1])
+            per_thousand = 1000 * calls["cache off"] / admitted["cache off"]
+            bench.row("two lookups, cache off, API calls per 1,000 admitted", f"{per_thousand:,.2f}")
 
 
 def compare(bench, comparison):

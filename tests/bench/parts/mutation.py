@@ -4,6 +4,7 @@ from pathlib import Path
 
 from proxy.rules.patch.json_patch import apply_patch
 from tests.bench import load
+from tests.bench.targets import Target
 from tests.support.reviews import patch_of
 
 POLICY = Path(__file__).parent.parent / "mutation.yaml"
@@ -17,8 +18,7 @@ def run(bench):
         most = bench.in_turns({"opa": bench.saturating(opa.url, pods), "ours": bench.saturating(url, pods)})
     bench.row("OPA, five mutations", most["opa"])
     bench.row("serve, five mutations", most["ours"])
-    ratio = most["ours"].rate / most["opa"].rate
-    bench.row("serve, mutation, to OPA", f"{ratio:.2f} times", "4 times", ratio >= 4)
+    bench.opa_row(Target.MUTATIONS, most["ours"], most["opa"])
 
 
 def check_patches(pods, ours, theirs):

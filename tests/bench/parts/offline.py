@@ -15,6 +15,7 @@ from tests.bench import reviews
 from tests.bench.harness import memory
 from tests.bench.load import BenchError
 from tests.bench.rule_sets import SHARED
+from tests.bench.targets import Target
 from tests.tools.programs import ROOT, tool
 
 OURS = str(Path(sys.executable).with_name("admission-proxy"))
@@ -58,8 +59,21 @@ def write_pods(bench, count):
     return file
 
 
-def beside_kyverno(bench, work, target, *arguments):
-    """The last run of each command. The row has the median times."""
+class Race(NamedTuple):
+    ours: Run
+    theirs: Run
+
+    @property
+    def ratio(self):
+        return self.theirs.seconds / self.ours.seconds
+
+    def __str__(self):
+        ours, theirs = (f"{each.seconds:.2f} s, {each.megabytes:.0f} MB" for each in self)
+        return f"{self.ratio:.1f} times: {ours}; Kyverno {theirs}"
+
+
+def beside_kyverno(bench, *arguments):
+    """The last run of each command, with its median time."""
     last = {}
 
     def timed(program):
@@ -69,25 +83,29 @@ def beside_kyverno(bench, work, target, *arguments):
 
         return measure
 
-    times = bench.in_turns({"ours": timed(OURS), "kyverno": timed(tool("kyverno"))})
-    ours, theirs = last[OURS], last[tool("kyverno")]
-    ratio = times["kyverno"] / times["ours"]
-    measured = (
-        f"{ratio:.1f} times faster: {times['ours']:.2f} s, {ours.megabytes:.0f} MB; "
-        f"Kyverno {times['kyverno']:.2f} s, {theirs.megabytes:.0f} MB"
-    )
-    bench.row(work, measured, f"{target} times", ratio >= target)
-    return ours._replace(seconds=times["ours"]), theirs
+    times = bench.in_turns({program: timed(program) for program in (OURS, tool("kyverno"))})
+    return Race(*(last[program]._replace(seconds=seconds) for program, seconds in times.items()))
 
 
-def run_apply(bench):
-    policies = bench.rules.classic
+def apply_beside_kyverno(bench, policies, count):
+    ours, theirs = race = beside_kyverno(bench, "apply", *policies, "-r", write_pods(bench, count))
+    if not COUNTS.findall(ours.output) or COUNTS.findall(ours.output) != COUNTS.findall(theirs.output):
+        raise BenchError(f"the counts differ (seed {bench.seed}): {ours.output[-99:]}{theirs.output[-99:]}")
+    return race
+
+
+def run_one_pod(bench):
+    rules = bench.target_rules
     for program in (OURS, tool("kyverno")):
-        execute(bench, program, "apply", *policies, "-r", write_pods(bench, 1))
-    for count, work, target in ((1, "apply, 1 Pod", 4), (1000, "apply, 1,000 Pods", 4)):
-        ours, theirs = beside_kyverno(bench, work, target, "apply", *policies, "-r", write_pods(bench, count))
-        if not COUNTS.findall(ours.output) or COUNTS.findall(ours.output) != COUNTS.findall(theirs.output):
-            raise BenchError(f"the counts differ (seed {bench.seed}): {ours.output[-99:]}{theirs.output[-99:]}")
+        execute(bench, program, "apply", *rules.classic, "-r", write_pods(bench, 1))
+    race = apply_beside_kyverno(bench, rules.classic, 1)
+    bench.target_row(Target.APPLY, race.ratio, race, rules.name)
+
+
+def run_many_pods(bench):
+    policies = bench.rules.classic
+    ours, _ = race = apply_beside_kyverno(bench, policies, 1000)
+    bench.row("apply, 1,000 Pods", race, "4 times", race.ratio >= 4)
     large = execute(bench, OURS, "apply", *policies, "-r", write_pods(bench, 10_000))
     if "to 10000 resources" not in large.output:
         raise BenchError(f"apply did not finish: {large.output[-200:]}")
@@ -97,13 +115,13 @@ def run_apply(bench):
 
 
 def run_policy_report(bench):
-    command = (OURS, "apply", *bench.rules.classic, "-r", write_pods(bench, 5000))
+    command = (OURS, "apply", *bench.target_rules.classic, "-r", write_pods(bench, 5000))
     plain, report = execute(bench, *command), execute(bench, *command, "--policy-report")
     if "PolicyReport" not in report.output:
         raise BenchError(f"apply wrote no report: {report.output[-200:]}")
     cost = report.seconds / plain.seconds
-    measured = f"{report.seconds:.1f} s, {cost:.2f} times the cost of plain output"
-    bench.row("apply --policy-report, 5,000 Pods", measured, "at most 2 times", cost <= 2)
+    measured = f"{cost:.2f} times: {report.seconds:.1f} s; plain output {plain.seconds:.1f} s"
+    bench.target_row(Target.POLICY_REPORT, cost, measured, bench.target_rules.name)
 
 
 def case_folders():
@@ -113,7 +131,8 @@ def case_folders():
 
 def run_test(bench):
     for folder in case_folders():
-        ours, _ = beside_kyverno(bench, f"test, conformance/{folder.name}", 2, "test", folder)
+        ours, _ = race = beside_kyverno(bench, "test", folder)
+        bench.row(f"test, conformance/{folder.name}", race, "2 times", race.ratio >= 2)
         if "and 0 tests failed" not in ours.output:
             raise BenchError(f"some tests failed: {ours.output[-200:]}")
 
@@ -143,10 +162,12 @@ def run_check(bench):
 
 
 def run(bench):
-    run_apply(bench)
+    run_one_pod(bench)
     run_policy_report(bench)
-    run_test(bench)
-    run_check(bench)
+    if not bench.only_targets:
+        run_many_pods(bench)
+        run_test(bench)
+        run_check(bench)
 
 
 def compare(bench, comparison):

@@ -1,17 +1,15 @@
 """the Pod Security rules through `serve`, beside OPA"""
 
 from tests.bench.harness import memory
+from tests.bench.targets import Target
 
 OFFERED_SHARE = 0.5
 """Of OPA's capacity, for the comparison of latency."""
 
 
 def other_workloads(bench):
-    return {
-        "Deployments": bench.workload("deployments", deployments=True),
-        "all denied": bench.workload("denied", bad_every=1),
-        "UPDATEs": bench.workload("updates", updates=True),
-    }
+    options = {"Deployments": {"deployments": True}, "all denied": {"bad_every": 1}, "UPDATEs": {"updates": True}}
+    return {name: bench.workload(name, **options[name]) for name in (["UPDATEs"] if bench.only_targets else options)}
 
 
 def run(bench):
@@ -42,17 +40,15 @@ def beside_opa(bench, rules):
         )
         row("OPA, Pod Security", f"{most['opa']}, {memory(opa.process):.0f} MB")
         row("serve, classic Pod Security", most["pods"])
-        ratio = most["pods"].rate / most["opa"].rate
-        row("serve, classic, to OPA", f"{ratio:.2f} times", "5.5 times", ratio >= 5.5)
-        ratio = most["UPDATEs"].rate / most["opa, UPDATEs"].rate
-        measured = f"{ratio:.2f} times {most['opa, UPDATEs'].rate:,.0f}"
-        row("serve, UPDATEs, to OPA", measured, "6.5 times", ratio >= 6.5)
+        for target, ours, theirs in ((Target.CLASSIC, "pods", "opa"), (Target.UPDATES, "UPDATEs", "opa, UPDATEs")):
+            bench.opa_row(target, most[ours], most[theirs], rules.name)
 
-        rate = round(most["opa"].rate * OFFERED_SHARE, -1)
-        paced = bench.in_turns({"opa": bench.pacing(opa.url, pods, rate), "ours": bench.pacing(url, pods, rate)})
-        ours, theirs = paced["ours"].p99 * 1e3, paced["opa"].p99 * 1e3
-        measured = f"{ours:.2f} ms; OPA {theirs:.2f} ms"
-        row(f"serve, p99 at {rate:,.0f} reviews/s", measured, "half of OPA's", ours <= theirs / 2)
+        if not bench.only_targets:
+            rate = round(most["opa"].rate * OFFERED_SHARE, -1)
+            paced = bench.in_turns({"opa": bench.pacing(opa.url, pods, rate), "ours": bench.pacing(url, pods, rate)})
+            ours, theirs = paced["ours"].p99 * 1e3, paced["opa"].p99 * 1e3
+            measured = f"{ours:.2f} ms; OPA {theirs:.2f} ms"
+            row(f"serve, p99 at {rate:,.0f} reviews/s", measured, "half of OPA's", ours <= theirs / 2)
 
         for name in others:
             share = most[name].rate / most["pods"].rate
@@ -60,7 +56,7 @@ def beside_opa(bench, rules):
             # An UPDATE carries two stored objects, so it is several times the size of a CREATE.
             row(f"serve, {name}", measured, *(() if name == "UPDATEs" else ("50%", share >= 0.5)))
         peak = memory(proxy.process, peak=True)
-        row("serve from files, peak memory", f"{peak:.1f} MB", "under 65 MB", peak < 65)
+        bench.target_row(Target.MEMORY_FROM_FILES, peak, f"{peak:.1f} MB", rules.name)
 
 
 def compare(bench, comparison):
