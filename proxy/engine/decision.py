@@ -33,8 +33,8 @@ def bearing_on_answer(results: Sequence[Result]) -> list[Result]:
     return [
         result
         for result in results
-        if ((outcome := result.outcome).status in _UNWANTED and result.action is not _AUDIT)
-        or outcome.annotations
+        if (outcome := result.outcome).annotations
+        or (result.action is not _AUDIT and outcome.status in _UNWANTED)
         or (outcome.patched is not None and result.rule.policy.warns_of_mutations)
     ]
 

@@ -9,6 +9,7 @@ A rule is a plain function, which cannot wait. It stops in one of three ways ins
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
@@ -27,7 +28,7 @@ from proxy.model.errors import (
     origin_of,
 )
 from proxy.model.lookup import TIMED_OUT, LookupFailure
-from proxy.model.result import PASS, Action, Outcome, Result, Status
+from proxy.model.result import PASS, Action, Outcome, Result, Status, result_of
 from proxy.model.scope import Scope
 from proxy.model.taint import HIDDEN, error_text
 from proxy.values.json import Json
@@ -36,6 +37,7 @@ T = TypeVar("T")
 
 _POLICY: Final = attrgetter("rule.policy")
 _APPLIED: Final = (Status.PASS, Status.FAIL)
+_SKIP: Final = Status.SKIP
 
 
 def validate(
@@ -54,7 +56,13 @@ def validate(
                 outcome = _recover(step, scope, stop)
             # A plain pass is by far the most common outcome, and the webhook makes no result for it.
             if outcome is not PASS or keep_passes:
-                results += _conclude(step, scope, outcome, keep_passes)
+                if step.otherwise:
+                    results += _until_one_applies(step, scope, outcome, keep_passes)
+                elif outcome is not None and (
+                    # Nor for a skip, unless it lets something through that the rule would have refused.
+                    outcome.status is not _SKIP or keep_passes or outcome.exceptions or outcome.excused
+                ):
+                    results.append(_final(step, scope, outcome))
         except Suspend:
             if suspended is None:
                 raise
@@ -108,7 +116,7 @@ def _mutate_in_turn(steps: Sequence[Step], scope: Scope, keep_passes: bool) -> l
     return results
 
 
-def _conclude(step: Step, scope: Scope, outcome: Outcome | None, keep_passes: bool) -> list[Result]:
+def _until_one_applies(step: Step, scope: Scope, outcome: Outcome | None, keep_passes: bool) -> list[Result]:
     """The results of a step that gave `outcome`, which is None if the rule did not match.
 
     Under `applyRules: One`, the policy's later rules are tried in order until one has passed or failed. A skip or an
@@ -133,25 +141,24 @@ def _conclude(step: Step, scope: Scope, outcome: Outcome | None, keep_passes: bo
 
 def _final(step: Step, scope: Scope, outcome: Outcome) -> Result:
     """A cache may lag, so a denial that read cached data is confirmed. It is a pass if the rule then does not match."""
-    result = _result(scope, outcome)
+    rule = step.rule
+    action = rule.action
+    result = result_of((rule, outcome, action if type(action) is Action else _action_here(scope, outcome)))
     if scope.run.confirmable and result.denies and scope.confirms_denials:
         return scope.reading_live(partial(_confirmed, step, scope, result)) or result._replace(outcome=PASS)
     return result
 
 
-def _result(scope: Scope, outcome: Outcome) -> Result:
+def _action_here(scope: Scope, outcome: Outcome) -> Action:
     """The rule's action may depend on the namespace's labels, which are read only for a failure or an error."""
     rule = scope.rule
     if isinstance(rule.action, Action):
-        return Result(rule, outcome, rule.action)
-    action = Action.DENY if rule.may_deny else Action.AUDIT
+        return rule.action
     if outcome.status in (Status.FAIL, Status.ERROR):
         # If the namespace cannot be read, the strictest action that the rule has stands.
-        try:
-            action = _with_lookups(rule.action, scope, None)
-        except (EvaluationError, Abort):
-            return Result(rule, outcome, action)
-    return Result(rule, outcome, action)
+        with suppress(EvaluationError, Abort):
+            return _with_lookups(rule.action, scope, None)
+    return Action.DENY if rule.may_deny else Action.AUDIT
 
 
 def _confirmed(step: Step, scope: Scope, denial: Result) -> Result | None:
@@ -166,7 +173,7 @@ def _confirmed(step: Step, scope: Scope, denial: Result) -> Result | None:
     answered = all(lookup in fresh and fresh[lookup].failure in (None, LookupFailure.NOT_FOUND) for lookup in cached)
     if not answered or (outcome is not None and outcome.timed_out):
         return denial
-    return None if outcome is None else _result(scope, outcome)
+    return None if outcome is None else Result(scope.rule, outcome, _action_here(scope, outcome))
 
 
 def _recover(step: Step, scope: Scope, stop: BaseException) -> Outcome | None:

@@ -1,7 +1,8 @@
 """What a rule found."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import Flag, StrEnum, auto
+from functools import partial
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 from proxy.values.json import EMPTY, Json
@@ -59,6 +60,14 @@ class Outcome(NamedTuple):
 PASS: Final = Outcome(Status.PASS)
 """Return this very object for a plain pass: the webhook keeps no result for it."""
 
+_FAIL: Final = Status.FAIL
+_AFTER_MESSAGE: Final = PASS[2:]
+
+
+def failure(message: str) -> Outcome:
+    """`Outcome(Status.FAIL, message)` in half the time. One review can have dozens."""
+    return tuple.__new__(Outcome, (_FAIL, message) + _AFTER_MESSAGE)  # noqa: RUF005
+
 
 class Result(NamedTuple):
     rule: "Rule"
@@ -73,3 +82,7 @@ class Result(NamedTuple):
             outcome.status == "error" and (rule.policy.fail_closed or outcome.fails_closed)
         )
         return refusable and action in _DENYING
+
+
+result_of: Final[Callable[[tuple["Rule", Outcome, Action]], Result]] = partial(tuple.__new__, Result)
+"""`Result._make` without a call in Python."""

@@ -14,7 +14,7 @@ from proxy.values.json import Json
 
 class Mode(NamedTuple):
     keeps_passes: bool
-    """Whether a plain pass leaves a result. Reports count them, and the webhook saves the time."""
+    """Whether a plain pass or a plain skip leaves a result. Reports count them, and the webhook saves the time."""
     confirms_denials: bool
     """Whether a denial that rests on cached data is decided again on live reads."""
 

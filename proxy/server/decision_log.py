@@ -14,7 +14,7 @@ LONGEST_TEXT: Final = 1000
 """Of a message or a name in a log line. A requester can make either very long."""
 # Reading an enum's member is slow, and every result asks.
 _ERROR: Final = Status.ERROR
-_UNWANTED: Final = (Status.FAIL, Status.ERROR)
+_FAIL: Final = Status.FAIL
 
 
 class DecisionLog:
@@ -34,32 +34,38 @@ class DecisionLog:
         self._log = structlog.get_logger().bind(**({"shadow": True} if shadow else {}))
 
     def decided(self, request: Request, decision: str, results: Sequence[Result], message: str = "") -> None:
-        rules, erred, recorded = [], False, []
+        rules, erred, unwanted, excepted = [], False, [], []
         for result in results:
             outcome = result.outcome
-            if outcome.excused:
-                outcome = outcome._replace(status=Status.FAIL)
+            if outcome.status is _FAIL:
+                word = "fail"
+            elif outcome.status is _ERROR:
+                word, erred = "error", True
+            elif outcome.excused:
+                word, outcome = "fail", outcome._replace(status=_FAIL)
                 result = Result(result.rule, outcome, Action.AUDIT)
-            if outcome.status in _UNWANTED:
-                self._counts.add_result(result)
-                erred = erred or outcome.status is _ERROR
-                entry: dict[str, str | bool] = {
-                    "policy": result.rule.policy.key,
-                    "rule": result.rule.name,
-                    "result": outcome.status,
-                    "message": outcome.message[:LONGEST_TEXT],
-                }
-                if outcome.cause:
-                    entry["cause"] = outcome.cause[:LONGEST_TEXT]
-                if outcome.excused:
-                    entry["excused"] = True
-                rules.append(entry)
-                recorded.append(result)
-            elif outcome.exceptions:
-                self._counts.add_exceptions(outcome.exceptions)
-                recorded.append(result)
-        if recorded and self._on_violation is not None:
-            self._on_violation(request, recorded)
+            else:
+                if outcome.exceptions:
+                    self._counts.add_exceptions(outcome.exceptions)
+                    excepted.append(result)
+                continue
+            rule = result.rule
+            entry: dict[str, str | bool] = {
+                "policy": rule.policy.key,
+                "rule": rule.name,
+                "result": word,
+                "message": outcome.message[:LONGEST_TEXT],
+            }
+            if outcome.cause:
+                entry["cause"] = outcome.cause[:LONGEST_TEXT]
+            if outcome.excused:
+                entry["excused"] = True
+            rules.append(entry)
+            unwanted.append(result)
+        if unwanted:
+            self._counts.add_results(unwanted)
+        if self._on_violation is not None and (unwanted or excepted):
+            self._on_violation(request, unwanted + excepted)
         notable = bool(rules) or decision == "denied" or (decision == "patched" and self._shadow)
         if notable or self.logs_all:
             write = self._log.warning if erred else self._log.info if notable else self._log.debug

@@ -46,7 +46,7 @@ class ReviewCounts:
     def __init__(self) -> None:
         self.endpoints = {name: EndpointCounts() for name in ENDPOINTS}
         self.limits = Counter(dict.fromkeys(LIMITS, 0))
-        self._results: Counter[tuple[str, str, str]] = Counter()
+        self._results: dict[tuple[str, str, str], int] = {}
         self._timeouts = 0
         self._exceptions: Counter[str] = Counter()
 
@@ -55,14 +55,22 @@ class ReviewCounts:
             has_room = key in self._exceptions or len(self._exceptions) < MOST_RULE_SERIES
             self._exceptions[key if has_room else "(other)"] += 1
 
-    def add_result(self, result: Result) -> None:
-        rule, status = result.rule, result.outcome.status
-        # Tenants choose the names of namespaced policies, so those share one series.
-        key = ("(namespaced)", "", status) if rule.policy.namespace else (rule.policy.name, rule.name, status)
-        if key not in self._results and len(self._results) >= MOST_RULE_SERIES:
-            key = ("(other)", "", status)
-        self._results[key] += 1
-        self._timeouts += result.outcome.timed_out
+    def add_results(self, results: Iterable[Result]) -> None:
+        """Of rules that failed or ended in an error."""
+        counts = self._results
+        for result in results:
+            rule, outcome = result.rule, result.outcome
+            policy = rule.policy
+            # Tenants choose the names of namespaced policies, so those share one series.
+            key = ("(namespaced)", "", outcome.status) if policy.namespace else (policy.name, rule.name, outcome.status)
+            try:
+                counts[key] += 1
+            except KeyError:
+                if len(counts) >= MOST_RULE_SERIES:
+                    key = ("(other)", "", outcome.status)
+                counts[key] = counts.get(key, 0) + 1
+            if outcome.timed_out:
+                self._timeouts += 1
 
     def samples(self) -> Iterable[Sample]:
         for endpoint, counts in self.endpoints.items():
