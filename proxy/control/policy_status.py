@@ -43,6 +43,8 @@ _MOST_RIGHTS: Final = 32
 """Of one policy, that are asked about."""
 _API_SERVER_LAG: Final = 0.1
 _EXPIRY_CHECK: Final = 2.0
+_CHECK_FOR_EACH_OBJECT: Final = 0.02
+"""Seconds. A check goes over every object and holds up reviews, so a large cluster gets fewer."""
 
 
 class _WrittenStatus(NamedTuple):
@@ -118,7 +120,7 @@ class StatusWriter:
                 failure = error
         if failure:
             raise failure
-        return 0 if len(due) > _WRITES_A_STEP else _EXPIRY_CHECK
+        return 0 if len(due) > _WRITES_A_STEP else max(_EXPIRY_CHECK, _CHECK_FOR_EACH_OBJECT * len(present))
 
     def _reports(self) -> Iterator[tuple[StoredPolicy, PolicyStatus]]:
         compiled = {text_at(each.document, "metadata", "uid"): each for each in self._registration.policies.policies}
@@ -129,10 +131,12 @@ class StatusWriter:
             ):
                 needs[text_at(entry.document, "metadata", "uid")] = [right]
         self.rights.follow(right for rights in needs.values() for right in rights)
+        if not self._registration.current:
+            return
         unstored = self._about_to_store()
         for uid, stored in self._policies.stored.items():
             # Whoever waits for the status can count on the policy after a restart, since it is stored first.
-            if uid in unstored or "status" not in stored.resource.subresources or not self._registration.current:
+            if uid in unstored or "status" not in stored.resource.subresources:
                 continue
             policy = compiled.get(uid)
             ready, missing = self._readiness(stored, policy), self.rights.missing(needs.get(uid, ()))

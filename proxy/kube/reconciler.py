@@ -21,15 +21,13 @@ LONGEST_RETRY: Final = 3.0
 
 
 class Reconciler:
-    """`step` returns the seconds after which it wants to run again unasked, or None.
-
-    `rest` is the least time between two steps, which bounds a tug of war with another controller.
-    """
+    """`step` returns the seconds after which it wants to run again unasked, or None."""
 
     def __init__(self, name: str, step: Callable[[], Awaitable[float | None]], *, rest: float = 0.02) -> None:
         self._name = name
         self._step = step
-        self._rest = rest
+        self.rest = rest
+        """The least time between two steps, which bounds a tug of war with another controller."""
         self._woken = asyncio.Event()
         self._errors = 0
         self._last_cause = ""
@@ -47,7 +45,7 @@ class Reconciler:
             except Exception as error:  # Were it to end the process, one odd object could end every replica.
                 self._report(error)
                 pause, retry = retry, min(retry * 2, LONGEST_RETRY)
-            await asyncio.sleep(self._rest)
+            await asyncio.sleep(self.rest)
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self._woken.wait()

@@ -1,6 +1,7 @@
 """Which version of each policy object runs. Replicas that see the same cluster make the same choice."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Final, NamedTuple
 
 import orjson
@@ -145,7 +146,7 @@ class Chooser:
 
     async def _decide(self, entry: StoredPolicy, record: Record | None, previous: StoredPolicy | None) -> StoredPolicy:
         item, in_force = entry.item, previous.running if previous else None
-        path = path_of(entry.resource, item.namespace, item.name)
+        path = partial(path_of, entry.resource, item.namespace, item.name)
         past_limit = self._no_room(entry, item.version)
         problems = (past_limit,) if past_limit else self._problems.get(item.version.digest)
         own = None
@@ -156,7 +157,7 @@ class Chooser:
         if problems and not entry.kind.is_exception:
             for version in self._fallbacks(item, record, in_force):
                 if not self._no_room(entry, version) and not self._problems.get(version.digest):
-                    kept = await self._load(entry, version, in_force, record.place.path if record else "", "data")
+                    kept = await self._load(entry, version, in_force, partial(_record_path, record), "data")
                     if kept.is_good:
                         return entry._replace(running=kept, problems=problems)
         if past_limit:
@@ -182,7 +183,12 @@ class Chooser:
         return [each for each in (*newer, *([record.version] if record else ())) if each.digest != item.version.digest]
 
     async def _load(
-        self, entry: StoredPolicy, version: PolicyVersion, in_force: Running | None, path: str, *field: str
+        self,
+        entry: StoredPolicy,
+        version: PolicyVersion,
+        in_force: Running | None,
+        path: Callable[[], str],
+        *field: str,
     ) -> Running:
         """`path` and `field` say where the API server has that version, should it no longer be at hand."""
         if in_force and in_force.version.digest == version.digest:
@@ -191,7 +197,7 @@ class Chooser:
             if self._allowance <= 0:
                 raise _Postponed
             self._allowance -= version.weight
-        document = as_document(orjson.loads(self._bodies.get(version) or await self._read(version, path, field)))
+        document = as_document(orjson.loads(self._bodies.get(version) or await self._read(version, path(), field)))
         try:
             prepared = await self._check.defaults.prepare(document, self._store.prepare)
         except KubeError:
@@ -218,6 +224,10 @@ class Chooser:
         wanted.update(record.version.digest for record in records.values())
         wanted.update(each.running.version.digest for each in stored.values() if each.running)
         self._problems = {digest: problems for digest, problems in self._problems.items() if digest in wanted}
+
+
+def _record_path(record: Record | None) -> str:
+    return record.place.path if record else ""
 
 
 def _brief(problems: Sequence[Problem]) -> Sequence[Problem]:

@@ -22,6 +22,9 @@ from proxy.sources.store import PolicyStore
 log = structlog.get_logger()
 
 _RETRY: Final = 0.05
+_REST: Final = 0.02
+_REST_FOR_EACH_OBJECT: Final = 0.0001
+"""A step goes over every object, so this keeps a stream of edits from taking much of the processor from reviews."""
 
 
 class ClusterPolicies:
@@ -33,7 +36,7 @@ class ClusterPolicies:
         store: PolicyStore,
         on_change: Callable[[], None],
     ) -> None:
-        self.reconciler = Reconciler("policies", self._apply)
+        self.reconciler = Reconciler("policies", self._apply, rest=_REST)
         self.watch = watch
         self.records = records
         self.stored: dict[str, StoredPolicy] = {}
@@ -93,6 +96,7 @@ class ClusterPolicies:
                     log.error("policy object is not ready", object=each.item.source, cause=str(problem))
         self._held.resize(OBJECT_WEIGHT * (len(stored) + len(records)))
         self.stored, self.loaded = stored, True
+        self.reconciler.rest = max(_REST, _REST_FOR_EACH_OBJECT * len(stored))
         self._on_change()
         return None if choice.is_complete else _RETRY
 

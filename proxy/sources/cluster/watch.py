@@ -136,10 +136,11 @@ class PolicyWatch:
         return {"labelSelector": self._selector} if self._selector and is_selectable(kind) else None
 
     def _offered(self) -> Iterator[tuple[PolicyKind, Resource]]:
+        groups = {kind.group for kind in self._kinds}
+        served = [resource for resource in self._served.resources if resource.group in groups]
         for kind in self._kinds:
-            versions = {
-                r.version: r for r in self._served.resources if (r.group, r.plural) == (kind.group, kind.plural)
-            }
+            name = kind.group, kind.plural
+            versions = {each.version: each for each in served if (each.group, each.plural) == name}
             if versions and (kind.namespaced or not self._namespace):
                 yield kind, next(versions[version] for version in (*kind.versions, *versions) if version in versions)
 
