@@ -50,5 +50,5 @@ def conformance():
     """The folder of other projects' test cases, which is kept beside the repository."""
     folder = ROOT.parent / "shared" / "conformance"
     if not folder.is_dir():
-        pytest.skip(f"other projects' cases are not at {folder}: see Tests in docs/design.md")
+        pytest.skip(f"other projects' cases are not at {folder}: see docs/testing.md")
     return folder

@@ -1,4 +1,4 @@
-"""The names of what one installation keeps in the cluster. docs/cluster.md gives the stored formats."""
+"""The names of what one installation keeps in the cluster. See docs/stored-formats.md."""
 
 from typing import Final, NamedTuple, Protocol
 

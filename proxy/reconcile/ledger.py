@@ -1,4 +1,4 @@
-"""What has been done, and which objects are whose. docs/reconcile.md gives the stored format.
+"""What has been done, and which objects are whose. See docs/stored-formats.md.
 
 It holds results and never work that waits, so it grows with the triggers and not with what happens to them.
 """

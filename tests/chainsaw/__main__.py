@@ -63,7 +63,7 @@ def parse_arguments():
     add("--max-sleep", type=float, default=0.2, help="seconds that a sleep is cut to")
     options = parser.parse_args()
     if not options.cases.is_dir():
-        parser.error(f"other projects' tests are not at {options.cases}: see Tests in docs/design.md")
+        parser.error(f"other projects' tests are not at {options.cases}: see docs/testing.md")
     if options.failed and not options.out.exists():
         parser.error(f"--failed needs the results of an earlier run, and {options.out} does not exist")
     options.crds = options.crds or [*options.cases.glob("*-crds"), *options.cases.glob("*/.chainsaw/crds")]

@@ -1,4 +1,4 @@
-"""The names and the text of stamps. docs/reconcile.md gives the stored formats."""
+"""The names and the text of stamps. See docs/stored-formats.md."""
 
 from enum import StrEnum
 from typing import Final, NamedTuple

@@ -1,4 +1,4 @@
-"""The last good version of each policy, as our namespace holds it. docs/cluster.md gives the stored form."""
+"""The last good version of each policy, as our namespace holds it. See docs/stored-formats.md."""
 
 from collections.abc import Callable
 from typing import Final, NamedTuple
