@@ -28,6 +28,10 @@ class Source:
         self._constants[name] = value
         return name
 
+    def constant_value(self, name: str, otherwise: object = None) -> Any:
+        """The value that `const` gave this name to."""
+        return self._constants.get(name, otherwise)
+
     def variable(self) -> str:
         self._variables += 1
         return f"v{self._variables}"

@@ -22,6 +22,7 @@ SLOT: Final = 8
 """The size of a place in a list."""
 ITEM: Final = 64
 """The size of a place and a small new value in it."""
+_MANY: Final = LARGE_STEP // ITEM
 
 MAX_VALUES: Final = 2_000_000
 MAX_CHARACTERS: Final = 64 << 20
@@ -76,13 +77,15 @@ def check_characters(count: int) -> None:
 
 
 def reserve_values(scope: Scope, count: int) -> None:
-    check_values(count)
-    scope.reserve(count * ITEM)
+    if count > _MANY:
+        check_values(count)
+        scope.reserve(count * ITEM)
 
 
 def reserve_characters(scope: Scope, count: int) -> None:
-    check_characters(count)
-    scope.reserve(count * WIDEST_CHARACTER)
+    if count > _LARGE:
+        check_characters(count)
+        scope.reserve(count * WIDEST_CHARACTER)
 
 
 def reserve_parsed(scope: Scope, text: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise, takewhile
 from typing import Final
 
-from proxy.lang.jmespath.functions.catalog import FUNCTIONS
+from proxy.lang.jmespath.functions.catalog import FUNCTIONS, types_named
 from proxy.lang.jmespath.syntax import JmesPathNode
 
 _KEEP_NULL: Final = frozenset({"current", "field", "index", "slice", "multi_select_list", "multi_select_dict"})
@@ -42,6 +42,25 @@ def is_boolean(node: JmesPathNode) -> bool:
     if node.kind in ("or_expression", "and_expression"):
         return all(is_boolean(child) for child in node.children)
     return node.kind in ("comparator", "not_expression") or _result(node) == "boolean"
+
+
+def result_types(node: JmesPathNode) -> frozenset[type] | None:
+    """The types that the value may have, where they are known."""
+    return frozenset({type(node.value)}) if node.kind == "literal" else types_named(_result(node))
+
+
+def is_list_of_strings(node: JmesPathNode) -> bool:
+    """Whether it gives such a list unless it fails. There is nothing to flatten in one, and no null to drop."""
+    last = node.children[-1] if node.kind == "path" and node.children else node
+    return last.kind == "function_expression" and last.value in ("keys", "split")
+
+
+def split_off_list(node: JmesPathNode) -> tuple[JmesPathNode, tuple[JmesPathNode, ...]] | None:
+    """For `a.b.[c, d]`, the path `a.b` and the members `c` and `d`."""
+    *path, last = node.children if node.kind == "path" and node.children else (node,)
+    if not path or last.kind != "multi_select_list" or not keeps_null(node):
+        return None
+    return JmesPathNode("path", tuple(path)), last.children
 
 
 def _is_small(node: JmesPathNode) -> bool:

@@ -18,10 +18,14 @@ __all__ = ["Query", "Roots", "compile_expression", "compile_query", "emit_expres
 Query = Callable[[Json, Scope], Json]
 
 
-def compile_expression(text: str, roots: Roots) -> Reader:
-    """An expression over the scope's variables."""
+def compile_expression(text: str, roots: Roots, *, missing_is_null: bool = False) -> Reader:
+    """An expression over the scope's variables.
+
+    A caller that takes a MissingKey for null may say so, which saves a plain path the cost of raising one.
+    """
     source = Source("scope")
-    source.line(f"return {emit_expression(source, text, roots)}")
+    emitter = JmesPathEmitter(source, roots, source.variable())
+    source.line(f"return {emitter.emit_whole(parse(text), ROOT, missing_is_null=missing_is_null)}")
     return source.build()
 
 

@@ -11,10 +11,11 @@ from itertools import takewhile
 from typing import Any, Final, Protocol
 
 from proxy.lang.codegen import MAX_DEPTH, Source
+from proxy.lang.inline import InlineReader
 from proxy.lang.jmespath import analysis
 from proxy.lang.jmespath.errors import ExpressionError, FunctionError
 from proxy.lang.jmespath.functions.catalog import EXPRESSION, Function, find_function
-from proxy.lang.jmespath.runtime import NUMBERS, equal, unknown_key, without_nulls
+from proxy.lang.jmespath.runtime import NUMBERS, equal, follow, unknown_key, without_nulls
 from proxy.lang.jmespath.syntax import JmesPathNode
 from proxy.model.build_budget import Budget
 from proxy.model.errors import EvaluationError
@@ -26,6 +27,8 @@ ROOT: Final = "None"
 
 _ORDERINGS: Final = {"lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
 _FIELDS_A_LINE: Final = 16
+_LONGEST_UNCOUNTED: Final = 256
+"""Of a text that a function makes only once in an evaluation."""
 _SIZED: Final = frozenset({str, list, dict})
 
 
@@ -60,13 +63,20 @@ class JmesPathEmitter:
         self._roots = roots
         self._budget = budget
         self._forgiving = False
+        self._repeats = False
+        """Whether the code that is being written may run many times in one evaluation."""
+        self._likely_maps: set[str] = set()
+        """The names of variables and of the items of projections, whose fields are read without a check of type."""
         self._line = source.line
         self._const = source.const
         self._block = source.block
 
-    def emit_whole(self, tree: JmesPathNode, current: str) -> str:
+    def emit_whole(self, tree: JmesPathNode, current: str, *, missing_is_null: bool = False) -> str:
         self._line(f"{self._budget} = None")
-        result = self.emit(tree, current, Absent.RAISES)
+        if missing_is_null and tree.kind in ("field", "path"):
+            result = self._path(tree, current, Absent.IS_NULL, Use.REQUIRED)
+        else:
+            result = self.emit(tree, current, Absent.RAISES)
         if analysis.may_nest_deeply(tree):
             self._charge(result)
         return result
@@ -80,7 +90,7 @@ class JmesPathEmitter:
                 return self._const(node.value)
             case "current":
                 if current == ROOT:
-                    current, _ = self._read_root(())
+                    current, _, _ = self._read_root(())
                 return current
             case "field" | "path":
                 return self._path(node, current, absent)
@@ -115,7 +125,7 @@ class JmesPathEmitter:
     def _function(self, node: JmesPathNode, current: str, absent: Absent) -> Callable[..., Json]:
         source = Source("data", "scope", "budget")
         emitter = JmesPathEmitter(source, self._roots, "budget")
-        emitter._forgiving = self._forgiving
+        emitter._forgiving, emitter._repeats = self._forgiving, True
         source.line(f"return {emitter.emit(node, ROOT if current == ROOT else 'data', absent)}")
         return source.build()
 
@@ -123,10 +133,14 @@ class JmesPathEmitter:
         self._line(f"{self._budget} = {self._budget} or {self._const(Budget)}()")
         self._line(f"{self._budget}.charge({value}, scope)")
 
-    def _read_root(self, names: tuple[str, ...]) -> tuple[str, int]:
+    def _read_root(self, names: tuple[str, ...]) -> tuple[str, int, bool]:
+        """The name of the value, how many of the names it covers, and whether it may be MISSING."""
         assert self._roots is not None
         read, used = self._roots.reader(names)
-        return self._assign(f"{self._const(_unforgivable(read) if self._forgiving else read)}(scope)"), used
+        if isinstance(read, InlineReader):
+            self._likely_maps.add(value := read.emit(self._source))
+            return value, used, False
+        return self._assign(f"{self._const(_unforgivable(read) if self._forgiving else read)}(scope)"), used, True
 
     def _path(self, node: JmesPathNode, current: str, absent: Absent, use: Use = Use.OPTIONAL) -> str:
         steps = node.children or (node,)
@@ -137,16 +151,17 @@ class JmesPathEmitter:
         if current == ROOT and (names := analysis.leading_fields(node)):
             assert self._roots is not None
             self._roots.check(names, Use.REQUIRED if absent is Absent.RAISES else use)
-            current, used = self._read_root(names)
+            current, used, may_be_missing = self._read_root(names)
             steps = steps[used:]
-            if inner is Absent.RAISES:
+            if may_be_missing and inner is Absent.RAISES:
                 self._line(f"if {current} is {missing}: {self._const(unknown_key)}({self._const(names[used - 1])})")
-            elif inner is Absent.IS_NULL and not (steps and steps[0].kind == "field"):
+            elif may_be_missing and inner is Absent.IS_NULL and not (steps and steps[0].kind == "field"):
                 self._line(f"if {current} is {missing}: {current} = None")
-        if inner is Absent.IS_NULL and current != ROOT:
+        if inner is not Absent.IS_MARKED and current != ROOT:
             fields = list(takewhile(lambda step: step.kind == "field", steps))
-            if len(fields) > 1:
-                current, steps = self._fields(fields, current), steps[len(fields) :]
+            if len(fields) > 1 or (fields and current in self._likely_maps):
+                read = self._fields if inner is Absent.IS_NULL else self._required_fields
+                current, steps = read(fields, current), steps[len(fields) :]
         for step in steps:
             if inner is Absent.IS_MARKED and current != ROOT:
                 result = self._assign(missing)
@@ -167,6 +182,19 @@ class JmesPathEmitter:
             self._line(f"except AttributeError: {result} = None")
             current = result
         return result
+
+    def _required_fields(self, fields: list[JmesPathNode], current: str) -> str:
+        """Only a map can be indexed by a string. `follow` says why a path ends early."""
+        missing = self._const(MISSING)
+        for start in range(0, len(fields), _FIELDS_A_LINE):
+            result, keys = self._source.variable(), [field.value for field in fields[start : start + _FIELDS_A_LINE]]
+            self._line(f"try: {result} = {current}{''.join(f'[{self._const(key)}]' for key in keys)}")
+            self._line(f"except (KeyError, TypeError): {result} = {missing}")
+            self._line(
+                f"if {result} is {missing}: {result} = {self._const(follow)}({current}, {self._const((*keys,))})"
+            )
+            current = result
+        return current
 
     def _step(self, step: JmesPathNode, current: str, absent: Absent) -> str:
         if step.kind != "field":
@@ -256,14 +284,18 @@ class JmesPathEmitter:
         """A `for` with `Scope.each` written out, since the call would cost more than most loops."""
         item = self._source.variable()
         self._line(SPEND_SOURCE.format(steps=f"len({items})"))
+        outer, self._repeats = self._repeats, True
         with self._block(f"for {item} in {items} if scope.fuel > 0 else {self._const(_paced)}({items}, scope)"):
             yield item
+        self._repeats = outer
 
     def _projection(self, node: JmesPathNode, current: str, flatten: bool = False) -> str:
         """With `flatten`, the result is flattened as it is built, which saves `a[].b[]` a list and a loop."""
         left, right = node.children[:2]
         if left.kind == "flatten":
-            items = self._flattened(left.children[0], current)
+            if right.kind == "current" and analysis.is_list_of_strings(left.children[0]):
+                return self._forgiven(left.children[0], current)
+            items = self._flattened(left.children[0], current, drops_nulls=analysis.keeps_null(right))
         else:
             items = self.emit(left, current) if node.kind == "projection" else self._forgiven(left, current)
         if node.kind == "projection" and right.kind == "current" and not flatten:
@@ -274,6 +306,7 @@ class JmesPathEmitter:
             self._line(f"{result} = []")
             # Each member is read by its key, which is how `impact` sees that a rule reads an unknown part of a request.
             with self._loop(self._assign(f"[{items}[key] for key in {items}]") if of_values else items) as item:
+                self._likely_maps.add(item)
                 if node.kind == "filter_projection":
                     self._line(f"if not {self._test(node.children[2], item)}: continue")
                 value = self.emit(right, item)
@@ -293,9 +326,12 @@ class JmesPathEmitter:
             self._line(f"if type({value}) is list: {result} += {value}")
         self._line(f"{'else: ' if flatten else ''}{result}.append({value})")
 
-    def _flattened(self, node: JmesPathNode, current: str) -> str:
+    def _flattened(self, node: JmesPathNode, current: str, *, drops_nulls: bool) -> str:
         if node.kind.endswith("projection") and not analysis.may_fail(node):
             return self._projection(node, current, flatten=True)
+        parts = analysis.split_off_list(node) if drops_nulls and not analysis.may_fail(node) else None
+        if parts is not None and not analysis.may_repeat(parts[1], at_root=False):
+            return self._concatenated(*parts, current)
         items = self._forgiven(node, current)
         result = self._assign("None")
         with self._block(f"if type({items}) is list"):
@@ -304,17 +340,35 @@ class JmesPathEmitter:
                 self._add(result, item, flatten=True)
         return result
 
+    def _concatenated(self, path: JmesPathNode, members: tuple[JmesPathNode, ...], current: str) -> str:
+        """`path.[a, b][]` without its nulls, and without the list of the members."""
+        holder, result = self.emit(path, current), self._assign("None")
+        self._likely_maps.add(holder)
+        with self._block(f"if {holder} is not None"):
+            self._line(f"{result} = []")
+            for member in members:
+                value = self.emit(member, holder)
+                with self._block(f"if {value} is not None"):
+                    self._add(result, value, flatten=True)
+        return result
+
     def _call(self, node: JmesPathNode, current: str) -> str:
         function = find_function(node.value, len(node.children))
         arguments = [self._argument(function, index, child, current) for index, child in enumerate(node.children)]
         for index, (child, argument) in enumerate(zip(node.children, arguments, strict=True)):
             self._check_argument(function, index, child, argument)
+        if function.name == "contains" and analysis.result_types(node.children[1]) == {str}:
+            return self._assign(f"{arguments[1]} in {arguments[0]}")
         result = self._source.variable()
         call = f"{self._const(function.load())}({', '.join(['scope'] * function.takes_scope + arguments)})"
         self._line(f"try: {result} = {call}")
         failure = self._const(FunctionError)
         self._line(f"except {failure} as error: raise error.inside({self._const(function.name)}) from None")
-        if function.grows or (function.name == "map" and analysis.holds_large_literal(node.children[0])):
+        if function.grows and not self._repeats and (function.result == "string" or function.name == "split"):
+            # An expression has too few calls for short texts to add up to much.
+            with self._block(f"if len({arguments[0] if function.name == 'split' else result}) > {_LONGEST_UNCOUNTED}"):
+                self._charge(result)
+        elif function.grows or (function.name == "map" and analysis.holds_large_literal(node.children[0])):
             self._charge(result)
         return result
 
@@ -331,8 +385,11 @@ class JmesPathEmitter:
         types = function.types(index)
         if types is None or (node.kind == "literal" and type(node.value) in types):
             return
-        refusal = f"{self._const(function)}.wrong_type({index}, {argument})"
-        self._line(f"if type({argument}) not in {self._const(types)}: raise {refusal}")
+        known = analysis.result_types(node)
+        # Some functions that give numbers give null too.
+        if known is None or not known <= types & _SIZED:
+            refusal = f"{self._const(function)}.wrong_type({index}, {argument})"
+            self._line(f"if type({argument}) not in {self._const(types)}: raise {refusal}")
         if types <= _SIZED and function.name != "length":
             self._line(f"if len({argument}) > 64: scope.spend(len({argument}) >> 4)")
 

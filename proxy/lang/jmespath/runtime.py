@@ -19,6 +19,15 @@ def unknown_key(key: str) -> NoReturn:
     raise MissingKey(key)
 
 
+def follow(value: Json, keys: tuple[str, ...]) -> Json:
+    """The value at a plain path. It is null where the path leaves the maps, but a map must have its key."""
+    for key in keys:
+        if type(value) is not dict:
+            return None
+        value = value[key] if key in value else unknown_key(key)
+    return value
+
+
 def without_nulls(items: Json, scope: Scope) -> Json:
     return [item for item in scope.each(items) if item is not None] if type(items) is list else None
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
+from functools import lru_cache
 from typing import Final, Protocol
 
 from proxy.documents.fields import FieldPath
+from proxy.lang.codegen import Source
+from proxy.lang.inline import InlineReader
 from proxy.lang.jmespath.emitter import Use
 from proxy.lang.template.images import images_of
 from proxy.lang.template.known_names import ELEMENT, NameCheck, refuse_misspelt_member
@@ -111,29 +113,19 @@ class Names:
 
     def _request(self, member: str) -> tuple[Reader, int]:
         if member == "object" and self.in_placeholder:
-            return _object_in_braces, 2
+            return _OBJECT_IN_BRACES, 2
         if member in _ROLE_FIELDS:
             if self.recorder is not None:
                 self.recorder.note_roles_read(self.place)
             return (lambda scope: requester_roles(scope, member)), 2
-        return attrgetter("request_value"), 1
+        return _REQUEST, 1
 
     def _element(self, name: str) -> Reader | None:
         match = ELEMENT.fullmatch(name)
         if match is None:
             return None
         level = int(match["level"]) if match["level"] else self.loops - 1
-        if not 0 <= level < self.loops:
-            return None
-        wants_index = bool(match["index"])
-
-        def read(scope: Scope) -> Json:
-            element = scope.run.elements[level]
-            if element.taint:
-                scope.run.mark(element.taint)
-            return element.index if wants_index else element.value
-
-        return read
+        return _element_reader(level, "index" if match["index"] else "value") if 0 <= level < self.loops else None
 
     def _everything(self) -> Reader:
         readers: dict[str, Reader] = {}
@@ -159,9 +151,23 @@ def subject_of(scope: Scope) -> Json:
     return scope.request.old_object if scope.object is None else scope.object
 
 
-def _object_in_braces(scope: Scope) -> Json:
-    request = scope.request_value
-    return request.get("oldObject" if request["operation"] == "DELETE" else "object")
+def _emit_object_in_braces(source: Source) -> str:
+    request = _REQUEST.emit(source)
+    return source.assign(f'{request}.get("oldObject" if {request}["operation"] == "DELETE" else "object")')
+
+
+_REQUEST: Final = InlineReader(lambda source: source.assign("scope.request_value"))
+_OBJECT_IN_BRACES: Final = InlineReader(_emit_object_in_braces)
+
+
+@lru_cache(maxsize=32)
+def _element_reader(level: int, part: str) -> Reader:
+    def emit(source: Source) -> str:
+        element = source.assign(f"scope.run.elements[{level:d}]")
+        source.line(f"if {element}.taint: scope.run.mark({element}.taint)")
+        return source.assign(f"{element}.{part}")
+
+    return InlineReader(emit)
 
 
 def _service_account(part: int) -> Reader:

@@ -176,12 +176,17 @@ class Function(NamedTuple):
 
     def types(self, index: int) -> frozenset[type] | None:
         """The types that an argument may have, or None where there is nothing to check."""
-        return frozenset(kind for word in self.parameter(index).split("|") for kind in _TYPES.get(word, ())) or None
+        return types_named(self.parameter(index))
 
     def wrong_type(self, index: int, value: Json) -> FunctionError:
         expected = " or ".join(type_name(_TYPES[word][0]()) for word in self.parameter(index).split("|"))
         error = NullArgument if value is None else FunctionError
         return error(f"argument {index + 1} must be {expected}", f"it is {type_name(value)}").inside(self.name)
+
+
+def types_named(words: str) -> frozenset[type] | None:
+    """For a part of a signature, such as `array|string`."""
+    return frozenset(kind for word in words.split("|") for kind in _TYPES.get(word, ())) or None
 
 
 def _function(module: str, signature: str, summary: str, traits: int) -> Function:
