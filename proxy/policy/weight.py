@@ -28,7 +28,7 @@ class _CompiledForm(Enum):
 
     DATA = 250
     FILTER = 850
-    PATCH = 800
+    PATCH = 1000
     LOGIC = 1100
     PATTERN = 1900
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from proxy.rules.conditions import compiler as compiled_conditions
-from proxy.rules.patch.merge import anchors as merge_anchors
+from proxy.rules.patch.merge import lists as merge_lists
 from proxy.rules.patch.merge import values as merge
 from proxy.values.json import MISSING
 from tests.differential import conditions, mutation, patterns, validation_runs
@@ -38,7 +38,7 @@ def faults_in(part):
 
 def wrap_merge(monkeypatch, name, change):
     real = getattr(merge, name)
-    for module in (merge, merge_anchors):
+    for module in (each for each in (merge, merge_lists) if hasattr(each, name)):
         monkeypatch.setattr(module, name, lambda *arguments: change(real(*arguments), *arguments))
 
 
@@ -59,7 +59,8 @@ def test_merged_lists_that_are_reversed_are_reported(monkeypatch):
 
 
 def test_a_merge_that_deletes_empty_maps_is_reported(monkeypatch):
-    wrap_merge(monkeypatch, "merge_value", lambda merged, *_: without_empty_maps(merged))
+    for name in ("merge_value", "merge_list"):
+        wrap_merge(monkeypatch, name, lambda merged, *_: without_empty_maps(merged))
     assert any("emptyDir" in fault.splitlines()[-1] for fault in faults_in(mutation))
 
 

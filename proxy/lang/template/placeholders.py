@@ -78,43 +78,47 @@ def compile_tree(field: Field, names: Names) -> Reader:
     if not has_variables(value):
         return lambda _: value
     if type(value) is not str:
-        return tree.reader_of(_tree_part(field, names), bounded=_count_variables(value) > 1)
-    parts = _text_parts(field, names)
-    return _only_placeholder(parts) or tree.reader_of(tree.text_of(parts))
+        return tree.reader_of(tree_part(field, names), bounded=count_variables(value) > 1)
+    parts = split_template(field, names)
+    if len(parts) == 1 and isinstance(parts[0], Placeholder):
+        return _naming_errors(parts[0])
+    return tree.reader_of(_text_of(parts))
 
 
-def _count_variables(value: Json) -> int:
+def count_variables(value: Json) -> int:
     """Of the strings that hold any."""
     if type(value) in (dict, list):
-        return sum(map(_count_variables, value.values() if type(value) is dict else value))
+        return sum(map(count_variables, value.values() if type(value) is dict else value))
     return int(has_variables(value))
 
 
-def _tree_part(field: Field, names: Names) -> tree.TreePart:
+def tree_part(field: Field, names: Names, *, text: bool = False) -> tree.TreePart:
+    """`compile_tree` as a part of a larger function. With `text`, even a string that is one placeholder gives text."""
     value = field.value
     if not has_variables(value):
         return tree.constant(value)
     if type(value) is list:
-        return tree.list_of(_tree_part(item, names) for item in field)
+        return tree.list_of(tree_part(item, names) for item in field)
     if type(value) is dict:
         return tree.map_of(
-            (_key_part(Field(key, field[key].path), names), _tree_part(field[key], names)) for key in value
+            (tree_part(Field(key, field[key].path), names, text=True), tree_part(field[key], names)) for key in value
         )
-    parts = _text_parts(field, names)
-    read = _only_placeholder(parts)
-    return tree.value_of(read) if read else tree.text_of(parts)
+    parts = split_template(field, names)
+    if len(parts) == 1 and isinstance(parts[0], Placeholder) and not text:
+        return tree.value_of(reading_of(parts[0]))
+    return _text_of(parts)
 
 
-def _key_part(key: Field, names: Names) -> tree.TreePart:
-    return tree.text_of(_text_parts(key, names)) if has_variables(key.value) else tree.constant(key.value)
+def _text_of(parts: list[str | Placeholder]) -> tree.TreePart:
+    return tree.text_of(part if isinstance(part, str) else reading_of(part) for part in parts)
 
 
-def _text_parts(field: Field, names: Names) -> list[str | Reader]:
-    return [part if isinstance(part, str) else _naming_errors(part) for part in split_template(field, names)]
+def reading_of(placeholder: Placeholder) -> tree.TreePart:
+    return tree.reading(placeholder.read, _unresolved(placeholder))
 
 
-def _only_placeholder(parts: list[str | Reader]) -> Reader | None:
-    return parts[0] if len(parts) == 1 and not isinstance(parts[0], str) else None
+def _unresolved(placeholder: Placeholder) -> str:
+    return f"failed to resolve {placeholder.expression}"
 
 
 def emit_value(source: Source, field: Field, names: Names) -> str:
@@ -268,13 +272,13 @@ def _own_place(path: FieldPath, root: str) -> str:
 
 
 def _naming_errors(placeholder: Placeholder) -> Reader:
-    expression, read = placeholder
+    read = placeholder.read
 
     def named(scope: Scope) -> Json:
         try:
             return read(scope)
         except EvaluationError as error:
-            error.within(f"failed to resolve {expression}")
+            error.within(_unresolved(placeholder))
             raise
 
     return named

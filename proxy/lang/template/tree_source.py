@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 from proxy.lang.codegen import Source
 from proxy.lang.template.nested import LONGEST_UNCOUNTED, filled_text
 from proxy.model.build_budget import Budget
+from proxy.model.errors import EvaluationError
 from proxy.model.scope import Reader, Scope
 from proxy.values.json import Json
 
@@ -23,10 +24,10 @@ class _TreeFunction(Source):
         if bounded:
             self.line("small = True")
 
-    def leaf(self, code: str) -> str:
-        name = self.assign(code)
+    def leaf(self, name: str) -> str:
         if self._bounded:
-            self.line(f"if {_may_be_large(name)}: small = False")
+            is_long, nests = f"len({name}) > {LONGEST_UNCOUNTED}", f"type({name}) in {self.const((dict, list))}"
+            self.line(f"if {is_long} if type({name}) is str else {nests}: small = False")
         return name
 
 
@@ -40,17 +41,30 @@ def constant(value: Json) -> TreePart:
     return TreePart(lambda source: source.const(value))
 
 
-def value_of(read: Reader) -> TreePart:
-    return TreePart(lambda source: source.leaf(f"{source.const(read)}(scope)"))
+def reading(read: Reader, place: str) -> TreePart:
+    """A placeholder, for `value_of`, `converted` or `text_of`. Its errors tell of this place."""
+
+    def emit(source: _TreeFunction) -> str:
+        name = source.variable()
+        source.line(f"try: {name} = {source.const(read)}(scope)")
+        source.line(f"except {source.const(EvaluationError)} as error: error.within({source.const(place)}); raise")
+        return name
+
+    return TreePart(emit)
+
+
+def value_of(part: TreePart) -> TreePart:
+    return TreePart(lambda source: source.leaf(part.emit(source)), part.size)
 
 
 def converted(convert: Callable[[Json, Scope], Json], part: TreePart) -> TreePart:
-    return TreePart(lambda source: source.leaf(f"{source.const(convert)}({part.emit(source)}, scope)"), part.size + 1)
+    call = TreePart(lambda source: source.assign(f"{source.const(convert)}({part.emit(source)}, scope)"), part.size + 1)
+    return value_of(call)
 
 
-def text_of(pieces: Iterable[str | Reader]) -> TreePart:
+def text_of(pieces: Iterable[str | TreePart]) -> TreePart:
     parts = [constant(piece) if isinstance(piece, str) else _filled(piece) for piece in pieces if piece]
-    return _joined(parts, lambda source, names: source.leaf('f"{' + "}{".join(names) + '}"'), "".join)
+    return _joined(parts, lambda source, names: source.leaf(source.assign('f"{' + "}{".join(names) + '}"')), "".join)
 
 
 def list_of(items: Iterable[TreePart]) -> TreePart:
@@ -75,13 +89,14 @@ def reader_of(part: TreePart, *, bounded: bool = False) -> Reader:
     return source.build()
 
 
-def _filled(read: Reader) -> TreePart:
+def _filled(part: TreePart) -> TreePart:
     def emit(source: _TreeFunction) -> str:
-        name = source.assign(f"{source.const(read)}(scope)")
-        source.line(f"if {_may_be_large(name)}: {name} = {source.const(filled_text)}({name}, scope)")
+        name = part.emit(source)
+        is_other = f"type({name}) is not str or len({name}) > {LONGEST_UNCOUNTED}"
+        source.line(f"if {is_other}: {name} = {source.const(filled_text)}({name}, scope)")
         return name
 
-    return TreePart(emit)
+    return TreePart(emit, part.size)
 
 
 def _member(key: TreePart, value: TreePart) -> TreePart:
@@ -100,7 +115,11 @@ def _joined(
     if (single := whole(parts)).size <= _PARTS_A_FUNCTION:
         return single
     readers = [reader_of(whole(batch)) for batch in _batches(parts)]
-    return value_of(lambda scope: combine([read(scope) for read in readers]))
+
+    def joined(scope: Scope) -> Json:
+        return combine([read(scope) for read in readers])
+
+    return value_of(TreePart(lambda source: source.assign(f"{source.const(joined)}(scope)")))
 
 
 def _batches(parts: Sequence[TreePart]) -> Iterator[list[TreePart]]:
@@ -121,7 +140,3 @@ def _one_list(lists: list[list[Json]]) -> list[Json]:
 
 def _one_map(maps: list[dict[str, Json]]) -> dict[str, Json]:
     return {key: value for each in maps for key, value in each.items()}
-
-
-def _may_be_large(name: str) -> str:
-    return f"type({name}) is not str or len({name}) > {LONGEST_UNCOUNTED}"

@@ -14,7 +14,7 @@ from proxy.documents.files import parse_yaml
 from proxy.documents.yaml_scalars import plain_value
 from proxy.lang.template import tree_source as tree
 from proxy.lang.template.nested import as_text
-from proxy.lang.template.placeholders import Placeholder, compile_tree, split_template
+from proxy.lang.template.placeholders import Placeholder, reading_of, split_template
 from proxy.lang.template.references import resolve_references
 from proxy.lang.template.variables import Names
 from proxy.model.errors import EvaluationError
@@ -53,7 +53,6 @@ def compile_json_patch(field: Field, names: Names) -> Patcher:
 class _PatchTemplate:
     def __init__(self, field: Field, names: Names) -> None:
         self._field = field
-        self._names = names
         self._stem = "placeholder"
         while self._stem in field.text():
             self._stem += "x"
@@ -138,28 +137,24 @@ class _PatchTemplate:
         if value not in self._unquoted:
             return self._text(value)
         if whole := self._marker.fullmatch(value):
-            return tree.converted(_retyped, tree.value_of(self._reader(int(whole[1]))))
+            return tree.converted(_retyped, reading_of(self._placeholders[int(whole[1])]))
         return tree.converted(_scalar, self._text(value))
 
     def _text(self, text: str, *, pointer: bool = False) -> tree.TreePart:
         pieces = self._marker.split(text)
         if len(pieces) == 1:
             return tree.constant(text)
-        parts: list[str | Reader] = [pieces[0]]
+        parts: list[str | tree.TreePart] = [pieces[0]]
         for index in range(1, len(pieces), 2):
             # Nothing lies below a label or an annotation, so a slash there can only be a part of its name.
             in_name = pointer and _STRING_MAP.search("".join(pieces[:index])) is not None
-            read = self._reader(int(pieces[index]))
-            parts += _as_one_segment(read) if in_name else read, pieces[index + 1]
+            value = reading_of(self._placeholders[int(pieces[index])])
+            parts += tree.converted(_as_one_segment, value) if in_name else value, pieces[index + 1]
         return tree.text_of(parts)
 
-    def _reader(self, number: int) -> Reader:
-        alone = Field(f"{{{{ {self._placeholders[number].expression} }}}}", self._field.path)
-        return compile_tree(alone, self._names)
 
-
-def _as_one_segment(read: Reader) -> Reader:
-    return lambda scope: as_text(read(scope)).replace("/", "~1")
+def _as_one_segment(value: Json, _: Scope) -> str:
+    return as_text(value).replace("/", "~1")
 
 
 def _parsed_operations(text: str, scope: Scope) -> Json:

@@ -15,6 +15,7 @@ class Schema:
     __slots__ = (
         "atomic",
         "field",
+        "identifying",
         "int_or_string",
         "key_defaults",
         "list_type",
@@ -26,6 +27,8 @@ class Schema:
     def __init__(self, entry: Json, fields: Json) -> None:
         self.merge_keys: tuple[str, ...] | None = tuple(entry["merge"]) if "merge" in entry else None
         """For a strategic merge: the keys that identify an item, () for a set of scalars, None to replace the list."""
+        self.identifying = ("name", *(self.merge_keys or ()))
+        """For a strategic merge: the keys by which an entry with anchors chooses items."""
         self.list_type: str = entry.get("list", "")
         """For server-side apply: "atomic", "set" or "map". Empty for all but the lists that we know."""
         self.map_keys: tuple[str, ...] = tuple(entry.get("keys", ()))

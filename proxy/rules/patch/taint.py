@@ -11,7 +11,11 @@ T = TypeVar("T")
 
 
 def read_for_patch(read: Callable[[Scope], T], scope: Scope) -> T:
-    value, marks = scope.traced(read)
+    if scope.run.taint:
+        value, marks = scope.traced(read)
+    else:  # With no marks to set aside, all that the run then has are the value's.
+        value = read(scope)
+        marks = scope.run.taint
     if marks & NO_PATCH:
         raise Abort("data from a Secret or a service enters a patch only when admission-proxy/reveal names its entry")
     return value

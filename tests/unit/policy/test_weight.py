@@ -60,6 +60,10 @@ COSTLY = {
     ),
     "texts in a pattern": classic({"validate": {"pattern": {f"k{n}": "a{{request}}" for n in N}}}),
     "merge": classic({"mutate": {"patchStrategicMerge": {f"+(k{n})": {"a": [{"(name)": "*", "b": n}]} for n in N}}}),
+    "texts in a merge": classic({"mutate": {"patchStrategicMerge": {"+(a)": 1, **{f"k{n}": "v" for n in N}}}}),
+    "entries in a merge": classic(
+        {"mutate": {"patchStrategicMerge": {"a": [{"$patch": "replace"}, *({f"k{n}": "{{request}}"} for n in N)]}}}
+    ),
     "expressions": cel(*(f"object.a{n}" for n in N)),
     "comprehensions": cel(*(f"object.a{n}.all(x,x.all(y,y.a+y.b>x.c))" for n in range(15))),
     "operators": cel(*["object.all(x," + "||".join(["x+x<x"] * 20) + ")"] * 3),

@@ -3,8 +3,8 @@ import copy
 import pytest
 
 from proxy.model.scope import Scope
-from proxy.rules.patch.merge import anchors as merge_anchors
 from proxy.rules.patch.merge import list_index as merge_index
+from proxy.rules.patch.merge import lists as merge_lists
 from tests.differential.report import same
 from tests.support import reviews
 from tests.support.engine import NO_AUTOGEN, Run, data, load, problems
@@ -278,7 +278,7 @@ def test_an_index_finds_what_a_walk_finds(entries, monkeypatch):
     loop = {"list": "request.object.spec.containers", "patchStrategicMerge": data(f"spec: {{containers: [{entries}]}}")}
     bundle = load(reviews.policy(mutate={"foreach": [loop]}))
     indexed = Run(bundle, pod)
-    for module in (merge_index, merge_anchors):
+    for module in (merge_index, merge_lists):
         monkeypatch.setattr(module, "LONG", 1000)
     assert indexed.status == "pass"
     assert indexed.object == Run(bundle, pod).object
@@ -296,6 +296,47 @@ def test_a_loop_does_not_walk_the_list_for_each_element(entry, monkeypatch):
     run = Run(load(reviews.policy(mutate={"foreach": [loop]})), pod)
     assert sum("x" in container for container in run.object["spec"]["containers"]) == 500
     assert sum(walked) < 20 * 500
+
+
+def many(anchor, count=700):
+    return {anchor % f"k{number}": "v" for number in range(count)}
+
+
+def test_a_map_of_many_members_merges_as_a_short_one_does():
+    spec = {"k0": "kept", "k699": "kept", "gone": 1}
+    run = merge({"spec": {**many("+(%s)"), "gone": None}}, {"spec": spec})
+    assert run.object["spec"] == {**many("%s"), "k0": "kept", "k699": "kept"}
+
+
+@pytest.mark.parametrize(("last", "status"), [("v", "pass"), ("other", "skip")])
+def test_each_of_many_conditions_counts(last, status):
+    assert merge({"spec": {**many("(%s)"), "a": 1}}, {"spec": {**many("%s"), "k699": last}}).status == status
+
+
+@pytest.mark.parametrize("count", [2, 700])
+@pytest.mark.parametrize(("found", "status"), [(1, "error"), (2, "skip")])
+def test_a_conflict_counts_only_if_the_conditions_after_it_hold(count, found, status):
+    run = merge({"spec": {**many("%s", count), "z": {"(a)": 1, "b": 1}}}, {"spec": {"k1": [], "z": {"a": found}}})
+    assert run.status == status
+    assert ("at /spec/k1: the object has a list" in run.message) == (status == "error")
+
+
+def test_a_deep_patch_reaches_its_end():
+    patch, expected = {"+(a)": 1}, {"a": 1}
+    for _ in range(150):
+        patch, expected = {"a": patch, "b": "v"}, {"a": expected, "b": "v"}
+    assert merge({"spec": patch}, {"spec": {}}).object["spec"] == expected
+
+
+def test_a_new_item_is_made_for_the_kind_that_gets_it():
+    patch = data("spec: {ports: [{port: 1, name: null}], containers: [{name: z, image: null}]}")
+    bundle = load(
+        reviews.policy(kinds=["Pod", "Service"], annotations=NO_AUTOGEN, mutate={"patchStrategicMerge": patch})
+    )
+    merged = {"Pod": {"containers": [{"name": "z"}]}, "Service": {"ports": [{"port": 1}]}}
+    for kind in ("Pod", "Service", "Pod"):
+        resource = {"apiVersion": "v1", "kind": kind, "metadata": {"name": "x"}}
+        assert Run(bundle, resource).object["spec"] == patch["spec"] | merged[kind]
 
 
 def test_explain_tells_of_an_anchor_that_changes_nothing():

@@ -5,29 +5,28 @@ from collections.abc import Callable, Iterator
 from typing import Final
 
 from proxy.documents.fields import Fault, Field
-from proxy.lang.template.nested import LONGEST_UNCOUNTED, filled_text
-from proxy.lang.template.placeholders import as_text, compile_tree, has_variables, shown
+from proxy.lang.template import tree_source as tree
+from proxy.lang.template.placeholders import as_text, compile_tree, count_variables, has_variables, shown, tree_part
 from proxy.lang.template.references import resolve_references
 from proxy.lang.template.variables import Names
-from proxy.model.build_budget import Budget
-from proxy.model.errors import EvaluationError
 from proxy.model.scope import Reader, Scope
 from proxy.rules.anchor import Anchor, anchor_of, parse_anchor
-from proxy.rules.patch.merge.anchors import (
+from proxy.rules.patch.merge.emitter import merge_function, patch_function
+from proxy.rules.patch.merge.lists import WORD, Edit, Entry, ListPatch
+from proxy.rules.patch.merge.parts import (
     UNMET,
     UNMET_GLOBAL,
     ConditionAnchor,
-    Descent,
     Directive,
-    ListPatch,
     MapPatch,
     Member,
+    Operand,
     Part,
-    Plain,
-    Rewrite,
+    Test,
     Values,
 )
-from proxy.rules.patch.schema import schema_of
+from proxy.rules.patch.merge.values import Merge, merge_value
+from proxy.rules.patch.schema import Schema
 from proxy.rules.patch.taint import read_for_patch
 from proxy.rules.pattern.compiler import compile_pattern
 from proxy.rules.pattern.tree import check_pattern, with_variables
@@ -37,11 +36,12 @@ from proxy.values.json import MISSING, Json
 Patcher = Callable[[Json, Scope], Json]
 """Gives the patched object, and leaves the one that it was given as it is."""
 
-_Test = Callable[[dict[str, Json], Values, Scope], bool]
-
 _OWN_VALUE: Final = re.compile(r"(?<!\\)\{\{\s*@\s*\}\}")
 _DEEPEST_DESCENT: Final = 24
-"""A descent does not account for its work, so there may be only so many in a row."""
+"""Each level of a descent looks at all that lies below it, so there may be only so many."""
+_LEVELS_AT_ONCE: Final = 32
+"""The code for deeper levels is written first, since writing it takes more stack than reading them does."""
+_LONGEST_NAME: Final = 256
 _REPLACED: Final = "the value at @"
 _DIRECTIVE: Final = "$patch"
 _KUBECTL_DIRECTIVES: Final = ("$retainKeys", "$setElementOrder/", "$deleteFromPrimitiveList/")
@@ -55,70 +55,59 @@ def compile_merge(field: Field, names: Names) -> Patcher:
     if not (type(field.value) is str and has_variables(field.value)) and _directive(field) is Directive.DELETE:
         raise field[_DIRECTIVE].error("a patch cannot delete the whole object")
     compiler = _MergeCompiler(names)
-    merge = compiler.member(field).merge
-    constants, written, compared = compiler.constants, compiler.written, compiler.compared
-
-    def fill(scope: Scope) -> list[Json]:
-        values = constants.copy()
-        large = []
-        for slot, read in written:
-            value = values[slot] = read(scope)
-            if type(value) is not str or len(value) > LONGEST_UNCOUNTED:
-                large.append(value)
-        if large and len(written) > 1:
-            Budget().charge(large, scope)
-        return values
-
-    def patch(resource: Json, scope: Scope) -> Json:
-        values = read_for_patch(fill, scope) if written or compared else constants
-        for slot, read in compared:
-            values[slot] = read(scope)
-        merged = merge(values, schema_of(resource), scope, resource)
-        if merged is MISSING:
-            raise EvaluationError("patchStrategicMerge must be a map, but it is null")
-        return resource if merged is UNMET or merged is UNMET_GLOBAL else merged
-
-    return patch
+    part = compiler.member(field)
+    written = tree.reader_of(tree.list_of(compiler.written), bounded=compiler.variables > 1)
+    compared = tree.reader_of(tree.list_of(compiler.compared))
+    return patch_function(part, written if compiler.written else None, compared if compiler.compared else None)
 
 
 class _MergeCompiler:
     def __init__(self, names: Names) -> None:
         self._names = names
-        self.constants: list[Json] = []
-        self.written: list[tuple[int, Reader]] = []
-        """The slots to fill for each run, whose values may reach the object."""
-        self.compared: list[tuple[int, Reader]] = []
-        """The slots to fill for each run that only conditions read."""
+        self.written: list[tree.TreePart] = []
+        """The values to fill in for each run that may reach the object. They are the start of `Values`."""
+        self.variables = 0
+        """How many strings of those hold a placeholder."""
+        self.compared: list[tree.TreePart] = []
+        """The values that only conditions read. They are counted from the end of `Values`."""
         self._open_lists = 0
 
     def member(self, field: Field, *, in_item: bool = False) -> Part:
-        """`part` for the whole patch, or for the value of a key."""
+        """`part` for the whole patch, or for the value of a key.
+
+        Most of a patch is maps with one fixed key, on the way to what it changes. They need not be filled in.
+        """
         value = field.value
-        if type(value) is dict and len(value) == 1 and len(field.path) < _DEEPEST_DESCENT:
+        # The plain fields of a list's entry identify its item, so they have to stay whole.
+        if type(value) is dict and len(value) == 1 and len(field.path) < _DEEPEST_DESCENT and not self._open_lists:
             (key,) = value
-            is_plain = _is_plain(value, in_item=in_item)
-            # The plain fields of a list's entry identify its item, so they have to stay whole.
-            if not (_is_special(key) or has_variables(key) or (is_plain and self._open_lists)):
-                return Descent(key, self.member(field[key], in_item=in_item and key != "name"), is_plain)
-        return self.part(field, in_item=in_item)
+            if _is_plain(value, in_item=False) and not has_variables(key):
+                return MapPatch([], [Member(Operand(key), self.member(field[key]))], is_plain=True)
+        part = self.part(field, in_item=in_item)
+        return merge_function(part) if isinstance(part, MapPatch) and not len(field.path) % _LEVELS_AT_ONCE else part
 
     def part(self, field: Field, *, in_item: bool = False) -> Part:
         """`in_item` says that only maps lie between here and an entry that chooses existing items."""
         value = field.value
         if in_item and type(value) is str and _OWN_VALUE.search(value):
             named = Field(_OWN_VALUE.sub(f'{{{{ "{_REPLACED}" }}}}', value), field.path)
-            return Rewrite(compile_tree(named, self._names.with_entry(_REPLACED, Rewrite.replaced)))
+            return _rewrite(compile_tree(named, self._names.with_entry(_REPLACED, _replaced)))
         if _is_plain(value, in_item=in_item):
-            return Plain(self._slot(field, self.written))
-        return self._map(field, in_item=in_item) if type(value) is dict else self._list(field)
+            return self._written(field)
+        return self._map(field, in_item=in_item) if type(value) is dict else self._list(field).merge
 
-    def _slot(self, field: Field, readers: list[tuple[int, Reader]], *, text: bool = False) -> int:
-        slot = len(self.constants)
-        if has_variables(field.value):
-            read = compile_tree(field, self._names)
-            readers.append((slot, (lambda scope: filled_text(read(scope), scope)) if text else read))
-        self.constants.append(as_text(field.value) if text else field.value)
-        return slot
+    def _written(self, field: Field, *, text: bool = False) -> Operand:
+        if not has_variables(field.value):
+            return Operand(field.value)
+        self.written.append(tree_part(field, self._names, text=text))
+        self.variables += max(count_variables(field.value), 1)
+        return Operand(field.value, (len(self.written) - 1,))
+
+    def _compared(self, field: Field) -> Operand:
+        if not has_variables(field.value):
+            return Operand(as_text(field.value))
+        self.compared.append(tree_part(field, self._names, text=True))
+        return Operand(field.value, (-len(self.compared),))
 
     def _map(self, field: Field, *, in_item: bool = False) -> MapPatch:
         patch = MapPatch([], [], _directive(field))
@@ -131,69 +120,80 @@ class _MergeCompiler:
             anchor, name = parse_anchor(key)
             if anchor in _FOR_VALIDATION:
                 if self._names.explain:
-                    patch.conditions.append(ConditionAnchor(_noted_as_idle(child), UNMET))
+                    patch.conditions.append(ConditionAnchor(Operand(key), _noted_as_idle(child), Operand(None), UNMET))
             elif anchor in _CONDITIONS:
                 self._condition(patch, anchor, name, child)
             else:
                 if anchor or _anchors(child.value):
                     _refuse_anchors(child, patch.directive)
-                key_slot = self._slot(Field(name, child.path), self.written, text=True)
+                filled_key = self._written(Field(name, child.path), text=True)
                 part = self.member(child, in_item=in_item and anchor is None and name != "name")
-                patch.members.append(
-                    Member(key_slot, anchor is Anchor.ADD, part, part.slot if type(part) is Plain else None)
-                )
+                patch.members.append(Member(filled_key, part, anchor is Anchor.ADD))
         patch.conditions.sort(key=lambda condition: condition.otherwise is UNMET)
         return patch
 
     def _condition(self, patch: MapPatch, anchor: Anchor, name: str, field: Field) -> None:
-        key_slot = self._slot(Field(name, field.path), self.compared, text=True)
-        holds: _Test
-        name_slot = None
-        if type(field.value) is dict and any(anchor_of(key) is Anchor.ADD for key in field.value):
+        key = self._compared(Field(name, field.path))
+        otherwise = UNMET_GLOBAL if anchor is Anchor.GLOBAL else UNMET
+        if type(field.value) is dict and any(anchor_of(each) is Anchor.ADD for each in field.value):
             # `(emptyDir): {+(sizeLimit): 1Gi}` asks for the key, and is a patch for its value.
-            holds = _has_key(key_slot)
-            patch.members.append(Member(key_slot, False, self._map(field)))
+            condition = ConditionAnchor(key, _is_present, Operand(None), otherwise)
+            patch.members.append(Member(key, self._map(field)))
         elif type(field.value) in (dict, list):
-            holds = self._matches_pattern(key_slot, Field({"value": field.value}, field.path))
+            condition = ConditionAnchor(key, *self._pattern(Field({"value": field.value}, field.path)), otherwise)
         else:
-            pattern_slot = self._slot(field, self.compared, text=True)
-            holds = _matches_text(key_slot, pattern_slot)
-            name_slot = pattern_slot if name == "name" else None
+            any_text = field.value in ("*", "?*")
+            condition = ConditionAnchor(key, _matches_text, self._compared(field), otherwise, name == "name", any_text)
         if self._names.explain:
-            holds = _explained(holds, key_slot, field)
-        patch.conditions.append(ConditionAnchor(holds, UNMET_GLOBAL if anchor is Anchor.GLOBAL else UNMET, name_slot))
+            condition = condition._replace(holds=_explained(condition.holds, field), any_text=False)
+        patch.conditions.append(condition)
 
-    def _matches_pattern(self, key_slot: int, pattern: Field) -> _Test:
+    def _pattern(self, pattern: Field) -> tuple[Test, Operand]:
         check_pattern(pattern)
         variables: list[Field] = []
         mismatch: Callable[..., object] = compile_pattern(with_variables(pattern, variables))
-        slots = [self._slot(variable, self.compared) for variable in variables]
 
-        def holds(fields: dict[str, Json], values: Values, scope: Scope) -> bool:
-            value = fields.get(values[key_slot], MISSING)
-            return value is not MISSING and mismatch({"value": value}, scope, [values[slot] for slot in slots]) is None
+        def holds(value: Json, filled: Values, scope: Scope) -> bool:
+            return value is not MISSING and mismatch({"value": value}, scope, filled) is None
 
-        return holds
+        if not variables:
+            return holds, Operand(())
+        self.compared.append(tree.list_of(tree_part(variable, self._names) for variable in variables))
+        return holds, Operand(None, (-len(self.compared),))
 
     def _list(self, field: Field) -> ListPatch:
-        patch = ListPatch([], [], [], Directive.MERGE)
+        patch = ListPatch()
         self._open_lists += 1
         for entry in field:
             anchors = _anchors(entry.value)
             if type(entry.value) is dict and list(entry.value) == [_DIRECTIVE]:
                 patch.directive = _directive(entry)
             elif not anchors and not _is_idle(entry.value):
-                patch.entries.append(self.part(entry, in_item=_chooses_by_variable(entry.value)))
+                patch.entries.append(Entry(self.part(entry, in_item=_chooses_by_variable(entry.value))))
             elif type(entry.value) is not dict:
                 raise entry.error("anchors cannot stand in a list of lists")
             elif Anchor.GLOBAL in anchors:
-                patch.requirements.append(self._map(entry))
+                patch.requirements.append(merge_function(self._map(entry)))
             else:
-                patch.edits.append((self._map(entry, in_item=True), not anchors <= {Anchor.ADD}))
+                patch.edits.append(Edit(self._map(entry, in_item=True), not anchors <= {Anchor.ADD}))
         self._open_lists -= 1
         if patch.edits:
             _refuse_anchors(field, patch.directive)
         return patch
+
+
+def _rewrite(read: Reader) -> Merge:
+    """A scalar of a list entry that is made from the value which it replaces, and so differs from item to item."""
+
+    def merge(_: Values, schema: Schema, scope: Scope, current: Json) -> Json:
+        scope.run.replacing(current)
+        return merge_value(read_for_patch(read, scope), schema, scope, current)
+
+    return merge
+
+
+def _replaced(scope: Scope) -> Json:
+    return scope.run.memos().replaced
 
 
 def _is_plain(value: Json, *, in_item: bool) -> bool:
@@ -249,45 +249,38 @@ def _refuse_anchors(field: Field, directive: Directive) -> None:
         raise field.error(f"an anchor here has nothing to look at, because of {_DIRECTIVE}: {directive}")
 
 
-def _has_key(key_slot: int) -> _Test:
-    return lambda fields, values, _: values[key_slot] in fields
+def _is_present(value: Json, _: None, scope: Scope) -> bool:
+    return value is not MISSING
 
 
-def _matches_text(key_slot: int, pattern_slot: int) -> _Test:
+def _matches_text(value: Json, pattern: str, scope: Scope) -> bool:
     """Scalars are compared as text, so `(enabled): true` holds for the annotation "true" as well."""
-
-    def holds(fields: dict[str, Json], values: Values, scope: Scope) -> bool:
-        value = fields.get(values[key_slot], MISSING)
-        pattern = values[pattern_slot]
-        if type(value) is str and (pattern == "*" or (pattern == "?*" and value)):
-            return True
-        if value is MISSING or type(value) is dict:
-            return False
-        scope.spend(1 + len(pattern) // 4)
-        test = scalar_test(pattern)
-        return all(map(test, scope.each(value))) if type(value) is list else test(as_text(value))
-
-    return holds
+    if value is MISSING or type(value) is dict:
+        return False
+    if type(value) is str and len(pattern) < _LONGEST_NAME and WORD.fullmatch(pattern):
+        return value == pattern  # A name that a loop fills in is new each time, and not worth compiling.
+    scope.spend(1 + len(pattern) // 4)
+    test = scalar_test(pattern)
+    return all(map(test, scope.each(value))) if type(value) is list else test(as_text(value))
 
 
 def _place(field: Field) -> str:
     return "/".join(map(str, field.path[field.path.index("patchStrategicMerge") + 1 :]))
 
 
-def _noted_as_idle(field: Field) -> _Test:
-    def note(fields: dict[str, Json], values: Values, scope: Scope) -> bool:
+def _noted_as_idle(field: Field) -> Test:
+    def note(value: Json, _: None, scope: Scope) -> bool:
         scope.trace.append(f"anchor /{_place(field)} is for validation: in a patch, it and its value change nothing")
         return True
 
     return note
 
 
-def _explained(holds: _Test, key_slot: int, field: Field) -> _Test:
+def _explained(holds: Test, field: Field) -> Test:
     place = _place(field)
 
-    def explained(fields: dict[str, Json], values: Values, scope: Scope) -> bool:
-        held = holds(fields, values, scope)
-        value = fields.get(values[key_slot], MISSING)
+    def explained(value: Json, operands: Json, scope: Scope) -> bool:
+        held = holds(value, operands, scope)
         found = "no such key" if value is MISSING else shown(value, scope.run.taint)
         verdict = "holds" if held else "does not hold"
         scope.trace.append(f"anchor /{place} {verdict}: wanted {shown(field.value, 0)}, found {found}")

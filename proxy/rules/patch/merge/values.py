@@ -5,6 +5,8 @@ it can. MISSING stands for an absent field, both going in and coming out.
 """
 
 from collections.abc import Callable, Iterable
+from itertools import repeat
+from typing import Final
 
 from proxy.lang.template.placeholders import as_text
 from proxy.model.errors import EvaluationError
@@ -14,8 +16,12 @@ from proxy.rules.patch.merge.list_index import key_of, places_of, with_items
 from proxy.rules.patch.schema import Schema
 from proxy.values.json import MISSING, Json, type_name
 
-ItemPatch = tuple[Json, Callable[[Json, Schema, Scope, Json], Json], Json]
-"""What identifies an item of a list, a function like `merge_value` for that item, and its first argument."""
+CONTAINERS: Final = frozenset({dict, list})
+
+Merge = Callable[[Json, Schema, Scope, Json], Json]
+"""A function like `merge_value`."""
+ItemPatch = tuple[Json, Merge, Json]
+"""What identifies an item of a list, the function that merges it, and that function's first argument."""
 
 
 class Conflict(EvaluationError):
@@ -26,8 +32,26 @@ class Conflict(EvaluationError):
         self._reason = reason
         self._path = path
 
-    def under(self, key: str) -> "Conflict":
-        return Conflict(self._reason, f"/{key}{self._path}")
+    def under(self, *keys: str) -> "Conflict":
+        return Conflict(self._reason, "".join(f"/{key}" for key in keys) + self._path)
+
+
+class ConstantItem:
+    """An item without placeholders. It is new to most objects, and comes out the same for each of them."""
+
+    __slots__ = ("_made",)
+
+    def __init__(self) -> None:
+        self._made: tuple[Schema | None, Json] = None, None
+
+    def merge(self, patch: Json, schema: Schema, scope: Scope, current: Json) -> Json:
+        if current is not MISSING:
+            return merge_value(patch, schema, scope, current)
+        made_for, made = self._made
+        if made_for is not schema:
+            made = merge_value(patch, schema, scope, MISSING)
+            self._made = schema, made
+        return made
 
 
 def merge_value(patch: Json, schema: Schema, scope: Scope, current: Json) -> Json:
@@ -37,21 +61,30 @@ def merge_value(patch: Json, schema: Schema, scope: Scope, current: Json) -> Jso
     if patch is None:
         return MISSING
     if kind is list:
-        items = current if type(current) is list else existing(current, list)
-        if schema.merge_keys is None:
-            scope.spend(len(patch))
-            return current if same(patch, current) else patch
-        if not patch and current is not items:
-            return patch
-        patches = [(item, merge_value, item) for item in patch if item is not None]
-        merged = merge_items(items, patches, schema, scope)
-        return current if merged is items else merged
+        if schema.merge_keys is not None and None in patch:
+            patch = [item for item in patch if item is not None]
+            if not patch:
+                existing(current, list)
+                return current
+        return merge_list(patch, repeat(merge_value), schema, scope, current)
     held = type(current)
     if held is dict or held is list:
         raise Conflict(f"the object has {type_name(current)} and the patch {type_name(patch)}")
     if kind is not str and (schema.strings or (held is str and not schema.int_or_string)):
         patch = as_text(patch)  # A number where the API server wants a string would fail the whole request.
     return current if same(patch, current) else patch
+
+
+def merge_list(patch: list[Json], merges: Iterable[Merge], schema: Schema, scope: Scope, current: Json) -> Json:
+    """`merges` has the function for each item of the patch."""
+    items = current if type(current) is list else existing(current, list)
+    if schema.merge_keys is None:
+        scope.spend(len(patch))
+        return current if same(patch, current) else patch
+    if not patch and current is not items:
+        return patch
+    merged = merge_items(items, zip(patch, merges, patch), schema, scope)  # noqa: B905 - `merges` may have no end.
+    return current if merged is items else merged
 
 
 def existing(current: Json, kind: type) -> Json:
@@ -97,19 +130,21 @@ def merge_items(items: list[Json], patches: Iterable[ItemPatch], schema: Schema,
         if key is None:
             wanted = f'have its merge key "{keys[0]}", or an anchor' if keys[0] else "be a string"
             raise Conflict(f"each item of this list must {wanted}")
-        found = {}
-        for place in (*places_of(key, keys[0], items, scope), *added_by_key.get(key, ())):
-            if (old := touched[place] if place in touched else items[place]) is not MISSING:
-                found[place] = old
-        scope.spend(2 + len(found))
+        places = places_of(key, keys[0], items, scope)
+        if touched:
+            places = [place for place in (*places, *added_by_key.get(key, ())) if touched.get(place) is not MISSING]
+        scope.spend(2 + len(places))
         if len(keys) > 1:
-            found = _by_other_keys(identity, found, schema)
-        for place, old in found.items():
+            places = _by_other_keys(
+                identity, {at: touched[at] if at in touched else items[at] for at in places}, schema
+            )
+        for place in places:
+            old = touched[place] if place in touched else items[place]
             if (new := merge(patch, schema, scope, old)) is not old:
                 touched[place] = new
             if place < len(items):
                 last_named = place
-        if not found and (new := merge(patch, schema, scope, MISSING)) is not MISSING:
+        if not places and (new := merge(patch, schema, scope, MISSING)) is not MISSING:
             added_by_key.setdefault(key, []).append(free)
             added_after.setdefault(last_named, []).append(free)
             touched[free] = new
@@ -132,12 +167,12 @@ def _rebuilt(
     return [item for item in in_front if item is not MISSING]
 
 
-def _by_other_keys(identity: Json, candidates: dict[int, Json], schema: Schema) -> dict[int, Json]:
+def _by_other_keys(identity: Json, candidates: dict[int, Json], schema: Schema) -> list[int]:
     """Port 53 over UDP is not port 53 over TCP, but a patch that names only the port means the one that there is."""
     keys = (schema.merge_keys or ())[1:]
 
     def values(item: Json) -> list[Json]:
         return [item.get(key) or schema.key_defaults.get(key) for key in keys]
 
-    exact = {place: item for place, item in candidates.items() if values(item) == values(identity)}
-    return exact if exact or any(identity.get(key) for key in keys) else dict(list(candidates.items())[:1])
+    exact = [place for place, item in candidates.items() if values(item) == values(identity)]
+    return exact if exact or any(identity.get(key) for key in keys) else list(candidates)[:1]
