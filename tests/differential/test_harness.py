@@ -5,6 +5,7 @@ import json
 import pytest
 
 from proxy.rules.conditions import compiler as compiled_conditions
+from proxy.rules.patch.merge import compiler as merge_compiler
 from proxy.rules.patch.merge import lists as merge_lists
 from proxy.rules.patch.merge import values as merge
 from proxy.values.json import MISSING
@@ -59,8 +60,13 @@ def test_merged_lists_that_are_reversed_are_reported(monkeypatch):
 
 
 def test_a_merge_that_deletes_empty_maps_is_reported(monkeypatch):
-    for name in ("merge_value", "merge_list"):
-        wrap_merge(monkeypatch, name, lambda merged, *_: without_empty_maps(merged))
+    real = merge_compiler.patch_function
+
+    def deleting(*parts):
+        patch = real(*parts)
+        return lambda resource, scope: without_empty_maps(patch(resource, scope))
+
+    monkeypatch.setattr(merge_compiler, "patch_function", deleting)
     assert any("emptyDir" in fault.splitlines()[-1] for fault in faults_in(mutation))
 
 

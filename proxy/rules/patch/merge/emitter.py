@@ -115,7 +115,7 @@ class _MergeFunction:
     def _schema(self, at: _At) -> str:
         return "schema" + "".join(f".field({key})" for key in at.path)
 
-    def _call(self, merge: Merge, patch: str, at: _At) -> str:
+    def _call(self, merge: Callable[..., Json], patch: str, at: _At) -> str:
         return self._assign(f"{self._const(merge)}({patch}, {self._schema(at)}, scope, {at.value})")
 
     def _pass_on_unmet(self, result: str) -> None:
