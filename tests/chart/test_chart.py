@@ -51,6 +51,20 @@ def test_each_process_that_runs_policies_gets_the_registry_login_and_only_the_na
         ]
 
 
+@pytest.mark.parametrize("tag", ["20270104", "'0123456'", "v1.10"])
+def test_the_images_tag_stays_as_written(tag, tmp_path):
+    (tmp_path / "values.yaml").write_text(f"image: {{tag: {tag}}}")
+    [container] = pod_spec(render(f"--values={tmp_path / 'values.yaml'}"), "Deployment")["containers"]
+    assert container["image"] == f"{NAME}:" + tag.strip("'")
+
+
+def test_every_pod_gets_the_labels_and_annotations_that_other_webhooks_may_demand():
+    objects = render("--set=reconcile.enabled=true,podLabels.team=platform,podAnnotations.note=text")
+    pods = [each["spec"]["template"]["metadata"] for each in of_kind(objects, "Deployment", "Job")]
+    assert [(each["labels"]["team"], each["annotations"]["note"]) for each in pods] == [("platform", "text")] * 4
+    assert len({each["labels"]["app.kubernetes.io/component"] for each in pods}) == 4
+
+
 def test_helm_lint_passes():
     helm("lint", "--strict", "--kube-version=1.34.0", CHART)
 
@@ -122,6 +136,7 @@ def test_the_commands_take_the_arguments_that_the_chart_gives(source):
         ("replicas=0", "replicas"),
         ("hostNetwork=true,ports.webhook=10250", "the kubelet listens there"),
         ("name=Not_A_Name", "name"),
+        ("exclude.namespaces={2024}", "namespaces"),
         ("certificate.source=vault", "source"),
         ("certificate.source=secret", "certificate.secretName is required"),
     ],

@@ -30,7 +30,10 @@ _SHORT_NAMES = {
 }
 
 _SCHEMA_DRAFT = {"$schema": "http://json-schema.org/draft-07/schema#"}
+# A name of digits that is not quoted would reach its flag as %!s(int64=2024).
+_LISTS_OF_NAMES = (".exceptionNamespaces", ".exclude.namespaces", ".exclude.users", ".exclude.groups")
 _CONSTRAINTS = {
+    **{path: {"type": "array", "items": {"type": "string"}} for path in _LISTS_OF_NAMES},
     # With "-unregister" it must still fit a label.
     ".name": {"type": "string", "pattern": "^[a-z]([-a-z0-9]{0,50}[a-z0-9])?$"},
     ".image.tag": {"type": ["string", "integer"]},

@@ -64,8 +64,10 @@ imagePullSecrets:
 
 {{- define "container" -}}
 {{- $image := .Values.image -}}
+{{- /* Helm reads a tag of digits as a float, from a file or a past release, and would print 2.0270104e+07. */ -}}
+{{- $tag := ternary (int64 $image.tag) $image.tag (kindIs "float64" $image.tag) -}}
 name: admission-proxy
-image: {{ $image.repository }}{{ with $image.digest }}@{{ . }}{{ else }}:{{ $image.tag | default .Chart.AppVersion }}{{ end }}
+image: {{ $image.repository }}{{ with $image.digest }}@{{ . }}{{ else }}:{{ $tag | default .Chart.AppVersion }}{{ end }}
 imagePullPolicy: {{ $image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:

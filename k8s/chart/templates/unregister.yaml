@@ -13,8 +13,10 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "labels" . | nindent 8 }}
-        app.kubernetes.io/component: unregister
+        {{- merge (dict "app.kubernetes.io/component" "unregister") (include "labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
     spec:
       {{- include "pod" . | nindent 6 }}
       restartPolicy: Never
