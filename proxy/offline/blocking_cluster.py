@@ -30,6 +30,7 @@ from proxy.policy.load import Loader
 from proxy.policy.options import CompileOptions
 from proxy.sources.cluster.crd_defaults import CrdDefaults
 from proxy.values.json import Json, map_at, text_at
+from proxy.values.wildcard import has_wildcard, matches
 
 if TYPE_CHECKING:
     from proxy.schemas.catalog import KindCatalog
@@ -94,23 +95,27 @@ class BlockingCluster:
         return [self._document(item) for kind in self._policy_kinds(only_exceptions) for item in self.objects(kind)]
 
     def readable_policy_documents(
-        self, namespaces: Collection[str], *, only_exceptions: bool = False
+        self, namespaces: Collection[str], exception_namespaces: Sequence[str], *, only_exceptions: bool = False
     ) -> tuple[list[Document], list[str]]:
-        """The policies that the user may list, everywhere or else in these namespaces, and the kinds left out."""
+        """The policies that the user may list, everywhere or else where they bear on objects in `namespaces`, and the
+        kinds left out."""
         documents: list[Document] = []
         unread: list[str] = []
+        # A pattern cannot be listed, but those of the objects' namespaces that it covers can.
+        covered = (each for each in namespaces if any(matches(pattern, each) for pattern in exception_namespaces))
+        homes_of_exceptions = {*exception_namespaces, *covered}
         for kind in self._policy_kinds(only_exceptions):
-            name = f"{kind.plural}.{kind.group}"
-            if self._list_into(documents, kind, ""):
+            is_exception = kind.kind == "PolicyException"
+            homes = homes_of_exceptions if is_exception else namespaces
+            if (is_exception and not homes) or self._list_into(documents, kind, ""):
                 continue
-            refused = [
-                each for each in sorted(namespaces) if not (kind.namespaced and self._list_into(documents, kind, each))
-            ]
-            if refused:
-                unread.append(f"{name} in {' or '.join(refused)}" if kind.namespaced else name)
-            elif kind.kind == "PolicyException":
-                # Unlike a policy, an exception in another namespace can bear on these.
-                unread.append(f"{name} in other namespaces")
+            name = f"{kind.plural}.{kind.group}"
+            if not kind.namespaced:
+                unread.append(name)
+            elif refused := [
+                each for each in sorted(homes) if has_wildcard(each) or not self._list_into(documents, kind, each)
+            ]:
+                unread.append(f"{name} in {' or '.join(refused)}")
         return documents, unread
 
     def _list_into(self, documents: list[Document], kind: Resource, namespace: str) -> bool:

@@ -95,7 +95,8 @@ def test_stored_policies(own_cluster, tmp_path):
 
     # A developer who may read the cluster's policies, and exceptions in only their own namespace.
     reads = {"apiGroups": ["kyverno.io"], "verbs": ["list"]}
-    kubeconfig = grant(own_cluster, "default", "developer", reads | {"resources": ["policyexceptions"]})
+    workloads = reads | {"apiGroups": ["", "apps", "batch"], "resources": ["*"]}
+    kubeconfig = grant(own_cluster, "default", "developer", reads | {"resources": ["policyexceptions"]}, workloads)
     mine = [
         "apply",
         "--cluster",
@@ -105,13 +106,25 @@ def test_stored_policies(own_cluster, tmp_path):
         "-r",
         write(tmp_path / "r.yaml", pod("mine")),
     ]
-    assert "clusterpolicies.kyverno.io, so those are left out" in command(*mine).err
+    closed = command(*mine)
+    assert "list clusterpolicies.kyverno.io, so those are left out" in closed.err
+    assert (closed.status, "you may read no policy" in closed.err) == (1, True)
     own_cluster.kubectl("create", "clusterrole", "reader", "--verb=list", "--resource=clusterpolicies.kyverno.io")
     own_cluster.kubectl(
         "create", "clusterrolebinding", "reader", "--clusterrole=reader", "--serviceaccount=default:developer"
     )
     eventually(lambda: "p/needs-team: fail" in command(*mine).out)
-    assert "you may not list policyexceptions.kyverno.io in other namespaces, so" in command(*mine).err
+    assert "may not list" not in command(*mine).err
+
+    # Exceptions are read in the namespaces where they count, whichever one the object is in.
+    bad = [*mine[:4], "-r", write(tmp_path / "bad.yaml", pod("bad", "shop"))]
+    assert command(*bad, *listing).last_line == counts(skip=1, error=1)
+    partly = command(*bad, "--exception-namespace=platform", "--exception-namespace=def*")
+    assert "you may not list policyexceptions.kyverno.io in def* or platform, so" in partly.err
+    assert partly.last_line == counts(fail=1, error=1)
+
+    # Their stored objects are judged too, though they may list exceptions in no other namespace.
+    assert command(*mine[:4], "-n", "default", *listing).last_line == counts(skip=1, error=1)
 
     # The write is their own, in the namespace of their context, and what its rules look up is named if it is closed.
     config = yaml.safe_load(kubeconfig.read_text())

@@ -95,15 +95,24 @@ class _Application:
         return bundle
 
     def _stored_policies(self, cluster: "BlockingCluster") -> list[Document]:
-        """Whoever asks about their own files may have rights in only their own namespace."""
-        arguments = self._arguments
-        if not arguments.resource:
-            return cluster.policy_documents(only_exceptions=bool(arguments.policies))
-        self._manifests = list(self._manifests)
-        namespaces = {self._subject(manifest).identity.namespace for manifest in self._manifests}
-        documents, unread = cluster.readable_policy_documents(namespaces, only_exceptions=bool(arguments.policies))
+        """Whoever asks about their own files or namespace may have rights in only that namespace."""
+        arguments, only_exceptions = self._arguments, bool(self._arguments.policies)
+        if arguments.resource:
+            self._manifests = list(self._manifests)
+            namespaces = {self._subject(manifest).identity.namespace for manifest in self._manifests}
+        elif arguments.namespace:
+            namespaces = {arguments.namespace}
+        else:
+            return cluster.policy_documents(only_exceptions=only_exceptions)
+        documents, unread = cluster.readable_policy_documents(
+            namespaces, arguments.exception_namespace, only_exceptions=only_exceptions
+        )
         if unread:
             self._errors.line(f"Warning: you may not list {', '.join(unread)}, so those are left out", "warn")
+            if not only_exceptions and all(each.value["kind"] == "PolicyException" for each in documents):
+                raise InputError(
+                    "you may read no policy; ask an administrator for that right, or for the policy's file"
+                )
         return documents
 
     def _subject(self, manifest: Document) -> Subject:
