@@ -82,7 +82,9 @@ class Switch:
             self._rolled_out(),
         ]
         effect = (
-            "It stands by: it denies and patches nothing, and logs what it would refuse. Compare that log with "
+            "Kyverno's policies judge our Pods too: if the rollout does not start, the Events in our namespace give "
+            "the denial, and the value podLabels adds a label that a policy demands. Once it runs, "
+            "it stands by: it denies and patches nothing, and logs what it would refuse. Compare that log with "
             "Kyverno's denials for as long as you like, and settle what is marked with ! above."
             if beside
             else "Kyverno's admission controller does not run, so the policies are enforced at once. First settle "

@@ -88,6 +88,7 @@ Your turn, in another terminal. There is no node, so Pods stay Pending.
   export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}
   alias kubectl={shlex.quote(tool("kubectl"))}
   kubectl apply -f config/policies/pod-security-baseline.yaml
+  kubectl wait --for=condition=Ready clusterpolicy/pod-security-baseline
   kubectl run root --image=nginx:1.27 --labels=team=shop --privileged
   tail -f {shlex.quote(str(replica.folder / "log"))}
   curl http://127.0.0.1:{replica.metrics_port}/metrics
