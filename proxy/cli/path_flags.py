@@ -2,7 +2,8 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -30,7 +31,7 @@ class Paths(argparse.Action):
     ) -> None:
         first, *rest = [words] if type(words) is str else words
         paths = [first] if os.path.lexists(first) else [each for each in first.split(",") if each]
-        setattr(arguments, self.dest, [*getattr(arguments, self.dest), *paths])
+        setattr(arguments, self.dest, [*getattr(arguments, self.dest), *paths, *rest])
         followers = [Follower(path, flag or "", self.dest) for path in rest]
         setattr(arguments, _FOLLOWERS, [*getattr(arguments, _FOLLOWERS, ()), *followers])
 
@@ -46,24 +47,34 @@ class OnePath(argparse.Action):
         setattr(arguments, self.dest, path)
 
 
-def place_followers(arguments: argparse.Namespace, inputs: InputFiles) -> None:
-    """Add each follower to its flag's paths or to the policies, by what it holds."""
+def followers_of(arguments: argparse.Namespace) -> Sequence[Follower]:
+    return getattr(arguments, _FOLLOWERS, ())
+
+
+def place_followers(
+    arguments: argparse.Namespace, inputs: InputFiles, stays: Callable[[Follower], bool] = lambda _: False
+) -> None:
+    """Move to the policies each follower that holds some, unless it `stays` with its flag."""
     has_policies = bool(arguments.policies or arguments.cluster)
-    followers: Sequence[Follower] = getattr(arguments, _FOLLOWERS, ())
-    for path, flag, destination in followers:
+    for follower in filterfalse(stays, followers_of(arguments)):
+        path, flag, _ = follower
         # A pipe can be read only once, so it may hold anything.
-        policies, exceptions, others = _Contents(True, True, True) if _is_pipe(path) else _contents(path, inputs)
+        policies, exceptions, others = _Contents(True, True, True) if is_pipe(path) else _contents(path, inputs)
         if not (policies or exceptions):
-            getattr(arguments, destination).append(path)
-        elif has_policies and (exceptions or others):
+            continue
+        if has_policies and (exceptions or others):
             # Taken as policy, a manifest would go unjudged, or an exception among the manifests would count.
-            doubt = "is a pipe" if _is_pipe(path) else "holds a policy" if policies else "holds an exception"
+            doubt = "is a pipe" if is_pipe(path) else "holds a policy" if policies else "holds an exception"
             raise InputError(
                 f"{path} follows {flag} and {doubt}, so it is not clear "
                 f"what it is for: name it before {flag} to run it, or give it its own {flag}"
             )
-        else:
-            arguments.policies.append(path)
+        move_to_policies(arguments, follower)
+
+
+def move_to_policies(arguments: argparse.Namespace, follower: Follower) -> None:
+    getattr(arguments, follower.destination).remove(follower.path)
+    arguments.policies.append(follower.path)
 
 
 class _Contents(NamedTuple):
@@ -72,7 +83,7 @@ class _Contents(NamedTuple):
     others: bool
 
 
-def _is_pipe(path: str) -> bool:
+def is_pipe(path: str) -> bool:
     return path == STDIN or Path(path).is_fifo()
 
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from time import time
 from typing import TYPE_CHECKING, Final
@@ -13,7 +14,7 @@ from proxy.cli.cluster_flags import add_cluster_flags, cluster_of, exception_is_
 from proxy.cli.compile_flags import add_loading_flags, limits_of, options_of
 from proxy.cli.output.impact import ImpactReport, as_json, as_page, write_text
 from proxy.cli.output.terminal import Progress, Terminal, counted
-from proxy.cli.path_flags import OnePath, Paths, place_followers
+from proxy.cli.path_flags import Follower, OnePath, Paths, followers_of, is_pipe, move_to_policies, place_followers
 from proxy.cli.registry_flags import add_registry_flags, registry_of
 from proxy.documents.fields import Fault
 from proxy.documents.files import Document, InputError, dump_yaml, find_files, unreadable
@@ -57,13 +58,14 @@ def _lifetime(text: str) -> timedelta:
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("policies", nargs="*", metavar="POLICY", help="the new policies and their exceptions")
     add = parser.add_argument_group("input").add_argument
-    add("-r", "--resource", action=Paths, nargs="+", default=[], metavar="PATH", help="judge the objects in files")
-    add("--audit-log", action=Paths, default=[], metavar="PATH", help="judge the requests in a log; oldest file first")
-    add("--baseline", action=Paths, default=[], metavar="PATH", help="the policies in force now (default none)")
+    add_paths = partial(add, action=Paths, nargs="+", default=[], metavar="PATH")
+    add_paths("-r", "--resource", help="judge the objects in files")
+    add_paths("--audit-log", help="judge the requests in a log; oldest file first")
+    add_paths("--baseline", help="the policies in force now (default none)")
     add("--enforce", action="store_true", help="take the new policies as enforcing, also where they say Audit")
     add("-n", "--namespace", default="", metavar="NAME", help="only what is in this namespace")
     add("-u", "--userinfo", action=OnePath, metavar="FILE", help="the requester of stored objects and of files")
-    add("--context-file", action=Paths, default=[], metavar="PATH", help="objects for lookups to read")
+    add_paths("--context-file", help="objects for lookups to read")
     add("--call-services", action="store_true", help="with --cluster: let rules call services")
     add = parser.add_argument_group("output").add_argument
     add("-o", "--output", choices=("text", "json", "html"), default="text", help="default text")
@@ -81,7 +83,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     inputs = InputFiles(limits_of(arguments))
-    place_followers(arguments, inputs)
+    _place_followers(arguments, inputs)
     _check_flags(arguments)
     with (
         cluster_of(arguments, drafts_exceptions=bool(arguments.draft_exceptions)) as cluster,
@@ -96,6 +98,29 @@ def run(arguments: argparse.Namespace) -> int:
     totals = report.tally.totals
     is_unsure = arguments.strict and (totals[Effect.CANNOT_TELL] or report.damaged_lines)
     return 1 if totals[Effect.NEWLY_REFUSED] or report.tally.stalls or command.is_incomplete or is_unsure else 0
+
+
+def _place_followers(arguments: argparse.Namespace, inputs: InputFiles) -> None:
+    """The baseline holds policies too, so what follows it is the new set only if nothing else is."""
+    in_baseline = [each for each in followers_of(arguments) if each.destination == "baseline"]
+    place_followers(arguments, inputs, stays=lambda each: each in in_baseline or _is_log(each))
+    if in_baseline and not arguments.policies:
+        if len(in_baseline) > 1:
+            raise InputError("it is not clear where the baseline ends: name the new policies before --baseline")
+        move_to_policies(arguments, in_baseline[0])
+
+
+def _is_log(follower: Follower) -> bool:
+    if follower.destination != "audit_log" or is_pipe(follower.path):
+        return False
+    try:
+        return any(event for file in _log_files([follower.path]) for event in LogReader().events(file))
+    except InputError:
+        return False
+
+
+def _log_files(paths: Sequence[str]) -> list[Path]:
+    return find_files((path for path in paths if path != STDIN), lambda name: not name.startswith("."))
 
 
 def _check_flags(arguments: argparse.Namespace) -> None:
@@ -219,7 +244,7 @@ class _ImpactCommand:
 
     def _replay_logs(self, progress: Progress) -> None:
         named = self._arguments.audit_log
-        files = find_files((path for path in named if path != STDIN), lambda name: not name.startswith("."))
+        files = _log_files(named)
 
         def events() -> Iterator[Json]:
             for path in [*files, *([STDIN] if STDIN in named else ())]:

@@ -1,7 +1,10 @@
-"""Every file that `apply` is given is used or named, and nothing that is refused reaches kubectl."""
+"""Every file that `apply` or `impact` is given is used or named, and nothing that is refused reaches kubectl."""
+
+from pathlib import Path
 
 import pytest
 
+from tests.support.audit_events import event, lines
 from tests.support.offline import command, counts, exception, needs_team, pod, policy, rule, sets_label, write
 
 TEAMS = policy("teams", needs_team())
@@ -91,3 +94,43 @@ def test_nothing_is_printed_past_a_policy_that_did_not_load():
     write("p.yaml", {**TEAMS, "kind": "ClusterPolcy"}, policy("adds", sets_label("add", a="b")))
     done = command("apply", "p.yaml", "-r", "bad.yaml", "-i")
     assert (done.status, done.out) == (1, "")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "p.yaml --audit-log 1.log 2.json",
+        "--audit-log 1.log 2.json p.yaml",
+        "p.yaml --audit-log 1.log empty.log 2.json",
+    ],
+)
+def test_impact_reads_every_log_of_a_glob(words):
+    Path("1.log").write_bytes(lines(event("create", pod("first", "shop"))))
+    Path("2.json").write_bytes(lines(event("create", pod("second", "shop"))) + b'{"cut off')
+    Path("empty.log").touch()
+    assert command("impact", "--enforce", *words.split()).last_line.startswith("newly refused: 2,")
+
+
+def test_the_paths_of_a_glob_keep_their_place_among_those_of_other_flags():
+    write("last.yaml", pod("last"))
+    done = command("apply", "p.yaml", "-r", "good.yaml", "bad.yaml", "-r", "last.yaml")
+    assert done.out.index("Pod/bad") < done.out.index("Pod/last")
+
+
+@pytest.mark.parametrize(
+    ("words", "totals"),
+    [
+        ("lenient.yaml --baseline lenient.yaml strict.yaml -r bad.yaml", "newly refused: 0, newly admitted: 1,"),
+        ("--baseline lenient.yaml strict.yaml -r bad.yaml lenient.yaml", "newly refused: 0, newly admitted: 1,"),
+        ("-r bad.yaml --baseline lenient.yaml strict.yaml", "newly refused: 1, newly admitted: 0,"),
+    ],
+)
+def test_a_glob_of_baseline_policies_is_not_taken_for_new_ones(words, totals):
+    write("strict.yaml", policy("teams", needs_team(), validationFailureAction="Enforce"))
+    write("lenient.yaml", policy("other", rule("r", "Service", validate={"deny": {}})))
+    assert command("impact", *words.split()).last_line.startswith(totals)
+
+
+def test_globs_of_old_and_new_policies_in_one_row_are_an_error():
+    done = command("impact", "-r", "bad.yaml", "--baseline", "p.yaml", "more", "good.yaml")
+    assert (done.status, "not clear where the baseline ends" in done.err) == (1, True)
