@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from proxy.model.deferred import Deferred
-from proxy.model.errors import EvaluationError
+from proxy.model.errors import EvaluationError, Pending
 from proxy.model.lookup import Lookup, Reply, ServiceCall
 from proxy.model.taint import revealed
 from proxy.values.json import Json
@@ -126,16 +126,6 @@ class Run:
             self.replies, self.used = {}, True
         self.replies.update(replies)
 
-    def read_reply(self, lookup: Lookup, reply: Reply, marks: int, is_new: bool) -> None:
-        if is_new:
-            if self.replies is _NOTHING:
-                self.replies, self.used = {}, True
-            self.replies[lookup] = reply
-        if reply.cached:
-            self.confirmable = True
-        if reply.failure is None:
-            self.taint |= marks | reply.taint
-
     def drop_cached_replies(self) -> list[Lookup]:
         cached = [lookup for lookup, reply in self.replies.items() if reply.cached]
         for lookup in cached:
@@ -244,6 +234,51 @@ class LazyValue:
             variables[read] = Deferred(read, scope)
             raise
         return value
+
+
+def fetch(scope: "Scope", lookup: Lookup, entry: str, marks: int = 0) -> Json:
+    """The value of an authorized lookup, which carries `marks`. Raises Pending when it is not at hand."""
+    run = scope.run
+    replies, reply = run.replies, None
+    if replies:
+        reply = replies.get(lookup)
+        if reply is None and len(replies) >= scope.host.max_lookups:
+            scope.check_lookup_count(1)
+    if reply is None:
+        reply = scope.host.peek(lookup, scope)
+        if reply is None:
+            raise Pending([lookup])
+        if replies is _NOTHING:
+            run.replies, run.used = {lookup: reply}, True
+        else:
+            replies[lookup] = reply
+    if reply.cached:
+        run.confirmable = True
+    if reply.failure is not None:
+        raise scope.failure_of(entry, reply.failure, reply.cause)
+    run.taint |= marks | reply.taint
+    return reply.value
+
+
+def remembered(compute: "Reader", reveal: bool) -> "Reader":
+    """The reader of a context entry, which a run computes once. Every read brings the marks of the value."""
+
+    def read(scope: "Scope") -> Json:
+        run = scope.run
+        if compute in run.entries:
+            value, marks = run.entries[compute]
+            run.taint |= marks
+            return value
+        if run.taint or reveal:
+            value, marks = traced(scope, compute, reveal)
+        else:  # As is usual, so there are no earlier marks to set aside.
+            value, marks = compute(scope), run.taint
+        if run.entries is _NOTHING:
+            run.entries, run.used = {}, True
+        run.entries[compute] = value, marks
+        return value
+
+    return read
 
 
 def traced(

@@ -10,10 +10,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import TYPE_CHECKING, Final, TypeVar
 
 from proxy.model.draft import Draft
-from proxy.model.errors import Abort, DataTooLarge, DeadlineExceeded, LookupFailed, Pending
+from proxy.model.errors import Abort, DataTooLarge, DeadlineExceeded, LookupFailed
 from proxy.model.lookup import Lookup, LookupFailure, Reply
 from proxy.model.request import Request
-from proxy.model.run import Run, traced
+from proxy.model.run import Run, fetch, traced
 from proxy.values.json import EMPTY, Json
 
 if TYPE_CHECKING:
@@ -91,6 +91,7 @@ class Scope(Draft):
         self.presets: Mapping[str, Json] = EMPTY
         self.run = Run()
 
+    fetch = fetch
     traced = traced
 
     def turn_to(self, rule: "Rule") -> None:
@@ -187,26 +188,15 @@ class Scope(Draft):
             return DeadlineExceeded(f"the review's deadline passed{when}")
         return _past_timeout(self.rule.timeout, when)
 
-    def fetch(self, lookup: Lookup, entry: str, marks: int = 0) -> Json:
-        """The value of an authorized lookup, which carries `marks`. Raises Pending when it is not at hand."""
-        replies = self.run.replies
-        known = reply = replies.get(lookup) if replies else None
-        if reply is None:
-            if len(replies) >= self.host.max_lookups:
-                self.check_lookup_count(1)
-            reply = self.host.peek(lookup, self)
-            if reply is None:
-                raise Pending([lookup])
-        self.run.read_reply(lookup, reply, marks, known is None)
-        if reply.failure is None:
-            return reply.value
-        if reply.failure is LookupFailure.TIMED_OUT:
-            raise self.out_of_time(f' while it waited for lookup "{entry}"')
-        if reply.failure is LookupFailure.REFUSED:
-            raise Abort(f'lookup "{entry}" was refused', reply.cause)
-        if reply.failure in (LookupFailure.PAST_CACHE_SIZE, LookupFailure.TOO_SLOW):
-            raise DataTooLarge(f'lookup "{entry}" failed ({reply.failure})', reply.cause)
-        raise LookupFailed(entry, reply.failure, reply.cause)
+    def failure_of(self, entry: str, failure: LookupFailure, cause: str) -> BaseException:
+        """What a rule that reads a failed lookup ends with."""
+        if failure is LookupFailure.TIMED_OUT:
+            return self.out_of_time(f' while it waited for lookup "{entry}"')
+        if failure is LookupFailure.REFUSED:
+            return Abort(f'lookup "{entry}" was refused', cause)
+        if failure in (LookupFailure.PAST_CACHE_SIZE, LookupFailure.TOO_SLOW):
+            return DataTooLarge(f'lookup "{entry}" failed ({failure})', cause)
+        return LookupFailed(entry, failure, cause)
 
     def check_lookup_count(self, more: int) -> None:
         if len(self.run.replies) + more > self.host.max_lookups:

@@ -1,7 +1,7 @@
 """The context entries that fetch: configMap, apiCall and globalReference."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 from weakref import ref
 
@@ -17,8 +17,8 @@ from proxy.policy.lookups.api_path import NamesNothing, PathRefused, PathTemplat
 from proxy.policy.lookups.call_body import call_data, call_method, encode_body
 from proxy.values.json import Json
 
-_Steps = tuple[Reader, Callable[[Scope, Any], Json]]
-"""Reading the variables of a call, and making it. `default` stands in only for a failure of the second."""
+_Steps = tuple[Reader, Callable[[Any], Reader]]
+"""Reading the variables of a call, and making it for them. `default` stands in only for a failure of the second."""
 
 
 def compile_lookup_entry(entry: Field, name: str, env: Environment) -> Reader:
@@ -69,7 +69,7 @@ def _config_map(field: Field, entry: str, env: Environment) -> Reader:
 def _api_call(field: Field, entry: str, env: Environment) -> Reader:
     if bool(field["urlPath"].text()) == bool(field["service"]):
         raise field.error("exactly one of urlPath and service is required")
-    prepare, send = _service(field, entry, env) if field["service"] else _api_server(field, entry, env)
+    prepare, call_for = _service(field, entry, env) if field["service"] else _api_server(field, entry, env)
     select = _selection(field["jmesPath"], env)
     default = field["default"].value
     access = env.access
@@ -82,7 +82,7 @@ def _api_call(field: Field, entry: str, env: Environment) -> Reader:
         if marks:
             access.check_outgoing(entry, marks)
         try:
-            value = send(scope, inputs)
+            value = call_for(inputs)(scope)
         except LookupFailed:
             if default is None:
                 raise
@@ -98,7 +98,7 @@ def _service(field: Field, entry: str, env: Environment) -> _Steps:
     access = env.access
     access.check_service(field["service"])
     prepare = compile_service_call(field, entry, env.names, env.options)
-    return prepare, lambda scope, call: access.call_service(scope, entry, call)
+    return prepare, lambda call: lambda scope: access.call_service(scope, entry, call)
 
 
 def _api_server(field: Field, entry: str, env: Environment) -> _Steps:
@@ -124,16 +124,15 @@ def _api_server(field: Field, entry: str, env: Environment) -> _Steps:
         return tuple(values)
 
     if method == "GET":
-        owner = ref(access)
-        return read_values, lambda scope, values: _getter(owner, entry, template, values)(scope)
+        return read_values, partial(_getter, ref(access), entry, template)
 
     def prepare(scope: Scope) -> tuple[tuple[str, ...], bytes]:
         return read_values(scope), encode_body({key: read(scope) for key, read in data})
 
-    def send(scope: Scope, inputs: tuple[tuple[str, ...], bytes]) -> Json:
-        return access.read_api(scope, entry, _filled(entry, template, inputs[0]), method, inputs[1])
+    def call_for(inputs: tuple[tuple[str, ...], bytes]) -> Reader:
+        return lambda scope: access.read_api(scope, entry, _filled(entry, template, inputs[0]), method, inputs[1])
 
-    return prepare, send
+    return prepare, call_for
 
 
 @lru_cache(maxsize=2048)
