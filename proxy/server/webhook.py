@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 import structlog
 
+from proxy.engine.decision import ALLOWED, Decision
 from proxy.model.request import MalformedRequest, Request
 from proxy.model.webhook_path import FailurePolicy
 from proxy.review.allowance import LimitExceeded
@@ -18,8 +19,10 @@ from proxy.review.reviewer import Review, Reviewer
 from proxy.review.routing import OutsideJurisdiction
 from proxy.rules.patch.json_patch import diff
 from proxy.server.decision_log import DecisionLog
-from proxy.server.http.connection import Page, ReviewCall
+from proxy.server.http.connection import Page
+from proxy.server.http.request_reader import ReviewCall
 from proxy.server.routes import Route
+from proxy.values.json import Json
 
 if TYPE_CHECKING:
     from proxy.control.stamps.stamper import Stamper
@@ -117,8 +120,10 @@ class Webhook:
             review = await self.reviewer.review(request, delivery, arrived + budget, call.claim, overdue)
         except OutsideJurisdiction as outside:
             return self._plain_verdict(route, request, str(outside))
-        if review.results or review.object is not request.object or route.forwards or self.decision_log.logs_all:
+        if review.results or review.object is not request.object or self.decision_log.logs_all:
             return await self._conclude(call, review, body)
+        if route.forwards:
+            return await self._forward(call, request, body, "allowed", ALLOWED, request.object)
         return "skipped" if review.skipped else "allowed", plain_admission(request.uid)
 
     async def _conclude(self, call: ReviewCall, review: Review, body: bytes) -> Answered:
@@ -132,7 +137,7 @@ class Webhook:
         decision = "denied" if not verdict.allowed else "patched" if patch else "allowed"
         self.decision_log.decided(request, decision, results)
         if self.shadow:
-            verdict, patch, mutated = Review(request, (), request.object).decision(), [], request.object
+            verdict, patch, mutated = ALLOWED, [], request.object
         if not (route.forwards and verdict.allowed):
             return decision, answer(
                 request.uid,
@@ -143,6 +148,12 @@ class Webhook:
                 patch=patch,
                 claim=claim,
             )
+        return await self._forward(call, request, body, decision, verdict, mutated)
+
+    async def _forward(
+        self, call: ReviewCall, request: Request, body: bytes, decision: str, verdict: Decision, mutated: Json
+    ) -> Answered:
+        route = call.route
         assert route.delivery is not None and self.upstream is not None
         forwarded = await self.upstream.forward(
             route.delivery.phase,
@@ -150,7 +161,7 @@ class Webhook:
             body,
             request,
             call.arrived + route.budget,
-            claim,
+            call.claim,
             mutated=mutated,
             warnings=verdict.warnings,
             audit_annotations=verdict.audit_annotations,

@@ -9,7 +9,6 @@ import select
 import ssl
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum, auto
 from http import HTTPStatus
 from time import monotonic
@@ -18,8 +17,9 @@ from typing import Final, NamedTuple, Protocol, cast
 import structlog
 
 from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
-from proxy.review.review_memory import UNCOUNTED, ReviewClaim, ReviewMemory
-from proxy.server.http.request_reader import BadRequest, PageRequest, RequestReader, ReviewRequest
+from proxy.review.review_memory import UNCOUNTED, ReviewMemory
+from proxy.server.http.request_reader import BadRequest, PageRequest, RequestReader
+from proxy.server.http.request_reader import ReviewCall as ReviewCall
 from proxy.server.http.tls_session import TlsSession
 from proxy.server.routes import Route
 from proxy.server.settings import ServerLimits
@@ -42,15 +42,6 @@ class Page(NamedTuple):
     body: bytes
     content_type: str = "text/plain; charset=utf-8"
     headers: str = ""
-
-
-@dataclass(slots=True)
-class ReviewCall:
-    """What the handler knows of a review besides its bytes."""
-
-    route: Route
-    arrived: float
-    claim: ReviewClaim
 
 
 class Site(Protocol):
@@ -278,10 +269,10 @@ class Connection(asyncio.Protocol):
             if not reader.ready:
                 break
             request = reader.ready.popleft()
-            if type(request) is ReviewRequest:
+            if type(request) is ReviewCall:
                 self.state, self.proven, self._last_request = _DECIDING, True, request.last
-                self.since, self.expires = monotonic(), _NEVER
-                self.call = ReviewCall(request.route, self.since, request.claim)
+                self.since = request.arrived = monotonic()
+                self.call, self.expires = request, _NEVER
                 self._pool.site.submit(self)
             else:
                 self._serve_page(cast(PageRequest | BadRequest, request))
@@ -359,7 +350,7 @@ class Connection(asyncio.Protocol):
             self.state = _SENDING
 
 
-def _pipelined_weight(request: ReviewRequest | PageRequest | BadRequest) -> int:
-    if isinstance(request, ReviewRequest):
+def _pipelined_weight(request: ReviewCall | PageRequest | BadRequest) -> int:
+    if isinstance(request, ReviewCall):
         return _PIPELINED_WEIGHT + min(len(request.claim.body), UNCOUNTED)
     return _PIPELINED_WEIGHT + (len(request.target) if isinstance(request, PageRequest) else 0)

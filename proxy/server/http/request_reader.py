@@ -21,11 +21,15 @@ _HEAD_TOO_LONG: Final = f"the request's head is longer than {LONGEST_HEAD >> 10}
 
 
 @dataclass(slots=True)
-class ReviewRequest:
+class ReviewCall:
+    """A review, as the handler gets it."""
+
     route: Route
     claim: ReviewClaim
     """It holds the body."""
     last: bool
+    arrived: float = 0.0
+    """When its connection took it up."""
 
 
 @dataclass(slots=True)
@@ -43,7 +47,7 @@ class RequestReader:
     """Puts requests into `ready`. A page is ready with its head, and a refused review once its uid has come."""
 
     def __init__(self, find_route: Callable[[str], Route | None], memory: ReviewMemory, max_body: int) -> None:
-        self.ready: deque[ReviewRequest | PageRequest | BadRequest] = deque()
+        self.ready: deque[ReviewCall | PageRequest | BadRequest] = deque()
         self.mid_request = False
         self.expects_continue = False
         self._find_route = find_route
@@ -56,7 +60,7 @@ class RequestReader:
         self._head_size = 0
         self._unparsed = 0
         """Bytes since the parser last gave us a whole head or a piece of a body."""
-        self._review: ReviewRequest | None = None
+        self._review: ReviewCall | None = None
         """The review whose body is arriving. Any other body is passed over."""
         self._body = bytearray()
 
@@ -81,11 +85,13 @@ class RequestReader:
         else:
             if self._unparsed > LONGEST_HEAD:
                 self._fail(_HEAD_TOO_LONG)
+            elif self._review is not None:
+                self._refuse_early(self._review)
 
     def close(self) -> None:
         self._stop()
         while self.ready:
-            if isinstance(request := self.ready.pop(), ReviewRequest):
+            if isinstance(request := self.ready.pop(), ReviewCall):
                 request.claim.release()
 
     def on_message_begin(self) -> None:
@@ -113,7 +119,7 @@ class RequestReader:
         if route is None:
             self.ready.append(PageRequest(method.decode(), target, last))
             return
-        self._review = ReviewRequest(route, ReviewClaim(self._memory), last)
+        self._review = ReviewCall(route, ReviewClaim(self._memory), last)
         self.expects_continue = b"expect" in headers and headers[b"expect"].lower() == b"100-continue"
 
     def on_body(self, piece: bytes) -> None:
@@ -124,15 +130,10 @@ class RequestReader:
         claim = review.claim
         if not claim.body and len(piece) <= self._uncounted:
             claim.body = piece
-            if len(piece) < ENVELOPE:
-                return
         else:
             self._gather(claim, piece)
-        if claim.refusal is None and self._announced() > self._max_body:
-            self._refuse(claim, self._too_large())
-        if claim.refusal is not None and len(claim.body) >= ENVELOPE:
-            self.ready.append(review)
-            self._review = None
+            if claim.refusal is not None:
+                self._refuse_early(review)
 
     def on_message_complete(self) -> None:
         assert self._parser is not None
@@ -147,6 +148,17 @@ class RequestReader:
         self.mid_request = self.expects_continue = False
         self._target, self._head_size, self._unparsed = b"", 0, 0
         self._headers.clear()
+
+    def _refuse_early(self, review: ReviewCall) -> None:
+        """A review that is still arriving is passed on once it is known to be refused and its uid has come."""
+        claim = review.claim
+        if len(claim.body) < ENVELOPE:
+            return
+        if claim.refusal is None and self._announced() > self._max_body:
+            self._refuse(claim, self._too_large())
+        if claim.refusal is not None:
+            self.ready.append(review)
+            self._review = None
 
     def _gather(self, claim: ReviewClaim, piece: bytes) -> None:
         """One buffer holds the pieces, since a list of them would weigh 40 times a body that drips in."""

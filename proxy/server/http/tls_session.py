@@ -33,21 +33,24 @@ class TlsSession:
 
     def receive(self, data: bytes, deliver: Callable[[bytes], object]) -> None:
         """Give `deliver` the plain text that these bytes complete. Raises SSLError."""
-        incoming = self._incoming
-        try:
+        if len(data) > _SLICE_IN:
             for start in range(0, len(data), _SLICE_IN):
-                size = incoming.write(data[start : start + _SLICE_IN])
-                try:
-                    if not self.established:
-                        self._shake_hands(size)
-                    while incoming.pending:
-                        text = self._tls.read(_LONGEST_RECORD)
-                        if not text:
-                            self.ended = True
-                            return
-                        deliver(text)
-                except ssl.SSLWantReadError:
-                    continue
+                if not self.ended:
+                    self.receive(data[start : start + _SLICE_IN], deliver)
+            return
+        incoming = self._incoming
+        incoming.write(data)
+        try:
+            if not self.established:
+                self._shake_hands(len(data))
+            while incoming.pending:
+                text = self._tls.read(_LONGEST_RECORD)
+                if not text:
+                    self.ended = True
+                    return
+                deliver(text)
+        except ssl.SSLWantReadError:
+            pass
         finally:
             if self._outgoing.pending:
                 self.replies += 1
@@ -55,7 +58,8 @@ class TlsSession:
 
     def write(self, text: bytes) -> None:
         if len(text) <= _SLICE_OUT:
-            self._send(self._encrypt(text))
+            self._tls.write(text)
+            self._send(self._outgoing.read())
         else:
             starts = range(0, len(text), _SLICE_OUT)
             self._send(b"".join([self._encrypt(text[start : start + _SLICE_OUT]) for start in starts]))
