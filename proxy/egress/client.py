@@ -23,7 +23,7 @@ from proxy.egress.connector import GuardedConnector, OutgoingCall, current_call,
 from proxy.egress.guard import EgressGuard
 from proxy.egress.limits import MOST_FOR_A_KEPT_CONNECTION, CallLimiter
 from proxy.egress.rules.origins import Trust
-from proxy.egress.rules.url import Url
+from proxy.egress.rules.url import Origin, Url
 
 _DEFAULT_HEADERS: Final = {"User-Agent": "admission-proxy", "Accept": "application/json", "Accept-Encoding": "gzip"}
 _DEFAULT_POST_HEADERS: Final = {**_DEFAULT_HEADERS, "Content-Type": "application/json"}
@@ -130,7 +130,7 @@ class GuardedClient:
             session.request,
             method,
             stand_in_url(url),
-            headers=_with_defaults(method, origin.authority, headers),
+            headers=_with_defaults(method, origin, headers) if headers else _only_defaults(method, origin),
             skip_auto_headers=("Content-Type",) if method == "GET" and body else None,
             data=body or None,
             ssl=tls or True,
@@ -155,7 +155,7 @@ class GuardedClient:
                     content = await _read(response.content, max_size, meter) if is_read else b""
                 finally:
                     response.release()
-                sent = len(url.target) + len(body or b"") + sum(len(value) for _, value in headers)
+                sent = len(url.target) + len(body or b"") + sum([len(value) for _, value in headers])
                 keep = tls is None or sent + len(content) <= MOST_FOR_A_KEPT_CONNECTION
                 return Response(
                     response.status, response.raw_headers, content, call.watcher.peer if call.watcher else ""
@@ -187,16 +187,22 @@ class GuardedClient:
         return self._session
 
 
-def _with_defaults(method: str, authority: str, headers: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+def _with_defaults(method: str, origin: Origin, headers: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
     defaults = _DEFAULT_HEADERS if method == "GET" else _DEFAULT_POST_HEADERS
     # aiohttp keeps a repeated header only if its name is spelt the same each time.
     spellings: dict[str, str] = {}
     given = [(spellings.setdefault(name.lower(), name), value) for name, value in headers]
     return [
-        ("Host", authority),
+        ("Host", origin.authority),
         *given,
         *[(name, value) for name, value in defaults.items() if name.lower() not in spellings],
     ]
+
+
+@lru_cache(maxsize=64)
+def _only_defaults(method: str, origin: Origin) -> tuple[tuple[str, str], ...]:
+    """Given headers may hold credentials, so those are not remembered."""
+    return tuple(_with_defaults(method, origin, ()))
 
 
 async def _read(content: StreamReader, max_size: int, meter: Callable[[int], None]) -> bytes:

@@ -9,6 +9,7 @@ import asyncio
 import socket
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Final, cast
 
 from aiohttp import AddrInfoType, ServerDisconnectedError, StreamReader, TCPConnector
@@ -54,6 +55,7 @@ class OutgoingCall:
 current_call: Final[ContextVar[OutgoingCall]] = ContextVar("current_call")
 
 
+@lru_cache(maxsize=16)
 def stand_in_url(url: Url) -> URL:
     """Each host has a name of its own, by which aiohttp pools connections, and which no DNS server answers."""
     origin = url.origin

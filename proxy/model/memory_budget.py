@@ -132,6 +132,7 @@ class Account:
         self.used = 0
         self.refusals = 0
         self._tenure = tenure
+        self._is_live = tenure is Tenure.LIVE
         self._held: dict[str, int] = {}
 
     def held(self, namespace: str) -> int:
@@ -139,9 +140,9 @@ class Account:
 
     def make_room(self, namespace: str, size: int, grown: int = 0) -> bool:
         """Whether `size` more fits, if need be after caches have given way. `grown` is what the same job holds."""
-        if self.used + size > self.bound or (namespace and self.held(namespace) + size > self.namespace_bound):
+        if self.used + size > self.bound or (namespace and self._held.get(namespace, 0) + size > self.namespace_bound):
             return False
-        if self._tenure is Tenure.LIVE:
+        if self._is_live:
             return self.budget._admits_live(namespace, size, grown)
         return self._tenure is Tenure.STANDING or self.budget.used + size <= self.budget.common
 
@@ -156,7 +157,7 @@ class Account:
     def charge(self, namespace: str, size: int) -> None:
         """Count memory that is taken already, whether or not it fits."""
         self._add(namespace, size)
-        if self._tenure is Tenure.STANDING and size > 0:
+        if size > 0 and not self._is_live and self._tenure is Tenure.STANDING:
             self.budget._evict_down_to(self.budget.used - self.budget.overdraft)
 
     def release(self, namespace: str, size: int) -> None:
@@ -166,7 +167,7 @@ class Account:
         self.used += size
         self.budget.used += size
         _add_to(self._held, namespace, size)
-        if self._tenure is Tenure.LIVE:
+        if self._is_live:
             self.budget._all_live += size
             _add_to(self.budget._live, namespace, size)
 

@@ -174,9 +174,10 @@ class ReviewClaim:
         if self.holding is None:
             return
         self.stop_waiting()
-        self._memory.buffered.release(self.holding.namespace, self._buffered)
-        self._memory.values.release(self.holding.namespace, self._values)
-        self._buffered = self._values = 0
+        if self._buffered or self._values:
+            self._memory.buffered.release(self.holding.namespace, self._buffered)
+            self._memory.values.release(self.holding.namespace, self._values)
+            self._buffered = self._values = 0
         self.holding.resize(unsent)
         if not unsent:
             self.holding = None

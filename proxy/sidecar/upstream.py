@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from math import ceil
 from pathlib import Path
 from time import monotonic
@@ -28,7 +29,7 @@ from proxy.model.rule import Phase
 from proxy.model.sample import Sample
 from proxy.review.decode import API_VERSION
 from proxy.review.encode import answer, written
-from proxy.review.review_memory import ReviewClaim
+from proxy.review.review_memory import UNCOUNTED, ReviewClaim
 from proxy.rules.patch.json_patch import diff
 from proxy.sidecar.settings import UpstreamSettings
 from proxy.sidecar.upstream_reply import UpstreamFailed, UpstreamVerdict, invalid, patched, read_verdict
@@ -38,7 +39,7 @@ log = structlog.get_logger()
 
 _CA_CHECK_INTERVAL: Final = 1.0
 _HOP_WEIGHT: Final = 64 << 10
-"""The connection to the neighbour."""
+"""The connection to the neighbour, with an answer of up to UNCOUNTED."""
 _HOP_COPIES: Final = 3
 """A body is copied behind its HTTP head, into TLS's buffer, and into the socket's queue."""
 
@@ -145,17 +146,18 @@ class Upstream:
         timeout = min(self._settings.upstream_timeout, deadline - monotonic())
         if timeout <= 0:
             raise UpstreamFailed("it did not answer in time", "our own policies used up the review's time")
-        metered = 0
+        metered = UNCOUNTED
 
         def meter(size: int) -> None:
             nonlocal metered
-            claim.take(size - metered)
-            metered = size
+            if size > metered:
+                claim.take(size - metered)
+                metered = size
 
         try:
             response = await self._client.request(
                 "POST",
-                self._url_for(rest, timeout),
+                _url_for(self._url, rest, ceil(timeout)),
                 body=body,
                 ca_bundle=self._current_ca(),
                 server_name=self._settings.upstream_server_name,
@@ -176,14 +178,6 @@ class Upstream:
             raise UpstreamFailed("it answered with an HTTP error", f"HTTP {response.status}")
         return read_verdict(response.body, uid, claim.parse, may_patch=may_patch)
 
-    def _url_for(self, rest: str, timeout: float) -> Url:
-        if has_dot_segment(unquote(rest)):
-            raise UrlRefused("the review's path would leave the upstream's URL")
-        path, _, query = self._url.target.partition("?")
-        if rest:
-            path = path.removesuffix("/") + encode_target(rest)
-        return Url(self._url.origin, f"{path}?{query}{'&' if query else ''}timeout={ceil(timeout)}s")
-
     def _current_ca(self) -> str:
         path = self._settings.upstream_ca
         if path is not None and monotonic() - self._ca_checked > _CA_CHECK_INTERVAL:
@@ -195,6 +189,16 @@ class Upstream:
                     log.warning("keeping the last good upstream CA", cause=str(error))
                 self._ca_problem = str(error)
         return self._ca
+
+
+@lru_cache(maxsize=16)
+def _url_for(upstream: Url, rest: str, seconds: int) -> Url:
+    if has_dot_segment(unquote(rest)):
+        raise UrlRefused("the review's path would leave the upstream's URL")
+    path, _, query = upstream.target.partition("?")
+    if rest:
+        path = path.removesuffix("/") + encode_target(rest)
+    return Url(upstream.origin, f"{path}?{query}{'&' if query else ''}timeout={seconds}s")
 
 
 def _read_ca(path: Path) -> str:

@@ -40,18 +40,20 @@ _PLAIN_ADMISSION: Final = UpstreamVerdict(True, "", 400, {}, [], {}, [])
 
 def read_verdict(body: bytes, uid: str, parse: Callable[[bytes], Json], *, may_patch: bool) -> UpstreamVerdict:
     try:
-        review = Field(parse(body))
+        document = parse(body)
     except orjson.JSONDecodeError:
         raise invalid("it is not JSON") from None
-    is_denial = False
+    # Most answers hold only `uid` and `allowed`. To Python 1 equals true, and to the API server it does not.
+    plain = {"apiVersion": API_VERSION, "kind": "AdmissionReview", "response": {"uid": uid, "allowed": True}}
+    if document == plain and document["response"]["allowed"] is True:
+        return _PLAIN_ADMISSION
+    review, is_denial = Field(document), False
     try:
         if review["kind"].value != "AdmissionReview" or review["apiVersion"].value != API_VERSION:
             raise invalid(f"it is not an AdmissionReview of {API_VERSION}")
         response = review["response"].required()
         if response["uid"].text() != uid:
             raise invalid("its uid is not the request's")
-        if response.value.get("allowed") is True and len(response.value) == 2:
-            return _PLAIN_ADMISSION  # Most answers hold only `uid` and `allowed`.
         is_denial = response["allowed"].value is False
         status, annotations = response["status"], response["auditAnnotations"]
         if not all(type(value) is str for value in annotations.mapping().values()):

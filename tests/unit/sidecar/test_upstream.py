@@ -126,6 +126,7 @@ FAILURES = {
     "too large": answering(warnings=[MARKER * 1000]),
     "wrong uid": answering(uid=MARKER),
     "allowed is text": answering(allowed=MARKER),
+    "allowed is a number": answering(allowed=1),
     "odd warning": answering(warnings=[{MARKER: 1}]),
     "odd annotation": answering(auditAnnotations={MARKER: 1}),
     "odd details": answering(allowed=False, status={"message": MARKER, "details": {"causes": 1}}),
