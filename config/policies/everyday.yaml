@@ -10,6 +10,8 @@ spec:
         any:
           - resources:
               kinds: [Pod]
+              # Without these, every DELETE would wait for the webhook too.
+              operations: [CREATE, UPDATE]
       validate:
         message: Each image needs a digest, or a tag other than latest, so that every node runs the same code.
         foreach:

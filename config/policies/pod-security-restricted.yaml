@@ -11,6 +11,8 @@ spec:
         any:
           - resources:
               kinds: [Pod]
+              # A `deny` judges a DELETE too, and a Pod that breaks it could then never be removed.
+              operations: [CREATE, UPDATE]
       validate:
         message: >-
           A volume must be a configMap, csi, downwardAPI, emptyDir, ephemeral, image, persistentVolumeClaim, projected

@@ -47,6 +47,8 @@ class RuleFacts:
     """By field, what its compiler found to be weaker than it looks."""
     follows_scale: bool = False
     """Whether the rule is about replicas, so that it judges the `scale` of what it matches."""
+    skips_deletes: bool = False
+    """Whether its preconditions are known to hold for no DELETE, so that the API server need not send one."""
     writes: WriteFacts | None = None
     """Set for each of a policy's `write_rules`, and for no other rule."""
 

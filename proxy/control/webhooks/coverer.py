@@ -153,7 +153,7 @@ class Coverer:
 
 def _needs_key(rule: Rule) -> Hashable:
     """Equal for rules that need the same requests."""
-    return rule.match.outline, rule.facts.follows_scale
+    return rule.match.outline, rule.facts.follows_scale, rule.facts.skips_deletes
 
 
 class _WebhookCalls:

@@ -22,8 +22,15 @@ _HAS_NOTE: Final = {
 _IS_DRY_RUN: Final = {"name": "dry-run", "expression": "has(request.dryRun) && request.dryRun"}
 
 
-def note_hooks(mutating: Sequence[PlannedWebhook], new_hook: Callable[[str, str], Json], *, shadow: bool) -> list[Json]:
-    """`new_hook` takes a name and a path."""
+def note_hooks(
+    mutating: Sequence[PlannedWebhook], new_hook: Callable[[str, str], Json], *, shadow: bool, leaves_notes: bool
+) -> list[Json]:
+    """`new_hook` takes a name and a path.
+
+    For each webhook with a match condition, the API server converts the whole object in both rounds of mutation. So a
+    dry run is tidied only while some rule `leaves_notes`. A forged note is always removed, since a replica may load
+    such a rule before the webhooks change.
+    """
     if not mutating:
         return []
     entries = {entry for hook in mutating for entry in hook.entries}
@@ -36,7 +43,7 @@ def note_hooks(mutating: Sequence[PlannedWebhook], new_hook: Callable[[str, str]
     # A custom resource called `namespaces` could pass the selector by its own labels, and so keep a forged note.
     posing = [entry for entry in entries if entry.channel.filter is Filter.BY_NAME and entry.write.group]
     by_name = {"name": _BEGIN_BY_NAME, "namespaceSelector": {}, "rules": write_rules(posing, "*")}
-    return [begin, tidy, begin | by_name] if posing else [begin, tidy]
+    return [begin, *([tidy] if leaves_notes else []), *([begin | by_name] if posing else [])]
 
 
 def clears_notes(configuration: Json) -> bool:

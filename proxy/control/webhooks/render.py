@@ -24,7 +24,8 @@ POLICY_HOOK: Final = "policies.check.admission-proxy"
 
 _SHADOW_TIMEOUT: Final = 2
 
-# The API server's own writes include the IPAddress of every new Service, in kube-system too.
+# The API server's own writes include the IPAddress of every new Service, in kube-system too. Any condition makes the
+# API server convert the object, but a selector cannot take this one's place: nothing marks a kubelet's mirror Pod.
 _NOT_THE_CONTROL_PLANE: Final = {
     "name": "not-the-control-plane",
     "expression": "!has(request.userInfo.groups) || "
@@ -58,7 +59,8 @@ class Webhooks(NamedTuple):
             repeatable = all(rule.facts.idempotent for rule in rules)
             again = "Never" if self.beside_first_release and not repeatable else "IfNeeded"
             hooks = [hook | {"reinvocationPolicy": again} for hook in hooks]
-            hooks += note_hooks(laid_out, partial(self._hook, ca_bundle=ca_bundle), shadow=self.shadow)
+            new_hook = partial(self._hook, ca_bundle=ca_bundle)
+            hooks += note_hooks(laid_out, new_hook, shadow=self.shadow, leaves_notes=not repeatable)
         elif watched_kinds(self.settings) and not self.shadow:
             hooks.append(self._for_policies(ca_bundle))
         return sorted(hooks, key=lambda hook: hook["name"])

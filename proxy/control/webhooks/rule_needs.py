@@ -57,7 +57,8 @@ class Catalog:
 
     def needs_of(self, rule: Rule) -> Iterator[Need]:
         versions: dict[Need, frozenset[str]] = {}
-        for target in set(rule.match.targets):
+        skipped = {"DELETE"} if rule.facts.skips_deletes else set()
+        for target in {each._replace(operations=each.operations - skipped) for each in rule.match.targets}:
             found = self.matching(target.group, target.version, target.kind)
             for resource in found:
                 for need in _needs(rule, target, resource):

@@ -15,6 +15,7 @@ from proxy.policy.classic import raw_rule as outline
 from proxy.policy.classic.action import Actions, compile_actions
 from proxy.policy.classic.autogen import Variant, is_for_pods
 from proxy.policy.classic.existing_violations import allowing_existing
+from proxy.policy.classic.precondition_operations import rules_out_delete
 from proxy.policy.classic.rule import BodyBuilder
 from proxy.policy.classic.spec_fields import SpecFields
 from proxy.policy.environment import Environment
@@ -75,6 +76,7 @@ class _RuleSource:
         if self._match is not None:
             self._match.note_reads(self._env.recorder)
         noted = self._env.recorder.take(replace(shared, writes=self._write_facts()) if self._writes else shared)
+        preconditions = dig(self._field.value, "preconditions")
         return RuleFacts(
             reads=noted.reads,
             lookup_names=noted.lookup_names,
@@ -83,6 +85,7 @@ class _RuleSource:
             namespaces=self._match.namespace_needs() if self._match else ANY_NAMESPACE,
             idempotent=outline.is_idempotent(self._field.value) and not self._env.policy.apply_one,
             follows_scale=mentions_replicas(self._selection.value),
+            skips_deletes=not (self._fault or self._writes) and rules_out_delete(preconditions),
         )
 
     def _write_facts(self) -> WriteFacts:
