@@ -61,12 +61,17 @@ PASS: Final = Outcome(Status.PASS)
 """Return this very object for a plain pass: the webhook keeps no result for it."""
 
 _FAIL: Final = Status.FAIL
+_SKIP: Final = Status.SKIP
 _AFTER_MESSAGE: Final = PASS[2:]
 
 
 def failure(message: str) -> Outcome:
     """`Outcome(Status.FAIL, message)` in half the time. One review can have dozens."""
     return tuple.__new__(Outcome, (_FAIL, message) + _AFTER_MESSAGE)  # noqa: RUF005
+
+
+def skip(message: str) -> Outcome:
+    return tuple.__new__(Outcome, (_SKIP, message) + _AFTER_MESSAGE)  # noqa: RUF005
 
 
 class Result(NamedTuple):

@@ -62,6 +62,7 @@ class Run:
         "parameter_taint",
         "replies",
         "taint",
+        "texts",
         "used",
         "variables",
     )
@@ -80,6 +81,8 @@ class Run:
     parameter: Json
     """What `params` means."""
     parameter_taint: int
+    texts: Sequence[str]
+    """The strings and names that placeholders give to the JMESPath expression that is running."""
     entries: "dict[Reader, tuple[Json, int]]"
     """The value and marks of each context entry, by the function that computes it."""
     variables: dict[object, Any]
@@ -91,7 +94,7 @@ class Run:
     _memos: Memos | None
 
     def __init__(self) -> None:
-        self.replies = _NOTHING
+        self.replies, self.texts = _NOTHING, ()
         self.reset()
 
     def reset(self) -> None:
@@ -164,6 +167,13 @@ class Run:
             return work(scope)
         finally:
             self.exceptions = outer
+
+    def with_texts(self, texts: Sequence[str], evaluate: Callable[..., T], arguments: Sequence[Json]) -> T:
+        outer, self.texts = self.texts, texts
+        try:
+            return evaluate(*arguments)
+        finally:
+            self.texts = outer
 
     def memos(self) -> Memos:
         if self._memos is None:

@@ -27,6 +27,8 @@ _COMPARISONS: Final[dict[str, Callable[[Any, Any], bool]]] = {
 }
 _LONGEST_REMEMBERED: Final = 512
 _OPERATOR: Final = re.compile(r"[*?|&]|^ *[!<>]")
+_WORD: Final = re.compile(r"[A-Za-z/][^*?|&\s]*")
+"""Neither a quantity nor a duration begins so."""
 
 
 class Verbatim(str):
@@ -63,6 +65,13 @@ def is_range(text: str) -> bool:
     """Whether the text is `low-high`."""
     match = _RANGE.fullmatch(text)
     return match is not None and not match[2]
+
+
+def excluded_word(pattern: Json) -> str | None:
+    """For `!word`, the one string that does not match."""
+    if type(pattern) is not str or not pattern.startswith("!") or not _WORD.fullmatch(pattern, 1):
+        return None
+    return pattern[1:]
 
 
 def _text_test(pattern: str) -> ScalarTest:
@@ -103,7 +112,7 @@ def _comparison(sign: str, operand: str, pattern: str) -> ScalarTest:
     duration = exact_duration(operand)
     amount = exact_quantity(operand)
     matches = matcher(operand)
-    is_only_text = duration is None and amount is None and not sign
+    is_only_text, wanted = duration is None and amount is None and sign in ("", "!"), not sign
 
     def test(value: Json) -> bool:
         kind = type(value)
@@ -111,11 +120,11 @@ def _comparison(sign: str, operand: str, pattern: str) -> ScalarTest:
             if value == pattern:
                 return True
             if is_only_text:
-                return matches(value)
+                return matches(value) is wanted
             text = value
         elif kind is int and amount is not None:
             return compare(value, amount)
-        elif kind is dict or kind is list:
+        elif kind is dict or kind is list or (value is None and is_only_text):
             return False
         else:
             text = "0" if value is None else number_text(value)

@@ -46,7 +46,9 @@ def is_boolean(node: JmesPathNode) -> bool:
 
 def result_types(node: JmesPathNode) -> frozenset[type] | None:
     """The types that the value may have, where they are known."""
-    return frozenset({type(node.value)}) if node.kind == "literal" else types_named(_result(node))
+    if node.kind == "literal":
+        return frozenset({type(node.value)})
+    return types_named("string" if node.kind == "parameter" else _result(node))
 
 
 def is_list_of_strings(node: JmesPathNode) -> bool:
@@ -72,12 +74,13 @@ def _is_small(node: JmesPathNode) -> bool:
 
 def holds_large_literal(node: JmesPathNode) -> bool:
     """Whether the value may hold a literal, which a projection would repeat for each element."""
-    return not _is_small(node) and (node.kind == "literal" or any(map(holds_large_literal, node.children)))
+    is_written = node.kind in ("literal", "parameter")
+    return not _is_small(node) and (is_written or any(map(holds_large_literal, node.children)))
 
 
 def leading_fields(node: JmesPathNode) -> tuple[str, ...]:
     steps = node.children if node.kind == "path" else (node,)
-    return tuple(step.value for step in takewhile(lambda step: step.kind == "field", steps))
+    return tuple(step.value for step in takewhile(lambda step: step.kind == "field" and type(step.value) is str, steps))
 
 
 def _source(node: JmesPathNode) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from proxy.lang.jmespath import analysis
 from proxy.lang.jmespath.errors import ExpressionError, FunctionError
 from proxy.lang.jmespath.functions.catalog import EXPRESSION, Function, find_function
 from proxy.lang.jmespath.runtime import NUMBERS, equal, follow, unknown_key, without_nulls
-from proxy.lang.jmespath.syntax import JmesPathNode
+from proxy.lang.jmespath.syntax import JmesPathNode, Parameter
 from proxy.model.build_budget import Budget
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import SPEND_SOURCE, Reader, Scope
@@ -88,6 +88,8 @@ class JmesPathEmitter:
         match node.kind:
             case "literal":
                 return self._const(node.value)
+            case "parameter":
+                return self._text(node.value)
             case "current":
                 if current == ROOT:
                     current, _, _ = self._read_root(())
@@ -119,6 +121,11 @@ class JmesPathEmitter:
         self._line(f"{name} = {code}")
         return name
 
+    def _text(self, text: str | Parameter) -> str:
+        if isinstance(text, Parameter):
+            return self._assign(f"scope.run.texts[{self._const(text.number)}]")
+        return self._const(text)
+
     def _value(self, current: str) -> str:
         return self.emit(JmesPathNode("current"), current)
 
@@ -148,7 +155,14 @@ class JmesPathEmitter:
         if absent is Absent.IS_NULL and not all(map(analysis.keeps_null, steps[1:])):
             inner = Absent.IS_MARKED
         missing = self._const(MISSING)
-        if current == ROOT and (names := analysis.leading_fields(node)):
+        names = analysis.leading_fields(node) if current == ROOT else ()
+        if (
+            current == ROOT
+            and names in ((), ("request",))
+            and any(step.kind == "field" for step in steps[len(names) :][:1])
+        ):
+            raise ExpressionError("a parameter cannot name a variable, or a member of the request")
+        if names:
             assert self._roots is not None
             self._roots.check(names, Use.REQUIRED if absent is Absent.RAISES else use)
             current, used, may_be_missing = self._read_root(names)
@@ -176,7 +190,7 @@ class JmesPathEmitter:
         """Only a map has `get`, and a path seldom meets anything else, so its steps need no checks of type."""
         result, nothing = self._source.variable(), self._const({})
         for start in range(0, len(fields), _FIELDS_A_LINE):
-            *inner, last = (self._const(field.value) for field in fields[start : start + _FIELDS_A_LINE])
+            *inner, last = (self._text(field.value) for field in fields[start : start + _FIELDS_A_LINE])
             chain = "".join(f".get({key}, {nothing})" for key in inner)
             self._line(f"try: {result} = {current}{chain}.get({last})")
             self._line(f"except AttributeError: {result} = None")
@@ -187,19 +201,18 @@ class JmesPathEmitter:
         """Only a map can be indexed by a string. `follow` says why a path ends early."""
         missing = self._const(MISSING)
         for start in range(0, len(fields), _FIELDS_A_LINE):
-            result, keys = self._source.variable(), [field.value for field in fields[start : start + _FIELDS_A_LINE]]
-            self._line(f"try: {result} = {current}{''.join(f'[{self._const(key)}]' for key in keys)}")
+            result = self._source.variable()
+            keys = [self._text(field.value) for field in fields[start : start + _FIELDS_A_LINE]]
+            self._line(f"try: {result} = {current}[{']['.join(keys)}]")
             self._line(f"except (KeyError, TypeError): {result} = {missing}")
-            self._line(
-                f"if {result} is {missing}: {result} = {self._const(follow)}({current}, {self._const((*keys,))})"
-            )
+            self._line(f"if {result} is {missing}: {result} = {self._const(follow)}({current}, {', '.join(keys)})")
             current = result
         return current
 
     def _step(self, step: JmesPathNode, current: str, absent: Absent) -> str:
         if step.kind != "field":
             return self.emit(step, current, absent)
-        key = self._const(step.value)
+        key = self._text(step.value)
         if absent is Absent.RAISES:
             read = f"({current}[{key}] if {key} in {current} else {self._const(unknown_key)}({key}))"
         elif absent is Absent.IS_MARKED:
@@ -243,6 +256,7 @@ class JmesPathEmitter:
             comparable = f"type({left}) in {numbers} and type({right}) in {numbers}"
             return f"{left} {_ORDERINGS[node.value]} {right} if {comparable} else None"
         literals = [child.value for child in node.children if child.kind == "literal"]
+        literals += ["" for child in node.children if child.kind == "parameter"]
         if any(value is None or type(value) is bool for value in literals):
             same = f"{left} is {right}"
         elif any(type(value) is str or not value or (type(value) in NUMBERS and value != 1) for value in literals):

@@ -19,7 +19,7 @@ def unknown_key(key: str) -> NoReturn:
     raise MissingKey(key)
 
 
-def follow(value: Json, keys: tuple[str, ...]) -> Json:
+def follow(value: Json, *keys: str) -> Json:
     """The value at a plain path. It is null where the path leaves the maps, but a map must have its key."""
     for key in keys:
         if type(value) is not dict:

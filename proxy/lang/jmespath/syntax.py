@@ -4,6 +4,7 @@ The package has no public way to change its grammar, so this module, and no othe
 lexer and parser. pyproject.toml caps its version for that reason.
 """
 
+import re
 from functools import lru_cache
 from itertools import islice
 from typing import Any, Final, NamedTuple
@@ -20,6 +21,11 @@ MAX_LENGTH: Final = 1 << 20
 MAX_TOKENS: Final = 10_000
 MAX_NESTING: Final = 64
 LONGEST_CACHED: Final = 2048
+TOO_LONG: Final = f"the expression is longer than {MAX_LENGTH} characters"
+
+# A lone surrogate cannot come from YAML or JSON, so it can mark where a placeholder stood.
+HOLE: Final = re.compile("\ud800([0-9]+)\ud801")
+_QUOTED_HOLE: Final = re.compile(f"(['\"]){HOLE.pattern}\\1")
 
 _TOO_DEEP: Final = f"the expression nests more than {MAX_NESTING} levels deep"
 _KINDS: Final = {"identity": "current", "subexpression": "path", "index_expression": "path"}
@@ -32,6 +38,16 @@ class JmesPathNode(NamedTuple):
     kind: str
     children: tuple["JmesPathNode", ...] = ()
     value: Any = None
+
+
+class Parameter(NamedTuple):
+    """A string or a field's name that is known only when the expression runs. It is written as a hole in quotes."""
+
+    number: int
+
+
+def hole(number: int) -> str:
+    return f"\ud800{number}\ud801"
 
 
 class _Lexer(Lexer):
@@ -81,10 +97,11 @@ def parse(text: str) -> JmesPathNode:
 
 def _parse(text: str) -> JmesPathNode:
     if len(text) > MAX_LENGTH:
-        raise ExpressionError(f"the expression is longer than {MAX_LENGTH} characters")
+        raise ExpressionError(TOO_LONG)
     try:
-        text.encode()
-        return _convert(_JmesPathParser().read(text), 0)
+        written, parameters = _QUOTED_HOLE.subn("", text)
+        written.encode()
+        return _convert(_JmesPathParser().read(text), 0, bool(parameters))
     except ExpressionError:
         raise
     except RecursionError:
@@ -111,7 +128,7 @@ def _kind(raw: Any) -> str:
     return _KINDS.get(kind, kind)
 
 
-def _convert(raw: Any, depth: int) -> JmesPathNode:
+def _convert(raw: Any, depth: int, has_parameters: bool) -> JmesPathNode:
     if depth > MAX_NESTING:
         raise ExpressionError(_TOO_DEEP)
     kind = _kind(raw)
@@ -119,15 +136,18 @@ def _convert(raw: Any, depth: int) -> JmesPathNode:
         if raw["children"][2] == 0:
             raise ExpressionError("the step of a slice cannot be 0")
         return JmesPathNode(kind, (), slice(*raw["children"]))
+    if has_parameters and kind in ("field", "literal") and (found := HOLE.fullmatch(str(raw["value"]))):
+        return JmesPathNode(kind if kind == "field" else "parameter", (), Parameter(int(found[1])))
     if kind in ("field", "key_val_pair"):
         raw["value"].encode()  # An escape may have made half a surrogate pair.
     if kind not in _CHAINS:
-        return JmesPathNode(kind, tuple([_convert(child, depth + 1) for child in raw["children"]]), raw.get("value"))
+        children = [_convert(child, depth + 1, has_parameters) for child in raw["children"]]
+        return JmesPathNode(kind, tuple(children), raw.get("value"))
     links, pending = [], [raw]
     while pending:
         link = pending.pop()
         if _kind(link) == kind:
             pending.extend(reversed(link["children"]))
         elif kind != "path" or _kind(link) != "current":
-            links.append(_convert(link, depth + 1))
+            links.append(_convert(link, depth + 1, has_parameters))
     return JmesPathNode(kind, tuple(links))

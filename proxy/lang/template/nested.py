@@ -9,6 +9,7 @@ from typing import ClassVar, Final
 import orjson
 
 from proxy.lang.jmespath.errors import ExpressionError, MissingKey
+from proxy.lang.jmespath.syntax import HOLE
 from proxy.model.build_budget import fill_in, reserve_parsed
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Reader, Scope
@@ -16,11 +17,9 @@ from proxy.values.go.format import go_json
 from proxy.values.json import Json
 from proxy.values.json_text import load_json
 
-# A lone surrogate cannot come from YAML or JSON, so it can mark where a placeholder stood.
-HOLE: Final = re.compile("\ud800([0-9]+)\ud801")
 STAND_IN: Final = "7046029254"
 """Digits fit into a name, an index and a JSON literal alike."""
-_TOKEN: Final = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`(?:\\.|[^`\\])*`)""", re.DOTALL)
+TOKEN: Final = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`(?:\\.|[^`\\])*`)""", re.DOTALL)
 _JSON_STRING: Final = re.compile(r'("(?:\\.|[^"\\])*")', re.DOTALL)
 _PLAIN_PATH: Final = re.compile(r"-?[0-9]+|\w*(?:\.\w+|\[[0-9]+\])*", re.ASCII)
 _LONGEST_REMEMBERED: Final = 1024
@@ -47,10 +46,6 @@ class _Remembered(dict[str, Callable[..., Json]]):
         return compiled
 
 
-def hole(number: int) -> str:
-    return f"\ud800{number}\ud801"
-
-
 def as_text(value: Json) -> str:
     """A value as it reads inside a longer text."""
     return value if type(value) is str else go_json(value)
@@ -68,7 +63,7 @@ def compile_spliced(
     text: str, readers: Sequence[Reader], compile_text: Callable[[str], Callable[..., Json]]
 ) -> Callable[..., Json]:
     """Like `compile_text(text)`, with the values that the holes have in the scope, which is its last argument."""
-    tokens = _TOKEN.split(text)
+    tokens = TOKEN.split(text)
     whole = HOLE.fullmatch(text.strip())
     remembered = _Remembered(compile_text)
 
@@ -84,28 +79,36 @@ def compile_spliced(
         try:
             return remembered[expression] if len(expression) < _LONGEST_REMEMBERED else compile_text(expression)
         except ExpressionError as error:
-            raise EvaluationError("the expression is invalid once its variables are filled in", str(error)) from None
+            raise invalid_once_filled(str(error)) from None
 
     def evaluate(*arguments: Json) -> Json:
         try:
             return compiled(arguments[-1])(*arguments)
         except MissingKey as error:
-            # The key may be a value here, and only the detail of an error is redacted.
-            error.kind, error.detail = "Unknown key in path", error.key
+            hide_key(error)
             raise
 
     return evaluate
 
 
+def invalid_once_filled(why: str) -> EvaluationError:
+    return EvaluationError("the expression is invalid once its variables are filled in", why)
+
+
+def hide_key(error: MissingKey) -> None:
+    """The key may be a placeholder's value, and only the detail of an error is redacted."""
+    error.kind, error.detail = "Unknown key in path", error.key
+
+
 def with_stand_ins(text: str) -> str:
     """The expression with STAND_IN for every value, for checks at load. It need not be valid."""
-    return "".join(_fill(token, lambda _: STAND_IN) for token in _TOKEN.split(text))
+    return "".join(_fill(token, lambda _: STAND_IN) for token in TOKEN.split(text))
 
 
 def _fill(token: str, value_of: Callable[[re.Match[str]], str]) -> str:
     if "\ud800" not in token:
         return token
-    if not _TOKEN.fullmatch(token):
+    if not TOKEN.fullmatch(token):
         return HOLE.sub(lambda match: _bare(value_of(match), match), token)
     if token[0] == "'":
         return _literal(_quoted(HOLE.sub(value_of, token[1:-1].replace("\\'", "'"))))

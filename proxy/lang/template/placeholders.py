@@ -11,11 +11,13 @@ from proxy.documents.fields import Field, FieldPath
 from proxy.lang.codegen import Source
 from proxy.lang.jmespath.compiler import compile_expression, compile_query, emit_expression
 from proxy.lang.jmespath.errors import ExpressionError, UnknownVariable
+from proxy.lang.jmespath.syntax import HOLE, hole
 from proxy.lang.template import tree_source as tree
-from proxy.lang.template.nested import HOLE, STAND_IN, compile_spliced, filled_text, hole, with_stand_ins
+from proxy.lang.template.nested import LONGEST_UNCOUNTED, STAND_IN, compile_spliced, filled_text, with_stand_ins
 from proxy.lang.template.nested import as_text as as_text
+from proxy.lang.template.parameters import compile_with_parameters
 from proxy.lang.template.references import resolve_references, without_anchor
-from proxy.lang.template.variables import Names
+from proxy.lang.template.variables import EntryWithMembers, Names
 from proxy.model.build_budget import MAX_CHARACTERS
 from proxy.model.errors import Abort, EvaluationError
 from proxy.model.scope import Reader, Scope
@@ -137,6 +139,12 @@ def emit_value(source: Source, field: Field, names: Names) -> str:
     return name
 
 
+def fixed_message(field: Field) -> str | None:
+    """The message, if it has no placeholder."""
+    text: str = resolve_references(Field(field.text()))
+    return None if "{{" in text else text
+
+
 def compile_message(field: Field, names: Names) -> Callable[[Scope], str]:
     """A message never changes a verdict, so a placeholder that fails stays as it was written."""
     parts = split_template(Field(resolve_references(Field(field.text())), field.path), names.with_fallback())
@@ -152,7 +160,8 @@ def compile_message(field: Field, names: Names) -> Callable[[Scope], str]:
         for index, read in readers:
             try:
                 value, taint = scope.traced(read)
-                texts[index] = shown(filled_text(value, scope), taint)
+                is_short_text = type(value) is str and len(value) <= LONGEST_UNCOUNTED
+                texts[index] = value if is_short_text and not taint else shown(filled_text(value, scope), taint)
             except EvaluationError:
                 continue
             except Abort:
@@ -172,32 +181,37 @@ def shown(value: Json, taint: int) -> str:
     return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "..."
 
 
-def compile_path(field: Field, names: Names) -> Reader:
-    """A JMESPath expression over the rule's variables, written without braces."""
+def compile_path(field: Field, names: Names, *, missing_is_null: bool = False) -> Reader:
+    """A JMESPath expression over the rule's variables, written without braces. See `compile_expression`."""
     text, placeholders = _extract(field, names)
-    return _reader(field, text, placeholders, names.at(field.path))
+    return _reader(field, text, placeholders, names.at(field.path), missing_is_null)
 
 
-def compile_list(field: Field, names: Names) -> Reader:
+def compile_list(field: Field, names: Names, *, missing_is_null: bool = False) -> Reader:
     """`compile_path`, where braces round the whole expression change nothing."""
     text, placeholders = _extract(field, names)
     whole = HOLE.fullmatch(text.strip())
-    return placeholders[int(whole[1])].read if whole else _reader(field, text, placeholders, names.at(field.path))
+    if whole:
+        return placeholders[int(whole[1])].read
+    return _reader(field, text, placeholders, names.at(field.path), missing_is_null)
 
 
 def compile_filter(field: Field, names: Names) -> Callable[[Json, Scope], Json]:
     """A JMESPath expression over the data of a context entry."""
-    return compile_filled(field, names, compile_query)
+    return compile_filled(field, names, compile_query, compile_with_parameters)
 
 
 def compile_filled(
-    field: Field, names: Names, compile_text: Callable[[str], Callable[..., Json]]
+    field: Field,
+    names: Names,
+    compile_text: Callable[[str], Callable[..., Json]],
+    with_holes: Callable[..., Callable[..., Json]] = compile_spliced,
 ) -> Callable[..., Json]:
     """`compile_text` of an expression once its placeholders are filled. The result's last argument is the scope."""
     text, placeholders = _extract(field, names)
     if not placeholders:
         return _compiled(field, text, compile_text)
-    return compile_spliced(text, [placeholder.read for placeholder in placeholders], compile_text)
+    return with_holes(text, [placeholder.read for placeholder in placeholders], compile_text)
 
 
 def _extract(field: Field, names: Names) -> tuple[str, list[Placeholder]]:
@@ -229,14 +243,19 @@ def _expression_of(placeholder: re.Match[str], field: Field, names: Names) -> st
     return _own_place(field.path, names.own_root) if text == "@" else text
 
 
-def _reader(field: Field, text: str, placeholders: list[Placeholder], names: Names) -> Reader:
+def _reader(
+    field: Field, text: str, placeholders: list[Placeholder], names: Names, missing_is_null: bool = False
+) -> Reader:
     if not HOLE.search(text):
-        return _compiled(field, text, lambda expression: compile_expression(expression, names))
+        return _compiled(field, text, lambda each: compile_expression(each, names, missing_is_null=missing_is_null))
     _check_written_names(field, text, names)
     # A value may name a variable, and one that does not exist is then a missing key like any other.
     opened = names.opened()
     readers = [placeholder.read for placeholder in placeholders]
-    return compile_spliced(text, readers, lambda expression: compile_expression(expression, opened))
+    # A member of such an entry is told by its name when the expression compiles.
+    names_member = any(isinstance(read, EntryWithMembers) and name in text for name, read in names.entries.items())
+    with_holes = compile_spliced if names_member else compile_with_parameters
+    return with_holes(text, readers, lambda expression: compile_expression(expression, opened))
 
 
 def _check_written_names(field: Field, text: str, names: Names) -> None:

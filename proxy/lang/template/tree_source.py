@@ -41,6 +41,10 @@ def constant(value: Json) -> TreePart:
     return TreePart(lambda source: source.const(value))
 
 
+def read_by(read: Reader) -> TreePart:
+    return TreePart(lambda source: source.assign(f"{source.const(read)}(scope)"))
+
+
 def reading(read: Reader, place: str) -> TreePart:
     """A placeholder, for `value_of`, `converted` or `text_of`. Its errors tell of this place."""
 
@@ -116,10 +120,7 @@ def _joined(
         return single
     readers = [reader_of(whole(batch)) for batch in _batches(parts)]
 
-    def joined(scope: Scope) -> Json:
-        return combine([read(scope) for read in readers])
-
-    return value_of(TreePart(lambda source: source.assign(f"{source.const(joined)}(scope)")))
+    return value_of(read_by(lambda scope: combine([read(scope) for read in readers])))
 
 
 def _batches(parts: Sequence[TreePart]) -> Iterator[list[TreePart]]:

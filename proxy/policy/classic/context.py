@@ -3,8 +3,10 @@
 from typing import Final
 
 from proxy.documents.fields import Field
+from proxy.lang.inline import InlineReader, constant_reader
 from proxy.lang.template.authorship import gives_requesters_text, is_requesters_value
-from proxy.lang.template.placeholders import compile_filter, compile_path, compile_value
+from proxy.lang.template.placeholders import compile_filter, compile_path, compile_value, has_variables
+from proxy.lang.template.references import resolve_references
 from proxy.lang.template.variables import EntryWithMembers
 from proxy.model.errors import EvaluationError, LookupFailed
 from proxy.model.scope import Reader, Scope
@@ -46,7 +48,7 @@ def compile_entries(field: Field, env: Environment) -> tuple[Environment, list[R
 
             compute = env.names.presettable(name, compile_lookup_entry(entry, name, env))
         keys.append(compute)
-        read = _remembered(compute, env.access.reveals(name))
+        read = compute if isinstance(compute, InlineReader) else _remembered(compute, env.access.reveals(name))
         if members:
             read = EntryWithMembers(read, members)
         env = env.with_names(env.names.with_entry(name, read, is_requesters=_is_requesters(entry["variable"], env)))
@@ -79,6 +81,10 @@ def _remembered(compute: Reader, reveal: bool) -> Reader:
 def _variable(field: Field, name: str, env: Environment) -> Reader:
     compute = _computation(field, env.with_names(env.names.with_fallback()) if field["default"] else env)
     default = compile_value(field["default"], env.names) if field["default"] else None
+    if field["value"] and not field["jmesPath"].text():
+        written = resolve_references(field["value"])
+        if written is not None and not has_variables(written):
+            return constant_reader(written)
 
     def read(scope: Scope) -> Json:
         try:
@@ -102,7 +108,9 @@ def _computation(field: Field, env: Environment) -> Reader:
     if not field["value"]:
         if not has_path and not field["default"]:
             raise field.error("a variable needs value or jmesPath")
-        return compile_path(field["jmesPath"], env.names) if has_path else lambda _: None
+        if not has_path:
+            return lambda _: None
+        return compile_path(field["jmesPath"], env.names, missing_is_null=bool(field["default"]))
     value = compile_value(field["value"], env.names)
     if not has_path:
         return value

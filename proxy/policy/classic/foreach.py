@@ -1,6 +1,5 @@
 """One entry of `foreach`, for validation and mutation alike."""
 
-from collections.abc import Iterable
 from typing import Final
 
 from proxy.documents.fields import Field
@@ -18,12 +17,15 @@ from proxy.rules.conditions.compiler import compile_conditions
 from proxy.values.json import Json, type_name
 
 LOOP_FIELDS: Final = ("list", "context", "preconditions", "elementScope", "order")
+# Reading an enum's member is slow, and every element asks.
+_PASSED: Final = Status.PASS
+_SKIPPED: Final = Status.SKIP
 
 
 class Loop:
     def __init__(self, field: Field, env: Environment) -> None:
         self._expression = field["list"].required().text()
-        self._list = compile_list(field["list"], env.names)
+        self._list = compile_list(field["list"], env.names, missing_is_null=True)
         self._descending = field["order"].choice("Ascending", "Descending", default="Ascending") == "Descending"
         self._needs_maps = field["elementScope"].flag()
         self._sees_entries = bool(env.names.entries)
@@ -34,6 +36,7 @@ class Loop:
         names = env.names.with_element(is_requesters=is_requesters)
         self.env, self._entries = compile_entries(field["context"], env.with_names(names))
         self._wanted = compile_conditions(field["preconditions"], self.env.names) if field["preconditions"] else None
+        self._prepares = self._needs_maps or bool(self._entries) or self._explain
 
     def run(self, scope: Scope, visit: Body) -> Outcome | None:
         """The first failure, or else PASS if any element passed, or else None.
@@ -41,8 +44,21 @@ class Loop:
         An error or a missing lookup does not stop the loop: a later element may fail for certain, and the lookups
         of all elements are asked for in one round.
         """
-        items, taint = self._items(scope)
-        run, entries, wanted = scope.run, self._entries, self._wanted
+        read = self._list
+        try:
+            found, taint = scope.traced(read) if self._sees_entries else (read(scope), 0)
+        except (MissingKey, NullArgument, NullVariable):
+            # A list that the object does not have is an empty one.
+            return None
+        except EvaluationError as failure:
+            failure.within(f"foreach list {self._expression}")
+            raise
+        if type(found) is not list:
+            found = [] if found is None else [found]
+        if not found:
+            return None
+        items = scope.each(list(enumerate(found))[::-1]) if self._descending else enumerate(scope.each(found))
+        run, prepares, wanted = scope.run, self._prepares, self._wanted
         verdict: Outcome | None = None
         error: EvaluationError | None = None
         missing: list[Lookup] = []
@@ -51,12 +67,8 @@ class Loop:
             for index, item in items:
                 if item is None:
                     continue
-                if self._needs_maps and type(item) is not dict:
-                    raise EvaluationError("elementScope is true, but an element is no map", type_name(item))
-                if entries:
-                    run.forget_entries(entries)
-                if self._explain:
-                    scope.trace.append(f"element {shown(index, taint)} of {self._expression}")
+                if prepares:
+                    self._prepare(scope, index, item, taint)
                 element.value, element.index = item, index
                 try:
                     outcome = visit(scope) if wanted is None or wanted(scope) else None
@@ -66,9 +78,9 @@ class Loop:
                 except Pending as pending:
                     missing += pending.lookups
                     continue
-                if outcome is PASS or (outcome is not None and outcome.status is Status.PASS):
+                if outcome is PASS or (outcome is not None and outcome.status is _PASSED):
                     verdict = PASS
-                elif outcome is not None and outcome.status is not Status.SKIP:
+                elif outcome is not None and outcome.status is not _SKIPPED:
                     verdict, error = outcome, None
                     break
         finally:
@@ -79,18 +91,9 @@ class Loop:
             raise error
         return verdict
 
-    def _items(self, scope: Scope) -> tuple[Iterable[tuple[int, Json]], int]:
-        read = self._list
-        try:
-            found, taint = scope.traced(read) if self._sees_entries else (read(scope), 0)
-        except (MissingKey, NullArgument, NullVariable):
-            # A list that the object does not have is an empty one.
-            return (), 0
-        except EvaluationError as error:
-            error.within(f"foreach list {self._expression}")
-            raise
-        if type(found) is not list:
-            found = [found]
-        if self._descending:
-            return scope.each(list(enumerate(found))[::-1]), taint
-        return enumerate(scope.each(found)), taint
+    def _prepare(self, scope: Scope, index: int, item: Json, taint: int) -> None:
+        if self._needs_maps and type(item) is not dict:
+            raise EvaluationError("elementScope is true, but an element is no map", type_name(item))
+        scope.run.forget_entries(self._entries)
+        if self._explain:
+            scope.trace.append(f"element {shown(index, taint)} of {self._expression}")

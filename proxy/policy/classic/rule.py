@@ -103,12 +103,7 @@ def _with_preconditions(body: Body, rule: Field, env: Environment) -> Body:
 
 
 def _guarded(body: Body, preconditions: Conditions) -> Body:
-    hold = preconditions.hold
+    def unmet(scope: Scope) -> Outcome:
+        return Outcome(Status.SKIP, "; ".join([_UNMET.message, *preconditions.reasons(scope, False)]))
 
-    def run(scope: Scope) -> Outcome | None:
-        if hold(scope):
-            return body(scope)
-        reasons = preconditions.reasons(scope, False)
-        return Outcome(Status.SKIP, "; ".join([_UNMET.message, *reasons])) if reasons else _UNMET
-
-    return run
+    return preconditions.compile(body, unmet if preconditions.has_messages else _UNMET)

@@ -1,16 +1,17 @@
 """The bodies of validate rules, and the words of their failures."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Final, TypeVar
 
 from proxy.documents.fields import Fault, Field
-from proxy.lang.template.placeholders import compile_message, shown
+from proxy.lang.codegen import Source
+from proxy.lang.inline import InlineReader
+from proxy.lang.template.placeholders import compile_message, fixed_message, shown
 from proxy.model.errors import EvaluationError
-from proxy.model.result import PASS, Outcome, Status
+from proxy.model.result import PASS, Outcome, failure, skip
 from proxy.model.rule import Body
 from proxy.model.run import Element
-from proxy.model.scope import Scope
+from proxy.model.scope import Reader, Scope
 from proxy.model.taint import HIDDEN
 from proxy.policy.classic.foreach import LOOP_FIELDS, Loop
 from proxy.policy.environment import Environment
@@ -62,28 +63,27 @@ class _ValidateCompiler:
     def body(self, field: Field, kind: str) -> Body:
         if kind == "foreach":
             return self._foreach(field[kind])
-        message = compile_message(self._message_field, self._env.names)
+        message, fixed = compile_message(self._message_field, self._env.names), fixed_message(self._message_field)
         if kind == "deny":
-            return self._deny(field[kind].only("conditions"), message)
+            return self._deny(field[kind].only("conditions"), message, fixed)
         if kind == "pattern":
-            return self._pattern(field[kind], PASS, lambda scope, mismatch: self._verdict([mismatch], message, scope))
-        return self._any_pattern(field[kind], message)
+            return self._pattern(field[kind], PASS, self._conclusion(message, fixed))
+        return self._any_pattern(field[kind], self._conclusion(message, fixed))
 
-    def _deny(self, field: Field, message: Callable[[Scope], str]) -> Body:
+    def _deny(self, field: Field, message: Callable[[Scope], str], fixed: str | None) -> Body:
         conditions = Conditions(field["conditions"], self._env.names)
-        hold, fallback = conditions.hold, f"validation error: rule {self._rule} failed"
+        fallback = f"validation error: rule {self._rule} failed"
+        if fixed is not None and not conditions.has_messages:
+            return conditions.compile(failure(fixed or fallback), PASS)
 
-        def run(scope: Scope) -> Outcome:
-            if not hold(scope):
-                return PASS
-            parts = [message(scope), *conditions.reasons(scope, True)]
-            return Outcome(Status.FAIL, "; ".join(filter(None, parts)) or fallback)
+        def denied(scope: Scope) -> Outcome:
+            return failure("; ".join(filter(None, [message(scope), *conditions.reasons(scope, True)])) or fallback)
 
-        return run
+        return conditions.compile(denied, PASS)
 
     def _pattern(self, field: Field, matched: T, conclude: Callable[[Scope, Mismatch], T]) -> Callable[[Scope], T]:
         names = self._env.names
-        subject = partial(pattern_subject, scoped=self._scoped) if self._scoped else None
+        subject = _subject_reader(self._scoped) if self._scoped else None
         if not names.explain:
             return compile_pattern_rule(field, names, subject, matched, conclude)
         name = "pattern" if field.path[-1] == "pattern" else f"anyPattern[{field.path[-1]}]"
@@ -96,7 +96,7 @@ class _ValidateCompiler:
 
         return explained
 
-    def _any_pattern(self, field: Field, message: Callable[[Scope], str]) -> Body:
+    def _any_pattern(self, field: Field, conclude: Callable[..., Outcome | None]) -> Body:
         tests: list[Callable[[Scope], Mismatch | None]] = [self._pattern(item, None, _as_it_is) for item in field]
         if not tests:
             raise field.error("it needs at least one pattern")
@@ -108,25 +108,30 @@ class _ValidateCompiler:
                 if mismatch is None:
                     return PASS
                 mismatches.append(mismatch)
-            return self._verdict(mismatches, message, scope, numbered=True)
+            return conclude(scope, mismatches[0], mismatches)
 
         return run
 
-    def _verdict(
-        self, mismatches: Sequence[Mismatch], message: Callable[[Scope], str], scope: Scope, numbered: bool = False
-    ) -> Outcome | None:
-        if scope.request.operation == "DELETE" and pattern_subject(scope, self._scoped) is None:
-            return None
-        failures = [
-            f"rule {self._rule}{f'[{index}]' if numbered else ''} failed at path {self._path(mismatch, scope)}"
-            for index, mismatch in enumerate(mismatches)
-            if not mismatch.skip
-        ]
-        if not failures:
-            return Outcome(Status.SKIP, f"conditional anchor mismatch at path {self._path(mismatches[0], scope)}")
-        text = message(scope).strip()
-        sentence = f"{text} " if text.endswith(".") else f"{text}. " if text else ""
-        return Outcome(Status.FAIL, f"validation error: {sentence}{' '.join(failures)}")
+    def _conclusion(self, message: Callable[[Scope], str], fixed: str | None) -> Callable[..., Outcome | None]:
+        rule, scoped, path = self._rule, self._scoped, self._path
+        opening = None if fixed is None else _opening(fixed)
+
+        def conclude(scope: Scope, first: Mismatch, numbered: Sequence[Mismatch] = ()) -> Outcome | None:
+            """`numbered` has the mismatch of each pattern of an `anyPattern`."""
+            if scope.request.operation == "DELETE" and pattern_subject(scope, scoped) is None:
+                return None
+            if numbered:
+                failed = [(index, each) for index, each in enumerate(numbered) if not each.skip]
+                places = " ".join(
+                    [f"rule {rule}[{index}] failed at path {path(each, scope)}" for index, each in failed]
+                )
+            else:
+                places = "" if first.skip else f"rule {rule} failed at path {path(first, scope)}"
+            if not places:
+                return skip(f"conditional anchor mismatch at path {path(first, scope)}")
+            return failure((opening or _opening(message(scope))) + places)
+
+        return conclude
 
     def _foreach(self, field: Field) -> Body:
         bodies = [self._loop(item.only(*_CHECKS, *(set(LOOP_FIELDS) - {"order"}))) for item in field]
@@ -143,7 +148,7 @@ class _ValidateCompiler:
                 if outcome is PASS:
                     verdict = PASS
                 elif outcome is not None:
-                    return Outcome(Status.FAIL, f"validation failure: {outcome.message}")
+                    return failure(f"validation failure: {outcome.message}")
             if stop is not None:
                 raise stop
             return verdict
@@ -162,12 +167,11 @@ class _ValidateCompiler:
         return 0 if element is None else element.taint
 
     def _path(self, mismatch: Mismatch, scope: Scope) -> str:
-        if not (self._scoped or scope.run.taint):
-            return mismatch.shown_path(hide_keys=False, hide_indices=False)
+        run = scope.run
+        if not (run.taint or (self._scoped and self._subject_taint(scope))):
+            return mismatch.shown_path()
         fetched_subject = bool(self._subject_taint(scope) & HIDDEN)
-        return mismatch.shown_path(
-            hide_keys=fetched_subject or bool(scope.run.taint & HIDDEN), hide_indices=fetched_subject
-        )
+        return mismatch.shown_path(hide_keys=fetched_subject or bool(run.taint & HIDDEN), hide_indices=fetched_subject)
 
     def _account(self, mismatch: Mismatch, scope: Scope) -> str:
         what = "is skipped by the anchor" if mismatch.skip else "fails"
@@ -187,12 +191,27 @@ def pattern_subject(scope: Scope, scoped: tuple[int, ...]) -> Json:
     return scope.object if element is None else element.value
 
 
+def _subject_reader(scoped: tuple[int, ...]) -> Reader:
+    def emit(source: Source) -> str:
+        value = source.assign(f"scope.run.elements[{scoped[0]:d}].value")
+        outer = f"{source.const(pattern_subject)}(scope, {source.const(scoped)})"
+        source.line(f"if type({value}) is not dict: {value} = {outer}")
+        return value
+
+    return InlineReader(emit)
+
+
 def _subject_element(scope: Scope, scoped: tuple[int, ...]) -> Element | None:
     for level in scoped:
         element = scope.run.elements[level]
         if type(element.value) is dict:
             return element
     return None
+
+
+def _opening(message: str) -> str:
+    text = message.strip()
+    return "validation error: " + (f"{text} " if text.endswith(".") else f"{text}. " if text else "")
 
 
 def _as_it_is(_: Scope, mismatch: Mismatch) -> Mismatch:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Final, NamedTuple, Self
 
 from proxy.documents.fields import Field
-from proxy.lang.template.nested import HOLE, STAND_IN, with_stand_ins
+from proxy.lang.jmespath.syntax import HOLE
+from proxy.lang.template.nested import STAND_IN, with_stand_ins
 from proxy.lang.template.placeholders import placeholders_in
 from proxy.policy.lint.jmespath_types import JmesPathTypes
 from proxy.policy.lint.notebook import Notebook, Topic, quoted

@@ -46,7 +46,21 @@ def not_equals_verbatim(key: Json, value: Json, scope: Scope) -> bool:
 
 def is_plain_word(value: Json) -> bool:
     """Whether `equals` with this value is just `==`."""
-    return type(value) is str and value[:1].isalpha() and not has_wildcard(value)
+    if type(value) is not str or has_wildcard(value):
+        return False
+    return exact_duration(value) is None and exact_quantity(value) is None and parse_number(value) is None
+
+
+def comparison_source(name: str, key: str, value: str, fixed: Json) -> tuple[str, str] | None:
+    """For a value that is fixed: a test of the key, and the Python that gives the operator's verdict if it holds."""
+    operate = COMPARISONS.get(name)
+    is_equality = operate in (equals, not_equals)
+    if is_equality and (type(fixed) is bool or is_plain_word(fixed)):
+        same, other = ("is", "is not") if type(fixed) is bool else ("==", "!=")
+        return "", f"{key} {same} {value}" if operate is equals else f"{key} is not None and {key} {other} {value}"
+    if type(fixed) in _NUMBERS and (is_equality or name in _SIGNS):
+        return f"type({key}) is int", f"{key} {_SIGNS.get(name, '==' if operate is equals else '!=')} {value}"
+    return None
 
 
 def _number(value: Json) -> "Exact | None":
@@ -127,6 +141,7 @@ _ORDERS: Final = {
     "LessThan": operator.lt,
     "LessThanOrEquals": operator.le,
 }
+_SIGNS: Final = dict(zip(_ORDERS, (">", ">=", "<", "<="), strict=True))
 
 COMPARISONS: Final[dict[str, Operator]] = {
     "Equals": equals,

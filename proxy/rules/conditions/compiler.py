@@ -1,8 +1,9 @@
 """`preconditions` and `deny.conditions`: `any`, `all`, or the older bare list."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cached_property
-from typing import Final
+from typing import Final, TypeVar
 
 from proxy.documents.fields import Field
 from proxy.lang.codegen import Source
@@ -14,17 +15,19 @@ from proxy.model.scope import Reader, Scope, Test
 from proxy.rules.conditions.comparisons import (
     COMPARISONS,
     Operator,
+    comparison_source,
     equals,
     equals_verbatim,
-    is_plain_word,
     not_equals,
     not_equals_verbatim,
 )
 from proxy.rules.conditions.sets import SET_OPERATORS, Members, Wildcards, set_operator
 from proxy.rules.scalar import is_range
-from proxy.values.json import Json
+from proxy.values.json import MISSING, Json
 from proxy.values.suggest import suggestion
 from proxy.values.wildcard import has_wildcard
+
+T = TypeVar("T")
 
 _OPERATORS: Final = (*COMPARISONS, *SET_OPERATORS)
 _SPELLINGS: Final = {name.lower(): name for name in _OPERATORS}
@@ -67,24 +70,30 @@ class Condition:
             source.line(f"{source.const(self._trace)}(scope, verdict)")
 
     def _emit_comparison(self, source: Source) -> None:
-        fixed = self.value.value
-        varies = has_variables(fixed) or "$(" in str(fixed)
-        operate = self._compare_mixed if self._requesters_parts else self._operator(self._wildcards)
         with source.block("try"):
             key = emit_value(source, self.key, self._names)
-            if varies:
-                value = emit_value(source, self.value, self._names)
-            else:
-                value = source.const(
-                    Members(fixed, self._wildcards) if type(fixed) is list and self.operator in SET_OPERATORS else fixed
-                )
-            if operate in (equals, not_equals) and not varies and is_plain_word(fixed):
-                source.line(f"verdict = {key} is not None and {key} {'==' if operate is equals else '!='} {value}")
-            else:
-                source.line(f"verdict = {source.const(operate)}({key}, {value}, scope)")
+            value = emit_value(source, self.value, self._names)
+            source.line(f"verdict = {self._verdict_source(source, key, value)}")
         with source.block(f"except {source.const(EvaluationError)} as failure"):
             source.line(f"failure.within(str({source.const(self)}))")
             source.line("raise")
+
+    def _verdict_source(self, source: Source, key: str, value: str) -> str:
+        """What the usual key gives against a fixed value costs no call."""
+        if self._requesters_parts:
+            return f"{source.const(self._compare_mixed)}({key}, {value}, scope)"
+        fixed = source.constant_value(value, MISSING)
+        if type(fixed) is list and self.operator in SET_OPERATORS:
+            members = Members(fixed, self._wildcards)
+            value = source.const(members)
+            usual = f"type({key}) is str and {key} in {source.const(members.texts)}", str("Not" not in self.operator)
+        else:
+            usual = comparison_source(self.operator, key, value, fixed) or ("", "")
+        test, verdict = usual
+        if verdict and not test:
+            return verdict
+        call = f"{source.const(self._operator(self._wildcards))}({key}, {value}, scope)"
+        return f"{verdict} if {test} else {call}" if verdict else call
 
     def wildcards(self, scope: Scope) -> Wildcards:
         """Where the value mixes the author's patterns with the requester's text, a pattern in that text voids them."""
@@ -132,13 +141,28 @@ class Conditions:
         bare = type(field.value) is list
         some, every = (Field(None), field) if bare else (field.only("any", "all")["any"], field["all"])
         self.some = [Condition(item, names, excuses=excuses) for item in some]
+        self._needs_one = bool(some)
         self.every = [Condition(item, names, excuses=excuses) for item in every]
-        self._has_messages = any(condition.message for condition in (*self.some, *self.every))
-        self.hold = _compile(self.some if some else None, self.every)
+        self.has_messages = any(condition.message for condition in (*self.some, *self.every))
+
+    def compile(self, held: T | Callable[[Scope], T], otherwise: T | Callable[[Scope], T]) -> Callable[[Scope], T]:
+        """Gives `held` if the conditions hold, and else `otherwise`. Either may be a function of the scope."""
+        source = Source("scope")
+        yes, no = (source.const(each) + ("(scope)" if callable(each) else "") for each in (held, otherwise))
+        for position, condition in enumerate(self.some):
+            with source.block("if not verdict") if position else nullcontext():
+                condition.emit(source)
+        if self._needs_one:
+            source.line(f"if not verdict: return {no}" if self.some else f"return {no}")
+        for condition in self.every:
+            condition.emit(source)
+            source.line(f"if not verdict: return {no}")
+        source.line(f"return {yes}")
+        return source.build()
 
     def reasons(self, scope: Scope, verdict: bool) -> list[str]:
         """The messages of the conditions that led to this verdict."""
-        if not self._has_messages:
+        if not self.has_messages:
             return []
         first_true = next(([condition] for condition in self.some if condition.holds(scope)), [])
         if verdict:
@@ -151,22 +175,7 @@ class Conditions:
 
 
 def compile_conditions(field: Field, names: Names, *, excuses: bool = False) -> Test:
-    return Conditions(field, names, excuses=excuses).hold
-
-
-def _compile(some: Sequence[Condition] | None, every: Sequence[Condition]) -> Test:
-    source = Source("scope")
-    if some is not None:
-        source.line("verdict = False")
-        for condition in some:
-            with source.block("if not verdict"):
-                condition.emit(source)
-        source.line("if not verdict: return False")
-    for condition in every:
-        condition.emit(source)
-        source.line("if not verdict: return False")
-    source.line("return True")
-    return source.build()
+    return Conditions(field, names, excuses=excuses).compile(True, False)
 
 
 def _holds_pattern(value: Json, scope: Scope) -> bool:

@@ -1,7 +1,7 @@
 """The operators of conditions that look for values in a set."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Final, NamedTuple
 
@@ -13,10 +13,9 @@ from proxy.rules.conditions.comparisons import Operator
 from proxy.rules.scalar import is_range, scalar_test
 from proxy.values.go.numbers import number_text
 from proxy.values.json import Json
-from proxy.values.wildcard import has_wildcard, matches
+from proxy.values.wildcard import matches
 
 _SHORT_LIST: Final = 32
-_TEXT: Final = frozenset({str})
 
 
 class Wildcards(NamedTuple):
@@ -29,22 +28,40 @@ class Wildcards(NamedTuple):
 class Members:
     """A list made ready for many searches."""
 
-    __slots__ = ("_key_may_be_pattern", "only_strings", "patterns", "texts")
+    __slots__ = ("_key_may_be_pattern", "_patterns", "_prefixes", "only_strings", "texts")
 
     def __init__(self, items: list[Json], wildcards: Wildcards) -> None:
-        self.only_strings = _TEXT.issuperset(map(type, items))
-        self.texts = frozenset(items if self.only_strings else map(number_text, items))
-        # `has_wildcard` is written out, since a list with variables is made ready anew for each request.
-        self.patterns = [text for text in self.texts if "*" in text or "?" in text] if wildcards.in_value else []
+        # A list with variables is made ready anew for each request, so the work on each item is left to C.
+        try:
+            texts = frozenset(items)
+            joined, self.only_strings = "".join(texts), True
+        except TypeError:
+            texts = frozenset(map(number_text, items))
+            joined, self.only_strings = "".join(texts), False
+        self.texts = texts
         self._key_may_be_pattern = wildcards.in_key
+        self._prefixes: tuple[str, ...] = ()
+        self._patterns: Sequence[str] = ()
+        if ("*" in joined or "?" in joined) and wildcards.in_value:
+            self._patterns = patterns = [text for text in texts if "*" in text or "?" in text]
+            if len(patterns) < _SHORT_LIST:
+                self._prefixes = tuple([text[:-1] for text in patterns if _is_prefix(text)])
+                self._patterns = [text for text in patterns if not _is_prefix(text)]
 
     def has(self, text: str, scope: Scope) -> bool:
-        if text in self.texts:
+        if text in self.texts or (self._prefixes and text.startswith(self._prefixes)):
             return True
-        if self.patterns and any(matches(pattern, text) for pattern in scope.each(self.patterns)):
-            return True
-        is_pattern = self._key_may_be_pattern and has_wildcard(text)
-        return is_pattern and any(matches(text, member) for member in scope.each(self.texts))
+        if self._patterns:
+            for pattern in scope.each(self._patterns):
+                if matches(pattern, text):
+                    return True
+        if ("*" in text or "?" in text) and self._key_may_be_pattern:
+            return any(matches(text, member) for member in scope.each(self.texts))
+        return False
+
+
+def _is_prefix(pattern: str) -> bool:
+    return pattern.find("*") == len(pattern) - 1 and "?" not in pattern
 
 
 def _listed(text: str, scope: Scope) -> list[Json] | None:
@@ -63,9 +80,8 @@ def _contains(key: str, value: Json, scope: Scope, wildcards: Wildcards) -> bool
     """Whether one key is in the value. None when the value is no set."""
     kind = type(value)
     if kind is list:
-        if len(value) < _SHORT_LIST and key in value:
-            return True
-        scope.spend(len(value) // 8)
+        if len(value) >= _SHORT_LIST:
+            scope.spend(len(value) // 8)
         return key in value or Members(value, wildcards).has(key, scope)
     if kind is Members:
         found: bool = value.has(key, scope)
@@ -96,13 +112,18 @@ def _set_operator(wildcards: Wildcards, *, wanted: bool, every: bool) -> Operato
         if type(key) is not list:
             is_scalar = key is not None and type(key) is not dict
             return is_scalar and _contains(number_text(key), value, scope, wildcards) is wanted
-        if type(value) is not Members:
+        if type(value) is list:
+            if not key:
+                return every
+            scope.spend(len(value))
+            value = Members(value, wildcards)
+        elif type(value) is not Members:
             if type(value) is str and [number_text(item) for item in key[:2]] == [value]:
                 return wanted
             if type(value) is str and wildcards.in_value and is_range(value):
                 return _in_range(map(number_text, scope.each(key)), value, wanted=wanted, every=every)
             is_single = not every and type(value) in (int, float, bool)
-            items = _listed(value, scope) if type(value) is str else [value] if is_single else value
+            items = _listed(value, scope) if type(value) is str else [value] if is_single else None
             if type(items) is not list:
                 return False
             scope.spend(len(items))

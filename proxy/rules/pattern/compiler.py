@@ -6,12 +6,13 @@ from typing import ClassVar, Final, NamedTuple, TypeVar
 
 from proxy.documents.fields import Field
 from proxy.lang.codegen import MAX_DEPTH, Source
+from proxy.lang.inline import emit_read
 from proxy.lang.template.references import resolve_references
 from proxy.lang.template.variables import Names
 from proxy.model.scope import Reader, Scope
 from proxy.rules.anchor import Anchor
 from proxy.rules.pattern import runtime as walks
-from proxy.rules.pattern.mismatch import Found, Mismatch, Skip, index_of, joined
+from proxy.rules.pattern.mismatch import Found, Mismatch, Skip, index_of, joined, mismatch_of
 from proxy.rules.pattern.tree import (
     PatternContext,
     PatternEntry,
@@ -22,7 +23,7 @@ from proxy.rules.pattern.tree import (
     with_variables,
 )
 from proxy.rules.pattern.verbatim import compile_pattern_variable
-from proxy.rules.scalar import is_anything, scalar_test
+from proxy.rules.scalar import excluded_word, is_anything, scalar_test
 from proxy.values.json import Json
 from proxy.values.wildcard import has_wildcard, matcher
 
@@ -59,7 +60,7 @@ def compile_pattern_rule(
     pattern = with_variables(field, variables)
     readers = [compile_pattern_variable(variable, names) for variable in variables]
     source = Source("scope")
-    source.line(f"value = {source.const(subject)}(scope)" if subject else "value = scope.object")
+    source.line(f"value = {emit_read(source, subject)}" if subject else "value = scope.object")
     source.line(f"variables = {_tuple([f'{source.const(read)}(scope)' for read in readers])}")
     function = _MatchFunction(source=source, conclude=source.const(conclude))
     if exhaustive:
@@ -90,6 +91,8 @@ class _MatchFunction:
         """Set when the pattern is itself data. It then compiles in small pieces, inside the rule's deadline."""
         self._source = source or Source("value", "scope", "variables")
         self._conclude = conclude
+        self._skip = Skip.NO
+        """What an enclosing anchor makes of any mismatch below it."""
         self._line = self._source.line
         self._const = self._source.const
         self._block = self._source.block
@@ -146,10 +149,18 @@ class _MatchFunction:
         # What is known to pass costs no call.
         unknown = [f"{at.value} is not {constant}" for constant in (False, True) if test(constant)]
         choices = [choice.strip() for choice in pattern.split("|", 16)] if type(pattern) is str else []
-        if passing := tuple(choice for choice in choices if not choice.startswith((">", "<", "!")) and test(choice)):
+        literal = (choice for choice in choices if not (choice.startswith((">", "<", "!")) or has_wildcard(choice)))
+        if passing := tuple(filter(test, literal)):
             unknown.append(f"{at.value} not in {self._const(passing)}")
+        if pattern == "?*":
+            unknown.append(f"(type({at.value}) is not str or not {at.value})")
+        elif (word := excluded_word(pattern)) is not None:
+            unknown.append(f"(type({at.value}) is not str or {at.value} == {self._const(word)})")
+        elif type(pattern) is int:
+            unknown.append(f"(type({at.value}) is not int or {at.value} != {self._const(pattern)})")
         each = f"{self._const(walks.all_pass)}({self._const(test)}, {at.value}, scope)"
-        with self._block("if " + " and ".join([*unknown, f"not {self._const(test)}({at.value})", f"not {each}"])):
+        unknown += [f"not {self._const(test)}({at.value})", f"(type({at.value}) is not list or not {each})"]
+        with self._block("if " + " and ".join(unknown)):
             if self._EXHAUSTIVE:
                 self._mismatch(
                     at, f"{self._const(walks.failing_part)}({self._const(test)}, {at.value}, scope)", pattern
@@ -236,9 +247,14 @@ class _MatchFunction:
         elif anchor is Anchor.EXISTENCE:
             self._existence(pattern if type(pattern) is list else [pattern], at)
         elif anchor is Anchor.CONDITION or anchor is Anchor.GLOBAL:
-            self._pass_on(self._call(pattern, at), at, skip=_SKIPS[anchor])
+            self._condition(pattern, at, _SKIPS[anchor])
         else:
             self.node(pattern, at)
+
+    def _condition(self, pattern: Json, at: _At, skip: Skip) -> None:
+        outer, self._skip = self._skip, self._skip or skip
+        self.node(pattern, at)
+        self._skip = outer
 
     def _existence(self, patterns: list[Json], at: _At) -> None:
         tests = [self._const(self._function(item, at)) for item in patterns]
@@ -295,12 +311,11 @@ class _MatchFunction:
 
     def _pass_on(self, mismatch: str, at: _At, *, skip: Skip = Skip.NO) -> None:
         with self._block(f"if {mismatch} is not None"):
-            self._return(f"{mismatch}.under({_tuple(at.path)}, {self._const(skip)})")
+            self._return(f"{mismatch}.under({_tuple(at.path)}, {self._const(self._skip or skip)})")
 
     def _mismatch(self, at: _At, found: str, expected: Json, *, skip: Skip = Skip.NO) -> None:
-        self._return(
-            f"{self._const(Mismatch)}({self._const(skip)}, {_tuple(at.path)}, {found}, {self._const(expected)})"
-        )
+        fields = (self._const(self._skip or skip), _tuple(at.path), found, self._const(expected), "()", "None")
+        self._return(f"{self._const(mismatch_of)}({_tuple(fields)})")
 
 
 class _ExhaustiveFunction(_MatchFunction):
@@ -330,6 +345,9 @@ class _ExhaustiveFunction(_MatchFunction):
                 )
         with self._block("else"):
             self._mismatch(at, at.value, "a map" if type(pattern) is dict else "a list")
+
+    def _condition(self, pattern: Json, at: _At, skip: Skip) -> None:
+        self._pass_on(self._call(pattern, at), at, skip=skip)
 
     def _existence(self, patterns: list[Json], at: _At) -> None:
         for pattern in patterns:

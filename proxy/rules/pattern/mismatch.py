@@ -1,8 +1,9 @@
 """Where and why an object does not match a pattern."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from functools import partial
+from typing import Any, Final, NamedTuple
 
 from proxy.model.taint import REDACTED
 from proxy.values.json import Json
@@ -12,6 +13,9 @@ class Found(NamedTuple):
     """A step of a path that came from data, and not from the policy's author."""
 
     key: str
+
+    def __str__(self) -> str:
+        return self.key
 
 
 class Skip(IntEnum):
@@ -33,18 +37,19 @@ class Mismatch(NamedTuple):
     """In an exhaustive match, the placeholder that the expected value came from."""
 
     def under(self, steps: tuple[str | int | Found, ...], skip: Skip = Skip.NO) -> "Mismatch":
-        return Mismatch(skip or self.skip, steps + self.steps, self.found, self.expected, self.parts, self.written)
+        own_skip, own_steps, found, expected, parts, written = self
+        return mismatch_of((skip or own_skip, steps + own_steps, found, expected, parts, written))
 
-    def shown_path(self, *, hide_keys: bool, hide_indices: bool) -> str:
-        path = "/"
-        for step in self.steps:
-            if type(step) is str:
-                path += f"{step}/"
-            elif isinstance(step, Found):
-                path += f"{REDACTED if hide_keys else step.key}/"
-            else:
-                path += f"{REDACTED if hide_indices and type(step) is int else step}/"
-        return path
+    def shown_path(self, hide_keys: bool = False, hide_indices: bool = False) -> str:
+        steps = self.steps
+        if hide_keys or hide_indices:
+            hidden = (Found if hide_keys else None, int if hide_indices else None)
+            steps = tuple(REDACTED if type(step) in hidden else step for step in steps)
+        return ("/" + "%s/" * len(steps)) % steps
+
+
+mismatch_of: Final[Callable[[tuple[Any, ...]], Mismatch]] = partial(tuple.__new__, Mismatch)
+"""`Mismatch._make` without a call in Python."""
 
 
 def joined(failures: Sequence[Mismatch], written: Json = None) -> Mismatch | None:
@@ -62,4 +67,4 @@ def leaves(mismatch: Mismatch) -> Iterator[Mismatch]:
 
 def index_of(items: list[Json], item: Json) -> int:
     """Loops keep no index, since only a mismatch needs one."""
-    return [*map(id, items)].index(id(item))
+    return 0 if items[0] is item else [*map(id, items)].index(id(item))

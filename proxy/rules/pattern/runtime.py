@@ -1,12 +1,16 @@
 """The loops that compiled patterns call where a mismatch does not end the match."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from typing import Final
 
 from proxy.model.scope import Scope
 from proxy.rules.pattern.mismatch import Mismatch, Skip, joined
 from proxy.values.json import Json
 
 Test = Callable[..., Mismatch | None]
+
+_CONDITIONAL: Final = Skip.CONDITIONAL
+"""Reading an enum's member is slow."""
 
 
 def all_pass(test: Callable[[Json], bool], value: Json, scope: Scope) -> bool:
@@ -19,11 +23,28 @@ def matching_keys(matches: Callable[[str], bool], mapping: dict[str, Json], scop
 
 
 def exists(test: Test, items: list[Json], scope: Scope, variables: Sequence[Json]) -> bool:
-    return any(test(item, scope, variables) is None for item in scope.each(items))
+    for item in scope.each(items):  # noqa: SIM110  A generator would cost more than the usual test.
+        if test(item, scope, variables) is None:
+            return True
+    return False
 
 
 def every(test: Test, items: list[Json], scope: Scope, variables: Sequence[Json], exhaustive: bool) -> Mismatch | None:
-    return _of_elements((test(item, scope, variables) for item in scope.each(items)), exhaustive)
+    """A list fails with its first failing element, and skips only when every element skips."""
+    skipped, passed, failures = None, False, []
+    for index, item in enumerate(scope.each(items)):
+        mismatch = test(item, scope, variables)
+        if mismatch is None:
+            passed = True
+        elif not mismatch.skip:
+            if not exhaustive:
+                return mismatch.under((index,))
+            failures.append(mismatch.under((index,)))
+        elif skipped is None and not passed:
+            skipped = mismatch.under((index,), _CONDITIONAL)
+    if failures:
+        return joined(failures)
+    return None if passed else skipped
 
 
 def in_step(
@@ -32,7 +53,8 @@ def in_step(
     """A list of lists is matched position by position."""
     if len(items) < len(tests):
         return Mismatch(Skip.NO, (), items, f"{len(tests)} elements or more")
-    return _of_elements((test(item, scope, variables) for test, item in zip(tests, items, strict=False)), exhaustive)
+    pairs = list(zip(tests, items, strict=False))
+    return every(lambda pair, *others: pair[0](pair[1], *others), pairs, scope, variables, exhaustive)
 
 
 def any_anchor(
@@ -78,20 +100,3 @@ def none_exists(test: Test, items: Json, scope: Scope, variables: Sequence[Json]
 
 def from_placeholder(mismatch: Mismatch | None, written: Json) -> Mismatch | None:
     return mismatch if mismatch is None or mismatch.skip else joined([mismatch], written)
-
-
-def _of_elements(mismatches: Iterable[Mismatch | None], exhaustive: bool) -> Mismatch | None:
-    """A list fails with its first failing element, and skips only when every element skips."""
-    skipped, passed, failures = None, False, []
-    for index, mismatch in enumerate(mismatches):
-        if mismatch is None:
-            passed = True
-        elif not mismatch.skip:
-            if not exhaustive:
-                return mismatch.under((index,))
-            failures.append(mismatch.under((index,)))
-        elif skipped is None:
-            skipped = mismatch.under((index,), Skip.CONDITIONAL)
-    if failures:
-        return joined(failures)
-    return None if passed else skipped

@@ -87,3 +87,31 @@ def test_a_null_variable_without_a_default_is_an_error():
 def test_a_bad_expression_is_refused_with_its_field():
     (problem,) = problems_of(policy(validate={"message": "{{ a.[ }}", "deny": {}}))
     assert problem.startswith("spec.rules[0].validate.message: invalid expression `a.[`")
+
+
+@pytest.mark.parametrize(
+    ("text", "expanded"),
+    [
+        ('{{ SPEC.m."{{ SPEC.s }}" }}', "VALUE found"),
+        ("{{ SPEC.l[?@ == '{{ SPEC.s }}'] | length(@) }}", "1"),
+        ("{{ map(&join('', [@, '/{{ SPEC.s }}']), SPEC.l) }}", '["VALUE/VALUE"]'),
+    ],
+)
+def test_an_expression_with_placeholders_in_its_quotes_compiles_once(text, expanded, monkeypatch):
+    validate = {"message": text.replace("SPEC", "request.object.spec"), "deny": {}}
+    engine = Engine(policy(kinds=["*"], validate=validate))
+    monkeypatch.setattr("proxy.lang.codegen.Source.build", lambda _: pytest.fail("it compiled again"))
+    for value in ("one", "two.2"):
+        resource = thing({"s": value, "m": {value: f"{value} found"}, "l": [value]})
+        assert engine.outcome(resource).message == expanded.replace("VALUE", value)
+
+
+def test_an_entry_with_placeholders_leaves_those_of_the_expression_that_reads_it():
+    context = [{"name": "inner", "variable": {"jmesPath": "to_upper('{{ request.object.spec.s }}')"}}]
+    assert message("{{ join('', [inner, '{{ request.object.spec.odd }}']) }}", context=context) == "Xa-b"
+
+
+def test_a_placeholder_can_name_a_variable_or_a_member_of_the_request():
+    assert expand('{{ "{{ SPEC.s }}".operation }}', s="request") == "CREATE"
+    deleted = message('{{ request."{{ request.oldObject.spec.s }}".kind }}', thing({"s": "object"}), "DELETE")
+    assert deleted == "Thing"

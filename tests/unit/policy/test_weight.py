@@ -9,7 +9,8 @@ import orjson
 import pytest
 
 from proxy.control.policy_follower import TENANTS_PART
-from proxy.lang.template.nested import compile_spliced, hole
+from proxy.lang.jmespath.syntax import hole
+from proxy.lang.template.nested import compile_spliced
 from proxy.model.memory_budget import MemoryBudget
 from proxy.policy.weight import weigh
 from proxy.values.go import regex

@@ -9,7 +9,7 @@ from proxy.documents.fields import Field
 from proxy.lang.template.placeholders import compile_message
 from proxy.lang.template.variables import Names
 from proxy.model.errors import EvaluationError, ImageDenied, LookupFailed
-from proxy.model.scope import Reader, Scope
+from proxy.model.scope import Reader, Scope, Test
 from proxy.model.taint import error_text
 from proxy.policy.images.references import Reference
 from proxy.rules.conditions.compiler import Conditions
@@ -32,15 +32,15 @@ class StatementConditions:
 
     def __init__(self, groups: Sequence[Field], message: Field, names: Names) -> None:
         names = _StatementNames(**{each.name: getattr(names, each.name) for each in fields(names)}).opened()
-        self._groups = [Conditions(group, names) for group in groups]
+        self._groups = [(each := Conditions(group, names), each.compile(True, False)) for group in groups]
         self._message = compile_message(message, names)
 
     def require(self, scope: Scope, statement: Json, image: Json, marks: int) -> None:
         predicate = dig(statement, "predicate")
         if self._groups and type(predicate) is not dict:
             raise ImageDenied("the attestation has no predicate")
-        for group in self._groups:
-            if not _holds(group, scope, predicate, image, marks):
+        for group, hold in self._groups:
+            if not _holds(hold, scope, predicate, image, marks):
                 raise ImageDenied("; ".join(["attestation checks failed", *group.reasons(scope, False)]))
 
     def forbid(self, scope: Scope, predicates: Mapping[str, Predicate], image: Json) -> None:
@@ -48,8 +48,8 @@ class StatementConditions:
         marks = 0
         for name, predicate in predicates.items():
             values[name], marks = predicate.value, marks | predicate.marks
-        for group in self._groups:
-            if _holds(group, scope, values, image, marks):
+        for group, hold in self._groups:
+            if _holds(hold, scope, values, image, marks):
                 reasons = filter(None, [self._message(scope), *group.reasons(scope, True)])
                 raise ImageDenied(f"validation in verifyImages failed: {'; '.join(reasons) or 'denied'}")
 
@@ -77,11 +77,11 @@ def _values(_: Scope) -> Json:
     return MISSING
 
 
-def _holds(conditions: Conditions, scope: Scope, values: Json, image: Json, marks: int) -> bool:
+def _holds(hold: Test, scope: Scope, values: Json, image: Json, marks: int) -> bool:
     """A statement that lacks what a condition reads has not met it."""
     scope.run.keep_entry(_values, (values, image), marks)
     try:
-        return conditions.hold(scope)
+        return hold(scope)
     except LookupFailed:
         raise
     except EvaluationError as error:

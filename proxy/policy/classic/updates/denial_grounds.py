@@ -27,7 +27,7 @@ class Ground(NamedTuple):
 class DenialGrounds:
     def __init__(self, field: Field, names: Names, origins: Origins) -> None:
         conditions = Conditions(field, names)
-        self._hold = conditions.hold
+        self._hold = conditions.compile(True, False)
         self._some = [_Comparison(condition, names, origins) for condition in conditions.some]
         self._every = [_Comparison(condition, names, origins) for condition in conditions.every]
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Final, NamedTuple
 
+from proxy.lang.jmespath.syntax import HOLE, hole
 from proxy.lang.template.known_names import ELEMENT
-from proxy.lang.template.nested import HOLE, hole
 from proxy.values.json import Json, dig, text_at
 
 _PLACEHOLDER: Final = re.compile(r"(?<!\\)\{\{((?:\{[^{}]*+\}|[^{}])*+)\}\}")
