@@ -8,7 +8,7 @@ A rule is a plain function, which cannot wait. It stops in one of three ways ins
 - Any other exception: the rule's outcome is an error, which its policy's `failurePolicy` then weighs.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
@@ -29,6 +29,7 @@ from proxy.model.errors import (
 )
 from proxy.model.lookup import TIMED_OUT, LookupFailure
 from proxy.model.result import PASS, Action, Outcome, Result, Status, result_of
+from proxy.model.rule import Policy
 from proxy.model.scope import Scope
 from proxy.model.taint import HIDDEN, error_text
 from proxy.values.json import Json
@@ -37,6 +38,7 @@ T = TypeVar("T")
 
 _POLICY: Final = attrgetter("rule.policy")
 _APPLIED: Final = (Status.PASS, Status.FAIL)
+_UNWANTED: Final = (Status.FAIL, Status.ERROR)
 _SKIP: Final = Status.SKIP
 
 
@@ -72,47 +74,66 @@ def validate(
     return results
 
 
-def mutate(steps: Sequence[Step], scope: Scope, keep_passes: bool = False) -> list[Result]:
+def mutate(steps: Sequence[Step], scope: Scope, keep_passes: bool = False, keep_changes: bool = True) -> list[Result]:
     """Each rule sees the work of those before it. The final object is `scope.object`."""
     results: list[Result] = []
-    again: list[tuple[list[Step], Json]] = []
+    again: list[tuple[Policy, list[Step], Json]] = []
     for policy, group in groupby(steps, key=_POLICY):
-        own = list(group)
-        results += _mutate_by_policy(own, scope, keep_passes)
         if policy.reinvoke:
-            again.append((own, scope.object))
+            own = list(group)
+            results += _mutate_by_policy(policy, own, scope, keep_passes, keep_changes)
+            again.append((policy, own, scope.object))
+        else:
+            results += _mutate_by_policy(policy, group, scope, keep_passes, keep_changes)
     # Under `reinvocationPolicy: IfNeeded`, a policy runs once more if a later one changed the object. Its passes are
     # counted already, so only what goes wrong is added.
-    for own, left_behind in again:
+    for policy, own, left_behind in again:
         if scope.object is not left_behind:
-            repeated = _mutate_by_policy(own, scope, keep_passes=False)
-            results += [result for result in repeated if result.outcome.status in (Status.FAIL, Status.ERROR)]
+            repeated = _mutate_by_policy(policy, own, scope, keep_passes=False, keep_changes=False)
+            results += [result for result in repeated if result.outcome.status in _UNWANTED]
     return results
 
 
-def _mutate_by_policy(steps: Sequence[Step], scope: Scope, keep_passes: bool) -> list[Result]:
-    untouched, policy = scope.object, steps[0].rule.policy
+def _mutate_by_policy(
+    policy: Policy, steps: Iterable[Step], scope: Scope, keep_passes: bool, keep_changes: bool
+) -> list[Result]:
+    untouched = scope.object
     if policy.namespace:
         # A namespace's policy stops at half the review's time. If it could use it all, a cluster policy that comes
         # later and fails open would time out, and so be switched off.
-        results = scope.in_half_the_time(partial(_mutate_in_turn, steps, scope, keep_passes))
+        results = scope.in_half_the_time(partial(_mutate_in_turn, steps, scope, keep_passes, keep_changes))
     else:
-        results = _mutate_in_turn(steps, scope, keep_passes)
-    if not policy.fail_closed and any(result.outcome.status is Status.ERROR for result in results):
+        results = _mutate_in_turn(steps, scope, keep_passes, keep_changes)
+    if results and not policy.fail_closed and any(result.outcome.status is Status.ERROR for result in results):
         # The request is admitted despite the error, and must not carry half of the policy's work.
         scope.settle(untouched)
     return results
 
 
-def _mutate_in_turn(steps: Sequence[Step], scope: Scope, keep_passes: bool) -> list[Result]:
+def _mutate_in_turn(steps: Iterable[Step], scope: Scope, keep_passes: bool, keep_changes: bool) -> list[Result]:
     """Mutations cannot run side by side, so each rule's timeout counts from its own start."""
     results: list[Result] = []
+    run = scope.run
     for step in steps:
+        rule = scope.rule = step.rule
         scope.start_clock()
-        found = validate((step,), scope, keep_passes)
-        patched = found[-1].outcome.patched if found else None
+        try:
+            body = step.run
+            outcome = body(scope)
+        except (Exception, Pending, Abort) as stop:
+            outcome = _recover(step, scope, stop)
+        patched = None if outcome is None else outcome.patched
+        if patched is None:
+            is_kept = (outcome and outcome.status in _UNWANTED) or (step.otherwise and outcome is not PASS)
+        else:
+            is_kept = keep_changes or rule.policy.warns_of_mutations
+        if is_kept or keep_passes or (outcome and (outcome.exceptions or outcome.annotations)):
+            found = _until_one_applies(step, scope, outcome, keep_passes)
+            patched = found[-1].outcome.patched if found else None
+            results += found
+        if run.used:
+            run.reset()
         scope.settle(scope.base if patched is None else patched)
-        results += found
     return results
 
 

@@ -27,7 +27,8 @@ class Draft:
     def replace_object(self, replacement: Json) -> None:
         if replacement is not self.object:
             self.object = replacement
-            self.request_value = {**self.request_value, "object": replacement}
+            self.request_value = value = self.request_value.copy()
+            value["object"] = replacement
 
     def settle(self, value: Json) -> None:
         """Makes this the object that the next rule finds."""

@@ -19,6 +19,7 @@ _WARNINGS_TOTAL: Final = 4096
 _WARNING_CUT: Final = 256
 
 _LONGEST_ESCAPE: Final = 6
+_OPERATION: Final = len('{"op":"replace","path":"","value":},')
 _PATCH_COPIES: Final = 6
 """A patch is copied as base64, into its review, behind the HTTP head, and by TLS."""
 
@@ -45,7 +46,7 @@ def answer(
         response["status"] = {"status": "Failure", "message": message, "code": code, **status}
     elif patch:
         response["patchType"] = "JSONPatch"
-        response["patch"] = b64encode(written(patch, claim, _PATCH_COPIES)).decode()
+        response["patch"] = b64encode(_patch_text(patch, claim)).decode()
     if warnings:
         response["warnings"] = deliverable_warnings(warnings)
     if audit_annotations:
@@ -55,7 +56,20 @@ def answer(
 
 def written(value: Json, claim: ReviewClaim | None, copies: int) -> bytes:
     """JSON text. A rule can put one large value in many places, which is far larger written out than in memory."""
-    if claim is None or (weight := weigh_unshared(value, claim.most)) <= UNCOUNTED:
+    return dump_json(value) if claim is None else _claimed(value, weigh_unshared(value, claim.most), claim, copies)
+
+
+def _patch_text(patch: Sequence[Json], claim: ReviewClaim | None) -> bytes:
+    """`written`, which need not weigh the maps of the operations."""
+    if claim is None:
+        return dump_json(patch)
+    values = weigh_unshared([operation.get("value") for operation in patch], claim.most)
+    paths = sum([len(operation["path"]) for operation in patch])
+    return _claimed(patch, values + paths + _OPERATION * len(patch), claim, _PATCH_COPIES)
+
+
+def _claimed(value: Json, weight: int, claim: ReviewClaim, copies: int) -> bytes:
+    if weight <= UNCOUNTED:
         return dump_json(value)
     claim.check_room(weight * _LONGEST_ESCAPE)
     text = dump_json(value)

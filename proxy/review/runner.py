@@ -17,6 +17,8 @@ class Mode(NamedTuple):
     """Whether a plain pass or a plain skip leaves a result. Reports count them, and the webhook saves the time."""
     confirms_denials: bool
     """Whether a denial that rests on cached data is decided again on live reads."""
+    keeps_changes: bool = True
+    """Whether a mutation that succeeds leaves a result even if the requester is not told of it."""
 
 
 ADMISSION: Final = Mode(keeps_passes=False, confirms_denials=True)
@@ -52,4 +54,4 @@ class InlineRunner:
         self, steps: Sequence[Step], request: Request, deadline: float, memory: Allowance, mode: Mode
     ) -> tuple[list[Result], Json]:
         scope = Scope(request, self._runtime, deadline, mode.confirms_denials)
-        return mutate(steps, scope, mode.keeps_passes), scope.object
+        return mutate(steps, scope, mode.keeps_passes, mode.keeps_changes), scope.object

@@ -22,14 +22,16 @@ def apply_operations(document: Json, operations: Json, template: tuple[str, ...]
     """As in Kubernetes, a failed `test` leaves the document as it is. Paths under /spec move into the template."""
     if type(operations) is not list:
         raise EvaluationError("expected a list of JSONPatch", f"found {type_name(operations)}")
+    if template:
+        operations = [_moved(operation, template) for operation in operations]
     try:
-        return apply_patch(document, [_moved(operation, template) for operation in operations], api_server=True)
+        return apply_patch(document, operations, api_server=True)
     except FailedTest:
         return document
 
 
 def _moved(operation: Json, template: tuple[str, ...]) -> Json:
-    if not template or type(operation) is not dict:
+    if type(operation) is not dict:
         return operation
     moved = dict(operation)
     for member in ("path", "from"):

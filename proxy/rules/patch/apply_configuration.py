@@ -1,6 +1,7 @@
 """ApplyConfiguration: the merge of server-side apply, with no field managers. It never removes a field."""
 
 from collections.abc import Hashable
+from operator import is_
 from typing import Final, NamedTuple
 
 from proxy.model.errors import EvaluationError, LookupFailed
@@ -45,18 +46,22 @@ class _Merge(NamedTuple):
         """`current` itself if nothing changes."""
         if current is None:
             return wanted
-        if type(current) not in _CONTAINERS and type(wanted) not in _CONTAINERS and wanted is not None:
-            return current if same(current, wanted) else wanted
-        if type(wanted) is not type(current):
-            found = f"{type_name(wanted)} for {type_name(current)} at {path}"
-            raise EvaluationError("an ApplyConfiguration cannot remove a field or change its type", found)
-        if type(current) is dict and not schema.atomic:
+        kind = type(current)
+        if kind is dict and type(wanted) is dict and not schema.atomic:
             changes = {}
             for key, value in self.scope.each(wanted.items()):
-                merged = self.value(current.get(key), value, schema.field(key), f"{path}.{key}")
-                if merged is not current.get(key):
+                held = current.get(key)
+                if held is None or (type(held) is str and type(value) is str):
+                    if value != held:
+                        changes[key] = value
+                elif (merged := self.value(held, value, schema.field(key), f"{path}.{key}")) is not held:
                     changes[key] = merged
-            return {**current, **changes} if changes else current
+            return current | changes if changes else current
+        if kind not in _CONTAINERS and type(wanted) not in _CONTAINERS and wanted is not None:
+            return current if same(current, wanted) else wanted
+        if type(wanted) is not kind:
+            found = f"{type_name(wanted)} for {type_name(current)} at {path}"
+            raise EvaluationError("an ApplyConfiguration cannot remove a field or change its type", found)
         if same(current, wanted):
             return current
         if not current:
@@ -116,7 +121,7 @@ class _Merge(NamedTuple):
                 position = keep_others(next(stops))
             else:
                 merged.append(item)
-        unchanged = len(merged) == len(current) and all(new is old for new, old in zip(merged, current, strict=True))
+        unchanged = len(merged) == len(current) and all(map(is_, merged, current))
         return current if unchanged else merged
 
 
@@ -128,8 +133,10 @@ def _identity(item: Json, schema: Schema, path: str) -> Hashable:
     if schema.list_type == "set":
         return item if type(item) is str else (digest(item),)
     keys = schema.map_keys or ("name",)
+    if len(keys) == 1 and type(item) is dict and type(name := item.get(keys[0])) is str:
+        return name
     parts = [item.get(key, schema.key_defaults.get(key)) if type(item) is dict else None for key in keys]
     # Only a later key may be absent, as a device's `shareID` is.
     if parts[0] is None or any(type(part) in _CONTAINERS for part in parts):
         raise EvaluationError("an item of a list lacks the key that it merges by", path)
-    return tuple(parts)
+    return tuple(parts) if len(parts) > 1 else parts[0]

@@ -11,6 +11,7 @@ A list is spliced if the run added or removed an item.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Set
+from functools import cached_property
 from hashlib import blake2b
 from typing import Final
 
@@ -40,47 +41,57 @@ def _footprint(before: Json, after: Json, schema: Schema) -> Json:
     """None where nothing changed."""
     if type(after) is dict:
         old = before if type(before) is dict else {}
-        fields = {key: "" for key in old if key not in after}
+        fields = {} if old.keys() <= after.keys() else {key: "" for key in old if key not in after}
         for key, value in after.items():
             held = old.get(key, MISSING)
-            if held is not value and (found := _footprint(held, value, schema.field(key))) is not None:
+            if held is value:
+                continue
+            if type(value) is str:
+                if value != held:
+                    fields[key] = digest(value)
+            elif (found := _footprint(held, value, schema.field(key))) is not None:
                 fields[key] = found
         return {"fields": fields} if fields or old is not before else None
-    if same(before, after):
+    if before == after and same(before, after):  # `==` is quick but takes true for 1, so it can only rule out.
         return None
     if type(after) is not list:
         return digest(after)
-    pairing = _Pairing(before if type(before) is list else [], after, schema)
+    old = before if type(before) is list else []
+    pairing = _Pairing(old, after, schema)
+    sources = pairing.sources
     items: dict[str, Json] = {}
-    for place, identity in enumerate(pairing.new_identities):
-        held = before[pairing.sources[place]] if place in pairing.sources else MISSING
-        if identity.startswith(_KEYED) and held is not after[place]:
-            items[identity] = _footprint(held, after[place], schema) or items.get(identity)
-    return {"left": pairing.new_identities, "items": items, "spliced": bool(pairing.added or pairing.lost)}
+    for place, item in enumerate(after):
+        held = old[sources[place]] if place in sources else MISSING
+        if held is not item and (identity := pairing.new_identities[place]).startswith(_KEYED):
+            items[identity] = _footprint(held, item, schema) or items.get(identity)
+    return {"left": pairing.new_identities, "items": items, "spliced": not len(old) == len(sources) == len(after)}
 
 
 class _Pairing:
     """Which items of a new list are versions of items of an old one."""
 
     def __init__(self, old: list[Json], new: list[Json], schema: Schema) -> None:
-        field = schema.merge_keys[0] if schema.merge_keys else "name"
-        self.old_identities = [_identity(item, field) for item in old]
-        self.new_identities = [_identity(item, field) for item in new]
-        self.sources: dict[int, int] = {}
-        """For a place in the new list, that in the old."""
+        self._field = schema.merge_keys[0] if schema.merge_keys else "name"
+        self._old = old
+        self.new_identities = _identities(new, self._field)
         # Where a patch has added a second item of one name, the one that it left alone is the old one.
         untouched = {id(item): place for place, item in enumerate(old) if type(item) is dict}
-        for place, item in enumerate(new):
-            if id(item) in untouched:
-                self.sources[place] = untouched.pop(id(item))
+        self.sources = {place: untouched.pop(key) for place, key in enumerate(map(id, new)) if key in untouched}
+        """For a place in the new list, that in the old."""
+        self.lost: list[int] = []
+        if len(self.sources) < len(old):
+            self._pair_by_identity(old, new)
+
+    @cached_property
+    def old_identities(self) -> list[str]:
+        return _identities(self._old, self._field)
+
+    def _pair_by_identity(self, old: list[Json], new: list[Json]) -> None:
         taken = set(self.sources.values())
         waiting = defaultdict(list)
-        for place, identity in enumerate(self.new_identities):
+        for place in reversed(range(len(new))):
             if place not in self.sources:
-                waiting[identity].append(place)
-        for places in waiting.values():
-            places.reverse()
-        self.lost: list[int] = []
+                waiting[self.new_identities[place]].append(place)
         for source, identity in enumerate(self.old_identities):
             if source in taken:
                 continue
@@ -90,12 +101,17 @@ class _Pairing:
             if len(places) > 1 and _shared(old[source], new[places[-2]]) > _shared(old[source], new[places[-1]]):
                 del places[-1]
             self.sources[places.pop()] = source
-        self.added = [place for place in range(len(new)) if place not in self.sources]
 
 
-def _identity(item: Json, field: str) -> str:
-    key = key_of(item, field) if field else None
-    return digest(item) if key is None else _KEYED + key
+def _identities(items: list[Json], field: str) -> list[str]:
+    identities = []
+    for item in items:
+        # Nearly every key is a text, which is quicker to read than to ask for.
+        key = item.get(field) if type(item) is dict else None
+        if type(key) is not str:
+            key = key_of(item, field)
+        identities.append(digest(item) if key is None else _KEYED + key)
+    return identities
 
 
 def _shared(left: Json, right: Json) -> int:

@@ -29,20 +29,23 @@ from proxy.values.suggest import suggestion
 _MEMBERS: Final = ("op", "path", "from", "value")
 _STRING_MAP: Final = re.compile(r"/metadata/(?:labels|annotations)/")
 _SECOND_DOCUMENT: Final = re.compile(r"^[^#\n].*\n---\s+\S", re.MULTILINE)
-_STEPS_PER_OPERATION: Final = 8
+_STEPS_PER_OPERATION: Final = 4
+_FEW: Final = 16
 
 
 def compile_json_patch(field: Field, names: Names) -> Patcher:
-    read = _PatchTemplate(Field(resolve_references(field), field.path), names).operations()
+    template = _PatchTemplate(Field(resolve_references(field), field.path), names)
+    read = template.operations()
+    fixed = template.fixed
 
     def patch(resource: Json, scope: Scope) -> Json:
-        operations = read_for_patch(read, scope)
+        operations = fixed or read_for_patch(read, scope)
         if operations is None:
             return resource
         if type(operations) is not list:
             raise EvaluationError(f"patchesJson6902 must be a list of operations, not {type_name(operations)}")
         scope.spend(_STEPS_PER_OPERATION * len(operations))
-        patched = apply_patch(resource, scope.each(operations), lenient=True)
+        patched = apply_patch(resource, operations if len(operations) < _FEW else scope.each(operations), lenient=True)
         if type(patched) is not dict:
             raise EvaluationError(f"patchesJson6902 replaced the whole object with {type_name(patched)}")
         return patched
@@ -66,6 +69,8 @@ class _PatchTemplate:
         except ValueError as error:
             raise field.error(f"not valid YAML with a value in the place of each placeholder: {error}") from None
         self._unquoted = self._unquoted_scalars(text) if self._placeholders else set()
+        self.fixed: Json = None if self._placeholders else self._tree
+        """The operations, if there is nothing to fill in."""
 
     def operations(self) -> Reader:
         written = self._tree

@@ -1,6 +1,7 @@
 """JSON Patch (RFC 6902): applying one without touching the input, and making one from two documents."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from sys import maxsize
 from typing import Final
 
 from proxy.model.build_budget import CHARACTERS_PER_VALUE, MAX_MADE_VALUES
@@ -9,6 +10,7 @@ from proxy.values.json import MISSING, Json, type_name
 
 OPERATIONS: Final = ("add", "remove", "replace", "move", "copy", "test")
 MAX_PATH_DEPTH: Final = 200
+_CONTAINERS: Final = frozenset({dict, list})
 _SMALL_NUMBERS: Final = {str(number): number for number in range(32)}
 
 
@@ -128,11 +130,15 @@ class _NoSuchPath(_Refused):
 class _Editor:
     """Copies each map or list the first time that an operation changes it, and edits that copy from then on."""
 
+    __slots__ = ("_api_server", "_copies", "_lenient", "_made", "_trail", "root")
+
     def __init__(self, document: Json, lenient: bool, api_server: bool) -> None:
         self.root = document
         self._lenient = lenient
         self._api_server = api_server
         self._copies: dict[int, Json] = {}
+        self._trail: Sequence[Json] = ()
+        """The copies along the latest path. Most patches end there, so they join the others only when needed."""
         self._made = 0
 
     def perform(self, operation: Json) -> None:
@@ -206,11 +212,11 @@ class _Editor:
 
     def _share(self, value: Json) -> None:
         """The value is about to stand in two places, so none of it may be edited in place any more."""
-        pending = [value]
+        copies, pending = self._known_copies(), [value]
         while pending:
             value = pending.pop()
             if type(value) in (dict, list):
-                self._copies.pop(id(value), None)
+                copies.pop(id(value), None)
                 self._count(len(value))
                 pending.extend((*value, *value.values()) if type(value) is dict else value)
             elif type(value) is str:
@@ -229,20 +235,32 @@ class _Editor:
 
     def _parent(self, path: list[str], *, create: bool = False) -> Json:
         """Our own copy of the map or list that holds the path's last segment."""
-        node = self.root = self._own(self.root)
-        for following, segment in enumerate(path[:-1], 1):
-            place: Json = segment
+        copies = self._known_copies() if self._trail else self._copies
+        node = self.root
+        if not copies or id(node) not in copies:
+            node = self.root = _container(node).copy()
+        trail = self._trail = [node]
+        for segment in path[:-1]:
             if type(node) is dict:
+                place: Json = segment
                 child = node.get(segment)
             else:
-                place = _SMALL_NUMBERS.get(segment, len(node))
+                place = _SMALL_NUMBERS.get(segment, maxsize)
                 child = node[place] if place < len(node) else None
-            if child is None:
-                place = self._make_place(node, segment, path[following]) if create else self._place(node, segment)
-                child = node[place]
-            child = node[place] = self._own(child)
-            node = child
+            if type(child) not in _CONTAINERS:
+                place = self._make_place(node, segment, path[len(trail)]) if create else self._place(node, segment)
+                child = _container(node[place])
+            if not copies or id(child) not in copies:
+                child = node[place] = child.copy()
+            trail.append(node := child)
         return node
+
+    def _known_copies(self) -> dict[int, Json]:
+        """By their ids."""
+        for copy in self._trail:
+            self._copies[id(copy)] = copy
+        self._trail = ()
+        return self._copies
 
     def _make_place(self, node: Json, segment: str, following: str) -> str | int:
         """Like `_place`, but an absent or null child becomes the container that the following segment implies."""
@@ -263,15 +281,6 @@ class _Editor:
         self._count(count)
         return [None] * count
 
-    def _own(self, node: Json) -> Json:
-        if id(node) in self._copies:
-            return node
-        if type(node) is not dict and type(node) is not list:
-            raise _NoSuchPath(f"the path leads through {type_name(node)}")
-        node = node.copy()
-        self._copies[id(node)] = node
-        return node
-
     def _place(self, node: Json, segment: str) -> str | int:
         """The key or index of an existing child."""
         if type(node) is list:
@@ -289,6 +298,12 @@ class _Editor:
         if not -places <= index < places:
             raise _NoSuchPath(f"index {index} is out of range")
         return index % places
+
+
+def _container(node: Json) -> Json:
+    if type(node) not in _CONTAINERS:
+        raise _NoSuchPath(f"the path leads through {type_name(node)}")
+    return node
 
 
 def _number(segment: str) -> int | None:

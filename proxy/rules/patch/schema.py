@@ -71,9 +71,10 @@ CUSTOM_RESOURCE: Final = Schema(EMPTY, {"metadata": {"of": "meta.v1.ObjectMeta"}
 
 def schema_of(resource: Json) -> Schema:
     """The schema of a whole object, by its apiVersion and kind. Of other kinds only `metadata` is known."""
-    if type(resource) is not dict:
+    try:
+        return _kinds()[resource["kind"]][resource["apiVersion"]]
+    except (KeyError, TypeError):
         return CUSTOM_RESOURCE
-    return _kinds().get(f"{resource.get('apiVersion')}/{resource.get('kind')}", CUSTOM_RESOURCE)
 
 
 def custom_schema(entry: Json) -> Schema:
@@ -87,9 +88,14 @@ def kind_names() -> frozenset[str]:
 
 
 @cache
-def _kinds() -> dict[str, Schema]:
+def _kinds() -> dict[str, dict[str, Schema]]:
+    """By kind and apiVersion."""
     table = _table()
-    return {kind: Schema(EMPTY, table["types"][name]) for kind, name in table["kinds"].items()}
+    kinds: dict[str, dict[str, Schema]] = {}
+    for full_name, type_name in table["kinds"].items():
+        version, _, kind = full_name.rpartition("/")
+        kinds.setdefault(kind, {})[version] = Schema(EMPTY, table["types"][type_name])
+    return kinds
 
 
 @cache

@@ -22,14 +22,22 @@ def to_json(scope: Scope, value: Value, *, for_display: bool = False, depth: int
     if kind is list or kind is dict:
         if depth > MAX_DEPTH:
             raise EvaluationError(f"the value is nested more than {MAX_DEPTH} levels deep")
-        build(scope, ITEM * len(value))
-        items = scope.each(value if kind is list else value.values())
-        exported = [to_json(scope, item, for_display=for_display, depth=depth + 1) for item in items]
-        if kind is list:
-            return exported
-        if not for_display and not all(type(key) is str for key in value):
-            raise EvaluationError("a map with keys that are not strings has no JSON form")
-        return {as_text(scope, plain_key(key)): item for key, item in zip(value, exported, strict=True)}
+        exported = value.copy()
+        size = ITEM * len(value)
+        for place, item in scope.each(value.items()) if kind is dict else enumerate(scope.each(value)):
+            if type(item) is str:
+                size += len(item)
+            else:
+                exported[place] = to_json(scope, item, for_display=for_display, depth=depth + 1)
+        if kind is dict:
+            try:
+                size += len("".join(value))  # The quickest check that all keys are strings.
+            except TypeError:
+                if not for_display:
+                    raise EvaluationError("a map with keys that are not strings has no JSON form") from None
+                exported = {as_text(scope, plain_key(key)): item for key, item in exported.items()}
+        build(scope, size)
+        return exported
     if kind is float and not for_display and value.is_integer() and abs(value) <= INT_MAX:
         return int(value)  # As Go writes it. An integer field does not take `5.0`.
     if value is None or kind is bool or (kind is float and math.isfinite(value)):

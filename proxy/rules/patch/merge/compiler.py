@@ -56,9 +56,12 @@ def compile_merge(field: Field, names: Names) -> Patcher:
         raise field[_DIRECTIVE].error("a patch cannot delete the whole object")
     compiler = _MergeCompiler(names)
     part = compiler.member(field)
-    written = tree.reader_of(tree.list_of(compiler.written), bounded=compiler.variables > 1)
-    compared = tree.reader_of(tree.list_of(compiler.compared))
-    return patch_function(part, written if compiler.written else None, compared if compiler.compared else None)
+    written, compared = compiler.written, compiler.compared
+    return patch_function(
+        part,
+        tree.reader_of(tree.list_of(written), bounded=compiler.variables > 1) if written else None,
+        tree.reader_of(tree.list_of(compared)) if compared else None,
+    )
 
 
 class _MergeCompiler:

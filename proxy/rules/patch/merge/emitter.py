@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Final, NamedTuple, TypeVar
 
 from proxy.lang.codegen import MAX_DEPTH, Source
@@ -209,7 +210,7 @@ class _MergeFunction:
         old = missing if member.only_if_absent else self._assign(f"{to.fields}.get({key}, {missing})")
         at = _At(old, (*to.at.path, key))
         if not (isinstance(part, Operand) and type(part.written) is str):
-            self._attempt(lambda: self.part(part, at), at, to)
+            self._attempt(lambda: self.part(part, at), at, to, _may_remove(part))
             return
         # Most values are texts, which need no schema and conflict only with a map or a list.
         text = self._operand(part)
@@ -219,19 +220,25 @@ class _MergeFunction:
             tests.append(f"type({old}) in {self._const(plain.CONTAINERS)}")
         if tests:
             with self._block(f"if {' or '.join(tests)}"):
-                self._attempt(lambda: self._call(plain.merge_value, text, at), at, to)
-        with self._block(f"{'elif' if tests else 'if'} {text} != {old}"):
-            self._line(f"if {to.merged} is {to.fields}: {to.merged} = {to.fields}.copy()")
-            self._line(f"{to.merged}[{key}] = {text}")
+                self._attempt(lambda: self._call(plain.merge_value, text, at), at, to, not is_text)
+        if member.only_if_absent:
+            with self._block("else") if tests else nullcontext():
+                self._write(key, text, to, may_remove=False)
+        else:
+            with self._block(f"elif {text} != {old}"):
+                self._write(key, text, to, may_remove=False)
 
-    def _attempt(self, merge: Callable[[], str], at: _At, to: "_Map") -> None:
-        key = at.path[-1]
+    def _write(self, key: str, new: str, to: "_Map", may_remove: bool) -> None:
+        self._line(f"if {to.merged} is {to.fields}: {to.merged} = {to.fields}.copy()")
+        if may_remove:
+            self._line(f"if {new} is {self._const(MISSING)}: {to.merged}.pop({key}, None)")
+        self._line(f"{'else: ' if may_remove else ''}{to.merged}[{key}] = {new}")
+
+    def _attempt(self, merge: Callable[[], str], at: _At, to: "_Map", may_remove: bool) -> None:
         with self._block("try"):
             new = merge()
             with self._block(f"if {new} is not {at.value}"):
-                self._line(f"if {to.merged} is {to.fields}: {to.merged} = {to.fields}.copy()")
-                self._line(f"if {new} is {self._const(MISSING)}: {to.merged}.pop({key}, None)")
-                self._line(f"else: {to.merged}[{key}] = {new}")
+                self._write(at.path[-1], new, to, may_remove)
         self._line(f"except {self._const(Conflict)}: misfit = {self._const(_first)}(misfit, {', '.join(at.path)})")
 
 
@@ -253,6 +260,12 @@ def _first(misfit: Conflict | None, *path: str) -> Conflict:
 
 def _null_patch() -> EvaluationError:
     return EvaluationError("patchStrategicMerge must be a map, but it is null")
+
+
+def _may_remove(part: Part) -> bool:
+    if isinstance(part, MapPatch):
+        return part.directive is Directive.DELETE
+    return not isinstance(part, Operand) or part.written is None
 
 
 def _has_fixed_keys(written: Json) -> bool:

@@ -64,8 +64,9 @@ def places_of(key: str | None, field: str, items: list[Json], scope: Scope) -> l
         places = []
         for place, item in enumerate(items):
             # Nearly every key is a text in a map, which is quicker to read than to ask for.
-            own = item.get(field) if type(item) is dict and field else None
-            if (own if type(own) is str else key_of(item, field)) == key:
+            if type(item) is not dict or type(own := item.get(field)) is not str or not field:
+                own = key_of(item, field)
+            if own == key:
                 places.append(place)
         return places
     indexes: dict[int, _Index] = scope.run.memos().list_indexes
