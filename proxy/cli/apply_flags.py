@@ -10,7 +10,7 @@ from proxy.cli.registry_flags import add_registry_flags
 from proxy.documents.files import InputError
 from proxy.offline.input_files import STDIN
 
-_FORMATS: Final = ("text", "json", "yaml", "junit", "sarif", "markdown")
+FORMATS: Final = ("text", "json", "yaml", "junit", "sarif", "markdown")
 
 
 def _assignments(text: str) -> list[tuple[str, str]]:
@@ -61,7 +61,7 @@ def add_apply_flags(parser: argparse.ArgumentParser) -> None:
     add("-t", "--table", action="store_true", help="a table of every result")
     add("--detailed-results", action="store_true", help="every message in the table")
     add("-p", "--policy-report", action="store_true", help="a ClusterPolicyReport")
-    add("--output-format", choices=_FORMATS, help="of the results (default text), or with -p yaml or json")
+    add("--output-format", choices=FORMATS, help="of the results (default text), or with -p yaml or json")
     add("--fail-only", action="store_true", help="leave out passes, skips and mutated objects")
     add("--explain", action="store_true", help="say why each rule did what it did")
     add("--audit-warn", action="store_true", help="count the failures of Audit rules as warnings")

@@ -182,7 +182,7 @@ def read_documents(path: Path | str, limits: DocumentLimits = DEFAULT_LIMITS) ->
 def unreadable(path: Path, error: OSError) -> InputError:
     near = ""
     if isinstance(error, FileNotFoundError) and os.access(path.parent, os.R_OK):
-        near = suggestion(path.name, os.listdir(path.parent))
+        near = " where this link points" if path.is_symlink() else suggestion(path.name, os.listdir(path.parent))
     return InputError(f"{path}: {(error.strerror or 'cannot be read').lower()}{near}")
 
 

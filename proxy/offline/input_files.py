@@ -1,5 +1,6 @@
 """Reading the files that a command names."""
 
+import shlex
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -78,9 +79,21 @@ class InputFiles:
         if STDIN in paths:
             yield from map(checked_resource, stream_documents(sys.stdin.buffer, _STDIN_NAME, self.limits))  # type: ignore[arg-type]
         for file in files:
-            for document in read_documents(file, self.limits):
-                if file in named or _is_meant_as_resource(document.value):
-                    yield checked_resource(document)
+            try:
+                for document in read_documents(file, self.limits):
+                    if file in named or _is_meant_as_resource(document.value):
+                        yield checked_resource(document)
+            except InputError as error:
+                raise InputError(f"{error}{_how_to_render(file)}") from None
+
+
+def _how_to_render(file: Path) -> str:
+    """Empty unless the file is a template of a Helm chart."""
+    for folder in file.parents:
+        if folder.name == "templates" and folder.with_name("Chart.yaml").is_file():
+            command = f"helm template {shlex.quote(str(folder.parent))} | admission-proxy apply POLICY -r -"
+            return f"\nThis is a template of a Helm chart, so render the chart first:\n{command}"
+    return ""
 
 
 def _local(path: Path | str) -> Path | str:
@@ -90,6 +103,8 @@ def _local(path: Path | str) -> Path | str:
 
 
 def _is_meant_as_resource(value: Json) -> bool:
+    if type(value) is list:
+        return any(map(_is_meant_as_resource, value))
     if type(value) is not dict or str(value.get("apiVersion")).startswith(_TOOL_GROUPS):
         return False
     return sum(key in value for key in ("apiVersion", "kind", "metadata")) > 1

@@ -84,6 +84,8 @@ def _compile(compiler: Compiler, document: Json, options: CompileOptions) -> Com
 
 def _refuse_look_alike(document: Field, group: str, name: str) -> None:
     """A policy with a slip in its first two lines must not pass for somebody else's object."""
+    if type(document.value) is list and any(map(is_policy_document, document.value)):
+        raise document.error("this is an array of policies; put --- between them, or make them the items of a List")
     if type(document.value) is not dict or name.removeprefix("Cluster") in _REPORTS or name.endswith("List"):
         return
     namesakes = [kind for kind in _KYVERNO_KINDS if kind.kind == name]

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from proxy.cli.apply_flags import add_apply_flags, check_apply_flags, output_is_for_program
+from proxy.cli.apply_flags import FORMATS, add_apply_flags, check_apply_flags, output_is_for_program
 from proxy.cli.cluster_flags import cluster_of, exception_is_unlisted
 from proxy.cli.compile_flags import limits_of, options_of
 from proxy.cli.output.apply import PolicyReport, Report, TableReport, TextReport
@@ -67,6 +67,10 @@ class _Application:
         for_program = output_is_for_program(arguments)
         self._shows_objects = not (arguments.table or arguments.fail_only or (for_program and not arguments.stdin))
         self._terminal = self._errors if for_program else Terminal(sys.stdout, remove_color=arguments.remove_color)
+        if arguments.output in FORMATS:
+            # The other commands take a format after -o.
+            advice = f"for results in that format, use --output-format {arguments.output}"
+            self._errors.line(f"Warning: -o writes objects to the folder {arguments.output}; {advice}", "warn")
         self._report = self._new_report()
         self._manifests: Iterable[Document] = inputs.manifests(arguments.resource)
         self._mocks = self._read_givens()

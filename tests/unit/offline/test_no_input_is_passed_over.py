@@ -1,5 +1,6 @@
 """Every file that `apply` or `impact` is given is used or named, and nothing that is refused reaches kubectl."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -134,3 +135,39 @@ def test_a_glob_of_baseline_policies_is_not_taken_for_new_ones(words, totals):
 def test_globs_of_old_and_new_policies_in_one_row_are_an_error():
     done = command("impact", "-r", "bad.yaml", "--baseline", "p.yaml", "more", "good.yaml")
     assert (done.status, "not clear where the baseline ends" in done.err) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("check policies", "array.json:1: invalid: this is an array of policies"),
+        ("apply policies -r good.yaml", "this is an array of policies"),
+        ("apply p.yaml -r more", "array.json:1: expected a Kubernetes object, found a list"),
+    ],
+)
+def test_an_array_of_objects_in_a_folder_is_an_error(words, cause):
+    write("policies/p.yaml", TEAMS)
+    Path("policies/array.json").write_text(json.dumps([policy("other", needs_team())]))
+    Path("more/array.json").write_text(json.dumps([pod("bad")]))
+    done = command(*words.split())
+    assert (done.status, cause in done.out + done.err) == (1, True)
+
+
+def test_a_json_patch_beside_the_manifests_is_passed_over():
+    Path("more/patch.json").write_text(json.dumps([{"op": "add", "path": "/items/-", "value": pod("bad")}]))
+    assert command("apply", "p.yaml", "-r", "more").last_line == counts(fail=1)
+
+
+def test_a_charts_template_gets_the_command_that_renders_it():
+    write("more/my chart/Chart.yaml", {"apiVersion": "v2", "name": "web"})
+    write("more/my chart/templates/pod.yaml").write_text("metadata:\n  name: {{ .Release.Name }}\n")
+    assert "helm template 'more/my chart' | admission-proxy apply" in command("apply", "p.yaml", "-r", "more").err
+
+
+def test_a_broken_link_is_named_as_one():
+    Path("more/link.yaml").symlink_to("gone.yaml")
+    assert "link.yaml: no such file or directory where this link points" in command("check", "more").err
+
+
+def test_a_format_in_the_place_of_an_output_folder_is_named():
+    assert "use --output-format sarif" in command("apply", "p.yaml", "-r", "good.yaml", "-o", "sarif").err
