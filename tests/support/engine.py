@@ -33,10 +33,10 @@ def data(value):
 
 
 class Engine:
-    """`bundle` stands in for documents that are loaded already."""
+    """`bundle` stands in for documents that are loaded already. A rule has time enough to outlast a stall."""
 
     def __init__(self, *documents, bundle=None, host=None, broken=False, **options):
-        self.bundle = bundle or load(*documents, **options)
+        self.bundle = bundle or load(*documents, **{"rule_timeout": 25, **options})
         assert broken or not self.bundle.findings, [str(finding) for finding in self.bundle.findings]
         explain = options.get("explain", False)
         self.snapshot = RoutingSnapshot.of(self.bundle.policies, self.bundle.exceptions, explain=explain)

@@ -86,10 +86,14 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256  # A connection that finds the queue full is tried again only after seconds.
+
+
 @contextmanager
 def recording_server(answer):
     """Plain HTTP. `answer(target)` gives a status, a body and perhaps headers. `.seen` has line, headers and body."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+    with _Server(("127.0.0.1", 0), _Handler) as server:
         server.answer, server.seen, server.url = answer, [], f"http://127.0.0.1:{server.server_port}"
         server.handle_error = lambda *_: None  # A client that gave up.
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()

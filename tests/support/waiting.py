@@ -27,6 +27,15 @@ def eventually(check, timeout=PATIENCE):
     return value
 
 
+def skip_ahead(monkeypatch, seconds, *modules):
+    """Moves the running loop's clock on, and the `monotonic` of these modules, so that a long timeout ends now."""
+    loop = asyncio.get_running_loop()
+    before = loop.time
+    monkeypatch.setattr(loop, "time", lambda: before() + seconds)
+    for module in modules:
+        monkeypatch.setattr(module, "monotonic", loop.time)
+
+
 async def soon(check, timeout=PATIENCE):
     """`eventually` for a test whose event loop must keep running."""
     deadline = time.monotonic() + timeout

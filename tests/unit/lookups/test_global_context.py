@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+from proxy.lookups.services import client
 from tests.support import reviews
 from tests.support.engine import load
 from tests.support.lookup_rig import deny_when, recording_server, rig_for
@@ -58,7 +59,8 @@ async def test_a_failing_call_is_tried_up_to_the_retry_limit(rig, service):
     assert len(service.seen) == 2
 
 
-async def test_a_service_slower_than_the_deadline_is_still_cached(rig, service):
+async def test_a_service_slower_than_the_deadline_is_still_cached(rig, service, monkeypatch):
+    monkeypatch.setattr(client, "JOIN_WINDOW", 600)
     service.answer = lambda _: time.sleep(0.3) or (200, ["web"])
     rig.use(entry(apiCall={"service": {"url": service.url}}), allowing("g", {"admission-proxy/timeout": "50ms"}))
     async with asyncio.timeout(30):

@@ -21,7 +21,7 @@ from tests.support.engine import load
 from tests.support.kube_objects import stored_pod
 from tests.support.lookup_rig import deny_when, kubeconfig_of, recording_server, rig_for
 from tests.support.reviews import pod, policy, review
-from tests.support.waiting import soon
+from tests.support.waiting import skip_ahead, soon
 
 MIB = 1 << 20
 INGRESSES = "/apis/networking.k8s.io/v1/ingresses"
@@ -116,10 +116,18 @@ async def test_a_list_that_a_tenant_made_too_large_admits_nothing_under_ignore(s
 
 @pytest.mark.parametrize(("size", "allowed"), [(100_000, False), (10_000, True)])
 async def test_ignore_covers_a_late_list_only_if_its_objects_are_of_a_usual_size(serving, monkeypatch, size, allowed):
+    add_page = live.Collection.add_page
+
+    async def and_then_the_time_is_up(*arguments):
+        async for kept in add_page(*arguments):
+            yield kept
+        skip_ahead(monkeypatch, 9)
+
+    monkeypatch.setattr(live.Collection, "add_page", and_then_the_time_is_up)
     monkeypatch.setattr(live, "_OVERSIZED_LIST", 200_000)
     async with serving([ingress(number, "x" * size) for number in range(110)]) as rig:
         rig.listing.before_page = lambda start: start and rig.listing.closed.wait(30)
-        rig.use(unique_host("1500ms"))
+        rig.use(unique_host("9s"))  # Less than the client allows a page.
         decision = await rig.decide(pod(value="host-3"))
         assert decision.allowed is allowed
         assert allowed or "list too large to read in time" in decision.message

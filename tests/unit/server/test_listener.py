@@ -10,6 +10,7 @@ import pytest
 
 from proxy.model.memory_budget import MemoryBudget, Tenure
 from proxy.server.endpoints import Health, WebhookSite
+from proxy.server.http import connection, listener
 from proxy.server.http.connection import OPEN_WEIGHT
 from proxy.server.http.listener import GRACE, Listener, bind
 from proxy.server.http.tls import ServerTls
@@ -18,7 +19,7 @@ from proxy.server.routes import Router
 from proxy.server.settings import ServerLimits
 from proxy.settings.types import Address
 from tests.support.pki import Authority
-from tests.support.waiting import soon
+from tests.support.waiting import skip_ahead, soon
 
 PROBE = b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"
 
@@ -212,11 +213,15 @@ async def test_dripping_does_not_put_off_the_read_timeout(serve, start):
     assert await client.is_cut_off()
 
 
-async def test_resting_and_waiting_are_not_under_the_read_timeout(serve):
-    server = serve(read_timeout=0.2)
+async def test_resting_and_waiting_are_not_under_the_read_timeout(serve, monkeypatch):
+    server = serve(read_timeout=60, idle_timeout=600)
     resting, waiting = await server.connect(), await server.connect(post(b"wait"))
     await resting.call(post(b"a"))
-    assert await (await server.connect(b"POST")).is_cut_off()
+    sending = await server.connect(post(b"a", b"Expect: 100-continue\r\n", length=2))
+    await sending.reader.readuntil(b"Continue\r\n\r\n")
+    await soon(lambda: b"wait" in server.decided)
+    skip_ahead(monkeypatch, 61, connection, listener)
+    assert await sending.is_cut_off()
     server.release.set()
     assert (await resting.call(post(b"b")), await waiting.read()) == (b"b", b"wait")
 

@@ -10,7 +10,7 @@ from proxy.server.http.listener import bind
 from proxy.server.http.metrics_listener import MetricsListener
 from proxy.server.settings import ServerLimits
 from proxy.settings.types import Address
-from tests.support.waiting import soon
+from tests.support.waiting import PATIENCE, skip_ahead, soon
 
 GET = b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"
 
@@ -38,12 +38,13 @@ async def listening(body=b"ok\n", **limits):
     await soon(lambda: budget.used == 0)
 
 
-async def test_a_connection_serves_many_requests_and_is_closed_when_idle():
-    async with listening(idle_timeout=1) as (listener, send):
+async def test_a_connection_serves_many_requests_and_is_closed_when_idle(monkeypatch):
+    async with listening(idle_timeout=600) as (listener, send):
         reader, writer = await send(b"")
         for _ in range(300):
             writer.write(GET)
             assert (await reader.readuntil(b"ok\n")).startswith(b"HTTP/1.1 200")
+        skip_ahead(monkeypatch, 601)
         assert await asyncio.wait_for(reader.read(), 20) == b""
         assert not any(listener.cut.values())
 
@@ -52,21 +53,22 @@ async def test_a_connection_serves_many_requests_and_is_closed_when_idle():
 async def test_a_bad_head_gets_400_and_no_log_line(head, caplog, capsys):
     async with listening() as (_, send):
         reader, _ = await send(head)
-        assert b" 400 " in await asyncio.wait_for(reader.readline(), 5)
+        assert b" 400 " in await asyncio.wait_for(reader.readline(), PATIENCE)
     assert (caplog.text, capsys.readouterr().err) == ("", "")
 
 
 async def test_dripping_does_not_extend_the_time_for_a_request():
     async with listening(read_timeout=0.1) as (listener, send):
         _, writer = await send(GET[:-2] + b"A: ")
-        await soon(lambda: writer.write(b"b") or listener.cut["timeout"], timeout=10)
+        await soon(lambda: writer.write(b"b") or listener.cut["timeout"])
 
 
-async def test_a_client_that_does_not_take_its_answer_is_charged_and_cut_off():
-    async with listening(bytes(32 << 20), read_timeout=0.5) as (listener, send):
+async def test_a_client_that_does_not_take_its_answer_is_charged_and_cut_off(monkeypatch):
+    async with listening(bytes(32 << 20), read_timeout=60) as (listener, send):
         await send(GET)
-        await soon(lambda: listener.account.used > 32 << 20, timeout=10)
-        await soon(lambda: listener.cut["timeout"] and not listener.connections, timeout=10)
+        await soon(lambda: listener.account.used > 32 << 20)
+        skip_ahead(monkeypatch, 61)
+        await soon(lambda: listener.cut["timeout"] and not listener.connections)
 
 
 async def test_a_probe_takes_the_place_of_the_oldest_connection(monkeypatch):
