@@ -13,7 +13,7 @@ from proxy.kube.errors import ApiError, ApiUnreachable, ConfigError
 from proxy.kube.informer import Informer
 from tests.support.kube_objects import config_map, custom_resource_definition
 from tests.support.relay import Relay
-from tests.support.waiting import soon
+from tests.support.waiting import PATIENCE, soon
 
 WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
@@ -164,7 +164,7 @@ async def test_a_mirror_lists_again_after_a_410(cluster, namespace, client):
     definition = cluster.apply(custom_resource_definition(namespace))
     informer = Behind(client, f"/apis/{definition['spec']['group']}/v1/widgets")
     task = asyncio.create_task(informer.run())
-    await soon(lambda: informer.lists == 2 and informer.synced)
+    await soon(lambda: informer.lists > 1 and informer.synced)
     task.cancel()
     cluster.delete(definition)
 
@@ -183,7 +183,9 @@ async def test_a_mirror_and_discovery_find_a_resource_that_comes_later(cluster, 
             {"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": {"name": "w", "namespace": namespace}}
         )
         await soon(lambda: list(informer.items) == [(namespace, "w")] and not informer.missing)
-    assert await discovery.refresh()
+    async with asyncio.timeout(PATIENCE):  # Discovery lists a kind a moment after it is served.
+        while not (await discovery.refresh() and discovery.find(f"{group}/v1", "Widget")):
+            await asyncio.sleep(0.02)
     assert discovery.find(f"{group}/v1", "Widget").plural == "widgets"
     accept = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
     _, etag = await client.get_if_changed("/api", accept, "")

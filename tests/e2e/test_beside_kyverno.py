@@ -270,8 +270,8 @@ def test_a_ca_bundle_that_cert_manager_injects_is_kept(foreign, cluster, tmp_pat
     foreign.start(f"--tls-cert={certificate}", f"--tls-key={key}", f"--inject-ca-from={NAME}/serving")
     configuration = eventually(lambda: cluster.get(VALIDATING))
     assert configuration["metadata"]["annotations"]["cert-manager.io/inject-ca-from"] == f"{NAME}/serving"
-    configuration["webhooks"][0]["clientConfig"]["caBundle"] = b64encode(ca.read_bytes()).decode()
-    assert cluster.request("PUT", VALIDATING, configuration).ok
+    inject = {"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": b64encode(ca.read_bytes()).decode()}
+    assert cluster.request("PATCH", VALIDATING, [inject], content_type="application/json-patch+json").ok
     foreign.enforce(label_policy())
     foreign.wait_for_denial()
     # No injector runs here, as if it had not yet come to the first mutating webhook.

@@ -103,7 +103,8 @@ async def test_the_token_changes_and_no_write_fails_even_on_a_replica_that_is_cu
     tokens = []
 
     def exercise(relay, cut_off):
-        leader = product.start(*flags)
+        # A stall of this process holds calls up in the balancer. It must hold up the end of their tokens too.
+        leader = product.start(*flags, f"--kubeconfig={steady.kubeconfig}")
         wait_until_enforced(product)
         stranded = product.start(*flags, f"--kubeconfig={relay.kubeconfig}")
         assert stranded.allows(pod(labels={"team": "a"}), "/mutate")
@@ -133,7 +134,7 @@ async def test_the_token_changes_and_no_write_fails_even_on_a_replica_that_is_cu
         assert leader.metric("webhook_writes_total") == writes_before and leader.metric("token_writes_total") >= 4
         return leader, stranded
 
-    async with Relay(cluster, tmp_path) as relay:
+    async with Relay(cluster, tmp_path) as relay, Relay(cluster, tmp_path) as steady:
         loop = asyncio.get_running_loop()
         replicas = await asyncio.to_thread(exercise, relay, lambda: loop.call_soon_threadsafe(relay.become, "closed"))
     doctor = [*COMMAND, "doctor", f"--kubeconfig={cluster.kubeconfig}", "--no-probe", "--output=json"]
@@ -152,6 +153,6 @@ def test_the_token_that_an_outage_showed_to_users_is_replaced_at_once(product):
     shown = registered_token(product)
     assert shown in product.try_pod().message
     replica = product.start()
-    eventually(lambda: registered_token(product) != shown, timeout=20)
+    eventually(lambda: registered_token(product) != shown)
     # It has just started, and still knows the token of an API server that lags behind.
     assert status_for(replica, shown) == 200 and status_for(replica, "") == 403

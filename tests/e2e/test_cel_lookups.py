@@ -232,7 +232,7 @@ async def test_nothing_fetched_is_shown(reply, tmp_path):
                 cel = {"variables": variables, "expressions": [{"expression": failure}]}
                 policies.append(policy(f"p{len(policies)}", validate={"cel": cel}))
         async with rig_for(kubeconfig_of(api, tmp_path), allow_egress=(server.url,)) as rig:
-            engine = Engine(*policies, allow_egress=(server.url,))
+            engine = Engine(*policies, allow_egress=(server.url,), rule_timeout=60)
             rig.lookups.set_global_entries(engine.bundle.global_entries)
             request = engine.request(pod())
             steps = engine.policies.plan(Phase.VALIDATE, request)

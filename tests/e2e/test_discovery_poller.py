@@ -16,7 +16,7 @@ from tests.support.installed import Installed
 from tests.support.kube_objects import config_map, custom_resource_definition
 from tests.support.lookup_rig import kubeconfig_of, recording_server
 from tests.support.reviews import label_policy
-from tests.support.waiting import soon
+from tests.support.waiting import eventually, soon
 
 
 class UnreadyClient(KubeClient):
@@ -53,7 +53,7 @@ async def believes(cluster, failure):
 )
 async def test_only_the_checks_that_fill_discovery_hold_a_replica_back(cluster, monkeypatch, check, is_believed):
     monkeypatch.setattr(discovery_poller, "_LONGEST_DOUBT", 0)
-    passing = cluster.get("/readyz?verbose")
+    passing = eventually(lambda: cluster.get("/readyz?verbose"))  # It fails while etcd is slow.
     assert f"[+]{check} ok" in passing
     body = passing.replace(f"[+]{check} ok", f"[-]{check} failed: reason withheld").encode()
     assert await believes(cluster, ApiError(500, body=body)) == is_believed

@@ -16,7 +16,7 @@ from proxy.kube.client import KubeClient
 from tests.support.neighbour import answering
 from tests.support.pki import Authority
 from tests.support.ports import free_port
-from tests.support.proxy import COMMAND, Proxy, write_documents
+from tests.support.proxy import COMMAND, PATIENT, Proxy, write_documents
 from tests.support.reviews import config_map, message_of, policy
 from tests.support.services import PaperNetwork, Service
 from tests.support.waiting import eventually, soon
@@ -69,12 +69,12 @@ def test_a_hanging_service_ends_at_the_rules_deadline_under_its_failure_policy()
             )
             for mode in ("Fail", "Ignore")
         ]
-        with Proxy("--allow-egress", service.url, policies=policies) as proxy:
+        with Proxy(*PATIENT, "--allow-egress", service.url, policies=policies) as proxy:
             began = time.monotonic()
             assert "deadline of 0.3s" in message_of(proxy.review(config_map("fail")))
             assert proxy.allows(config_map("ignore"))
             # The words would be the same if the review's own deadline had ended the wait.
-            assert time.monotonic() - began < 8
+            assert time.monotonic() - began < 50
 
 
 URLLIB = """

@@ -17,6 +17,8 @@ from tests.support.reviews import config_map, deployment, label_policy, pod, pol
 from tests.support.stored_policies import as_stored
 from tests.support.waiting import eventually
 
+# Tests compare whole webhooks, and the token is part of them.
+FLAGS = ("--exception-namespace=default", "--token-rotation=1h")
 TEAM = {"team": "a"}
 DENY = {"message": "nothing is allowed", "deny": {}}
 
@@ -36,7 +38,7 @@ def installed(cluster):
 @pytest.fixture
 def product(installed):
     if not installed.running:
-        installed.start("--exception-namespace=default")
+        installed.start(*FLAGS)
     eventually(lambda: "cannot be used" in installed.cluster.create(policy(validat={}), dry_run=True).message)
     yield installed
     installed.remove_policies()
@@ -350,7 +352,7 @@ def test_what_got_in_while_no_replica_ran_is_marked_and_still_enforces(product, 
     broken = policy(kinds=["ConfigMap"], validate={"patern": {}})["spec"]["rules"][0] | {"name": "broken"}
     mixed["spec"]["rules"].append(broken)
     product.store(mixed)
-    product.start("--exception-namespace=default")
+    product.start(*FLAGS)
     assert "patern" in product.wait_for_status(mixed, "Invalid")["message"]
     product.wait_for_denial("team")
     assert product.try_pod(labels=TEAM).ok

@@ -78,14 +78,18 @@ async def test_a_leader_that_resigns_hands_the_lease_back(elect, cluster, namesp
 
 
 async def test_those_that_wait_make_no_call_while_the_leader_renews(elect):
-    working = elect(5)
+    working = elect(600)
     leader = await soon(lambda: working and working[0])
     others = [each for each in elect.candidates if each is not leader]
 
     async def renewals(count):
-        goal = leader.requests + count
-        await soon(lambda: leader.requests >= goal)
+        for _ in range(count):
+            last = leader.leader._seen
+            leader.leader.reconciler.wake()
+            await soon(lambda last=last: all(last != each.leader._seen == leader.leader._seen for each in others))
+        await soon(lambda: not any(each.leader._turn.locked() for each in others))
 
+    await soon(lambda: all(each.leader._watched.synced and each.leader._watched.value for each in elect.candidates))
     await renewals(2)
     before = [each.requests for each in others]
     await renewals(2)

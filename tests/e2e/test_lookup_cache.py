@@ -8,6 +8,7 @@ import pytest
 from proxy.egress.guard import EgressGuard
 from proxy.egress.settings import EgressSettings
 from proxy.kube.client import KubeClient
+from proxy.lookups.api import freshness
 from proxy.lookups.resolver import Lookups
 from proxy.lookups.services.client import ServiceClient
 from proxy.lookups.settings import LookupSettings
@@ -180,7 +181,9 @@ async def test_reads_in_flight_are_shared_but_never_with_a_later_request(cluster
 
 
 @pytest.mark.parametrize("outage", ["closed", "silent"])
-async def test_the_last_synced_data_serves_through_an_outage(cluster, namespace, open_reader, tmp_path, outage):
+async def test_the_last_synced_data_serves_through_an_outage(
+    cluster, namespace, open_reader, tmp_path, monkeypatch, outage
+):
     cluster.apply(config_map(namespace, "before"))
     async with Relay(cluster, tmp_path) as relay:
         reader = await open_reader(relay.kubeconfig)
@@ -195,6 +198,7 @@ async def test_the_last_synced_data_serves_through_an_outage(cluster, namespace,
         ).failure is LookupFailure.UNAVAILABLE
         assert (await reader.read(maps(namespace), live=True)).failure is LookupFailure.UNAVAILABLE
         cluster.apply(config_map(namespace, "during"))
+        monkeypatch.setattr(freshness, "_PATIENCE", PATIENCE)  # However slow the live read is, it is waited for.
         relay.become("open")
         assert names(await reader.read(maps(namespace))) == ["before", "during"]
 

@@ -23,7 +23,7 @@ def cluster(tmp_path_factory):
 @pytest.fixture(scope="module")
 def installed(cluster):
     with Installed(cluster) as installation:
-        installation.start("--lease-duration=15s")
+        installation.start()
         yield installation
 
 
@@ -42,7 +42,7 @@ def appending(path, value):
 def test_a_mutation_that_names_a_status_runs_once_beside_a_rule_for_its_object(product, cluster, namespace, query):
     document = pod(namespace=namespace)
     assert cluster.create(document).ok
-    product.store(policy("stamp", mutate=STAMP))
+    product.enforce(policy("stamp", mutate=STAMP))
     mark = appending("/status/conditions", {"type": "Seen", "status": "True"})
     product.enforce(policy("mark", kinds=["Pod/status"], namespace=namespace, mutate=mark))
     change = {"metadata": {"labels": {"a": "b"}}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}
@@ -87,7 +87,7 @@ def test_a_cel_policy_cannot_be_dodged_in_a_version_that_another_names(product, 
         ]
         return [till["metadata"]["name"] for till in tills if cluster.create(till, dry_run=True).ok]
 
-    eventually(lambda: admitted() == ["other"] * 3, timeout=10)
+    eventually(lambda: admitted() == ["other"] * 3)
 
 
 def test_more_namespaces_than_a_configuration_holds_stop_no_registration(product, cluster, namespace):
@@ -95,5 +95,5 @@ def test_more_namespaces_than_a_configuration_holds_stop_no_registration(product
     names = [f"{index:063}" for index in range(14_000)]
     listing = {"resources": {"kinds": ["Pod"], "namespaces": [*names, namespace]}}
     product.store(label_policy(match=listing))
-    eventually(lambda: BLOCKED in product.try_pod(namespace).message, timeout=25)
+    eventually(lambda: BLOCKED in product.try_pod(namespace).message, timeout=90)
     assert product.try_pod().ok and product.leader().logs("webhooks widened to fit in etcd")

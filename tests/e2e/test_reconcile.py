@@ -58,7 +58,7 @@ POLICIES = [
 
 @pytest.fixture(scope="module")
 def process(cluster):
-    with Reconciling(cluster, cluster.new_namespace(), policies=POLICIES) as running:
+    with Reconciling(cluster, cluster.new_namespace(), "--lease-duration=15s", policies=POLICIES) as running:
         yield running
 
 
@@ -190,7 +190,7 @@ def test_a_dry_run_or_refused_create_generates_nothing(tenant, cluster):
 def test_two_policies_that_want_one_object_are_reported(tenant, process):
     tenant.trigger("both")
     process.wait_for_trouble("Conflict", f"{tenant.namespace}/t-made is also wanted")
-    made = tenant.get()
+    made = eventually(tenant.get)
     tenant.settle("echo")
     assert tenant.get() == made
 
@@ -215,7 +215,7 @@ def test_what_a_rule_made_under_another_name_stays(tenant, cluster, process):
     tenant.wait_for({"value": "1"}, "t-new")
     cluster.delete(trigger)
     eventually(lambda: tenant.names() == {"t-old"})
-    assert "generate.kyverno.io/policy-name" not in tenant.get("t-old")["metadata"]["labels"]
+    eventually(lambda: "generate.kyverno.io/policy-name" not in tenant.get("t-old")["metadata"]["labels"])
 
 
 def test_an_error_makes_nothing_unwanted_and_holds_up_no_other_trigger(tenant, cluster, process):
@@ -235,7 +235,9 @@ def test_a_kill_loses_nothing_and_repeats_nothing(tenant, cluster, process):
     tenant.trigger("append", "b", name="edited")
     tenant.wait_for({"log": "start >a a>b"}, "log")
     tenant.trigger("once", name="done")
-    cluster.delete(tenant.wait_for({"value": "1"}, "done-made"))
+    done = tenant.wait_for({"value": "1"}, "done-made")
+    eventually(lambda: process.metric("queue_depth") == 0)  # It has heard that the object was made.
+    cluster.delete(done)
     assert process.stop() == 0
     process.start()
     assert process.writes == 0

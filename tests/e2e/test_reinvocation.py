@@ -182,6 +182,7 @@ def test_the_second_call_may_reach_another_replica(product, tmp_path):
     def replace_replica(_):
         first.process.terminate()
         first.process.wait(timeout=60)
+        product.balancer.drop_connections()
         product.balancer.replicas.append(second)
         return []
 

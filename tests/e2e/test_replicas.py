@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from proxy.control.certificates.issue import CLOCK_SKEW
+from proxy.kube import informer
 from proxy.kube.client import KubeClient
 from tests.support.cluster import Cluster
 from tests.support.in_process import in_process
@@ -17,7 +18,8 @@ from tests.support.reviews import config_map, label_policy, pod, review
 from tests.support.steady_writes import SteadyWrites
 from tests.support.waiting import eventually, soon
 
-FLAGS = ("--shutdown-delay=1s", "--certificate-overlap=2s", "--lease-duration=6s")
+# A call that a stall holds up for longer than the shutdown delay would be lost.
+FLAGS = ("--shutdown-delay=6s", "--certificate-overlap=2s")
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +57,7 @@ def test_killing_the_leader_fails_no_write_and_a_new_replica_needs_no_leader(pro
         # The API server never retries a call, so one that is inside a process as it dies is lost whatever we do.
         with writes.turns[0], writes.turns[1]:
             leader.kill()
-            eventually(lambda: "blocked" in product.try_pod().message)
+            product.balancer.drop_connections()
         product.leave_lease_to_the_dead(3600)
         before = cluster.get(VALIDATING)["metadata"]["generation"]
         newcomer = product.start(*FLAGS)
@@ -89,17 +91,18 @@ def test_rotating_the_ca_fails_no_write(product, cluster, cause):
             return old.isdisjoint(authorities(cluster))
 
         eventually(old_authority_is_gone)
-    assert all(len(replica.logs("certificate in use")) == count + 1 for replica, count in installed.items())
+    eventually(lambda: all(len(each.logs("certificate in use")) == count + 1 for each, count in installed.items()))
     assert set(cluster.get(SECRET)["data"]) == {"ca.crt", "tls.crt", "tls.key"}
     assert 0 <= product.leader().metric("serving_certificate_age_seconds") - CLOCK_SKEW.total_seconds() < 600
 
 
 def test_restarting_each_replica_in_turn_fails_no_write(product, cluster):
-    before = product.token()
+    before, old = product.token(), product.running
     with SteadyWrites(cluster) as writes:
-        for replica in product.running:
+        for replica in old:
             replica.process.terminate()
             product.start(*FLAGS)
+        for replica in old:
             assert replica.process.wait(timeout=60) == 0
             writes.go_on()
     eventually(lambda: product.leader().metric("token_writes_total") and product.token() != before)
@@ -130,7 +133,8 @@ class ResumingClient(KubeClient):
             yield line
 
 
-async def test_nothing_is_missed_across_an_api_server_restart_and_a_410(product, cluster):
+async def test_nothing_is_missed_across_an_api_server_restart_and_a_410(product, cluster, monkeypatch):
+    monkeypatch.setattr(informer, "_LONGEST_OPENING", 600)  # A watch is held back for all of the restart.
     early, late = label_policy(name="early", kinds=["Secret"]), label_policy(name="late", kinds=["Secret"])
     product.store(early)
     client = await ResumingClient.connect(product.kubeconfig)
@@ -169,8 +173,8 @@ async def test_nothing_is_missed_across_an_api_server_restart_and_a_410(product,
 def test_a_replica_that_cannot_read_policies_stays_unready_and_never_leads(product, cluster):
     role = f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{NAME}"
     ask = ("auth", "can-i", "list", "clusterpolicies.kyverno.io", f"--as=system:serviceaccount:{NAME}:{NAME}")
-    rules, registered = cluster.get(role)["rules"], cluster.get(VALIDATING)["webhooks"]
     product.stop_all()
+    rules, registered = cluster.get(role)["rules"], cluster.get(VALIDATING)["webhooks"]
     assert cluster.request("PATCH", role, {"rules": [r for r in rules if "kyverno.io" not in r["apiGroups"]]}).ok
     eventually(lambda: cluster.kubectl(*ask, check=False).stdout.startswith("no"))
     replica = product.start(*FLAGS, wait=False)

@@ -24,8 +24,9 @@ MARKER = "marker-4f1c9"
 
 @pytest.fixture(scope="module")
 def scan(cluster):
-    flags = (f"--kubeconfig={cluster.kubeconfig}", "--install-namespace=scan-tests", "--max-namespace-reports=4")
-    with BackgroundProcess("scan", *flags, policies=[]) as process:
+    # The cap leaves room for the report that a Pod has for a moment when its controller is seen late.
+    flags = (f"--kubeconfig={cluster.kubeconfig}", "--install-namespace=scan-tests", "--max-namespace-reports=8")
+    with BackgroundProcess("scan", *flags, "--lease-duration=15s", policies=[]) as process:
         process.wait_for_log("pass complete")
         yield process
 
@@ -200,12 +201,12 @@ def test_our_reports_are_restored_and_others_are_left_alone(cluster, namespace, 
 
 
 def test_reports_past_a_cap_are_counted(cluster, namespace, scan):
-    for number in range(6):
+    for number in range(10):
         cluster.apply(config_map(namespace, f"bad-{number}"))
     scan.set_policies([wants_label(match=within(namespace))])
-    eventually(lambda: scan.metric("scan_violating_objects", object_namespace=namespace) == 6)
+    eventually(lambda: scan.metric("scan_violating_objects", object_namespace=namespace) == 10)
     settled(scan)
-    assert len(reports_in(cluster, namespace)) == 4
+    assert len(reports_in(cluster, namespace)) == 8
     assert (scan.metric("reports_missing"), scan.metric("reports_dropped_total", limit="max-namespace-reports")) == (
         2,
         2,

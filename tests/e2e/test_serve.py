@@ -1,13 +1,14 @@
 """`serve` as a process: verdicts, bad input, limits, logs and metrics."""
 
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from proxy.rules.patch.json_patch import apply_patch
 from tests.support.ports import free_port
-from tests.support.proxy import Proxy
+from tests.support.proxy import PATIENT, Proxy
 from tests.support.reviews import config_map, label_policy, message_of, patch_of, pod, policy, review
 from tests.support.waiting import eventually
 
@@ -42,7 +43,7 @@ POLICIES = [
 
 @pytest.fixture(scope="module")
 def proxy():
-    with Proxy("--install-namespace=ours", policies=POLICIES) as running:
+    with Proxy(*PATIENT, "--install-namespace=ours", policies=POLICIES) as running:
         yield running
 
 
@@ -123,6 +124,13 @@ def test_probes_and_other_paths(proxy):
     asked = ["GET /healthz", "GET /readyz?verbose", "HEAD /readyz", "GET /validate", "POST /healthz", "GET /metrics"]
     assert [proxy.request(*line.split()).status for line in asked] == [200, 200, 200, 405, 405, 404]
     assert [proxy.get(path).status for path in ("/healthz", "/readyz", "/validate")] == [200, 200, 404]
+
+
+def test_tls_offers_no_http2(proxy):
+    context = proxy.tls_context()
+    context.set_alpn_protocols(["h2", "http/1.1"])
+    with context.wrap_socket(socket.create_connection(("127.0.0.1", proxy.port)), server_hostname="localhost") as tls:
+        assert tls.selected_alpn_protocol() == "http/1.1"
 
 
 def padded(size):

@@ -101,7 +101,7 @@ def test_mounted_policies_and_certificates_follow_the_symlink_and_survive_bad_ve
         assert not answers(proxy, trusting(old))
         proxy.ca_pem = new.pem
         eventually(lambda: "label owner" in message_of(proxy.review(pod())))
-        assert proxy.metric("policy_file_problems") == proxy.metric("certificate_reload_failing") == 0
+        eventually(lambda: proxy.metric("policy_file_problems") == proxy.metric("certificate_reload_failing") == 0)
 
 
 @pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
@@ -123,13 +123,9 @@ def test_client_ca_admits_its_clients_alone_and_can_be_replaced(tmp_path, versio
         assert [answers(proxy, client_of(each)) for each in (old, None)] == [False, False]
 
 
-def test_tls_offers_no_http2_and_a_handshake_has_a_deadline():
+def test_a_handshake_has_a_deadline():
     with Proxy("--read-timeout=1s", policies=[]) as proxy:
-        context = proxy.tls_context()
-        context.set_alpn_protocols(["h2", "http/1.1"])
         address = ("127.0.0.1", proxy.port)
-        with context.wrap_socket(socket.create_connection(address), server_hostname="localhost") as secured:
-            assert secured.selected_alpn_protocol() == "http/1.1"
         with socket.create_connection(address, timeout=30) as silent, socket.create_connection(address) as plain:
             plain.sendall(b"GET / HTTP/1.1\r\n\r\n")
             assert silent.recv(1) == b""

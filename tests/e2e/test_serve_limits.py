@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.proxy import COMMAND, Proxy
+from tests.support.proxy import COMMAND, PATIENT, Proxy, write_documents
 from tests.support.reviews import config_map, label_policy, message_of, pod, policy, review
 from tests.support.services import Service
 from tests.support.waiting import eventually
@@ -44,7 +44,7 @@ def calling_for_each(service):
 
 @pytest.fixture(scope="module")
 def proxy():
-    with Proxy(policies=[label_policy()]) as running:
+    with Proxy(*PATIENT, policies=[label_policy()]) as running:
         yield running
 
 
@@ -65,7 +65,9 @@ def test_reviews_that_wait_share_max_values_and_small_ones_pass():
     release = threading.Event()
     with (
         Service(lambda call: release.wait(60) and call.reply(1)) as service,
-        Proxy("--max-values=100000", "--allow-egress", service.url, policies=[calling_for_each(service)]) as proxy,
+        Proxy(
+            *PATIENT, "--max-values=100000", "--allow-egress", service.url, policies=[calling_for_each(service)]
+        ) as proxy,
         ThreadPoolExecutor(1) as pool,
     ):
         waiting = pool.submit(proxy.allows, {**config_map(), "extra": [1], "padding": [0] * 60_000})
@@ -87,7 +89,7 @@ def test_an_object_that_cannot_be_parsed_is_denied(proxy, text):
 
 def test_max_lookups_and_max_reply_size():
     with Service(lambda call: call.reply(int(call.path[1:]))) as service:
-        flags = ("--max-lookups=3", "--max-reply-size=5", "--allow-egress", service.url)
+        flags = (*PATIENT, "--max-lookups=3", "--max-reply-size=5", "--allow-egress", service.url)
         with Proxy(*flags, policies=[calling_for_each(service)]) as proxy:
             assert proxy.allows({**config_map(), "extra": [1, 2, 12345]})
             assert "3 lookups (max-lookups)" in message_of(proxy.review({**config_map(), "extra": [1, 2, 3, 4]}))
@@ -96,7 +98,7 @@ def test_max_lookups_and_max_reply_size():
 
 def test_max_alias_growth_at_start_and_on_a_reload(tmp_path):
     def write(aliases):
-        (tmp_path / "notes.yaml").write_text(f"text: &a {'x' * 1000}\ncopies: [{', '.join(['*a'] * aliases)}]\n")
+        write_documents(tmp_path / "notes.yaml", [f"text: &a {'x' * 1000}\ncopies: [{', '.join(['*a'] * aliases)}]\n"])
 
     flags = ("--max-alias-growth=5", "--policies", tmp_path)
     write(5)

@@ -10,7 +10,7 @@ import pytest
 from tests.bench.harness import memory
 from tests.memory.floods import Floods, body_of, small_but_heavy, with_one_emoji
 from tests.support.lookup_rig import deny_when
-from tests.support.proxy import Proxy
+from tests.support.proxy import PATIENT, Proxy
 from tests.support.reviews import config_map, label_policy, message_of, pod, policy
 from tests.support.waiting import soon
 
@@ -23,7 +23,7 @@ def peak(proxy):
 
 
 def limited(*policies, flags=()):
-    return Proxy(f"--max-memory={LIMIT}", *flags, policies=[label_policy(), *policies])
+    return Proxy(f"--max-memory={LIMIT}", *PATIENT, *flags, policies=[label_policy(), *policies])
 
 
 @pytest.fixture
@@ -152,18 +152,19 @@ async def test_rules_that_compute_in_turns_share_the_budget():
 def test_the_heaviest_review_that_an_api_server_can_send_is_decided():
     sent = body_of({**pod(labels={"team": "a"}), "extra": "HERE"})
     heaviest = sent.replace(b'"HERE"', b"[%b0]" % (b'{"":{}},' * ((6 << 20) // 8)))
-    with Proxy("--max-memory=768Mi", policies=[label_policy()]) as proxy:
+    with Proxy("--max-memory=768Mi", *PATIENT, policies=[label_policy()]) as proxy:
         assert json.loads(proxy.request("POST", "/validate", heaviest).text)["response"]["allowed"]
         assert peak(proxy) < 768 << 20
 
 
 async def test_a_namespace_whose_reviews_wait_on_every_connection_makes_room(silent_url):
-    flags = ["--allow-egress", silent_url, "--max-connections=8", "--rule-timeout=1m"]
+    flags = ["--allow-egress", silent_url, "--max-connections=8"]
     with limited(waiting_for(silent_url), flags=flags) as proxy:
         floods = Floods(proxy)
         running = asyncio.create_task(floods.repeat(body_of(config_map(namespace="greedy")), 8))
         await soon(lambda: proxy.metric("connections", listener="webhook") == 8)
         assert await asyncio.to_thread(proxy.allows, LARGE_POD)
-        assert floods.outcomes["refused by max-connections"] and not floods.outcomes["admitted"]
+        await soon(lambda: floods.outcomes["refused by max-connections"])
+        assert not floods.outcomes["admitted"]
         running.cancel()
         floods.close()

@@ -13,7 +13,7 @@ from tests.support.cluster import Cluster
 from tests.support.neighbour import answering, patch_fields
 from tests.support.pki import Authority
 from tests.support.ports import free_port
-from tests.support.proxy import COMMAND, Proxy, write_documents
+from tests.support.proxy import COMMAND, PATIENT, Proxy, write_documents
 from tests.support.services import Service
 from tests.support.waiting import eventually
 from tests.tools.programs import ROOT, tool
@@ -200,13 +200,19 @@ WARN = reviews.label_policy("team", kinds=["ConfigMap"], action="Audit", spec={"
 
 @pytest.fixture(scope="class")
 def running(site):
-    flags = [*site.flags, "--upstream-timeout=2s", f"--policies={EXAMPLE / 'policies.yaml'}"]
+    flags = [*site.flags, "--upstream-timeout=1m", f"--policies={EXAMPLE / 'policies.yaml'}"]
     with (
         Service(answering()) as neighbour,
         Proxy(*flags, f"--upstream={neighbour.url}", policies=[ADD_OURS, WARN], ca_pem=site.ca.read_bytes()) as proxy,
     ):
         eventually(lambda: site.create(pod()).ok)
         yield proxy, neighbour
+
+
+def paths_asked(neighbour):
+    """For the test's own requests. The cluster's controllers write in the namespace too, whenever they like."""
+    ours = (each for each in neighbour.requests if b'"username":"system:' not in each.body)
+    return [each.target.partition("?")[0] for each in ours]
 
 
 def only_for(path, answer):
@@ -227,23 +233,17 @@ class TestWithTheSidecarUp:
         assert reply.ok
         assert "label team is required" in reply.warnings[0]
         assert reply.warnings[1:] == ["from the neighbour"]
-        assert [request.target for request in neighbour.requests] == ["/inject?timeout=2s", "/check?timeout=2s"]
+        assert paths_asked(neighbour) == ["/inject", "/check"]
 
     def test_our_denial_does_not_wait_for_the_neighbour(self, site, neighbour):
         neighbour.answer = only_for("/check", lambda call: call.hang())
         assert "Images must come from a registry" in site.create(pod(image="other.example/web:1.0")).message
-        assert not any(request.target.startswith("/check") for request in neighbour.requests)
+        assert "/check" not in paths_asked(neighbour)
 
     def test_the_neighbour_denies(self, site, neighbour):
         neighbour.answer = only_for("/check", answering(allowed=False, status={"message": "not today", "code": 403}))
         reply = site.create(pod())
         assert (reply.status, reply.message.endswith("denied the request: not today")) == (403, True)
-
-    def test_the_neighbour_hangs(self, site, neighbour):
-        neighbour.answer = lambda call: call.hang()
-        assert (
-            "denied the request: the upstream webhook failed: it did not answer in time" in site.create(pod()).message
-        )
 
     def test_the_neighbour_answers_garbage(self, site, neighbour):
         neighbour.answer = lambda call: call.reply(b"<garbage>")
@@ -307,7 +307,7 @@ class TestWithTheSidecarUp:
     def test_a_review_from_another_namespace_is_refused(self, running, neighbour):
         response = running[0].review(reviews.pod(namespace="other"), "/validate/check")
         assert f'serves only namespace "{NAMESPACE}"' in reviews.message_of(response)
-        assert neighbour.requests == []
+        assert paths_asked(neighbour) == []
 
     def test_a_tenant_cannot_lead_its_service_elsewhere(self, site):
         metadata = {"name": NAME, "namespace": NAMESPACE, "labels": {"kubernetes.io/service-name": NAME}}
@@ -397,6 +397,16 @@ def test_it_works_with_no_cluster_and_no_policies():
         neighbour.answer = answering(allowed=False)
         assert not proxy.allows(reviews.pod(namespace=NAMESPACE), "/validate/fail")
         assert [request.target.partition("?")[0] for request in neighbour.requests] == ["/hook", "/hook/fail"]
+
+
+def test_a_neighbour_that_hangs_is_given_up_after_the_upstream_timeout():
+    with (
+        Service(lambda call: call.hang()) as neighbour,
+        Proxy(*PATIENT, f"--upstream={neighbour.url}", "--upstream-timeout=100ms", policies=[]) as proxy,
+    ):
+        response = eventually(lambda: (answer := proxy.review(reviews.pod())) and neighbour.requests and answer)
+        assert not response["allowed"] and neighbour.requests[0].target == "/?timeout=1s"
+        assert reviews.message_of(response).startswith("the upstream webhook failed: it did not answer in time")
 
 
 def test_policies_in_files_are_confined_and_their_needs_reported(tmp_path):

@@ -17,8 +17,9 @@ from tests.tools.programs import ROOT
 
 RELEASE = "daf49c4"
 SWITCH = f"/api/v1/namespaces/{NAME}/configmaps/{NAME}-switch"
-FLAGS = ("--shutdown-delay=1s",)
-NEW_FLAGS = (*FLAGS, "--token-rotation=3s")
+FLAGS = ("--shutdown-delay=1s", "--lease-duration=3s")
+# A call that a stall holds up for longer than a rotation would be refused.
+NEW_FLAGS = (*FLAGS, "--token-rotation=6s")
 ROLL_CALL = 4
 """Seconds: the Lease's duration and the shutdown delay."""
 
@@ -101,6 +102,24 @@ def becomes_closed(product):
     assert not any(replica.metric("callers_unchecked") for replica in product.running)
 
 
+def begin_to_stop(product, writes, replica):
+    """A call that a stall holds up past so short a shutdown delay would be lost, so its connections go at once."""
+    with writes.turns[0], writes.turns[1]:
+        replica.process.terminate()
+        replica.wait_for_log("shutting down")
+        product.balancer.drop_connections()
+
+
+def end_well(replicas):
+    return not any(replica.process.wait(timeout=60) for replica in replicas)
+
+
+def errors_of(replica):
+    """All but the timeouts that a stall causes under so short a Lease."""
+    lines = replica.logs(level="error")
+    return [line for line in lines if (line.get("task"), line.get("cause")) != ("lease", repr(TimeoutError()))]
+
+
 def test_behind_a_service_with_an_old_leader_all_that_was_stored_opens_and_a_rollback_works(product, released):
     cluster, settings = product.cluster, f"--config={released / 'config/admission-proxy.yaml'}"
     old = start_two(product, settings, *FLAGS, cwd=released)
@@ -115,27 +134,32 @@ def test_behind_a_service_with_an_old_leader_all_that_was_stored_opens_and_a_rol
         return cluster.get(SECRET)["data"], cluster.get(SWITCH)["data"], statuses, uids
 
     before = stored()
-    with SteadyWrites(cluster, also_fails_open=True):
+    with SteadyWrites(cluster, also_fails_open=True) as writes:
         apply_new_roles(product)
         for replica in old:
             assert answers_plain(product.start(settings, *NEW_FLAGS))
-            assert replica.stop() == 0
+            begin_to_stop(product, writes, replica)
+        assert end_well(old)
         becomes_closed(product)
         for each in POLICIES:
             product.wait_for_status(each, "Succeeded")
         after = stored()
         assert all(after[0][key] == value for key, value in before[0].items()) and after[1:] == before[1:]
-        assert not any(replica.logs(level="error") for replica in product.running)
+        assert not any(map(errors_of, product.running))
         assert times_appended(cluster) == {1}
 
         # The rollback of docs/install.md.
-        for replica in product.running:
+        with_tokens = product.running
+        for replica in with_tokens:
             product.start(*NEW_FLAGS, "--no-caller-token")
-            assert replica.stop() == 0
+            begin_to_stop(product, writes, replica)
+        assert end_well(with_tokens)
         eventually(lambda: prefixes(product) == {""})
         new = product.running
         rolled_back = product.start(settings, *FLAGS, cwd=released)
-        assert [replica.stop() for replica in new] == [0, 0]
+        for replica in new:
+            begin_to_stop(product, writes, replica)
+        assert len(new) == 2 and end_well(new)
         eventually(lambda: rolled_back.metric("leader"))
         product.enforce(label_policy(name="services", kinds=["v1/Service"]), RELEASED_READY)
     assert rolled_back.request("POST", "/t-00000000-1-" + "0" * 32 + "/validate", review(pod())).status == 404

@@ -34,6 +34,8 @@ def installed(cluster):
 def product(installed):
     yield installed
     installed.remove_policies()
+    # The next test begins with writes that these policies could refuse.
+    eventually(lambda: not installed.running[0].metric("policies") and create_namespace(installed.cluster, name="a").ok)
     assert "Traceback" not in installed.running[0].log_text()
 
 
@@ -220,7 +222,7 @@ def test_a_custom_resource_called_namespaces_cannot_escape_by_its_labels(product
     product.enforce(label_policy(kinds=["Hub"], namespace=namespace * namespaced))
     metadata = {"name": "hub", "namespace": namespace, "labels": {NAME_LABEL: "kube-system"}}
     hub = {"apiVersion": "bus.example/v1", "kind": "Hub", "metadata": metadata}
-    eventually(lambda: BLOCKED in cluster.create(hub, dry_run=True).message, timeout=10)
+    eventually(lambda: BLOCKED in cluster.create(hub, dry_run=True).message)
 
 
 def test_a_custom_resource_called_namespaces_cannot_bring_the_note_of_a_first_call(product, cluster, namespace):
@@ -241,4 +243,4 @@ def test_a_tenants_policy_neither_ends_an_exclusion_nor_is_lost_to_it(product, c
     for tenant in (inside, outside):
         product.enforce(policy(namespace=tenant, mutate={"patchesJson6902": append}))
         assert [each["key"] for each in product.try_pod(tenant).body["spec"]["tolerations"]].count("mine") == 1
-    eventually(lambda: is_admitted_unseen(product, lambda: product.try_pod(bystander)), timeout=10)
+    eventually(lambda: is_admitted_unseen(product, lambda: product.try_pod(bystander)))

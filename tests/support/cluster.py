@@ -76,6 +76,8 @@ class Cluster:
             "etcd",
             f"--data-dir={self.folder / 'etcd'}",
             "--logger=zap",
+            # A busy disk would hold up every write, at times for seconds.
+            "--unsafe-no-fsync",
             # This etcd cannot report progress on demand. Without periodic reports some watches end in a 504.
             "--experimental-watch-progress-notify-interval=1s",
             f"--listen-client-urls={self.etcd}",
@@ -283,7 +285,7 @@ class Cluster:
 
     def _kill(self, name):
         process = self._processes.pop(name)
-        process.kill()  # A polite stop takes seconds, and etcd has already synced what it acknowledged.
+        process.kill()  # A polite stop takes seconds, and etcd has already written what it acknowledged.
         process.wait()
 
     def _write(self, name, text):

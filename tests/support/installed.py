@@ -1,5 +1,6 @@
 """The product as k8s/install.yaml installs it, with processes in place of Pods, under the chart's ServiceAccount."""
 
+import signal
 from contextlib import ExitStack, suppress
 
 from proxy.control.webhooks.tokens import Keyring
@@ -67,7 +68,8 @@ class Installed(ExitStack):
     def start(self, *flags, **options):
         """One more replica, once it is ready. Several threads may call it at once."""
         common = ("--register", f"--kubeconfig={self.kubeconfig}", f"--service-port={self.balancer.port}")
-        replica = self.enter_context(Proxy(*common, "--lease-duration=3s", *flags, **options))
+        # Under this Lease a leader outlasts a stall of 7 s, and one that dies is replaced within a test's patience.
+        replica = self.enter_context(Proxy(*common, "--lease-duration=15s", *flags, **options))
         replica.token = self.token
         self.balancer.replicas.append(replica)
         return replica
@@ -88,8 +90,9 @@ class Installed(ExitStack):
     def stop_all(self):
         replicas = self.running
         for replica in replicas:
-            replica.process.terminate()
+            replica.process.send_signal(signal.SIGINT)  # It skips the shutdown delay.
         assert not any(replica.process.wait(timeout=60) for replica in replicas)
+        self.cluster.request("PATCH", LEASE, {"spec": {"holderIdentity": ""}})  # One that is cut off cannot free it.
 
     def leave_lease_to_the_dead(self, seconds):
         """As after a leader's crash, but for as long as the test wants."""

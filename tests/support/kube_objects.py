@@ -1,5 +1,7 @@
 """Small objects for tests that read a cluster."""
 
+from tests.support.waiting import eventually
+
 
 def config_map(namespace, name, data=None, labels=None):
     metadata = {"name": name, "namespace": namespace, "labels": labels or {}}
@@ -43,7 +45,17 @@ def grant(cluster, namespace, account, *rules):
             "subjects": [{"kind": "ServiceAccount", **metadata}],
         }
     )
+    if rules:  # The Role takes effect whole, a moment after it is stored.
+        eventually(lambda: _may(cluster, namespace, account, rules[0]))
     return cluster.kubeconfig_for(namespace, account)
+
+
+def _may(cluster, namespace, account, rule):
+    fields = {"group": "apiGroups", "resource": "resources", "verb": "verbs", "name": "resourceNames"}
+    wanted = {"namespace": namespace} | {key: rule[field][0] for key, field in fields.items() if field in rule}
+    spec = {"user": f"system:serviceaccount:{namespace}:{account}", "resourceAttributes": wanted}
+    reply = cluster.request("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec})
+    return reply.body["status"]["allowed"]
 
 
 def stored_pod(namespace, number):

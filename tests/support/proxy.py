@@ -18,6 +18,8 @@ from tests.support.waiting import eventually
 
 COMMAND = (sys.executable, "-m", "proxy")
 
+PATIENT = ("--rule-timeout=1m", "--review-timeout=1m", "--read-timeout=1m")
+"""For a test whose reviews compute or wait for long, and must not run out of time."""
 _authority = cache(Authority)
 
 

@@ -7,15 +7,17 @@ from contextlib import suppress
 
 class Relay:
     def __init__(self, cluster, folder):
-        self.kubeconfig = folder / "relayed-kubeconfig"
+        self._folder = folder
         self._cluster = cluster
         self._state = "open"
         self._writers = set()
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        port = self._server.sockets[0].getsockname()[1]
+        self.kubeconfig = self._folder / f"kubeconfig-relayed-{port}"
         config = json.loads(self._cluster.kubeconfig.read_text())
-        config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{port}"
         self.kubeconfig.write_text(json.dumps(config))
         return self
 
