@@ -97,7 +97,8 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.bench.under_k6", description=__doc__)
     add = parser.add_argument
     add("--seconds", type=int, default=60, help="length of each of the two runs (default 60)")
-    add("--rate", type=int, default=90, help="creates a second, for the four cases together (default 90)")
+    # At a higher rate, our request would wait for the slow one of the native policies that comes before it.
+    add("--rate", type=int, default=60, help="creates a second, for the four cases together (default 60)")
     add("--connections", type=int, default=1000, help="in the second run (default 1000)")
     add("--review-rate", type=int, default=1000, help="reviews a second in the second run (default 1000)")
     rule_sets.add_flag(parser)
