@@ -71,12 +71,21 @@ def _with_protocols(holder: Json) -> Json:
     return {**holder, "ports": [_filled(port, {"protocol": "TCP"}) for port in holder["ports"]]}
 
 
+def _with_source(volume: Json) -> Json:
+    """`emptyDir:` with nothing after it is null, which leaves a volume with only its name."""
+    return {**volume, "emptyDir": {}} if type(volume) is dict and volume.keys() == {"name"} else volume
+
+
 def _with_pod_defaults(holder: Json, path: tuple[str, ...]) -> Json:
     if type(holder) is not dict or (path and path[0] not in holder):
         return holder
     if path:
         return {**holder, path[0]: _with_pod_defaults(holder[path[0]], path[1:])}
     spec = _filled(holder, _OF_POD)
+    if "serviceAccount" in spec:
+        spec.setdefault("serviceAccountName", spec["serviceAccount"])
+    if type(spec.get("volumes")) is list:
+        spec["volumes"] = list(map(_with_source, spec["volumes"]))
     for name in CONTAINER_LISTS:
         if type(spec.get(name)) is list:
             spec[name] = list(map(_with_protocols, spec[name]))

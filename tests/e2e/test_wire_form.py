@@ -99,3 +99,16 @@ def test_each_default_is_the_api_servers(send, api_version, kind):
     manifest = {"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}, **body}
     ours = defaults.with_defaults(manifest)
     assert ours != manifest and is_within(ours, send(manifest))
+
+
+@pytest.mark.parametrize(
+    "accounts", [{"serviceAccount": "old"}, {"serviceAccount": "old", "serviceAccountName": "new"}]
+)
+def test_the_older_field_names_the_account_and_a_volume_with_no_source_is_an_empty_dir(send, accounts):
+    volumes = [{"name": "a", "emptyDir": None}, {"name": "b", "hostPath": {"path": "/b", "type": ""}}]
+    spec = {"template": {"spec": {"containers": [{"name": "a"}], "volumes": volumes, **accounts}}}
+    manifest = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "a"}, "spec": spec}
+    ours, real = (
+        each["spec"]["template"]["spec"] for each in (defaults.with_defaults(wire_form(manifest)), send(manifest))
+    )
+    assert (ours["serviceAccountName"], ours["volumes"]) == (real["serviceAccountName"], real["volumes"])
