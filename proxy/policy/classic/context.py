@@ -9,6 +9,7 @@ from proxy.lang.template.placeholders import compile_filter, compile_path, compi
 from proxy.lang.template.references import resolve_references
 from proxy.lang.template.variables import EntryWithMembers
 from proxy.model.errors import EvaluationError, LookupFailed
+from proxy.model.run import remembered
 from proxy.model.scope import Reader, Scope
 from proxy.policy.environment import Environment
 from proxy.values.json import Json
@@ -48,7 +49,7 @@ def compile_entries(field: Field, env: Environment) -> tuple[Environment, list[R
 
             compute = env.names.presettable(name, compile_lookup_entry(entry, name, env))
         keys.append(compute)
-        read = compute if isinstance(compute, InlineReader) else _remembered(compute, env.access.reveals(name))
+        read = compute if isinstance(compute, InlineReader) else remembered(compute, env.access.reveals(name))
         if members:
             read = EntryWithMembers(read, members)
         env = env.with_names(env.names.with_entry(name, read, is_requesters=_is_requesters(entry["variable"], env)))
@@ -61,21 +62,6 @@ def _is_requesters(variable: Field, env: Environment) -> bool:
     if variable["value"]:
         return is_requesters_value(variable["value"], env.names.with_fallback())
     return gives_requesters_text(variable["jmesPath"].text(), env.names)
-
-
-def _remembered(compute: Reader, reveal: bool) -> Reader:
-    def read(scope: Scope) -> Json:
-        known = scope.run.entries.get(compute)
-        if known is None:
-            value, marks = scope.traced(compute, reveal)
-            scope.run.keep_entry(compute, value, marks)
-            return value
-        value, marks = known
-        if marks:
-            scope.run.mark(marks)
-        return value
-
-    return read
 
 
 def _variable(field: Field, name: str, env: Environment) -> Reader:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Final
 
-from proxy.rules.pod_security.pod import Pod, PodViolation, list_in, map_in
-from proxy.values.json import Json
+from proxy.rules.pod_security.pod import Holder, Map, Pod, PodViolation, list_in, map_in
+from proxy.values.json import EMPTY, Json
 
 _CONFINED: Final = ("RuntimeDefault", "Localhost")
 """The allowed types of a seccomp or AppArmor profile."""
@@ -49,20 +49,20 @@ def app_armor(pod: Pod, minor: int) -> Iterator[PodViolation]:
 
 def capabilities(pod: Pod, minor: int) -> Iterator[PodViolation]:
     for container in pod.containers:
-        added = list_in(map_in(container.context, "capabilities"), "add", str)
-        if added and (forbidden := set(added) - _DEFAULT_CAPABILITIES):
+        settings = map_in(container.context, "capabilities")
+        if "add" in settings and (forbidden := set(list_in(settings, "add", str)) - _DEFAULT_CAPABILITIES):
             yield container.violation("securityContext.capabilities.add", sorted(forbidden))
 
 
 def host_namespaces(pod: Pod, minor: int) -> Iterator[PodViolation]:
+    fields = pod.spec.fields
     for field in ("hostNetwork", "hostPID", "hostIPC"):
-        value = pod.spec.fields.get(field)
-        if value is not None and value is not False:
+        if field in fields and (value := fields[field]) is not None and value is not False:
             yield pod.spec.violation(field, value)
 
 
 def host_path_volumes(pod: Pod, minor: int) -> Iterator[PodViolation]:
-    for index, volume in enumerate(pod.scope.each(list_in(pod.spec.fields, "volumes", dict))):
+    for index, volume in pod.volumes():
         if volume.get("hostPath") is not None:
             yield pod.spec.violation(f"volumes[{index}].hostPath", map_in(volume, "hostPath").get("path"))
 
@@ -77,14 +77,19 @@ def host_ports(pod: Pod, minor: int) -> Iterator[PodViolation]:
 def host_probes(pod: Pod, minor: int) -> Iterator[PodViolation]:
     for container in pod.containers:
         fields = container.fields
-        hooks = map_in(fields, "lifecycle")
-        for prefix, parent, names in ("", fields, _PROBES), ("lifecycle.", hooks, _HOOKS):
-            for name in names if parent else ():
-                if name in parent:
-                    handler = map_in(parent, name)
-                    for action in ("httpGet", "tcpSocket"):
-                        if action in handler and (host := map_in(handler, action).get("host")) not in _BLANK:
-                            yield container.violation(f"{prefix}{name}.{action}.host", host)
+        hooks = map_in(fields, "lifecycle") if "lifecycle" in fields else EMPTY
+        for name in _PROBES:
+            if name in fields:
+                yield from _named_hosts(container, map_in(fields, name), name)
+        for name in _HOOKS if hooks else ():
+            if name in hooks:
+                yield from _named_hosts(container, map_in(hooks, name), f"lifecycle.{name}")
+
+
+def _named_hosts(container: Holder, handler: Map, place: str) -> Iterator[PodViolation]:
+    for action in ("httpGet", "tcpSocket"):
+        if action in handler and (host := map_in(handler, action).get("host")) not in _BLANK:
+            yield container.violation(f"{place}.{action}.host", host)
 
 
 def host_process(pod: Pod, minor: int) -> Iterator[PodViolation]:
@@ -137,7 +142,7 @@ def sysctls(pod: Pod, minor: int) -> Iterator[PodViolation]:
 
 def _unconfined(pod: Pod, profile: str) -> Iterator[PodViolation]:
     for holder in pod.holders:
-        if holder.context.get(profile) is not None:
+        if profile in holder.context and holder.context[profile] is not None:
             kind = map_in(holder.context, profile).get("type")
             if kind not in _CONFINED:
                 yield holder.violation(f"securityContext.{profile}.type", kind)

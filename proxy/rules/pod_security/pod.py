@@ -1,6 +1,6 @@
 """The parts of a Pod that the standards look at, and what a control reports about them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Final, NamedTuple
 
 from proxy.model.scope import Scope
@@ -45,7 +45,8 @@ class Holder:
 
     def __init__(self, fields: Map, group: str = "", index: int = 0) -> None:
         self.fields = fields
-        self.context = map_in(fields, "securityContext")
+        context = fields.get("securityContext")
+        self.context: Map = context if type(context) is dict else map_in(fields, "securityContext")
         self.group = group
         self.index = index
 
@@ -67,7 +68,7 @@ class PodViolation(NamedTuple):
 
 
 class Pod:
-    __slots__ = ("annotations", "containers", "holders", "scope", "spec")
+    __slots__ = ("_volumes", "annotations", "containers", "holders", "scope", "spec")
 
     def __init__(self, resource: Map, path: Sequence[str], scope: Scope) -> None:
         for key in path:
@@ -79,10 +80,14 @@ class Pod:
         self.containers = [
             Holder(container, group, index)
             for group in CONTAINER_LISTS
+            if group in fields
             for index, container in enumerate(scope.each(list_in(fields, group, dict)))
         ]
         self.holders = [self.spec, *self.containers]
+        self._volumes: Sequence[Json] | None = None
 
-    @property
-    def is_windows(self) -> bool:
-        return bool(map_in(self.spec.fields, "os").get("name") == "windows")
+    def volumes(self) -> Iterable[tuple[int, Map]]:
+        """Each with its index."""
+        if self._volumes is None:
+            self._volumes = list_in(self.spec.fields, "volumes", dict)
+        return enumerate(self.scope.each(self._volumes))

@@ -40,17 +40,18 @@ def capabilities(pod: Pod, minor: int) -> Iterator[PodViolation]:
             dropped = list_in(settings, "drop", str)
             if "ALL" not in dropped:
                 yield container.violation("securityContext.capabilities.drop", sorted(set(dropped)) or MISSING)
-            added = list_in(settings, "add", str)
-            if added and (forbidden := set(added) - {"NET_BIND_SERVICE"}):
+            if "add" in settings and (forbidden := set(list_in(settings, "add", str)) - {"NET_BIND_SERVICE"}):
                 yield container.violation("securityContext.capabilities.add", sorted(forbidden))
 
 
 def volume_types(pod: Pod, minor: int) -> Iterator[PodViolation]:
-    for index, volume in enumerate(pod.scope.each(list_in(pod.spec.fields, "volumes", dict))):
-        # A volume with no source passes: the API server makes it an emptyDir.
-        sources = [key for key, value in volume.items() if key != "name" and value is not None]
-        if _VOLUME_TYPES.isdisjoint(sources):
-            for source in sources:
+    for index, volume in pod.volumes():
+        for key in volume:
+            if key in _VOLUME_TYPES and volume[key] is not None:
+                break
+        else:
+            # A volume with no source passes: the API server makes it an emptyDir.
+            for source in [key for key, value in volume.items() if key != "name" and value is not None]:
                 yield pod.spec.violation(f"volumes[{index}].{source}", None)
 
 
@@ -81,4 +82,5 @@ def seccomp(pod: Pod, minor: int) -> Iterator[PodViolation]:
 
 
 def _needs_linux_fields(pod: Pod, minor: int) -> bool:
-    return minor < _WINDOWS_EXEMPT_SINCE or not pod.is_windows
+    spec = pod.spec.fields
+    return "os" not in spec or minor < _WINDOWS_EXEMPT_SINCE or map_in(spec, "os").get("name") != "windows"
