@@ -1,4 +1,4 @@
-"""Readers of a scope that are so short that the call would cost more than the read."""
+"""Readers of a scope for which a call would cost about as much as the read."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -9,17 +9,17 @@ from proxy.values.json import Json
 
 
 class InlineReader:
-    """Generated code holds its statements in place of a call. It never gives MISSING, and raises nothing."""
+    """Generated code holds its statements in place of a call. It never gives MISSING."""
 
     def __init__(self, emit: Callable[[Source], str]) -> None:
         self.emit = emit
         """Writes into a function that has `scope`. Gives the name of the value, which is read-only."""
 
     def __call__(self, scope: Scope) -> Json:
-        return self._read(scope)
+        return self.compiled(scope)
 
     @cached_property
-    def _read(self) -> Reader:
+    def compiled(self) -> Reader:
         source = Source("scope")
         source.line(f"return {self.emit(source)}")
         return source.build()

@@ -295,11 +295,9 @@ class JmesPathEmitter:
 
     @contextmanager
     def _loop(self, items: str) -> Iterator[str]:
-        """A `for` with `Scope.each` written out, since the call would cost more than most loops."""
         item = self._source.variable()
-        self._line(SPEND_SOURCE.format(steps=f"len({items})"))
         outer, self._repeats = self._repeats, True
-        with self._block(f"for {item} in {items} if scope.fuel > 0 else {self._const(_paced)}({items}, scope)"):
+        with self._block(f"for {item} in {paced(self._source, items)}"):
             yield item
         self._repeats = outer
 
@@ -408,7 +406,13 @@ class JmesPathEmitter:
             self._line(f"if len({argument}) > 64: scope.spend(len({argument}) >> 4)")
 
 
-def _paced(items: Any, scope: Scope) -> Any:
+def paced(source: Source, items: str) -> str:
+    """`Scope.each` written out for a loop that follows, since the call would cost more than most loops."""
+    source.line(SPEND_SOURCE.format(steps=f"len({items})"))
+    return f"{items} if scope.fuel > 0 else {source.const(_after_check)}({items}, scope)"
+
+
+def _after_check(items: Any, scope: Scope) -> Any:
     scope.check()
     return scope.each(items)
 

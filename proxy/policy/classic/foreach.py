@@ -1,95 +1,103 @@
 """One entry of `foreach`, for validation and mutation alike."""
 
+from collections.abc import Callable
 from typing import Final
 
 from proxy.documents.fields import Field
+from proxy.lang.codegen import Source
+from proxy.lang.inline import InlineReader, emit_read
+from proxy.lang.jmespath.emitter import paced
 from proxy.lang.jmespath.errors import MissingKey, NullArgument
 from proxy.lang.template.authorship import gives_requesters_text, is_requesters_value
 from proxy.lang.template.placeholders import compile_list, shown
 from proxy.model.errors import EvaluationError, Pending
-from proxy.model.lookup import Lookup
 from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
 from proxy.policy.classic.context import NullVariable, compile_entries
 from proxy.policy.environment import Environment
-from proxy.rules.conditions.compiler import compile_conditions
+from proxy.rules.conditions.compiler import Conditions
 from proxy.values.json import Json, type_name
 
 LOOP_FIELDS: Final = ("list", "context", "preconditions", "elementScope", "order")
-# Reading an enum's member is slow, and every element asks.
-_PASSED: Final = Status.PASS
-_SKIPPED: Final = Status.SKIP
+_ABSENT: Final = (MissingKey, NullArgument, NullVariable)
+"""A list that the object does not have is an empty one."""
 
 
 class Loop:
-    def __init__(self, field: Field, env: Environment) -> None:
+    run: Callable[..., Outcome | None]
+    """Gives the first failure, or else PASS if any element passed, or else None.
+
+    It takes the scope and, for a loop that was made without `compile_visit`, the body to run for each element. An error
+    or a missing lookup does not stop it: a later element may fail for certain, and the lookups of all elements are
+    asked for in one round.
+    """
+
+    def __init__(
+        self, field: Field, env: Environment, compile_visit: Callable[[Environment], Body] | None = None
+    ) -> None:
         self._expression = field["list"].required().text()
         self._list = compile_list(field["list"], env.names, missing_is_null=True)
         self._descending = field["order"].choice("Ascending", "Descending", default="Ascending") == "Descending"
         self._needs_maps = field["elementScope"].flag()
-        self._sees_entries = bool(env.names.entries)
+        self._sees_entries = not all(isinstance(read, InlineReader) for read in env.names.entries.values())
         self._explain = env.names.explain
         is_requesters = gives_requesters_text(self._expression, env.names) or is_requesters_value(
             field["list"], env.names
         )
         names = env.names.with_element(is_requesters=is_requesters)
         self.env, self._entries = compile_entries(field["context"], env.with_names(names))
-        self._wanted = compile_conditions(field["preconditions"], self.env.names) if field["preconditions"] else None
-        self._prepares = self._needs_maps or bool(self._entries) or self._explain
+        self._wanted = Conditions(field["preconditions"], self.env.names) if field["preconditions"] else None
+        source = Source("scope") if compile_visit else Source("scope", "visit")
+        self._emit_list(source)
+        self._emit_loop(source, compile_visit)
+        self.run = source.build()
 
-    def run(self, scope: Scope, visit: Body) -> Outcome | None:
-        """The first failure, or else PASS if any element passed, or else None.
+    def _emit_list(self, source: Source) -> None:
+        read = source.const(self._list)
+        source.line(f"try: items, taint = {f'scope.traced({read})' if self._sees_entries else f'{read}(scope), 0'}")
+        source.line(f"except {source.const(_ABSENT)}: return None")
+        with source.block(f"except {source.const(EvaluationError)} as failure"):
+            source.line(f"failure.within({source.const(f'foreach list {self._expression}')})")
+            source.line("raise")
+        with source.block("if type(items) is not list"):
+            source.line("if items is None: return None")
+            source.line("items = [items]")
+        source.line("if not items: return None")
 
-        An error or a missing lookup does not stop the loop: a later element may fail for certain, and the lookups
-        of all elements are asked for in one round.
-        """
-        read = self._list
-        try:
-            found, taint = scope.traced(read) if self._sees_entries else (read(scope), 0)
-        except (MissingKey, NullArgument, NullVariable):
-            # A list that the object does not have is an empty one.
-            return None
-        except EvaluationError as failure:
-            failure.within(f"foreach list {self._expression}")
-            raise
-        if type(found) is not list:
-            found = [] if found is None else [found]
-        if not found:
-            return None
-        items = scope.each(list(enumerate(found))[::-1]) if self._descending else enumerate(scope.each(found))
-        run, prepares, wanted = scope.run, self._prepares, self._wanted
-        verdict: Outcome | None = None
-        error: EvaluationError | None = None
-        missing: list[Lookup] = []
-        element = run.enter_loop(taint)
-        try:
-            for index, item in items:
-                if item is None:
-                    continue
-                if prepares:
-                    self._prepare(scope, index, item, taint)
-                element.value, element.index = item, index
-                try:
-                    outcome = visit(scope) if wanted is None or wanted(scope) else None
-                except EvaluationError as failure:
-                    error = error or failure.with_traceback(None)
-                    continue
-                except Pending as pending:
-                    missing += pending.lookups
-                    continue
-                if outcome is PASS or (outcome is not None and outcome.status is _PASSED):
-                    verdict = PASS
-                elif outcome is not None and outcome.status is not _SKIPPED:
-                    verdict, error = outcome, None
-                    break
-        finally:
-            run.leave_loop()
-        if missing:
-            raise Pending(missing)
-        if error is not None:
-            raise error
-        return verdict
+    def _emit_loop(self, source: Source, compile_visit: Callable[[Environment], Body] | None) -> None:
+        line, const, block = source.line, source.const, source.block
+        if self._descending:
+            line("items = list(enumerate(items))[::-1]")
+        items = paced(source, "items")
+        line("result = first_error = missing = None")
+        line("element = scope.run.enter_loop(taint)")
+        with block("try"), block(f"for index, item in {items if self._descending else f'enumerate({items})'}"):
+            line("if item is None: continue")
+            if self._needs_maps or self._entries or self._explain:
+                line(f"{const(self._prepare)}(scope, index, item, taint)")
+            line("element.value = item; element.index = index")
+            with block("try"):
+                if self._wanted is not None:
+                    self._wanted.emit(source)
+                    line("if not verdict: continue")
+                outcome = emit_read(source, compile_visit(self.env)) if compile_visit else source.assign("visit(scope)")
+            with block(f"except {const(EvaluationError)} as failure"):
+                line("first_error = first_error or failure.with_traceback(None)")
+                line("continue")
+            with block(f"except {const(Pending)} as pending"):
+                line("missing = missing or []")
+                line("missing += pending.lookups")
+                line("continue")
+            passed = f"{outcome} is {const(PASS)} or {outcome} is not None and {outcome}.status is {const(Status.PASS)}"
+            line(f"if {passed}: result = {const(PASS)}")
+            with block(f"elif {outcome} is not None and {outcome}.status is not {const(Status.SKIP)}"):
+                line(f"result, first_error = {outcome}, None")
+                line("break")
+        line("finally: scope.run.leave_loop()")
+        line(f"if missing: raise {const(Pending)}(missing)")
+        line("if first_error is not None: raise first_error")
+        line("return result")
 
     def _prepare(self, scope: Scope, index: int, item: Json, taint: int) -> None:
         if self._needs_maps and type(item) is not dict:

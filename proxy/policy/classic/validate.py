@@ -41,7 +41,8 @@ def compile_validation(rule: Field, env: Environment) -> Body:
         from proxy.policy.cel.rule import compile_cel_validation
 
         return compile_cel_validation(field, rule, env)
-    return _ValidateCompiler(rule["name"].text(), field["message"], env, ()).body(field, kind)
+    body = _ValidateCompiler(rule["name"].text(), field["message"], env, ()).body(field, kind)
+    return body.compiled if isinstance(body, InlineReader) else body
 
 
 def _chosen(field: Field, kinds: Sequence[str]) -> str:
@@ -74,12 +75,12 @@ class _ValidateCompiler:
         conditions = Conditions(field["conditions"], self._env.names)
         fallback = f"validation error: rule {self._rule} failed"
         if fixed is not None and not conditions.has_messages:
-            return conditions.compile(failure(fixed or fallback), PASS)
+            return conditions.choice(failure(fixed or fallback), PASS)
 
         def denied(scope: Scope) -> Outcome:
             return failure("; ".join(filter(None, [message(scope), *conditions.reasons(scope, True)])) or fallback)
 
-        return conditions.compile(denied, PASS)
+        return conditions.choice(denied, PASS)
 
     def _pattern(self, field: Field, matched: T, conclude: Callable[[Scope, Mismatch], T]) -> Callable[[Scope], T]:
         names = self._env.names
@@ -134,14 +135,14 @@ class _ValidateCompiler:
         return conclude
 
     def _foreach(self, field: Field) -> Body:
-        bodies = [self._loop(item.only(*_CHECKS, *(set(LOOP_FIELDS) - {"order"}))) for item in field]
+        loops = [self._loop(item.only(*_CHECKS, *(set(LOOP_FIELDS) - {"order"}))) for item in field]
 
         def run(scope: Scope) -> Outcome | None:
             verdict = None
             stop: EvaluationError | None = None
-            for loop, visit in bodies:
+            for loop in loops:
                 try:
-                    outcome = loop.run(scope, visit)
+                    outcome = loop(scope)
                 except EvaluationError as error:
                     stop = stop or error.with_traceback(None)
                     continue
@@ -155,12 +156,12 @@ class _ValidateCompiler:
 
         return run
 
-    def _loop(self, field: Field) -> tuple[Loop, Body]:
-        loop = Loop(field, self._env)
-        inner = _ValidateCompiler(
-            self._rule, self._message_field, loop.env, loop_scopes(field, self._env, self._scoped)
-        )
-        return loop, inner.body(field, _chosen(field, _CHECKS))
+    def _loop(self, field: Field) -> Body:
+        def compile_visit(env: Environment) -> Body:
+            inner = _ValidateCompiler(self._rule, self._message_field, env, loop_scopes(field, self._env, self._scoped))
+            return inner.body(field, _chosen(field, _CHECKS))
+
+        return Loop(field, self._env, compile_visit).run
 
     def _subject_taint(self, scope: Scope) -> int:
         element = _subject_element(scope, self._scoped)

@@ -80,9 +80,10 @@ def _durations(key: Json, value: Json) -> tuple[Exact, Exact] | None:
     """Both in nanoseconds, if one is a duration and the other is one too or a number of seconds."""
     if key == "0" or value == "0" or (type(key) is not str and type(value) is not str):
         return None
-    left = _nanoseconds(key)
-    right = None if left is None else _nanoseconds(value)
-    return None if left is None or right is None else (left, right)
+    left = exact_duration(key) if type(key) is str else _nanoseconds(key)
+    if left is None or (right := _nanoseconds(value)) is None:
+        return None
+    return left, right
 
 
 def _quantities(key: Json, value: Json) -> tuple[Exact, Exact] | None:

@@ -7,6 +7,7 @@ from typing import Final, TypeVar
 
 from proxy.documents.fields import Field
 from proxy.lang.codegen import Source
+from proxy.lang.inline import InlineReader
 from proxy.lang.template.authorship import is_requesters_value, may_be_requesters, requesters_placeholders
 from proxy.lang.template.placeholders import compile_message, compile_value, emit_value, has_variables, shown
 from proxy.lang.template.variables import Names
@@ -25,7 +26,7 @@ from proxy.rules.conditions.sets import SET_OPERATORS, Members, Wildcards, set_o
 from proxy.rules.scalar import is_range
 from proxy.values.json import MISSING, Json
 from proxy.values.suggest import suggestion
-from proxy.values.wildcard import has_wildcard
+from proxy.values.wildcard import has_wildcard, matcher
 
 T = TypeVar("T")
 
@@ -87,6 +88,8 @@ class Condition:
             members = Members(fixed, self._wildcards)
             value = source.const(members)
             usual = f"type({key}) is str and {key} in {source.const(members.texts)}", str("Not" not in self.operator)
+        elif type(fixed) is str and has_wildcard(fixed) and (operate := self._operator(self._wildcards)) in _VERBATIM:
+            usual = f"type({key}) is str", f"{'' if operate is equals else 'not '}{source.const(matcher(fixed))}({key})"
         else:
             usual = comparison_source(self.operator, key, value, fixed) or ("", "")
         test, verdict = usual
@@ -145,20 +148,29 @@ class Conditions:
         self.every = [Condition(item, names, excuses=excuses) for item in every]
         self.has_messages = any(condition.message for condition in (*self.some, *self.every))
 
-    def compile(self, held: T | Callable[[Scope], T], otherwise: T | Callable[[Scope], T]) -> Callable[[Scope], T]:
-        """Gives `held` if the conditions hold, and else `otherwise`. Either may be a function of the scope."""
-        source = Source("scope")
-        yes, no = (source.const(each) + ("(scope)" if callable(each) else "") for each in (held, otherwise))
+    def emit(self, source: Source) -> None:
+        """Writes code that sets `verdict`."""
+        if not self.some and (self._needs_one or not self.every):
+            source.line(f"verdict = {not self._needs_one}")
         for position, condition in enumerate(self.some):
             with source.block("if not verdict") if position else nullcontext():
                 condition.emit(source)
-        if self._needs_one:
-            source.line(f"if not verdict: return {no}" if self.some else f"return {no}")
-        for condition in self.every:
-            condition.emit(source)
-            source.line(f"if not verdict: return {no}")
-        source.line(f"return {yes}")
-        return source.build()
+        for position, condition in enumerate(self.every):
+            with source.block("if verdict") if position or self._needs_one else nullcontext():
+                condition.emit(source)
+
+    def choice(self, held: object, otherwise: object) -> InlineReader:
+        """Gives `held` if the conditions hold, and else `otherwise`. Either may be a function of the scope."""
+
+        def emit(source: Source) -> str:
+            self.emit(source)
+            yes, no = (source.const(each) + ("(scope)" if callable(each) else "") for each in (held, otherwise))
+            return source.assign(f"{yes} if verdict else {no}")
+
+        return InlineReader(emit)
+
+    def compile(self, held: T | Callable[[Scope], T], otherwise: T | Callable[[Scope], T]) -> Callable[[Scope], T]:
+        return self.choice(held, otherwise).compiled
 
     def reasons(self, scope: Scope, verdict: bool) -> list[str]:
         """The messages of the conditions that led to this verdict."""

@@ -16,6 +16,7 @@ from proxy.values.json import Json
 from proxy.values.wildcard import matches
 
 _SHORT_LIST: Final = 32
+_OPENS_JSON: Final = re.compile(r'\s*+(?:[-0-9"\[{]|true|false|null)')
 
 
 class Wildcards(NamedTuple):
@@ -28,7 +29,7 @@ class Wildcards(NamedTuple):
 class Members:
     """A list made ready for many searches."""
 
-    __slots__ = ("_key_may_be_pattern", "_patterns", "_prefixes", "only_strings", "texts")
+    __slots__ = ("_key_may_be_pattern", "_patterns", "_prefixes", "_suffixes", "only_strings", "texts")
 
     def __init__(self, items: list[Json], wildcards: Wildcards) -> None:
         # A list with variables is made ready anew for each request, so the work on each item is left to C.
@@ -40,16 +41,21 @@ class Members:
             joined, self.only_strings = "".join(texts), False
         self.texts = texts
         self._key_may_be_pattern = wildcards.in_key
-        self._prefixes: tuple[str, ...] = ()
-        self._patterns: Sequence[str] = ()
+        self._patterns: Sequence[str] | None = None
         if ("*" in joined or "?" in joined) and wildcards.in_value:
-            self._patterns = patterns = [text for text in texts if "*" in text or "?" in text]
-            if len(patterns) < _SHORT_LIST:
-                self._prefixes = tuple([text[:-1] for text in patterns if _is_prefix(text)])
-                self._patterns = [text for text in patterns if not _is_prefix(text)]
+            self._sort_patterns([text for text in texts if "*" in text or "?" in text])
+
+    def _sort_patterns(self, patterns: list[str]) -> None:
+        """One call tests all that are a mere prefix or suffix, unless they are so many that it must keep time."""
+        simple = [] if len(patterns) > _SHORT_LIST else [text for text in patterns if _is_prefix_or_suffix(text)]
+        self._prefixes = tuple([text[:-1] for text in simple if text[-1] == "*"])
+        self._suffixes = tuple([text[1:] for text in simple if text[0] == "*"])
+        self._patterns = [text for text in patterns if text not in simple] if simple else patterns
 
     def has(self, text: str, scope: Scope) -> bool:
-        if text in self.texts or (self._prefixes and text.startswith(self._prefixes)):
+        if text in self.texts:
+            return True
+        if self._patterns is not None and (text.startswith(self._prefixes) or text.endswith(self._suffixes)):
             return True
         if self._patterns:
             for pattern in scope.each(self._patterns):
@@ -60,12 +66,14 @@ class Members:
         return False
 
 
-def _is_prefix(pattern: str) -> bool:
-    return pattern.find("*") == len(pattern) - 1 and "?" not in pattern
+def _is_prefix_or_suffix(pattern: str) -> bool:
+    return pattern.count("*") == 1 and "*" in (pattern[0], pattern[-1]) and "?" not in pattern
 
 
 def _listed(text: str, scope: Scope) -> list[Json] | None:
     """The strings that a text stands for: those of a JSON list, or else itself. None for other JSON."""
+    if not _OPENS_JSON.match(text):
+        return [text]
     reserve_parsed(scope, text)
     try:
         items = orjson.loads(text)

@@ -26,7 +26,9 @@ def has_overlong_exponent(text: str) -> bool:
 def number_text(value: Json) -> str:
     """Like Go's `Sprint`, but a number reads as it does in JSON: 1000000, and not 1e+06."""
     kind = type(value)
-    if kind is int or kind is float:
+    if kind is int:
+        return str(value)
+    if kind is float:
         return go_json(value)
     return _member_text(value) if kind is list or kind is dict else go_sprint(value)
 
