@@ -25,6 +25,8 @@ _SHORT_NAMES = {
     "namespacedgeneratingpolicies.policies.kyverno.io": "ngpol",
     "deletingpolicies.policies.kyverno.io": "dpol",
     "namespaceddeletingpolicies.policies.kyverno.io": "ndpol",
+    "imagevalidatingpolicies.policies.kyverno.io": "ivpol",
+    "namespacedimagevalidatingpolicies.policies.kyverno.io": "nivpol",
     "clustercleanuppolicies.kyverno.io": "ccleanpol",
     "cleanuppolicies.kyverno.io": "cleanpol",
 }

@@ -684,6 +684,7 @@ spec:
     kind: ImageValidatingPolicy
     plural: imagevalidatingpolicies
     categories: [kyverno]
+    shortNames: [ivpol]
   versions:
   - name: v1
     served: true
@@ -732,6 +733,7 @@ spec:
     kind: NamespacedImageValidatingPolicy
     plural: namespacedimagevalidatingpolicies
     categories: [kyverno]
+    shortNames: [nivpol]
   versions:
   - name: v1
     served: true
