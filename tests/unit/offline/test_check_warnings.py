@@ -229,6 +229,7 @@ def test_for_a_sidecar_confinement_and_reach_are_checked():
     sent = {"apiGroups": ["", "example.com"], "operations": ["CREATE"], "resources": ["pods", "widgets"]}
     write("repo/values.yaml", {"sidecar": {"rules": [sent]}})
     assert unsound("--namespace", "shop") == never | {"leases": "sidecar.rules"}
+    assert "spec.rules[4]: the sidecar's webhook" in command("check", "-q", "-n", "shop", "repo").out
 
 
 def test_the_rules_assumed_for_a_sidecar_are_the_charts():
