@@ -28,7 +28,7 @@ from proxy.model.errors import (
     origin_of,
 )
 from proxy.model.lookup import TIMED_OUT, LookupFailure
-from proxy.model.result import PASS, Action, Outcome, Result, Status, result_of
+from proxy.model.result import PASS, Action, Outcome, Result, Status, result_of, worded
 from proxy.model.rule import Policy
 from proxy.model.scope import Scope
 from proxy.model.taint import HIDDEN, error_text
@@ -83,8 +83,10 @@ def mutate(steps: Sequence[Step], scope: Scope, keep_passes: bool = False, keep_
             own = list(group)
             results += _mutate_by_policy(policy, own, scope, keep_passes, keep_changes)
             again.append((policy, own, scope.object))
-        else:
+        elif policy.namespace or not policy.fail_closed:
             results += _mutate_by_policy(policy, group, scope, keep_passes, keep_changes)
+        else:
+            results += _mutate_in_turn(group, scope, keep_passes, keep_changes)
     # Under `reinvocationPolicy: IfNeeded`, a policy runs once more if a later one changed the object. Its passes are
     # counted already, so only what goes wrong is added.
     for policy, own, left_behind in again:
@@ -104,7 +106,7 @@ def _mutate_by_policy(
         results = scope.in_half_the_time(partial(_mutate_in_turn, steps, scope, keep_passes, keep_changes))
     else:
         results = _mutate_in_turn(steps, scope, keep_passes, keep_changes)
-    if results and not policy.fail_closed and any(result.outcome.status is Status.ERROR for result in results):
+    if not policy.fail_closed and any(result.outcome.status is Status.ERROR for result in results):
         # The request is admitted despite the error, and must not carry half of the policy's work.
         scope.settle(untouched)
     return results
@@ -133,7 +135,10 @@ def _mutate_in_turn(steps: Iterable[Step], scope: Scope, keep_passes: bool, keep
             results += found
         if run.used:
             run.reset()
-        scope.settle(scope.base if patched is None else patched)
+        if patched is not None:
+            scope.settle(patched)
+        elif scope.object is not scope.base:
+            scope.replace_object(scope.base)
     return results
 
 
@@ -164,6 +169,8 @@ def _final(step: Step, scope: Scope, outcome: Outcome) -> Result:
     """A cache may lag, so a denial that read cached data is confirmed. It is a pass if the rule then does not match."""
     rule = step.rule
     action = rule.action
+    if outcome.patched is not None:
+        outcome = worded(outcome, scope.request)
     result = result_of((rule, outcome, action if type(action) is Action else _action_here(scope, outcome)))
     if scope.run.confirmable and result.denies and scope.confirms_denials:
         return scope.reading_live(partial(_confirmed, step, scope, result)) or result._replace(outcome=PASS)
@@ -194,7 +201,10 @@ def _confirmed(step: Step, scope: Scope, denial: Result) -> Result | None:
     answered = all(lookup in fresh and fresh[lookup].failure in (None, LookupFailure.NOT_FOUND) for lookup in cached)
     if not answered or (outcome is not None and outcome.timed_out):
         return denial
-    return None if outcome is None else Result(scope.rule, outcome, _action_here(scope, outcome))
+    if outcome is None:
+        return None
+    outcome = outcome if outcome.patched is None else worded(outcome, scope.request)
+    return Result(scope.rule, outcome, _action_here(scope, outcome))
 
 
 def _recover(step: Step, scope: Scope, stop: BaseException) -> Outcome | None:

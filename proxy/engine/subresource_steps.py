@@ -11,7 +11,7 @@ from proxy.engine.step import Step
 from proxy.model.errors import EvaluationError
 from proxy.model.lookup import ApiCall, ApiPath
 from proxy.model.request import Request, Shape
-from proxy.model.result import Outcome
+from proxy.model.result import Outcome, worded
 from proxy.model.rule import Phase, Rule
 from proxy.model.scope import Scope
 from proxy.model.subresources import CONTROL_PLANE_ACCOUNTS, CONTROL_PLANE_USERS, edits_pod, follows_into, parent_of
@@ -70,7 +70,7 @@ def _through(subresource: _SubresourceReader, step: Step, shape: Shape) -> Step:
             return outcome
         sent = scope.object
         patched = subresource.carry(sent, change, outcome.patched)
-        return outcome._replace(patched=None if patched == sent else patched)
+        return worded(outcome, restated)._replace(patched=None if patched == sent else patched)
 
     return Step(step.rule, run)
 

@@ -33,8 +33,7 @@ class Draft:
     def settle(self, value: Json) -> None:
         """Makes this the object that the next rule finds."""
         self.base = value
-        if value is not self.object:
-            self.replace_object(value)
+        self.replace_object(value)
 
     def replace_request_value(self, value: Json) -> None:
         self.request_value = value

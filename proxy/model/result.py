@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Final, NamedTuple
 from proxy.values.json import EMPTY, Json
 
 if TYPE_CHECKING:
+    from proxy.model.request import Request
     from proxy.model.rule import Rule
     from proxy.model.writes import Wanted
 
@@ -60,9 +61,11 @@ class Outcome(NamedTuple):
 PASS: Final = Outcome(Status.PASS)
 """Return this very object for a plain pass: the webhook keeps no result for it."""
 
+_PASS: Final = Status.PASS
 _FAIL: Final = Status.FAIL
 _SKIP: Final = Status.SKIP
 _AFTER_MESSAGE: Final = PASS[2:]
+_AFTER_PATCHED: Final = PASS[3:]
 
 
 def failure(message: str) -> Outcome:
@@ -72,6 +75,18 @@ def failure(message: str) -> Outcome:
 
 def skip(message: str) -> Outcome:
     return tuple.__new__(Outcome, (_SKIP, message) + _AFTER_MESSAGE)  # noqa: RUF005
+
+
+def mutation(patched: Json) -> Outcome:
+    """A change that has no message yet, since most are read by nobody. `worded` gives it one."""
+    return tuple.__new__(Outcome, (_PASS, "", patched) + _AFTER_PATCHED)  # noqa: RUF005
+
+
+def worded(change: Outcome, request: "Request") -> Outcome:
+    if change.message:
+        return change
+    place = f" in namespace {request.scoped_namespace}" if request.scoped_namespace else ""
+    return tuple.__new__(Outcome, (change.status, f"mutated {request.kind}/{request.name}{place}", *change[2:]))
 
 
 class Result(NamedTuple):

@@ -7,6 +7,7 @@ the interpreter lock, and could not be given turns by tenant.
 
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
 from sys import getsizeof
 from time import monotonic
 from typing import Any, Final, Protocol
@@ -141,11 +142,12 @@ class Driver:
     ) -> tuple[list[Result], Json]:
         scope = Scope(request, self._in_place, deadline, mode.confirms_denials)
         try:
-            return mutate(steps, scope, mode.keeps_passes), scope.object
+            return mutate(steps, scope, mode.keeps_passes, mode.keeps_changes), scope.object
         except Suspend:
             scope = self._own_scope(request, deadline, mode)
         memory.wait(GREENLET_WEIGHT)
-        return await self._finish(mutate, steps, scope, memory, mode), scope.object
+        evaluate = partial(mutate, keep_changes=mode.keeps_changes)
+        return await self._finish(evaluate, steps, scope, memory, mode), scope.object
 
     def _own_scope(self, request: Request, deadline: float, mode: Mode) -> Scope:
         return Scope(request, _OnGreenlet(self._in_place, request.received + SLICE), deadline, mode.confirms_denials)

@@ -55,6 +55,8 @@ class Reviewer:
         self._snapshot = snapshot
         self._runner = runner
         self._mode = mode
+        self._noting_mode = mode._replace(keeps_changes=True)
+        """The note that a first call leaves names the rules that changed the object."""
         self._jurisdiction = jurisdiction
 
     async def review(
@@ -113,7 +115,7 @@ class Reviewer:
     def _mutate_once(
         self, steps: Sequence[Step], request: Request, delivery: Delivery, deadline: float, memory: Allowance
     ) -> Awaitable[tuple[list[Result], Json]]:
-        mutate, mode, once = self._runner.mutate, self._mode, _import_mutate_once()
+        mutate, mode, once = self._runner.mutate, self._noting_mode, _import_mutate_once()
         return once(lambda own, given: mutate(own, given, deadline, memory, mode), steps, request, delivery.lane)
 
 

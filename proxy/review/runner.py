@@ -21,7 +21,7 @@ class Mode(NamedTuple):
     """Whether a mutation that succeeds leaves a result even if the requester is not told of it."""
 
 
-ADMISSION: Final = Mode(keeps_passes=False, confirms_denials=True)
+ADMISSION: Final = Mode(keeps_passes=False, confirms_denials=True, keeps_changes=False)
 OFFLINE: Final = Mode(keeps_passes=True, confirms_denials=False)
 """The objects that it judges are a snapshot too, so a second read would prove nothing."""
 

@@ -1,4 +1,4 @@
-"""Placeholders that stand only inside an expression's quotes. It then compiles once, and not once for each value."""
+"""Placeholders that are only an expression's strings or fields. It then compiles once, and not once for each value."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -12,6 +12,8 @@ from proxy.model.scope import Reader
 from proxy.values.json import Json
 
 _UNESCAPED_NAME: Final = re.compile(r'"[^\\\x00-\x1f]*"')
+_STRING_LITERAL: Final = re.compile(r"""`"([^\\\x00-\x1f"'`]*)"`""")
+_BARE_FIELD: Final = re.compile(rf"(?<=\.){HOLE.pattern}(?![\w\ud800])")
 
 
 def compile_with_parameters(
@@ -19,11 +21,14 @@ def compile_with_parameters(
 ) -> Callable[..., Json]:
     """Like `compile_spliced`, which is left with the expressions whose syntax depends on the values."""
     try:
-        expression, parameters = _parameters_of(text)
+        quoted, bare_holes = _with_plain_quotes(text)
+        expression, parameters = _parameters_of(quoted)
         evaluate = compile_text(expression)
     except ExpressionError:
         return compile_spliced(text, readers, compile_text)
     read_texts = tree.reader_of(tree.list_of(tree.text_of(_pieces(each, readers)) for each in parameters))
+    bare = [position for position, each in enumerate(parameters) if each in bare_holes]
+    spliced = compile_spliced(text, readers, compile_text) if bare else evaluate
 
     def fill_and_evaluate(*arguments: Json) -> Json:
         scope = arguments[-1]
@@ -31,12 +36,27 @@ def compile_with_parameters(
             texts = read_texts(scope)
             if scope.run.filled and sum(map(len, texts)) > MAX_LENGTH:
                 raise invalid_once_filled(TOO_LONG)
-            return scope.run.with_texts(texts, evaluate, arguments)
+            # Outside quotes, a value may be a path of several steps.
+            if not (bare and any("." in texts[position] or "[" in texts[position] for position in bare)):
+                return scope.run.with_texts(texts, evaluate, arguments)
         except MissingKey as error:
             hide_key(error)
             raise
+        return spliced(*arguments)
 
     return fill_and_evaluate
+
+
+def _with_plain_quotes(text: str) -> tuple[str, set[str]]:
+    """The expression with quotes round each hole that is a whole field, and those holes."""
+    tokens, bare_holes = TOKEN.split(text), set[str]()
+    for position, token in enumerate(tokens):
+        if position % 2 == 0:
+            bare_holes.update(found[0] for found in _BARE_FIELD.finditer(token))
+            tokens[position] = _BARE_FIELD.sub(r'"\g<0>"', token)
+        elif string := _STRING_LITERAL.fullmatch(token):
+            tokens[position] = f"'{string[1]}'"
+    return "".join(tokens), bare_holes
 
 
 def _parameters_of(text: str) -> tuple[str, list[str]]:

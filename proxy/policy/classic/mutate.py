@@ -5,10 +5,10 @@ from typing import Final
 
 from proxy.documents.fields import Field
 from proxy.lang.template.placeholders import shown
-from proxy.model.result import Outcome, Status
+from proxy.model.result import Outcome, Status, mutation
 from proxy.model.rule import Body
 from proxy.model.scope import Scope
-from proxy.policy.classic.foreach import Loop
+from proxy.policy.classic.foreach import compile_fold
 from proxy.policy.environment import Environment
 from proxy.rules.patch.json6902 import compile_json_patch
 from proxy.rules.patch.json_patch import diff, same
@@ -17,7 +17,6 @@ from proxy.values.json import Json
 
 METHODS: Final = ("patchStrategicMerge", "patchesJson6902", "foreach")
 _LOOP_FIELDS: Final = ("list", "order", "context", "preconditions")
-_PASS: Final = Status.PASS
 _UNCHANGED: Final = Outcome(Status.SKIP, "no patches applied")
 
 
@@ -37,10 +36,7 @@ def compile_mutation(mutate: Field, env: Environment) -> Body:
             return _UNCHANGED
         if explain:
             scope.trace.extend(_describe(operation, scope) for operation in diff(before, after))
-        request = scope.request
-        namespace = request.scoped_namespace
-        place = f" in namespace {namespace}" if namespace else ""
-        return Outcome(_PASS, f"mutated {request.kind}/{request.name}{place}", after)
+        return mutation(after)
 
     return run
 
@@ -84,18 +80,7 @@ def _compile_foreach(entry: Field, env: Environment) -> Patcher:
     if entry["patchStrategicMerge"] and not entry["order"]:
         # A merge puts new items first, so going backwards leaves them in the order of the list.
         entry = Field({**entry.value, "order": "Descending"}, entry.path)
-    loop = Loop(entry, env)
-    body = compile_patch(entry, loop.env)
-
-    def patch(resource: Json, scope: Scope) -> Json:
-        def visit(scope: Scope) -> None:
-            nonlocal resource
-            resource = body(resource, scope)
-
-        loop.run(scope, visit)
-        return resource
-
-    return patch
+    return compile_fold(entry, env, partial(compile_patch, entry))
 
 
 def _describe(operation: Json, scope: Scope) -> str:

@@ -56,15 +56,15 @@ def _footprint(before: Json, after: Json, schema: Schema) -> Json:
         return None
     if type(after) is not list:
         return digest(after)
-    old = before if type(before) is list else []
-    pairing = _Pairing(old, after, schema)
+    old_items = before if type(before) is list else []
+    pairing = _Pairing(old_items, after, schema)
     sources = pairing.sources
     items: dict[str, Json] = {}
     for place, item in enumerate(after):
-        held = old[sources[place]] if place in sources else MISSING
+        held = old_items[sources[place]] if place in sources else MISSING
         if held is not item and (identity := pairing.new_identities[place]).startswith(_KEYED):
             items[identity] = _footprint(held, item, schema) or items.get(identity)
-    return {"left": pairing.new_identities, "items": items, "spliced": not len(old) == len(sources) == len(after)}
+    return {"left": pairing.new_identities, "items": items, "spliced": not len(old_items) == len(sources) == len(after)}
 
 
 class _Pairing:

@@ -1,8 +1,9 @@
 """JSON Patch (RFC 6902): applying one without touching the input, and making one from two documents."""
 
-from collections.abc import Iterable, Sequence
-from sys import maxsize
-from typing import Final
+from collections.abc import Iterable
+from functools import lru_cache
+from operator import length_hint
+from typing import Final, NamedTuple
 
 from proxy.model.build_budget import CHARACTERS_PER_VALUE, MAX_MADE_VALUES
 from proxy.model.errors import EvaluationError
@@ -10,7 +11,8 @@ from proxy.values.json import MISSING, Json, type_name
 
 OPERATIONS: Final = ("add", "remove", "replace", "move", "copy", "test")
 MAX_PATH_DEPTH: Final = 200
-_CONTAINERS: Final = frozenset({dict, list})
+_FEW_OPERATIONS: Final = 4
+_LONGEST_REMEMBERED: Final = 256
 _SMALL_NUMBERS: Final = {str(number): number for number in range(32)}
 
 
@@ -25,7 +27,7 @@ def apply_patch(document: Json, operations: Iterable[Json], *, lenient: bool = F
     index counts from the end. `api_server` gives the dialect in which a webhook's patch is read: negative indexes
     again, and `replace` may name a new key.
     """
-    editor = _Editor(document, lenient, api_server)
+    editor = _Editor(document, lenient, api_server, length_hint(operations, _FEW_OPERATIONS + 1) > _FEW_OPERATIONS)
     for number, operation in enumerate(operations, 1):
         try:
             editor.perform(operation)
@@ -91,14 +93,17 @@ def _diff(before: Json, after: Json, path: str, operations: list[Json]) -> None:
 
 def _diff_lists(before: list[Json], after: list[Json], path: str, operations: list[Json]) -> None:
     """Walks both lists once, and spends their difference in length where the items stop being alike."""
-    growth = len(after) - len(before)
-    source = 0
+    source, size = 0, len(before)
+    growth = len(after) - size
     for index, item in enumerate(after):
+        if source < size and before[source] is item:
+            source += 1
+            continue
         while growth < 0 and not _alike(before[source], item):
             operations.append({"op": "remove", "path": f"{path}/{index}"})
             source += 1
             growth += 1
-        if growth > 0 and (source == len(before) or not _alike(before[source], item)):
+        if growth > 0 and (source == size or not _alike(before[source], item)):
             operations.append({"op": "add", "path": f"{path}/{index}", "value": item})
             growth -= 1
         else:
@@ -127,18 +132,26 @@ class _NoSuchPath(_Refused):
     """The path names nothing."""
 
 
+class _Path(NamedTuple):
+    segments: tuple[str, ...]
+    way: tuple[str | int, ...]
+    """A guess of the key or index at each step to the parent. Nearly every small number is an index."""
+
+
 class _Editor:
-    """Copies each map or list the first time that an operation changes it, and edits that copy from then on."""
+    """Copies the maps and lists on the way to each change.
 
-    __slots__ = ("_api_server", "_copies", "_lenient", "_made", "_trail", "root")
+    With `keeps_copies` it copies each only once, and edits that copy from then on. For a few operations, to remember
+    the copies would cost more than to make them again.
+    """
 
-    def __init__(self, document: Json, lenient: bool, api_server: bool) -> None:
+    __slots__ = ("_api_server", "_copies", "_lenient", "_made", "root")
+
+    def __init__(self, document: Json, lenient: bool, api_server: bool, keeps_copies: bool) -> None:
         self.root = document
         self._lenient = lenient
         self._api_server = api_server
-        self._copies: dict[int, Json] = {}
-        self._trail: Sequence[Json] = ()
-        """The copies along the latest path. Most patches end there, so they join the others only when needed."""
+        self._copies: dict[int, Json] | None = {} if keeps_copies else None
         self._made = 0
 
     def perform(self, operation: Json) -> None:
@@ -147,30 +160,30 @@ class _Editor:
         name = operation.get("op")
         if name not in OPERATIONS:
             raise _Refused(f"op must be one of {', '.join(OPERATIONS)}")
-        path = _segments(operation, "path")
+        path = _path_in(operation, "path")
         value = operation.get("value", MISSING)
         if value is MISSING and name in ("add", "replace", "test"):
             raise _Refused(f"{name} needs a value")
         try:
             if name == "add":
-                self._add(path, value, create=self._lenient)
+                self._add(path, value, self._lenient)
             elif name == "remove":
                 self._remove(path)
             elif name == "replace":
                 self._replace(path, value)
             elif name == "test":
-                self._test(path, value, operation["path"])
+                self._test(path.segments, value, operation["path"])
             else:
-                self._transfer(_segments(operation, "from"), path, move=name == "move")
+                self._transfer(_path_in(operation, "from"), path, move=name == "move")
         except _Refused as refusal:
             if not (self._lenient and name == "remove" and type(refusal) is _NoSuchPath):
                 raise _Refused(f"{name} {operation['path']}: {refusal}") from None
 
-    def _add(self, path: list[str], value: Json, *, create: bool = False) -> None:
-        if not path:
+    def _add(self, path: _Path, value: Json, create: bool = False) -> None:
+        if not (segments := path.segments):
             self.root = value
             return
-        parent, key = self._parent(path, create=create), path[-1]
+        parent, key = self._parent(path, create), segments[-1]
         if type(parent) is dict:
             parent[key] = value
         elif key == "-":
@@ -178,33 +191,33 @@ class _Editor:
         else:
             parent.insert(self._index(key, len(parent) + 1), value)
 
-    def _remove(self, path: list[str]) -> None:
-        if not path:
+    def _remove(self, path: _Path) -> None:
+        if not (segments := path.segments):
             raise _Refused("the whole document cannot be removed")
-        self._get(path)  # Nothing is copied for a path that is absent.
+        self._get(segments)  # Nothing is copied for a path that is absent.
         parent = self._parent(path)
-        del parent[self._place(parent, path[-1])]
+        del parent[self._place(parent, segments[-1])]
 
-    def _replace(self, path: list[str], value: Json) -> None:
-        if path:
+    def _replace(self, path: _Path, value: Json) -> None:
+        if segments := path.segments:
             parent = self._parent(path)
             new_key_allowed = self._api_server and type(parent) is dict
-            parent[path[-1] if new_key_allowed else self._place(parent, path[-1])] = value
+            parent[segments[-1] if new_key_allowed else self._place(parent, segments[-1])] = value
         else:
             self.root = value
 
-    def _test(self, path: list[str], expected: Json, pointer: str) -> None:
+    def _test(self, path: tuple[str, ...], expected: Json, pointer: str) -> None:
         parent = self._get(path[:-1])
         # As in Kubernetes, a key that is absent passes a test for null.
         found = parent.get(path[-1]) if path and type(parent) is dict else self._get(path)
         if not same(found, expected):
             raise FailedTest("a JSON patch test failed", f"{pointer} holds another value")
 
-    def _transfer(self, source: list[str], path: list[str], *, move: bool) -> None:
-        value = self._get(source)
+    def _transfer(self, source: _Path, path: _Path, *, move: bool) -> None:
+        value, depth = self._get(source.segments), len(source.segments)
         if not move:
             self._share(value)
-        elif len(path) > len(source) and path[: len(source)] == source:
+        elif len(path.segments) > depth and path.segments[:depth] == source.segments:
             raise _Refused("a value cannot move into itself")
         else:
             self._remove(source)
@@ -212,7 +225,7 @@ class _Editor:
 
     def _share(self, value: Json) -> None:
         """The value is about to stand in two places, so none of it may be edited in place any more."""
-        copies, pending = self._known_copies(), [value]
+        copies, pending = self._copies or {}, [value]
         while pending:
             value = pending.pop()
             if type(value) in (dict, list):
@@ -227,40 +240,37 @@ class _Editor:
         if self._made > MAX_MADE_VALUES:
             raise _Refused(f"the patch makes more than {MAX_MADE_VALUES} values")
 
-    def _get(self, path: list[str]) -> Json:
+    def _get(self, path: tuple[str, ...]) -> Json:
         value = self.root
         for segment in path:
-            value = value[self._place(value, segment)]
+            is_key = type(value) is dict and segment in value
+            value = value[segment if is_key else self._place(value, segment)]
         return value
 
-    def _parent(self, path: list[str], *, create: bool = False) -> Json:
+    def _parent(self, path: _Path, create: bool = False) -> Json:
         """Our own copy of the map or list that holds the path's last segment."""
-        copies = self._known_copies() if self._trail else self._copies
-        node = self.root
-        if not copies or id(node) not in copies:
-            node = self.root = _container(node).copy()
-        trail = self._trail = [node]
-        for segment in path[:-1]:
-            if type(node) is dict:
-                place: Json = segment
-                child = node.get(segment)
-            else:
-                place = _SMALL_NUMBERS.get(segment, maxsize)
-                child = node[place] if place < len(node) else None
-            if type(child) not in _CONTAINERS:
-                place = self._make_place(node, segment, path[len(trail)]) if create else self._place(node, segment)
-                child = _container(node[place])
-            if not copies or id(child) not in copies:
-                child = node[place] = child.copy()
-            trail.append(node := child)
+        node = self.root = self._own(self.root)
+        copies = self._copies
+        for depth, place in enumerate(path.way):
+            try:
+                child = node[place].copy() if copies is None else self._own(node[place])
+            except (LookupError, TypeError, AttributeError, _NoSuchPath):
+                segment, following = path.segments[depth : depth + 2]
+                place = self._make_place(node, segment, following) if create else self._place(node, segment)
+                child = self._own(node[place])
+            node[place] = child
+            node = child
         return node
 
-    def _known_copies(self) -> dict[int, Json]:
-        """By their ids."""
-        for copy in self._trail:
-            self._copies[id(copy)] = copy
-        self._trail = ()
-        return self._copies
+    def _own(self, node: Json) -> Json:
+        if type(node) is not dict and type(node) is not list:
+            raise _NoSuchPath(f"the path leads through {type_name(node)}")
+        if self._copies is None:
+            return node.copy()
+        if id(node) not in self._copies:
+            node = node.copy()
+            self._copies[id(node)] = node
+        return node
 
     def _make_place(self, node: Json, segment: str, following: str) -> str | int:
         """Like `_place`, but an absent or null child becomes the container that the following segment implies."""
@@ -300,24 +310,27 @@ class _Editor:
         return index % places
 
 
-def _container(node: Json) -> Json:
-    if type(node) not in _CONTAINERS:
-        raise _NoSuchPath(f"the path leads through {type_name(node)}")
-    return node
-
-
 def _number(segment: str) -> int | None:
     digits = segment.removeprefix("-")
     return int(segment) if digits.isascii() and digits.isdigit() and len(digits) < 19 else None
 
 
-def _segments(operation: dict[str, Json], member: str) -> list[str]:
+def _path_in(operation: dict[str, Json], member: str) -> _Path:
     pointer = operation.get(member)
+    if type(pointer) is str and len(pointer) <= _LONGEST_REMEMBERED:
+        return _remembered_path(pointer, member)
+    return _path(pointer, member)
+
+
+def _path(pointer: Json, member: str) -> _Path:
     if type(pointer) is not str or pointer[:1] not in ("", "/"):
         raise _Refused(f'{member} must be a string that starts with "/"')
     segments = pointer.split("/")[1:]
     if len(segments) > MAX_PATH_DEPTH:
         raise _Refused(f"{member} is more than {MAX_PATH_DEPTH} levels deep")
     if "~" in pointer:
-        return [segment.replace("~1", "/").replace("~0", "~") for segment in segments]
-    return segments
+        segments = [segment.replace("~1", "/").replace("~0", "~") for segment in segments]
+    return _Path(tuple(segments), tuple([_SMALL_NUMBERS.get(segment, segment) for segment in segments[:-1]]))
+
+
+_remembered_path: Final = lru_cache(maxsize=256)(_path)

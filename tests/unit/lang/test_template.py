@@ -93,6 +93,7 @@ def test_a_bad_expression_is_refused_with_its_field():
     ("text", "expanded"),
     [
         ('{{ SPEC.m."{{ SPEC.s }}" }}', "VALUE found"),
+        ('{{ to_lower(`"a{{ SPEC.s }}"`) }}', "aVALUE"),
         ("{{ SPEC.l[?@ == '{{ SPEC.s }}'] | length(@) }}", "1"),
         ("{{ map(&join('', [@, '/{{ SPEC.s }}']), SPEC.l) }}", '["VALUE/VALUE"]'),
     ],
@@ -104,6 +105,15 @@ def test_an_expression_with_placeholders_in_its_quotes_compiles_once(text, expan
     for value in ("one", "two.2"):
         resource = thing({"s": value, "m": {value: f"{value} found"}, "l": [value]})
         assert engine.outcome(resource).message == expanded.replace("VALUE", value)
+
+
+def test_a_placeholder_for_a_field_compiles_only_for_a_value_that_is_a_path(monkeypatch):
+    validate = {"message": "{{ request.object.spec.m.{{ request.object.spec.s }} }}", "deny": {}}
+    engine = Engine(policy(kinds=["*"], validate=validate))
+    fields = {"a": "name", "a-b": "quoted", "b": {"c": ["path"]}}
+    assert engine.outcome(thing({"s": "b.c[0]", "m": fields})).message == "path"
+    monkeypatch.setattr("proxy.lang.codegen.Source.build", lambda _: pytest.fail("it compiled again"))
+    assert [engine.outcome(thing({"s": key, "m": fields})).message for key in ("a", "a-b")] == ["name", "quoted"]
 
 
 def test_an_entry_with_placeholders_leaves_those_of_the_expression_that_reads_it():

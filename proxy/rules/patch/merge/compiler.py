@@ -22,6 +22,7 @@ from proxy.rules.patch.merge.parts import (
     Member,
     Operand,
     Part,
+    Passes,
     Test,
     Values,
 )
@@ -145,10 +146,10 @@ class _MergeCompiler:
         elif type(field.value) in (dict, list):
             condition = ConditionAnchor(key, *self._pattern(Field({"value": field.value}, field.path)), otherwise)
         else:
-            any_text = field.value in ("*", "?*")
-            condition = ConditionAnchor(key, _matches_text, self._compared(field), otherwise, name == "name", any_text)
+            passes = Passes.ANY_TEXT if field.value in ("*", "?*") else Passes.ITS_OWN_TEXT
+            condition = ConditionAnchor(key, _matches_text, self._compared(field), otherwise, name == "name", passes)
         if self._names.explain:
-            condition = condition._replace(holds=_explained(condition.holds, field), any_text=False)
+            condition = condition._replace(holds=_explained(condition.holds, field), passes=Passes.UNKNOWN)
         patch.conditions.append(condition)
 
     def _pattern(self, pattern: Field) -> tuple[Test, Operand]:

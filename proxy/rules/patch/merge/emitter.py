@@ -20,6 +20,7 @@ from proxy.rules.patch.merge.parts import (
     Member,
     Operand,
     Part,
+    Passes,
 )
 from proxy.rules.patch.merge.values import Conflict, Merge
 from proxy.rules.patch.schema import schema_of
@@ -191,9 +192,12 @@ class _MergeFunction:
 
     def _condition(self, condition: ConditionAnchor, to: "_Map") -> None:
         found = self._assign(f"{to.fields}.get({self._operand(condition.key)}, {self._const(MISSING)})")
-        fails = f"not {self._const(condition.holds)}({found}, {self._operand(condition.operands)}, scope)"
-        if condition.any_text:
+        operands = self._operand(condition.operands)
+        fails = f"not {self._const(condition.holds)}({found}, {operands}, scope)"
+        if condition.passes is Passes.ANY_TEXT:
             fails = f"(type({found}) is not str or not {found}) and {fails}"
+        elif condition.passes is Passes.ITS_OWN_TEXT:
+            fails = f"{found} != {operands} and {fails}"
         otherwise = self._const(condition.otherwise)
         self._line(f"if {fails}: return {self._unmet.format(otherwise) or otherwise}")
 

@@ -14,6 +14,7 @@ from proxy.values.json import MISSING, Json
 
 LONG: Final = 16
 """A shorter list is quicker to walk than to index."""
+_ONLY_TEXT: Final = frozenset({str})
 _MOST_INDEXES: Final = 8
 _COPIED_IN_A_STEP: Final = 128
 
@@ -61,14 +62,17 @@ class _Index:
 
 def places_of(key: str | None, field: str, items: list[Json], scope: Scope) -> list[int]:
     if len(items) < LONG:
-        places = []
-        for place, item in enumerate(items):
-            # Nearly every key is a text in a map, which is quicker to read than to ask for.
-            if type(item) is not dict or type(own := item.get(field)) is not str or not field:
-                own = key_of(item, field)
-            if own == key:
-                places.append(place)
-        return places
+        # Nearly every key is a text in a map, which is quicker to read than to ask for.
+        try:
+            keys = [item[field] for item in items] if field else items
+        except (KeyError, TypeError):
+            keys = [None]
+        if not _ONLY_TEXT.issuperset(map(type, keys)):
+            keys = [key_of(item, field) for item in items]
+        count = keys.count(key)
+        if count < 2:
+            return [keys.index(key)] if count else []
+        return [place for place, own in enumerate(keys) if own == key]
     indexes: dict[int, _Index] = scope.run.memos().list_indexes
     index = indexes.pop(id(items), None)
     if index is None or index.field != field:

@@ -1,7 +1,7 @@
 """The lists of a strategic merge patch in which the author wrote anchors or directives."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Final
 
 from proxy.lang.template.placeholders import as_text
@@ -66,16 +66,19 @@ class Edit:
             if (key := read_key(values)) in identifying:
                 wanted[key] = as_text(read_value(values))
         touched = {}
-        merge, chooses = self._merge, self._conditional or wanted
-        places = range(len(items)) if len(items) < LONG else self._candidates(wanted, values, scope, items)
-        for place in scope.each(places):
-            item = items[place]
-            if type(item) is not dict or not (chooses or "name" in item) or (wanted and not _is_wanted(item, wanted)):
+        merge, needs_name, replaces = self._merge, not (self._conditional or wanted), self._replaces
+        if len(items) < LONG:
+            scope.spend(len(items))
+            candidates: Iterable[tuple[int, Json]] = enumerate(items)
+        else:
+            candidates = ((at, items[at]) for at in scope.each(self._candidates(wanted, values, scope, items)))
+        for place, item in candidates:
+            if type(item) is not dict or (needs_name and "name" not in item) or (wanted and not _is_for(item, wanted)):
                 continue
             new = merge(values, schema, scope, item, wanted)
-            if self._replaces and type(new) is dict:
-                new = _replacement(item, new, identifying)
             if new is not item and new is not UNMET:
+                if replaces and (new := _replacement(item, new, identifying)) is item:
+                    continue
                 touched[place] = new
         return with_items(items, touched, (), scope) if touched else items
 
@@ -111,7 +114,7 @@ class ListPatch:
                 return MISSING
             merged = self._new_items(values, schema, scope)
             return current if same(merged, current) else merged
-        for edit in self.edits:
+        for edit in self.edits if items else ():
             merged = edit.apply(values, schema, scope, merged)
         if self.entries:
             merged = self._merge_entries(values, schema, scope, merged)
@@ -146,8 +149,11 @@ def _is_met(requirement: Merge, values: Values, schema: Schema, scope: Scope, it
     return met
 
 
-def _is_wanted(item: dict[str, Json], wanted: dict[str, str]) -> bool:
-    return all(key in item and matches(text, as_text(item[key])) for key, text in wanted.items())
+def _is_for(item: dict[str, Json], wanted: dict[str, str]) -> bool:
+    for key, text in wanted.items():
+        if (own := item.get(key, MISSING)) != text and (own is MISSING or not matches(text, as_text(own))):
+            return False
+    return True
 
 
 def _replacement(item: dict[str, Json], new: dict[str, Json], identifying: tuple[str, ...]) -> Json:

@@ -4,7 +4,7 @@ A part merges as `merge_value` does, and may also answer UNMET or UNMET_GLOBAL i
 """
 
 from collections.abc import Callable, Sequence
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from operator import itemgetter
 from typing import Final, NamedTuple
 
@@ -48,6 +48,15 @@ Test = Callable[[Json, Json, Scope], bool]
 """Takes the value under an anchor's key, or MISSING, and the filled operands of the anchor."""
 
 
+class Passes(Enum):
+    """The values for which a condition is known to hold, so that its test need not be called."""
+
+    UNKNOWN = auto()
+    ITS_OWN_TEXT = auto()
+    ANY_TEXT = auto()
+    """But for the empty one."""
+
+
 class ConditionAnchor(NamedTuple):
     key: Operand
     holds: Test
@@ -55,8 +64,7 @@ class ConditionAnchor(NamedTuple):
     otherwise: object
     is_name: bool = False
     """Whether it is a `(name)` that compares text, with `operands` for its pattern."""
-    any_text: bool = False
-    """Whether it holds for every text but the empty one, and need not be asked about those."""
+    passes: Passes = Passes.UNKNOWN
 
 
 class Member(NamedTuple):

@@ -72,7 +72,7 @@ def merge_value(patch: Json, schema: Schema, scope: Scope, current: Json) -> Jso
         raise Conflict(f"the object has {type_name(current)} and the patch {type_name(patch)}")
     if kind is not str and (schema.strings or (held is str and not schema.int_or_string)):
         patch = as_text(patch)  # A number where the API server wants a string would fail the whole request.
-    return current if same(patch, current) else patch
+    return current if patch == current and same(patch, current) else patch
 
 
 def merge_list(patch: list[Json], merges: Iterable[Merge], schema: Schema, scope: Scope, current: Json) -> Json:
@@ -120,21 +120,22 @@ def _merge_map(patch: dict[str, Json], schema: Schema, scope: Scope, current: Js
 def merge_items(items: list[Json], patches: Iterable[ItemPatch], schema: Schema, scope: Scope) -> list[Json]:
     """Merges by key. Items stay where they are; a new one goes first, or after the last that the patch named."""
     keys = schema.merge_keys or ("",)
+    field = keys[0]
     # What stands in each place that the patch has touched. New items get places past the end.
     touched: dict[int, Json] = {}
     added_by_key: dict[str, list[int]] = {}
     added_after: dict[int, list[int]] = {}
     last_named, free = -1, len(items)
     for identity, merge, patch in patches:
-        key = key_of(identity, keys[0])
+        key = key_of(identity, field)
         if key is None:
-            wanted = f'have its merge key "{keys[0]}", or an anchor' if keys[0] else "be a string"
+            wanted = f'have its merge key "{field}", or an anchor' if field else "be a string"
             raise Conflict(f"each item of this list must {wanted}")
-        places = places_of(key, keys[0], items, scope)
+        places = places_of(key, field, items, scope)
         if touched:
             places = [place for place in (*places, *added_by_key.get(key, ())) if touched.get(place) is not MISSING]
         scope.spend(2 + len(places))
-        if len(keys) > 1:
+        if len(keys) > 1 and places:
             places = _by_other_keys(
                 identity, {at: touched[at] if at in touched else items[at] for at in places}, schema
             )
