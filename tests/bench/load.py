@@ -82,6 +82,8 @@ def offer(url, bodies, rate, seconds, connections=64, *, seed=0, patience=30, na
 def responses(url, bodies):
     """The `response` to each body, in order."""
     exchanges = offer(url, bodies, None, None, 4)
+    if any(exchange.answer is None for exchange in exchanges):
+        raise BenchError(f"calls to {url} failed or took too long: is the machine busy?")
     return [json.loads(exchange.answer)["response"] for exchange in sorted(exchanges, key=lambda each: each.due)]
 
 

@@ -56,8 +56,9 @@ def run(bench):
         proxies = {
             "no lookups": stack.enter_context(bench.serve(*flags)),
             "cached": stack.enter_context(bench.serve(*flags, policies=POLICIES)),
-            "cache off": stack.enter_context(bench.serve(*flags, "--no-watch-cache", policies=POLICIES)),
         }
+        if not bench.only_targets:
+            proxies["cache off"] = stack.enter_context(bench.serve(*flags, "--no-watch-cache", policies=POLICIES))
         for proxy in proxies.values():
             bench.check_verdicts(f"{proxy.url}/validate", pods)
         eventually(lambda: not proxies["cached"].metric("lookup_watches", state="unsynced"))
@@ -88,7 +89,7 @@ def run(bench):
         peak = memory(proxies["cached"].process, peak=True)
         bench.target_row(Target.MEMORY_IN_CLUSTER, peak, f"{peak:.1f} MB", "two lookups")
         # The run without a cache comes last, since it leaves the API server busy on the load's core.
-        if not bench.only_targets:
+        if "cache off" in proxies:
             most |= bench.in_turns({"cache off": counted("cache off")})
             bench.row("two lookups, cache off", share_of(most["cache off"])[1])
             per_thousand = 1000 * calls["cache off"] / admitted["cache off"]
