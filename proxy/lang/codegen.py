@@ -3,6 +3,7 @@
 Only our own words and generated names go into the source. Every value from a policy is passed in by `const`.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -13,19 +14,23 @@ MAX_DEPTH: Final = 14
 """Python refuses more than 20 nested loops and `try` blocks. Past this depth, continue in a new function."""
 _LONGEST_REMEMBERED: Final = 2048
 """The cache outlives policies, so it takes only the short sources that many of them share."""
+_WORD: Final = re.compile(r"\w+")
 
 
 class Source:
     def __init__(self, *parameters: str) -> None:
         self._lines = [f"def generated({', '.join(parameters)}):"]
         self._constants: dict[str, Any] = {"__builtins__": __builtins__}
+        self._names: dict[int, str] = {}
         self._variables = 0
         self.depth = 1
 
     def const(self, value: object) -> str:
         """A name by which the function can reach a value."""
-        name = f"c{len(self._constants)}"
-        self._constants[name] = value
+        name = self._names.get(id(value))
+        if name is None:
+            name = self._names[id(value)] = f"c{len(self._constants)}"
+            self._constants[name] = value
         return name
 
     def constant_value(self, name: str, otherwise: object = None) -> Any:
@@ -54,6 +59,14 @@ class Source:
         if len(self._lines) == length:
             self.line("pass")
         self.depth -= 1
+
+    @contextmanager
+    def declaring(self, name: str) -> Iterator[None]:
+        """The variable is None at the start of these lines, if they mention it."""
+        start, indent = len(self._lines), " " * self.depth
+        yield
+        if name in _WORD.findall("\n".join(self._lines[start:])):
+            self._lines.insert(start, f"{indent}{name} = None")
 
     def build(self) -> Callable[..., Any]:
         # Each function gets its own copy of the code, since the interpreter specialises code to its globals.

@@ -6,8 +6,8 @@ computed, `build_budget` the count of what it builds, and this module the time.
 
 import os
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Final, TypeVar
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from proxy.model.draft import Draft
 from proxy.model.errors import Abort, DataTooLarge, DeadlineExceeded, LookupFailed
@@ -61,6 +61,7 @@ class Runtime:
 
 class Scope(Draft):
     __slots__ = (
+        "_learnt",
         "confirms_denials",
         "fuel",
         "host",
@@ -90,6 +91,7 @@ class Scope(Draft):
         self.live = False
         self.presets: Mapping[str, Json] = EMPTY
         self.run = Run()
+        self._learnt: Mapping[Hashable, tuple[Json, Any]] = EMPTY
 
     fetch = fetch
     traced = traced
@@ -104,6 +106,15 @@ class Scope(Draft):
         else:
             self.run.reset()
         self.replace_object(self.base)
+
+    def learn(self, topic: Hashable, subject: Json, fact: object) -> None:
+        """Leaves the review's later rules something small that follows from this part of the request alone."""
+        self._learnt = {**self._learnt, topic: (subject, fact)}
+
+    def recall(self, topic: Hashable, subject: Json) -> Any:
+        """What a rule has learnt of this very value, or None."""
+        known = self._learnt.get(topic)
+        return known[1] if known is not None and known[0] is subject else None
 
     def preset(self, variables: Mapping[str, Json]) -> None:
         self.presets = variables

@@ -36,22 +36,22 @@ class DecisionLog:
     def decided(self, request: Request, decision: str, results: Sequence[Result], message: str = "") -> None:
         rules, erred, unwanted, excepted = [], False, [], []
         for result in results:
-            outcome = result.outcome
+            rule, outcome = result.rule, result.outcome
             if outcome.status is _FAIL:
                 word = "fail"
             elif outcome.status is _ERROR:
                 word, erred = "error", True
             elif outcome.excused:
                 word, outcome = "fail", outcome._replace(status=_FAIL)
-                result = Result(result.rule, outcome, Action.AUDIT)
+                result = Result(rule, outcome, Action.AUDIT)
             else:
                 if outcome.exceptions:
                     self._counts.add_exceptions(outcome.exceptions)
                     excepted.append(result)
                 continue
-            rule = result.rule
+            policy = rule.policy
             entry: dict[str, str | bool] = {
-                "policy": rule.policy.key,
+                "policy": policy.key if policy.namespace else policy.name,  # The property is a call.
                 "rule": rule.name,
                 "result": word,
                 "message": outcome.message[:LONGEST_TEXT],

@@ -15,7 +15,7 @@ from proxy.lang.inline import InlineReader
 from proxy.lang.jmespath import analysis
 from proxy.lang.jmespath.errors import ExpressionError, FunctionError
 from proxy.lang.jmespath.functions.catalog import EXPRESSION, Function, find_function
-from proxy.lang.jmespath.runtime import NUMBERS, equal, follow, unknown_key, without_nulls
+from proxy.lang.jmespath.runtime import NUMBERS, equal, flattened, follow, unknown_key, without_nulls
 from proxy.lang.jmespath.syntax import JmesPathNode, Parameter
 from proxy.model.build_budget import Budget
 from proxy.model.errors import EvaluationError
@@ -29,6 +29,8 @@ _ORDERINGS: Final = {"lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
 _FIELDS_A_LINE: Final = 16
 _LONGEST_UNCOUNTED: Final = 256
 """Of a text that a function makes only once in an evaluation."""
+_SHORT_LIST: Final = 64
+_NO_LIST_OR_NULL: Final = frozenset({list, type(None)}).isdisjoint
 _SIZED: Final = frozenset({str, list, dict})
 
 
@@ -72,13 +74,13 @@ class JmesPathEmitter:
         self._block = source.block
 
     def emit_whole(self, tree: JmesPathNode, current: str, *, missing_is_null: bool = False) -> str:
-        self._line(f"{self._budget} = None")
-        if missing_is_null and tree.kind in ("field", "path"):
-            result = self._path(tree, current, Absent.IS_NULL, Use.REQUIRED)
-        else:
-            result = self.emit(tree, current, Absent.RAISES)
-        if analysis.may_nest_deeply(tree):
-            self._charge(result)
+        with self._source.declaring(self._budget):
+            if missing_is_null and tree.kind in ("field", "path"):
+                result = self._path(tree, current, Absent.IS_NULL, Use.REQUIRED)
+            else:
+                result = self.emit(tree, current, Absent.RAISES)
+            if analysis.may_nest_deeply(tree):
+                self._charge(result)
         return result
 
     def emit(self, node: JmesPathNode, current: str, absent: Absent = Absent.IS_NULL) -> str:
@@ -305,9 +307,11 @@ class JmesPathEmitter:
         """With `flatten`, the result is flattened as it is built, which saves `a[].b[]` a list and a loop."""
         left, right = node.children[:2]
         if left.kind == "flatten":
-            if right.kind == "current" and analysis.is_list_of_strings(left.children[0]):
-                return self._forgiven(left.children[0], current)
-            items = self._flattened(left.children[0], current, drops_nulls=analysis.keeps_null(right))
+            # A projection of `@` only drops nulls.
+            is_final = node.kind == "projection" and right.kind == "current" and not flatten
+            items = self._flattened(left.children[0], current, analysis.keeps_null(right), is_final)
+            if is_final:
+                return items
         else:
             items = self.emit(left, current) if node.kind == "projection" else self._forgiven(left, current)
         if node.kind == "projection" and right.kind == "current" and not flatten:
@@ -330,27 +334,33 @@ class JmesPathEmitter:
 
     def _without_nulls(self, items: str) -> str:
         """A short list with no null, which is the usual case, needs no loop and no copy."""
-        usual = f"{items} is None or type({items}) is list and len({items}) < 64 and None not in {items}"
-        return self._assign(f"{items} if {usual} else {self._const(without_nulls)}({items}, scope)")
+        usual = f"{self._short_list(items)} and None not in {items}"
+        return self._assign(f"{items} if {items} is None or {usual} else {self._const(without_nulls)}({items}, scope)")
+
+    def _short_list(self, items: str) -> str:
+        return f"type({items}) is list and len({items}) < {_SHORT_LIST}"
 
     def _add(self, result: str, value: str, flatten: bool) -> None:
         if flatten:
             self._line(f"if type({value}) is list: {result} += {value}")
         self._line(f"{'else: ' if flatten else ''}{result}.append({value})")
 
-    def _flattened(self, node: JmesPathNode, current: str, *, drops_nulls: bool) -> str:
+    def _flattened(self, node: JmesPathNode, current: str, may_drop_nulls: bool, must_drop_nulls: bool) -> str:
+        if analysis.is_list_of_strings(node):
+            return self._forgiven(node, current)
+        parts = analysis.split_off_list(node) if may_drop_nulls and not analysis.may_fail(node) else None
         if node.kind.endswith("projection") and not analysis.may_fail(node):
-            return self._projection(node, current, flatten=True)
-        parts = analysis.split_off_list(node) if drops_nulls and not analysis.may_fail(node) else None
-        if parts is not None and not analysis.may_repeat(parts[1], at_root=False):
-            return self._concatenated(*parts, current)
-        items = self._forgiven(node, current)
-        result = self._assign("None")
-        with self._block(f"if type({items}) is list"):
-            self._line(f"{result} = []")
-            with self._loop(items) as item:
-                self._add(result, item, flatten=True)
-        return result
+            items = self._projection(node, current, flatten=True)
+        elif parts is not None and not analysis.may_repeat(parts[1], at_root=False):
+            items = self._concatenated(*parts, current)
+        else:
+            # The usual list is short and flat already, so it needs no loop and no copy.
+            items = self._forgiven(node, current)
+            flat = f"{self._const(flattened)}({items}, scope)"
+            flat = f"{self._const(without_nulls)}({flat}, scope)" if must_drop_nulls else flat
+            usual = f"{self._short_list(items)} and {self._const(_NO_LIST_OR_NULL)}(map(type, {items}))"
+            return self._assign(f"{items} if {items} is None or {usual} else {flat}")
+        return self._without_nulls(items) if must_drop_nulls else items
 
     def _concatenated(self, path: JmesPathNode, members: tuple[JmesPathNode, ...], current: str) -> str:
         """`path.[a, b][]` without its nulls, and without the list of the members."""

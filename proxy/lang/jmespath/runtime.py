@@ -28,6 +28,18 @@ def follow(value: Json, *keys: str) -> Json:
     return value
 
 
+def flattened(items: Json, scope: Scope) -> Json:
+    if type(items) is not list:
+        return None
+    flat: list[Json] = []
+    for item in scope.each(items):
+        if type(item) is list:
+            flat += item
+        else:
+            flat.append(item)
+    return flat
+
+
 def without_nulls(items: Json, scope: Scope) -> Json:
     return [item for item in scope.each(items) if item is not None] if type(items) is list else None
 

@@ -16,6 +16,8 @@ from proxy.model.scope import Reader, Scope
 from proxy.values.json import MISSING, Json, text_at
 
 _ROLE_FIELDS: Final = ("roles", "clusterRoles")
+_FEW_IMAGES: Final = 16
+"""More are not kept for the next rule, since no budget would count them while the review waits."""
 
 
 class RolesRecorder(Protocol):
@@ -183,7 +185,13 @@ def _images(scope: Scope) -> Json:
 
 
 def _find_images(scope: Scope) -> Json:
-    return images_of(subject_of(scope), scope)
+    subject = subject_of(scope)
+    images = scope.recall("images", subject)
+    if images is None:
+        images = images_of(subject, scope)
+        if images is not MISSING and sum(map(len, images.values())) <= _FEW_IMAGES:
+            scope.learn("images", subject, images)
+    return images
 
 
 def _nothing(_: Scope) -> Json:

@@ -14,7 +14,7 @@ from proxy.model.scope import Scope
 from proxy.policy.environment import Environment
 from proxy.rules.pod_security.controls import LATEST, LEVELS, Finding, Standard
 from proxy.rules.pod_security.exclusions import compile_exclusions, unexcused
-from proxy.rules.pod_security.pod import TEMPLATES, MalformedPod, Pod, PodViolation
+from proxy.rules.pod_security.pod import TEMPLATES, MalformedPod, PodViolation
 from proxy.values.go.format import go_sprint
 from proxy.values.json import MISSING, dig
 
@@ -60,9 +60,8 @@ class PodSecurity:
     def judge(self, scope: Scope) -> PodFindings:
         """Raises MalformedPod."""
         path = _template_path(scope)
-        pod = Pod(scope.object, path, scope)
-        found = self._standard.findings(pod)
-        if not found:
+        found, pod = self._standard.findings(path, scope)
+        if pod is None or not found:
             return _COMPLIANT
         refused = unexcused(found, self._exclusions, pod) if self._exclusions else found
         excepted = [item for spec in scope.run.exceptions for item in compile_exclusions(Field(spec)["podSecurity"])]

@@ -1,6 +1,7 @@
 """The bodies of validate rules, and the words of their failures."""
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Final, TypeVar
 
 from proxy.documents.fields import Fault, Field
@@ -24,6 +25,12 @@ T = TypeVar("T")
 
 ACTION_FIELDS: Final = ("failureAction", "failureActionOverrides", "allowExistingViolations")
 _CHECKS: Final = ("deny", "pattern", "anyPattern", "foreach")
+
+_PLACE: Final = attrgetter("skip", "steps")
+_LONGEST_KEPT: Final = 1024
+_MOST_KEPT: Final = 512
+_worded: Final[dict[object, Outcome]] = {}
+"""The wording of recent mismatches, for all rules together. Each request is still matched."""
 
 
 def compile_validation(rule: Field, env: Environment) -> Body:
@@ -117,10 +124,7 @@ class _ValidateCompiler:
         rule, scoped, path = self._rule, self._scoped, self._path
         opening = None if fixed is None else _opening(fixed)
 
-        def conclude(scope: Scope, first: Mismatch, numbered: Sequence[Mismatch] = ()) -> Outcome | None:
-            """`numbered` has the mismatch of each pattern of an `anyPattern`."""
-            if scope.request.operation == "DELETE" and pattern_subject(scope, scoped) is None:
-                return None
+        def worded(scope: Scope, first: Mismatch, numbered: Sequence[Mismatch]) -> Outcome:
             if numbered:
                 failed = [(index, each) for index, each in enumerate(numbered) if not each.skip]
                 places = " ".join(
@@ -131,6 +135,16 @@ class _ValidateCompiler:
             if not places:
                 return skip(f"conditional anchor mismatch at path {path(first, scope)}")
             return failure((opening or _opening(message(scope))) + places)
+
+        def conclude(scope: Scope, first: Mismatch, numbered: Sequence[Mismatch] = ()) -> Outcome | None:
+            """`numbered` has the mismatch of each pattern of an `anyPattern`."""
+            if scope.request.operation == "DELETE" and pattern_subject(scope, scoped) is None:
+                return None
+            if opening is None or scope.run.taint or (scoped and self._subject_taint(scope)):
+                return worded(scope, first, numbered)
+            # The words now follow from the places alone, and most objects that fail a rule fail at the same few.
+            key = opening, rule, tuple(map(_PLACE, numbered)) if numbered else _PLACE(first)
+            return _worded.get(key) or _keep_words(key, worded(scope, first, numbered))
 
         return conclude
 
@@ -168,11 +182,10 @@ class _ValidateCompiler:
         return 0 if element is None else element.taint
 
     def _path(self, mismatch: Mismatch, scope: Scope) -> str:
-        run = scope.run
-        if not (run.taint or (self._scoped and self._subject_taint(scope))):
-            return mismatch.shown_path()
         fetched_subject = bool(self._subject_taint(scope) & HIDDEN)
-        return mismatch.shown_path(hide_keys=fetched_subject or bool(run.taint & HIDDEN), hide_indices=fetched_subject)
+        return mismatch.shown_path(
+            hide_keys=fetched_subject or bool(scope.run.taint & HIDDEN), hide_indices=fetched_subject
+        )
 
     def _account(self, mismatch: Mismatch, scope: Scope) -> str:
         what = "is skipped by the anchor" if mismatch.skip else "fails"
@@ -208,6 +221,15 @@ def _subject_element(scope: Scope, scoped: tuple[int, ...]) -> Element | None:
         if type(element.value) is dict:
             return element
     return None
+
+
+def _keep_words(key: tuple[str, str, object], outcome: Outcome) -> Outcome:
+    # A key holds the paths of skipped patterns too, which its message leaves out.
+    if len(repr(key)) <= _LONGEST_KEPT:
+        if len(_worded) >= _MOST_KEPT:
+            _worded.clear()
+        _worded[key] = outcome
+    return outcome
 
 
 def _opening(message: str) -> str:

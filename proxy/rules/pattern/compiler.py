@@ -24,7 +24,7 @@ from proxy.rules.pattern.tree import (
 )
 from proxy.rules.pattern.verbatim import compile_pattern_variable
 from proxy.rules.scalar import excluded_word, is_anything, scalar_test
-from proxy.values.json import Json
+from proxy.values.json import MISSING, Json
 from proxy.values.wildcard import has_wildcard, matcher
 
 T = TypeVar("T")
@@ -62,7 +62,7 @@ def compile_pattern_rule(
     source = Source("scope")
     source.line(f"value = {emit_read(source, subject)}" if subject else "value = scope.object")
     source.line(f"variables = {_tuple([f'{source.const(read)}(scope)' for read in readers])}")
-    function = _MatchFunction(source=source, conclude=source.const(conclude))
+    function = _MatchFunction(source=source, conclude=source.const(conclude), tells_found=names.explain)
     if exhaustive:
         test = _ExhaustiveFunction().of(lambda inner, at: inner.node(pattern, at))
         function.delegate(test, _At("value"))
@@ -86,7 +86,11 @@ class _MatchFunction:
 
     _EXHAUSTIVE: ClassVar[bool] = False
 
-    def __init__(self, scope: Scope | None = None, source: Source | None = None, conclude: str = "") -> None:
+    def __init__(
+        self, scope: Scope | None = None, source: Source | None = None, conclude: str = "", tells_found: bool = True
+    ) -> None:
+        """Without `tells_found`, a mismatch may lack the value that was found."""
+        self._tells_found = tells_found
         self._scope = scope
         """Set when the pattern is itself data. It then compiles in small pieces, inside the rule's deadline."""
         self._source = source or Source("value", "scope", "variables")
@@ -140,8 +144,11 @@ class _MatchFunction:
 
     def _container(self, pattern: Json, at: _At) -> None:
         kind = type(pattern)
-        with self._block(f"if type({at.value}) is not {kind.__name__}"):
-            self._mismatch(at, at.value, "a map" if kind is dict else "a list")
+        # Python tests for a map or a list in one step this way, and in five by its type.
+        with self._block(f"match {at.value}"):
+            self._line(f"case {'{}' if kind is dict else '[*_]'}: pass")
+            with self._block("case _"):
+                self._mismatch(at, at.value, "a map" if kind is dict else "a list")
         (self._map if kind is dict else self._list)(pattern, at)
 
     def _scalar(self, pattern: Json, at: _At) -> None:
@@ -314,8 +321,13 @@ class _MatchFunction:
             self._return(f"{mismatch}.under({_tuple(at.path)}, {self._const(self._skip or skip)})")
 
     def _mismatch(self, at: _At, found: str, expected: Json, *, skip: Skip = Skip.NO) -> None:
-        fields = (self._const(self._skip or skip), _tuple(at.path), found, self._const(expected), "()", "None")
-        self._return(f"{self._const(mismatch_of)}({_tuple(fields)})")
+        skip = self._skip or skip
+        steps = tuple([self._source.constant_value(step, MISSING) for step in at.path])
+        if MISSING not in steps and (found == "None" or not self._tells_found):
+            self._return(self._const(Mismatch(skip, steps, None, expected)))
+        else:
+            fields = (self._const(skip), _tuple(at.path), found, self._const(expected), "()", "None")
+            self._return(f"{self._const(mismatch_of)}({_tuple(fields)})")
 
 
 class _ExhaustiveFunction(_MatchFunction):

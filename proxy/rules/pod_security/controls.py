@@ -1,8 +1,9 @@
 """Which checks make up each level and version of the standard."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Final, NamedTuple
 
+from proxy.model.scope import Scope
 from proxy.rules.pod_security import baseline, restricted
 from proxy.rules.pod_security.pod import Pod, PodViolation
 
@@ -55,19 +56,33 @@ class Standard:
     def __init__(self, level: str, minor: int) -> None:
         self._minor = minor
         levels = LEVELS[: LEVELS.index(level) + 1]
-        checks = (check for check in CHECKS if check.level in levels and check.since <= minor)
-        self._checks = [(check, check.find, check.concerns) for check in checks]
+        self._topic = ("controls met", minor)
+        self._checks = [
+            (1 << position, check, check.find, check.concerns)
+            for position, check in enumerate(CHECKS)
+            if check.level in levels and check.since <= minor
+        ]
+        self._all = sum(bit for bit, *_ in self._checks)
 
-    def findings(self, pod: Pod) -> list[Finding]:
-        found, minor, scope, size = [], self._minor, pod.scope, len(pod.holders)
-        given = {""}.union(*[holder.context for holder in pod.holders])
-        is_large = size > _FEW_HOLDERS
+    def findings(self, path: Sequence[str], scope: Scope) -> tuple[list[Finding], Pod | None]:
+        """Of the Pod at this path in the object, which is given with them. Raises MalformedPod.
+
+        One level is often enforced while another is audited, so a check that found nothing is not made again.
+        """
+        met: int | None = scope.recall(self._topic, scope.object)
+        if met is not None and not self._all & ~met:
+            return [], None
+        pod, found, minor = Pod(scope.object, path, scope), [], self._minor
+        given, size = {""}.union(*[holder.context for holder in pod.holders]), len(pod.holders)
+        is_large, known, unmet = size > _FEW_HOLDERS, met or 0, 0
         scope.spend(2 * size)
-        for check, find, concerns in self._checks:
-            if concerns in given:
+        for bit, check, find, concerns in self._checks:
+            if concerns in given and not known & bit:
                 for violation in find(pod, minor):
+                    unmet |= bit
                     found.append((check, violation))
                     scope.spend(2)
                 if is_large:
                     scope.spend(size)
-        return found
+        scope.learn(self._topic, scope.object, (known | self._all) & ~unmet)
+        return found, pod
