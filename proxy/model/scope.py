@@ -26,6 +26,7 @@ T = TypeVar("T")
 FUEL: Final = 256
 """Steps of work between two looks at the clock."""
 LARGE_STEP: Final = 8 << 20
+_NOTHING_LEARNT: Final[Mapping[Hashable, Any]] = {}
 
 SPEND_SOURCE: Final = "scope.fuel -= {steps}"
 """`Scope.spend` for generated loops, where a call would cost more than the loop. They test the fuel themselves."""
@@ -91,7 +92,7 @@ class Scope(Draft):
         self.live = False
         self.presets: Mapping[str, Json] = EMPTY
         self.run = Run()
-        self._learnt: Mapping[Hashable, tuple[Json, Any]] = EMPTY
+        self._learnt: Mapping[Hashable, tuple[Json, Any]] = _NOTHING_LEARNT
 
     fetch = fetch
     traced = traced

@@ -379,7 +379,7 @@ class JmesPathEmitter:
         arguments = [self._argument(function, index, child, current) for index, child in enumerate(node.children)]
         for index, (child, argument) in enumerate(zip(node.children, arguments, strict=True)):
             self._check_argument(function, index, child, argument)
-        if function.name == "contains" and analysis.result_types(node.children[1]) == {str}:
+        if function.name == "contains" and analysis.result_types(node.children[1]) == frozenset({str}):
             return self._assign(f"{arguments[1]} in {arguments[0]}")
         result = self._source.variable()
         call = f"{self._const(function.load())}({', '.join(['scope'] * function.takes_scope + arguments)})"
