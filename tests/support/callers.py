@@ -22,7 +22,9 @@ _PATIENCE = 120
 class Callers:
     """`outcomes` counts the calls that were answered, and the others by what went wrong."""
 
-    def __init__(self, proxy):
+    def __init__(self, proxy, delay=0):
+        """Each waits for `delay` seconds between its handshake and its first review, as a busy process may."""
+        self._delay = delay
         self.outcomes, self.slowest = Counter(), 0.0
         self._port, self._context = proxy.port, proxy.tls_context()
         body = json.dumps(reviews.review(reviews.pod())).encode()
@@ -59,6 +61,7 @@ class Callers:
                 finally:
                     self._connected.release()
                 await writer.start_tls(self._context, server_hostname="127.0.0.1", ssl_handshake_timeout=_PATIENCE)
+                await asyncio.sleep(self._delay)
                 while True:
                     writer.write(self._request)
                     head = await reader.readuntil(b"\r\n\r\n")

@@ -116,7 +116,7 @@ class Connection(asyncio.Protocol):
         self.task: asyncio.Task[None] | None = None
         """The task that opens it or decides its review, which ends when the client leaves."""
         self.since = monotonic()
-        """When it was opened, its request began to arrive or had arrived, or it or its handshake was last answered."""
+        """When it was opened, its request began to arrive or had arrived, or it was last answered."""
         self.expires = self.since + self._limits.read_timeout
         pool.connections.add(self)
 
@@ -129,6 +129,11 @@ class Connection(asyncio.Protocol):
     def is_new(self) -> bool:
         """Whether it has yet to ask for anything."""
         return not self.proven and self._first_page == _NEVER
+
+    @property
+    def is_starting(self) -> bool:
+        """Whether it is between its TLS hello and the end of its first request."""
+        return self.is_new and self._tls is not None and self._tls.greeted
 
     def waits_for_us(self) -> bool:
         """Whether the client has sent what we have not read. On a starved core that can last for seconds."""
@@ -195,17 +200,13 @@ class Connection(asyncio.Protocol):
         if tls is None:
             reader.feed(data)
         else:
-            replies = tls.replies
             try:
                 tls.receive(data, reader.feed)
             except ssl.SSLError as error:
                 self._tls_failed(error)
                 return
-            if self.state is _OPENING:
-                if tls.established:
-                    self._opened()
-                elif tls.replies > replies:
-                    self.since = monotonic()
+            if self.state is _OPENING and tls.established:
+                self._opened()
         if self.state is _IDLE or self.state is _RECEIVING:
             self._advance()
         if tls is not None and tls.ended:
@@ -244,8 +245,8 @@ class Connection(asyncio.Protocol):
             asyncio.get_running_loop().call_soon(self._advance)
 
     def _opened(self) -> None:
-        self.state, self.since = _IDLE, monotonic()
-        self.expires = self.since + self._limits.idle_timeout
+        self.state = _IDLE
+        self.expires = monotonic() + self._limits.idle_timeout
         self._weight.resize(OPEN_WEIGHT)
 
     def _tls_failed(self, error: ssl.SSLError) -> None:

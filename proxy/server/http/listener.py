@@ -8,6 +8,7 @@ import ssl
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
+from math import inf
 from time import monotonic
 from typing import Final
 
@@ -28,6 +29,11 @@ ACCEPT_BATCH: Final = 8
 """Handshakes begun in one turn of the loop. Each costs about as much as ten reviews."""
 GRACE: Final = 1.0
 """How long a connection must have been without a review before a new one may take its place."""
+BURST: Final = 5.0
+"""For this long after the listener fills up, connections that are starting keep their places.
+
+An API server that restarts opens hundreds at once, and is slow to go on with them. A lasting flood has only GRACE.
+"""
 SPARE_FILES: Final = 512
 
 
@@ -81,6 +87,7 @@ class Listener:
         self._socket = listening
         self._pool = ListenerState(site, limits, budget, tls)
         self._loop = asyncio.get_running_loop()
+        self._full_since = self._last_full = -inf
 
     async def run(self) -> None:
         self._resume()
@@ -161,9 +168,13 @@ class Listener:
         self._loop.call_later(pause, self._resume)
 
     def _make_room(self) -> bool:
-        before = monotonic() - GRACE
-        connections = self._pool.connections
-        idle = (each for each in connections if each.state is not State.DECIDING and each.unused_since < before)
+        now, connections = monotonic(), self._pool.connections
+        before = now - GRACE
+        if self._last_full < before:
+            self._full_since = now
+        self._last_full, in_burst = now, now - self._full_since < BURST
+        spared = {each for each in connections if each.unused_since >= before or (in_burst and each.is_starting)}
+        idle = (each for each in connections - spared if each.state is not State.DECIDING)
         count = 1 + len(connections) // 64
         in_order = sorted(idle, key=lambda each: (each.proven and each.state is State.IDLE, each.unused_since))
         # One that has asked only for pages gets no such allowance, or asking without a pause would keep its place.
@@ -171,8 +182,8 @@ class Listener:
         displaced = list(islice(unused, count))
         if not displaced:
             self._deny_waiting(count, before)
-        elif any(not each.proven and each.unused_since >= before for each in connections):
-            # Within GRACE that one sends a review or can be displaced, so those in use are spared until then.
+        elif not all(each.proven for each in spared):
+            # Soon that one sends a review or can be displaced, so those in use are spared until then.
             displaced = [each for each in displaced if not (each.proven and each.state is State.IDLE)]
         for connection in displaced:
             connection.abort()

@@ -18,7 +18,7 @@ _LONGEST_RECORD: Final = 16 << 10
 
 
 class TlsSession:
-    __slots__ = ("_handshake_size", "_incoming", "_outgoing", "_send", "_tls", "ended", "established", "replies")
+    __slots__ = ("_handshake_size", "_incoming", "_outgoing", "_send", "_tls", "ended", "established", "greeted")
 
     def __init__(self, context: ssl.SSLContext, send: Callable[[bytes], object]) -> None:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
@@ -26,8 +26,8 @@ class TlsSession:
         self._send = send
         self._handshake_size = 0
         self.established = False
-        self.replies = 0
-        """How often TLS itself has answered the client, as it does in the handshake."""
+        self.greeted = False
+        """Whether we have answered the client's hello."""
         self.ended = False
         """Whether the client has said that it sends no more."""
 
@@ -53,7 +53,7 @@ class TlsSession:
             pass
         finally:
             if self._outgoing.pending:
-                self.replies += 1
+                self.greeted = True
                 self._send(self._outgoing.read())
 
     def write(self, text: bytes) -> None:

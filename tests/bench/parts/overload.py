@@ -44,6 +44,8 @@ def run(bench):
             burst(bench, proxy, name)
             if name == "RSA-2048":
                 sigterm_when_starved(bench, proxy)
+    with bench.serve(*rules, "--max-memory=256Mi") as proxy:
+        burst(bench, proxy, "slow by 2 s, in a sidecar's 256Mi", delay=2)
 
 
 def offer_and_probe(proxy, *arguments):
@@ -105,11 +107,11 @@ def silent_clients(bench, proxy, pods):
     bench.row(f"{SILENT:,} silent connections", measured, "still serving", first < 5)
 
 
-def burst(bench, proxy, key_name):
-    callers = Callers(proxy)
+def burst(bench, proxy, case, delay=0):
+    callers = Callers(proxy, delay)
     answered = callers.run(BURST)[ANSWERED]
     measured = f"{answered} answered, the slowest in {callers.slowest:.2f} s"
-    bench.row(f"{BURST} TLS connections at once, {key_name}", measured, "all answered", answered == BURST)
+    bench.row(f"{BURST} TLS connections at once, {case}", measured, "all answered", answered == BURST)
 
 
 def sigterm_when_starved(bench, proxy):

@@ -12,7 +12,7 @@ from proxy.model.memory_budget import MemoryBudget, Tenure
 from proxy.server.endpoints import Health, WebhookSite
 from proxy.server.http import connection, listener
 from proxy.server.http.connection import OPEN_WEIGHT
-from proxy.server.http.listener import GRACE, Listener, bind
+from proxy.server.http.listener import BURST, GRACE, Listener, bind
 from proxy.server.http.tls import ServerTls
 from proxy.server.review_queue import ReviewQueue
 from proxy.server.routes import Router
@@ -378,23 +378,24 @@ async def test_a_connection_is_not_displaced_for_time_that_the_listener_has_lost
     assert await (await server.adopt(second)).read() == b"second"
 
 
-async def test_a_clients_time_to_go_on_with_its_handshake_begins_with_our_reply(serve, monkeypatch):
+async def test_a_slow_handshake_keeps_its_place_in_a_burst_but_not_in_a_lasting_flood(serve, monkeypatch):
     ours, theirs = tls_ends()
-    server, now = serve(tls=ours, max_connections=1, read_timeout=600), time.monotonic()
-    for module in ("listener", "connection"):
-        monkeypatch.setattr(f"proxy.server.http.{module}.monotonic", lambda: now)
+    server, now, looks = serve(tls=ours, max_connections=1, read_timeout=600), time.monotonic(), []
+    monkeypatch.setattr("proxy.server.http.connection.monotonic", lambda: now)
+    monkeypatch.setattr("proxy.server.http.listener.monotonic", lambda: looks.append(now) or now)
     client, hello = await server.connect(), ssl.MemoryBIO()
-    await soon(lambda: server.value("connections") == 1)
     with pytest.raises(ssl.SSLWantReadError):
         theirs.wrap_bio(ssl.MemoryBIO(), hello, server_hostname="localhost").do_handshake()
     client.send(hello.read())
-    now += 2 * GRACE
     assert await client.reader.read(1)
     await server.connect()
-    await asyncio.sleep(0.1)
-    assert not server.value("connections_cut")
-    now += 2 * GRACE
-    await soon(lambda: server.value("connections_cut", reason="displaced"))
+    began = now
+    while not server.value("connections_cut", reason="displaced"):
+        assert now - began < BURST + 2 * GRACE
+        now += GRACE / 2
+        looks.clear()
+        await soon(lambda: len(looks) > 2 or server.value("connections_cut"))
+    assert now - began >= BURST
 
 
 async def test_a_request_that_asks_for_an_upgrade_is_the_last_on_its_connection(serve):
