@@ -1,5 +1,6 @@
 """What `serve`, `scan` and `reconcile` all have: a client, policies, lookups, metrics and a list of jobs."""
 
+import asyncio
 import socket
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
@@ -61,6 +62,7 @@ class Foundation:
         self._sources.append(component.samples)
 
     def _samples(self) -> Iterable[Sample]:
+        yield Sample("tasks", "gauge", "Tasks of the event loop.", len(asyncio.all_tasks()))
         for source in self._sources:
             yield from source()
 

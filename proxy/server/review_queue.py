@@ -49,7 +49,6 @@ class ReviewQueue:
         queued = len(self._arrivals) + sum(map(len, self._backlog.values()))
         yield Sample("reviews_queued", "gauge", "Reviews that wait for their turn.", queued)
         yield Sample("reviews_abandoned", "counter", "Reviews dropped because their caller had gone.", self._abandoned)
-        yield Sample("tasks", "gauge", "Tasks of the event loop.", len(asyncio.all_tasks(self._loop)))
 
     def _start(self, workers: int) -> None:
         """Begins a round. The loop runs callbacks in order, so `_follow_up` comes once each worker has had its go."""

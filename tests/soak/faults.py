@@ -17,7 +17,7 @@ from tests.support.waiting import eventually
 
 
 class ApiLink(Balancer):
-    """The proxy's way to the API server, which can be cut while the clients' stays."""
+    """The processes' way to the API server, which can be cut while the clients' stays."""
 
     def __init__(self, cluster):
         super().__init__()
@@ -58,18 +58,24 @@ class FlappingService(Service):
 class Faults:
     """Each change returns once it is in force, and raises AssertionError if it never is."""
 
-    def __init__(self, product, proxy, link, traffic):
-        self._cluster, self._balancer = product.cluster, product.balancer
-        self._proxy, self._link, self._traffic = proxy, link, traffic
-        self._passing = 0
+    def __init__(self, site, traffic, stored):
+        self._site, self._traffic, self._stored = site, traffic, stored
+        self._cluster, self._proxy, self._link = site.cluster, site.proxy, site.link
+        self._passing = self._releases = self.compared = 0
         self.all = {
             "policy edits": self.edit,
             "policies added and removed": self.replace_policy,
             "watch breaks": self.break_watches,
             "API outages": self.lose_api_server,
+            "registry outages": self.lose_registry,
+            "images signed late": self.sign_image,
+            "reports and generated objects spoilt": self.tamper,
             "certificate changes": self.rotate_certificate,
             "webhook reconnections": self.reconnect,
         }
+
+    def compare(self, *, is_revised=False):
+        self.compared += self._stored.settle(is_revised=is_revised)
 
     def edit(self):
         self._write()
@@ -94,6 +100,28 @@ class Faults:
         self._settle()
         eventually(lambda: not self._proxy.metric("lookup_watches", state="unsynced"))
 
+    def lose_registry(self):
+        with self._site.images.outage():
+            time.sleep(2)
+        self._stored.allow_image_errors()
+        self.compare()
+
+    def sign_image(self):
+        """No cache may keep an image out once it is signed."""
+        images = self._site.images
+        self._releases += 1
+        name = f"{('classic', 'cel')[self._releases % 2]}/release-{self._releases}"
+        digest = images.push(name)
+        self._traffic.ask_about(name, "unsigned")
+        images.sign(name, digest, images.key)
+        self._traffic.ask_about(name, "signed")
+
+    def tamper(self):
+        with self._stored.turn:
+            self.compare()
+            self._stored.tamper()
+            self.compare()
+
     def rotate_certificate(self):
         old = self._certificate()
         reply = self._cluster.request("PATCH", SECRET, {"metadata": {"annotations": {"admission-proxy/rotate": "now"}}})
@@ -104,9 +132,9 @@ class Faults:
     def reconnect(self):
         """Only a new connection shows whether the certificate is trusted. The API server never retries a cut call."""
         with ExitStack() as held:
-            for turn in self._traffic.turns:
+            for turn in (self._stored.turn, *self._traffic.turns):
                 held.enter_context(turn)
-            self._balancer.drop_connections()
+            self._site.product.balancer.drop_connections()
             time.sleep(0.2)
 
     def _certificate(self):
@@ -118,23 +146,24 @@ class Faults:
         self._traffic.written += 1
         write_documents(self._proxy.policy_file, [policies.classic("file", self._traffic.written)])
         store_revision(self._cluster, self._traffic.written)
+        self._stored.revise(self._traffic.written)
 
     def _settle(self):
-        await_revision(self._proxy, self._traffic.written)
+        await_revision(self._site, self._traffic.written)
         self._traffic.settled = self._traffic.written
+        self.compare(is_revised=True)
 
 
 def store_revision(cluster, revision):
-    for document in (policies.settings(revision), policies.classic("stored", revision), policies.in_cel(revision)):
+    for document in policies.revised(revision):
         cluster.apply(document)
 
 
-def await_revision(proxy, revision):
-    def in_force():
+def await_revision(site, revision):
+    def is_in_force():
         for probe in ("file", "stored", "cel", "none"):
-            with closing(Direct(proxy)) as client:
+            with closing(Direct(site.proxy)) as client:
                 verdict = client.send(make_pod(random.Random(0), 0, probe))
             assert revisions_in(verdict) == [revision], f"revision {revision} is not in force for {probe}: {verdict}"
-        return True
 
-    eventually(in_force)
+    site.stalls.until(is_in_force)
