@@ -29,7 +29,7 @@ def instrument():
         sys.exit("atheris is missing: run `make fuzz`, or install the extra `fuzz`")
     with atheris.instrument_imports(include=["proxy"]):
         for module in pkgutil.walk_packages([str(ROOT / "proxy")], "proxy."):
-            if not re.match(r"proxy\.(__main__|cli\.|control\.|kube\.|lookups\.api)", module.name):
+            if module.name != "proxy.__main__":
                 importlib.import_module(module.name)
 
 

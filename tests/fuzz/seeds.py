@@ -12,6 +12,8 @@ from tests.support.reviews import restricted_pod
 from tests.tools.programs import ROOT
 
 LONGEST = 8192
+DEADLINE = 0.2
+"""For a rule, so that an input which takes a second has escaped its deadline."""
 _FOLDERS = (ROOT / "config/policies", ROOT / "tests/conformance", ROOT.parent / "shared/conformance")
 
 
@@ -68,3 +70,25 @@ def policy_parts(*keys):
 
 def policy_texts(*keys):
     return [part.encode() for policy, _ in cases() for part in members(policy, keys) if type(part) is str]
+
+
+def suites():
+    """Pairs of a test file and the documents of the files beside it."""
+    found = []
+    for test in sorted(file for folder in _FOLDERS for file in folder.rglob("kyverno-test.yaml")):
+        files = {file.name: _maps([file.read_bytes()]) for file in sorted(test.parent.glob("*.yaml"))}
+        found += [orjson.dumps([document, files]) for document in files.pop(test.name)]
+    return found
+
+
+def on_pair(run):
+    """A target from a function of the two values in a JSON list."""
+
+    def target(data):
+        try:
+            first, second = orjson.loads(data)
+        except (ValueError, TypeError):
+            return
+        run(first, second)
+
+    return target

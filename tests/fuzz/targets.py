@@ -35,12 +35,12 @@ from proxy.values.json import text_at
 from proxy.values.kubernetes.image import parse_image
 from proxy.values.kubernetes.quantity import parse_quantity
 from proxy.values.kubernetes.selector import parse_selector
-from tests.fuzz import connections, images, seeds
+from tests.fuzz import commands, connections, images, records, seeds
+from tests.fuzz.seeds import DEADLINE, on_pair
 from tests.support import cel, expressions, reviews
 from tests.support.scopes import lone_scope
 
-DEADLINE = 0.2
-"""For a rule, so that an input which takes a second has escaped its deadline."""
+_WRITES = rb'"generate"|"targets"|mutateExisting|CleanupPolicy|DeletingPolicy'
 POD = reviews.restricted_pod(labels={"app": "web"})
 DATA = {**POD, "a": [3, 1.5, -2], "b": {"a": "x", "b": None}, "s": "text", "n": 7, "items": [POD, {}]}
 
@@ -92,13 +92,7 @@ def _rule(**rule):
 
 
 def _in_policy(make, *keys, weight=2):
-    def run(data):
-        try:
-            part, resource = orjson.loads(data)
-        except (ValueError, TypeError):
-            return
-        run_policy(make(part), resource)
-
+    run = on_pair(lambda part, resource: run_policy(make(part), resource))
     return Target(run, lambda: seeds.policy_parts(*keys), True, weight)
 
 
@@ -106,6 +100,10 @@ def _of_text(run, *test_files, keys=(), weight=1):
     def start():
         return seeds.literals(*test_files) + (seeds.policy_texts(*keys) if keys else [])
 
+    return _text_target(run, start, weight)
+
+
+def _text_target(run, start, weight=1):
     return Target(lambda data: run(data.decode(errors="ignore")), start, weight=weight)
 
 
@@ -222,4 +220,25 @@ TARGETS = {
     "certificate": Target(images.certificate, images.certificate_seeds),
     "trust-files": Target(images.trust_file, images.trust_file_seeds, True),
     "egress": Target(connections.egress, connections.egress_seeds),
+    "upstream-reply": Target(records.upstream_reply, records.upstream_reply_seeds, True),
+    "check": Target(commands.check, seeds.policy_parts, True, 4),
+    "write-policy": Target(commands.apply, commands.policies_with(_WRITES), True, 3),
+    "image-policy": Target(commands.apply, commands.policies_with(b"verifyImages|ImageValidating|imageReg"), True, 2),
+    "manifest": Target(commands.manifest, commands.manifest_seeds, True),
+    "crd": Target(commands.definition, commands.definition_seeds, True),
+    "test-file": Target(commands.suite, commands.suite_seeds, True, 3),
+    "audit-log": Target(commands.audit_log, commands.audit_log_seeds, True, 2),
+    "audit-file": Target(commands.audit_file, commands.audit_file_seeds),
+    "webhook-configuration": Target(commands.webhooks, commands.webhooks_seeds, True),
+    "kubeconfig": Target(commands.kubeconfig, commands.kubeconfig_seeds, True),
+    "kubeconfig-text": Target(commands.kubeconfig, commands.kubeconfig_text_seeds),
+    "settings-file": Target(commands.settings_file, commands.settings_file_seeds),
+    "annotation": Target(records.annotation, records.annotation_seeds, True),
+    "ledger": Target(records.ledger, records.ledger_seeds, True),
+    "stored-policy": Target(records.stored_policy, records.stored_policy_seeds, True),
+    "report": Target(records.report, records.report_seeds, True),
+    "schedule": _text_target(records.schedule, records.schedule_seeds),
+    "ttl": _text_target(records.time_to_live, records.time_to_live_seeds),
+    "kyverno-settings": Target(records.kyverno_settings, records.kyverno_settings_seeds, True),
+    "helm-manifest": _text_target(records.helm_manifest, records.helm_manifest_seeds),
 }
