@@ -31,6 +31,17 @@ def find(container: Value, key: Value) -> Value:
     return MISSING
 
 
+def find_fields(value: Value, fields: Sequence[str], absent: Value) -> Value:
+    """What `value.?a.?b` holds, or `absent`."""
+    for field in fields:
+        if type(value) is Optional:
+            value = value.value
+        if value is MISSING:
+            return absent
+        value = value.get(field, MISSING) if type(value) is dict else find(value, field)
+    return absent if value is MISSING else value
+
+
 def index(container: Value, key: Value) -> Value:
     found = find(container, key)
     if type(container) is Optional:

@@ -1,6 +1,7 @@
 """From tree to a Python function. A CEL error is an EvaluationError, and nothing here catches a Signal but Pending."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from contextlib import nullcontext
 from typing import Any, Final
 
@@ -20,27 +21,50 @@ _INLINE_OVERLOADS: Final = 3
 _INLINED_OPERATIONS: Final = 100
 """Of variables' definitions, in one function. Past that, computing them again would cost more than keeping them."""
 _PLAIN: Final = frozenset((Op.CONST, Op.OBJECT, Op.SELECT, Op.FIND, Op.HAS, Op.OR_ELSE))
+_PURE: Final = _PLAIN | {Op.LOCAL, Op.VARIABLE, Op.NOT, Op.LOGIC, Op.CHOOSE, Op.EQUAL, Op.IN, Op.LIST, Op.LOOP}
+_FIELDS_A_LINE: Final = 16
+_NO_FIELDS: Final[dict[str, Any]] = {}
 
 
 def generate(
-    node: CelNode, free: list[Local] | None = None, *, boolean: bool = False, inline: bool = False
+    node: CelNode,
+    free: list[Local] | None = None,
+    *,
+    boolean: bool = False,
+    inline: Collection[object] | None = None,
 ) -> Callable[..., Any]:
-    """A function of the scope and of the `free` variables. With `boolean`, any other result is an error.
+    """A function of the scope and of the `free` variables, which a part of an expression is given.
 
-    With `inline`, a variable that only picks from the object is computed where it is read, and is not kept. The caller
-    promises that the object stays the same throughout the run.
+    With `boolean`, any other result is an error. With `inline`, which comes from `read_once`, those variables and any
+    that only picks from the object are computed where they are read, and are not kept. The caller promises that the
+    object stays the same throughout the run.
     """
-    emitter = CelEmitter(free or [], _INLINED_OPERATIONS if inline else 0)
+    emitter = CelEmitter(free, inline)
     emitter.line(f"return {emitter.test(node) if boolean else emitter.value(node)}")
     return emitter.build()
 
 
-def _only_picks(node: CelNode) -> bool:
-    """Whether it only reads fields of the object, gives them defaults, and joins them."""
-    if node.op is Op.CALL:
-        function, _ = node.value
-        return function == "+" and all(map(_only_picks, node.parts))
-    return node.op in _PLAIN and all(map(_only_picks, node.parts))
+def read_once(trees: Iterable[CelNode]) -> Collection[object]:
+    """The variables that have one reader among these expressions and the variables that they read."""
+    nodes, reads = list(trees), Counter[object]()
+    for node in nodes:
+        nodes += node.parts
+        if node.op is Op.VARIABLE:
+            reads[node.value] += 1
+            if reads[node.value] == 1:
+                nodes.append(node.value.definition)
+    return {variable for variable, count in reads.items() if count == 1}
+
+
+def _made_of(node: CelNode, operations: frozenset[Op]) -> bool:
+    """Whether it has only these and `+`."""
+    is_allowed = node.value[0] == "+" if node.op is Op.CALL else node.op in operations
+    return is_allowed and all(_made_of(part, operations) for part in node.parts)
+
+
+def _is_field(node: CelNode) -> bool:
+    """Whether it is `.?field`."""
+    return node.op is Op.FIND and node.parts[1].op is Op.CONST and node.parts[1].kind is str
 
 
 def _not_boolean(value: object) -> EvaluationError:
@@ -50,11 +74,18 @@ def _not_boolean(value: object) -> EvaluationError:
 class CelEmitter(Source):
     """Each method writes the statements that compute a node, and returns the name that then holds the result."""
 
-    def __init__(self, free: list[Local], inline_room: int) -> None:
-        self._inline_room = inline_room
-        self.names = {local: f"p{number}" for number, local in enumerate(free)}
+    def __init__(self, free: list[Local] | None, inline: Collection[object] | None) -> None:
+        self._read_once = inline or ()
+        self._inline_room = 0 if inline is None else _INLINED_OPERATIONS
+        self._is_part = free is not None
+        self.names = {local: f"p{number}" for number, local in enumerate(free or ())}
         super().__init__("scope", *self.names.values())
         self._missing = self.const(MISSING)
+
+    @property
+    def may_repeat(self) -> bool:
+        """Whether the code that is being written may run once for each element of some loop."""
+        return self._is_part or bool(self.names)
 
     def call(self, function: Callable[..., Any], *arguments: str) -> str:
         """The code of a call."""
@@ -89,6 +120,8 @@ class CelEmitter(Source):
                 return self.assign(self.call(containers.content, self.const(function), operand))
             return self.assign(self.call(containers.unwrap, operand))
         container, key = node.parts
+        if _is_field(node):
+            return self._fields(node, self._missing)
         chained = container.op is Op.FIND and key.op is Op.CONST
         source = self._maybe(container) if chained else self.value(container)
         name = self.value(key)
@@ -100,11 +133,28 @@ class CelEmitter(Source):
         self.line(f"if {source} is not {self._missing}: {source} = {code}")
         return source
 
+    def _fields(self, node: CelNode, absent: str) -> str:
+        """`a.?b.?c`. Only a map has `get`, and what a map holds on the way is seldom anything else."""
+        fields: list[str] = []
+        while _is_field(node) and len(fields) < _FIELDS_A_LINE:
+            node, key = node.parts
+            fields.insert(0, key.value)
+        start, result = self._maybe(node) if node.op is Op.FIND else self.value(node), self.variable()
+        chain = "".join(f".get({self.const(field)}, {self.const(_NO_FIELDS)})" for field in fields[:-1])
+        quick = f"{start}{chain}.get({self.const(fields[-1])}, {absent})"
+        slow = self.call(containers.find_fields, start, self.const(fields), absent)
+        self.line(f"{'try: ' if chain else ''}{result} = {quick} if type({start}) is dict else {slow}")
+        if chain:
+            self.line(f"except AttributeError: {result} = {slow}")
+        return result
+
     def _find(self, node: CelNode) -> str:
         return self.assign(self.call(Optional, self._maybe(node)))
 
     def _or_else(self, node: CelNode) -> str:
         optional, alternative = node.parts
+        if node.value and alternative.op is Op.CONST and _is_field(optional):
+            return self._fields(optional, self.value(alternative))
         if node.value:
             result = self._maybe(optional)
             absent = f"{result} is {self._missing}"
@@ -117,8 +167,8 @@ class CelEmitter(Source):
 
     def _variable(self, node: CelNode) -> str:
         definition = node.value.definition
-        # Where a macro's variable is in scope, this code may run once for each element.
-        if not self.names and definition.size <= self._inline_room and _only_picks(definition):
+        fits = not self.may_repeat and definition.size <= self._inline_room and not definition.fetches
+        if fits and _made_of(definition, _PURE if node.value in self._read_once else _PLAIN):
             self._inline_room -= definition.size
             return self.value(definition)
         variable = self.const(node.value)
@@ -140,10 +190,14 @@ class CelEmitter(Source):
 
     def _call(self, node: CelNode) -> str:
         name, overloads = node.value
+        if name.removeprefix(".") == "hasValue" and node.parts[0].op is Op.FIND:
+            return self.assign(f"{self._maybe(node.parts[0])} is not {self._missing}")
         arguments = list(map(self.value, node.parts))
         branches: list[str] = []
         for overload in overloads[:_INLINE_OVERLOADS]:
             code = self.call(overload.run, *(["scope"] if overload.scoped else []), *arguments)
+            if name == "+" and overload.parameters == (list, list):
+                code = f"({code} if {arguments[1]} else {arguments[0]})"  # Most optional lists are absent.
             guard = self._guard(overload, node, arguments)
             if not guard:
                 return self.assign(" else ".join([*branches, code]))

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from proxy.lang.cel.emitter import CelEmitter
 
 _START = {Fold.ALL: "True", Fold.EXISTS: "False", Fold.EXISTS_ONE: "0", Fold.LIST: "[]"}
+_UNCOUNTED_ITEMS = 16
+"""Of a list that is built once in a run. An expression has too few of those for them to add up to much."""
 
 
 def emit_loop(emitter: "CelEmitter", node: CelNode) -> str:
@@ -25,6 +27,7 @@ def emit_loop(emitter: "CelEmitter", node: CelNode) -> str:
     elif source.kind is not list:
         items = f"({items} if type({items}) is list else {emitter.call(containers.keys, items)})"
     names = [emitter.variable() for _ in variables]
+    repeats = emitter.may_repeat
     emitter.names.update(zip(variables, names, strict=True))
     result = emitter.assign(_START.get(fold, "{}"))
     # `all` and `exists` treat the errors of their elements as `&&` and `||` do.
@@ -35,7 +38,7 @@ def emit_loop(emitter: "CelEmitter", node: CelNode) -> str:
         emitter.line(SPEND_SOURCE.format(steps=1 + (test.size + element.size) // 16))
         emitter.line("if scope.fuel < 0: scope.check()")
         with emitter.block("try") if error or wanted else nullcontext():
-            _emit_step(emitter, node, result, names[0])
+            _emit_step(emitter, node, result, names[0], repeats)
         if wanted:
             gather = emitter.call(_gather, "scope", wanted, "pending")
             emitter.line(f"except {emitter.const(Pending)} as pending: {gather}")
@@ -56,7 +59,7 @@ def emit_loop(emitter: "CelEmitter", node: CelNode) -> str:
     return emitter.assign(f"{result} == 1") if fold is Fold.EXISTS_ONE else result
 
 
-def _emit_step(emitter: "CelEmitter", node: CelNode, result: str, key: str) -> None:
+def _emit_step(emitter: "CelEmitter", node: CelNode, result: str, key: str, repeats: bool) -> None:
     fold, _ = node.value
     _, test, element = node.parts
     passes = emitter.test(test)
@@ -70,7 +73,9 @@ def _emit_step(emitter: "CelEmitter", node: CelNode, result: str, key: str) -> N
         with emitter.block(f"if {passes}"):
             # Small strings and lists are not counted where they are made, so each operation may have made one.
             size = SLOT if fold is Fold.LIST and element.op is Op.LOCAL else ITEM * element.size
-            emitter.line(emitter.call(build, "scope", str(size)))
+            counted = emitter.call(build, "scope", str(size))
+            is_counted = repeats or fold is not Fold.LIST
+            emitter.line(counted if is_counted else f"if len({result}) >= {_UNCOUNTED_ITEMS}: {counted}")
             value = emitter.value(element)
             if fold is Fold.LIST:
                 emitter.line(f"{result}.append({value})")

@@ -1,6 +1,6 @@
 """The expressions of one rule: what they can name, and how they become functions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Final, NamedTuple
@@ -80,9 +80,9 @@ class Expression(NamedTuple):
     late: bool
     """Whether its code is generated within a run, where other requests get their turns, and not before the first."""
 
-    def reader(self, *, boolean: bool = False, inline: bool = False) -> Reader:
+    def reader(self, *, boolean: bool = False, inline: Collection[object] | None = None) -> Reader:
         """`inline` is for a rule that does not change the object. An explanation shows each variable all the same."""
-        make = partial(generate, self.node, boolean=boolean, inline=inline and not self.explain)
+        make = partial(generate, self.node, boolean=boolean, inline=None if self.explain else inline)
         read = _made_on_first_use(make) if self.late else make()
         if self.explain:
             return partial(_explained, read, f"{self.label}: {' '.join(self.text.split())}")

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Final
 
 from proxy.documents.fields import Field
+from proxy.lang.cel.emitter import read_once
 from proxy.model.errors import EvaluationError, LookupFailed
 from proxy.model.result import PASS, Outcome, Status
 from proxy.model.rule import Body
@@ -72,7 +73,8 @@ class Validations:
 
         Kyverno computes annotations only for a violation, so they may rely on one. Kubernetes' policies may not.
         """
-        tests = [(each.expression.reader(boolean=True, inline=True), each) for each in self._validations]
+        inline = read_once(each.expression.node for each in self._validations)
+        tests = [(each.expression.reader(boolean=True, inline=inline), each) for each in self._validations]
         readers = {key: text_reader(expression) for key, expression in self._annotations.items()}
 
         def annotations(scope: Scope, *, must_work: bool) -> Mapping[str, str]:

@@ -103,7 +103,7 @@ def _with_preconditions(body: Body, rule: Field, env: Environment) -> Body:
 
 
 def _guarded(body: Body, preconditions: Conditions) -> Body:
-    def unmet(scope: Scope) -> Outcome | None:
+    def unmet(scope: Scope) -> Outcome:
         return Outcome(Status.SKIP, "; ".join([_UNMET.message, *preconditions.reasons(scope, False)]))
 
-    return preconditions.compile(body, unmet if preconditions.has_messages else _UNMET)
+    return preconditions.choice(body, unmet if preconditions.has_messages else _UNMET).compiled
