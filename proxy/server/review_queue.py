@@ -15,7 +15,8 @@ from typing import Final
 
 from proxy.model.sample import Sample
 from proxy.review.decode import find_namespace
-from proxy.server.http.connection import Connection, Page, ReviewCall, State
+from proxy.server.http.connection import Connection, Page, State
+from proxy.server.http.request_reader import ReviewCall
 from proxy.values.round_robin import RoundRobin
 
 SLICE: Final = 0.005

@@ -1,14 +1,13 @@
 """From a review that has arrived to its answer."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
 from typing import TYPE_CHECKING, Final
 
 import structlog
 
-from proxy.engine.decision import ALLOWED, Decision
 from proxy.model.request import MalformedRequest, Request
 from proxy.model.webhook_path import FailurePolicy
 from proxy.review.allowance import LimitExceeded
@@ -22,7 +21,7 @@ from proxy.server.decision_log import DecisionLog
 from proxy.server.http.connection import Page
 from proxy.server.http.request_reader import ReviewCall
 from proxy.server.routes import Route
-from proxy.values.json import Json
+from proxy.values.json import EMPTY, Json
 
 if TYPE_CHECKING:
     from proxy.control.stamps.stamper import Stamper
@@ -123,7 +122,7 @@ class Webhook:
         if review.results or review.object is not request.object or self.decision_log.logs_all:
             return await self._conclude(call, review, body)
         if route.forwards:
-            return await self._forward(call, request, body, "allowed", ALLOWED, request.object)
+            return await self._forward(call, request, body, "allowed", request.object)
         return "skipped" if review.skipped else "allowed", plain_admission(request.uid)
 
     async def _conclude(self, call: ReviewCall, review: Review, body: bytes) -> Answered:
@@ -137,7 +136,7 @@ class Webhook:
         decision = "denied" if not verdict.allowed else "patched" if patch else "allowed"
         self.decision_log.decided(request, decision, results)
         if self.shadow:
-            verdict, patch, mutated = ALLOWED, [], request.object
+            verdict, patch, mutated = Review(request, (), request.object).decision(), [], request.object
         if not (route.forwards and verdict.allowed):
             return decision, answer(
                 request.uid,
@@ -148,10 +147,17 @@ class Webhook:
                 patch=patch,
                 claim=claim,
             )
-        return await self._forward(call, request, body, decision, verdict, mutated)
+        return await self._forward(call, request, body, decision, mutated, verdict.warnings, verdict.audit_annotations)
 
     async def _forward(
-        self, call: ReviewCall, request: Request, body: bytes, decision: str, verdict: Decision, mutated: Json
+        self,
+        call: ReviewCall,
+        request: Request,
+        body: bytes,
+        decision: str,
+        mutated: Json,
+        warnings: Sequence[str] = (),
+        audit_annotations: Mapping[str, str] = EMPTY,
     ) -> Answered:
         route = call.route
         assert route.delivery is not None and self.upstream is not None
@@ -163,8 +169,8 @@ class Webhook:
             call.arrived + route.budget,
             call.claim,
             mutated=mutated,
-            warnings=verdict.warnings,
-            audit_annotations=verdict.audit_annotations,
+            warnings=warnings,
+            audit_annotations=audit_annotations,
         )
         return decision if forwarded.allowed else "denied", forwarded.body
 

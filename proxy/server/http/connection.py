@@ -18,8 +18,7 @@ import structlog
 
 from proxy.model.memory_budget import Holding, MemoryBudget, Tenure
 from proxy.review.review_memory import UNCOUNTED, ReviewMemory
-from proxy.server.http.request_reader import BadRequest, PageRequest, RequestReader
-from proxy.server.http.request_reader import ReviewCall as ReviewCall
+from proxy.server.http.request_reader import BadRequest, PageRequest, RequestReader, ReviewCall
 from proxy.server.http.tls_session import TlsSession
 from proxy.server.routes import Route
 from proxy.server.settings import ServerLimits
