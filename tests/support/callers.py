@@ -22,9 +22,9 @@ _PATIENCE = 120
 class Callers:
     """`outcomes` counts the calls that were answered, and the others by what went wrong."""
 
-    def __init__(self, proxy, delay=0):
-        """Each waits for `delay` seconds between its handshake and its first review, as a busy process may."""
-        self._delay = delay
+    def __init__(self, proxy, stall=0):
+        """They all stop for `stall` seconds in the middle of their handshakes, as a busy process may."""
+        self._stall = stall
         self.outcomes, self.slowest = Counter(), 0.0
         self._port, self._context = proxy.port, proxy.tls_context()
         body = json.dumps(reviews.review(reviews.pod())).encode()
@@ -43,9 +43,13 @@ class Callers:
         async with asyncio.TaskGroup() as group:
             for _ in range(count):
                 group.create_task(self._keep_calling(until_refused))
+            for _ in range(count):
+                await self._connected.acquire()
+            # The hellos leave in the next turns of the loop.
+            for _ in range(2):
+                await asyncio.sleep(0)
+            time.sleep(self._stall)
             if meanwhile:
-                for _ in range(count):
-                    await self._connected.acquire()
                 await asyncio.to_thread(meanwhile)
 
     async def _keep_calling(self, until_refused):
@@ -61,7 +65,6 @@ class Callers:
                 finally:
                     self._connected.release()
                 await writer.start_tls(self._context, server_hostname="127.0.0.1", ssl_handshake_timeout=_PATIENCE)
-                await asyncio.sleep(self._delay)
                 while True:
                     writer.write(self._request)
                     head = await reader.readuntil(b"\r\n\r\n")

@@ -45,7 +45,7 @@ def run(bench):
             if name == "RSA-2048":
                 sigterm_when_starved(bench, proxy)
     with bench.serve(*rules, "--max-memory=256Mi") as proxy:
-        burst(bench, proxy, "slow by 2 s, in a sidecar's 256Mi", delay=2)
+        burst(bench, proxy, "stalled for 2 s, in a sidecar's 256Mi", stall=2)
 
 
 def offer_and_probe(proxy, *arguments):
@@ -107,8 +107,8 @@ def silent_clients(bench, proxy, pods):
     bench.row(f"{SILENT:,} silent connections", measured, "still serving", first < 5)
 
 
-def burst(bench, proxy, case, delay=0):
-    callers = Callers(proxy, delay)
+def burst(bench, proxy, case, stall=0):
+    callers = Callers(proxy, stall)
     answered = callers.run(BURST)[ANSWERED]
     measured = f"{answered} answered, the slowest in {callers.slowest:.2f} s"
     bench.row(f"{BURST} TLS connections at once, {case}", measured, "all answered", answered == BURST)
