@@ -2,6 +2,8 @@
 
 from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
+from operator import itemgetter
 from typing import Final
 
 import orjson
@@ -19,6 +21,7 @@ _WARNINGS_TOTAL: Final = 4096
 _WARNING_CUT: Final = 256
 
 _LONGEST_ESCAPE: Final = 6
+_PATH: Final = itemgetter("path")
 _OPERATION: Final = len('{"op":"replace","path":"","value":},')
 _PATCH_COPIES: Final = 6
 """A patch is copied as base64, into its review, behind the HTTP head, and by TLS."""
@@ -63,8 +66,8 @@ def _patch_text(patch: Sequence[Json], claim: ReviewClaim | None) -> bytes:
     """`written`, which need not weigh the maps of the operations."""
     if claim is None:
         return dump_json(patch)
-    values = weigh_unshared([operation.get("value") for operation in patch], claim.most)
-    paths = sum([len(operation["path"]) for operation in patch])
+    values = weigh_unshared(list(map(dict.get, patch, repeat("value"))), claim.most)
+    paths = sum(map(len, map(_PATH, patch)))
     return _claimed(patch, values + paths + _OPERATION * len(patch), claim, _PATCH_COPIES)
 
 

@@ -5,10 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from proxy.model.memory_budget import MemoryBudget
 from proxy.model.request import MalformedRequest
 from proxy.review.allowance import LimitExceeded
 from proxy.review.decode import find_namespace, find_uid, read_request
 from proxy.review.encode import answer, deliverable_warnings, plain_admission
+from proxy.review.review_memory import ReviewClaim, ReviewMemory
 from proxy.server.routes import Router
 from proxy.values import json_weight
 from tests.support.reviews import pod, review
@@ -119,3 +121,10 @@ def test_the_rest_of_the_path_is_a_lane_or_the_upstreams():
     assert alone.find("/mutate/fail").lane is not None
     assert [alone.find(path) for path in ("/mutate/inject", "/validated", "/policies", "/")] == [None] * 4
     assert (fronting.find("/mutate/fail").lane, fronting.find("/mutate/fail").rest) == (None, "/fail")
+
+
+@pytest.mark.parametrize("operation", [{"path": "/a", "value": ["x" * 2**20] * 16}, {"path": "/" + "x" * 2**24}])
+def test_a_patch_that_is_too_large_to_write_is_refused_before_it_is_written(operation):
+    claim = ReviewClaim(ReviewMemory(MemoryBudget(), max_buffered=1, max_values=1))
+    with patch("orjson.dumps", side_effect=AssertionError), pytest.raises(LimitExceeded):
+        answer("uid", True, patch=[{"op": "add", **operation}] * 100, claim=claim)

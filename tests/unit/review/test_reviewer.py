@@ -10,6 +10,7 @@ from proxy.model.scope import Runtime
 from proxy.model.webhook_path import FailurePolicy, Path, Write
 from proxy.review.allowance import LimitExceeded
 from proxy.review.driver import Driver
+from proxy.review.notes import note_text
 from proxy.review.routing import Delivery, Jurisdiction, OutsideJurisdiction, RegisteredWebhooks, choose_steps
 from proxy.review.runner import ADMISSION, OFFLINE
 from tests.support.engine import Engine
@@ -101,3 +102,22 @@ def test_a_webhook_runs_the_other_ones_rules_while_that_may_not_be_called(state,
     request.received = 100
     assert choose_steps(snapshot, None, Delivery(Phase.VALIDATE, FailurePolicy.FAIL), request)
     assert bool(choose_steps(snapshot, None, Delivery(Phase.VALIDATE, FailurePolicy.IGNORE), request)) is stands_in
+
+
+APPENDING = policy(mutate={"patchesJson6902": "[{op: add, path: /spec/tolerations/-, value: {key: spot}}]"})
+
+
+@pytest.mark.parametrize("runner", [None, Driver(None)], ids=["inline", "driver"])
+@pytest.mark.parametrize(("mode", "kept"), [(ADMISSION, 0), (ADMISSION._replace(keeps_changes=True), 1), (OFFLINE, 1)])
+def test_a_change_leaves_a_result_only_where_it_is_read(runner, mode, kept):
+    engine = Engine(APPENDING)
+    review = asyncio.run(engine.reviewer(runner, mode).review(engine.request(pod()), Delivery(Phase.MUTATE)))
+    assert review.object["spec"]["tolerations"] == [{"key": "spot"}]
+    assert [result.outcome.message for result in review.results] == ["mutated Pod/web in namespace default"] * kept
+
+
+def test_the_note_of_a_first_call_names_the_rules_that_changed_the_object():
+    engine = Engine(APPENDING)
+    engine.snapshot = engine.snapshot._replace(webhooks=IN_PLACE)
+    review = engine.reviewer().review_blocking(engine.request(pod()), Delivery(Phase.MUTATE))
+    assert '["rules/check"]' in note_text(review.object)

@@ -1,5 +1,6 @@
 import copy
 import json
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -56,6 +57,29 @@ def test_what_did_not_change_is_shared():
     document = {"a": {"b": 1}, "c": {"d": []}}
     assert apply_patch(document, [op("add", "/a/x", 1)])["c"] is document["c"]
     assert apply_patch(document, [op("remove", "/a/none")], lenient=True) is document
+
+
+POINTERS = st.lists(st.sampled_from(["/a", "/b", "/0", "/1", "/-", "/-1"]), min_size=1, max_size=3).map("".join)
+OPERATIONS = st.fixed_dictionaries(
+    {
+        "op": st.sampled_from(["add", "add", "remove", "move", "copy"]),
+        "path": POINTERS,
+        "from": POINTERS,
+        "value": VALUES,
+    }
+)
+
+
+@given(st.lists(OPERATIONS, min_size=10, max_size=20))
+def test_a_long_patch_gives_what_its_operations_give_one_by_one(operations):
+    expected = document = {"a": [{"0": [1]}, []], "b": {"a": {}, "1": {"b": 2}}}
+    untouched, fitting = text([document, operations]), []
+    for operation in operations:
+        with suppress(EvaluationError):
+            expected = apply_patch(expected, [operation], lenient=True)
+            fitting.append(operation)
+    assert text(apply_patch(document, fitting, lenient=True)) == text(expected)
+    assert text([document, operations]) == untouched
 
 
 def test_values_of_operations_and_copies_are_never_edited():

@@ -1,7 +1,8 @@
 """Kyverno's functions on regular expressions. They match UTF-8, which spares RE2 counting characters."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, Final
 
 from proxy.lang.jmespath.errors import FunctionError
@@ -14,6 +15,7 @@ from proxy.values.go.regex import compile_regex
 MAX_STEPS: Final = 500_000_000
 """A match cannot be interrupted, and at worst it runs each instruction of the pattern on each byte."""
 
+_LONGEST_REMEMBERED: Final = 512
 _REFERENCE: Final = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)\})")
 _GROUP_NUMBER: Final = re.compile(r"0|[1-9][0-9]{0,8}")
 
@@ -46,25 +48,34 @@ def regex_replace_all_literal(scope: Scope, pattern: str, value: str | float, re
 
 def regex_replace_all(scope: Scope, pattern: str, value: str | float, replacement: str | float) -> str:
     regex, data = prepare(scope, pattern, value)
-    parts = _template(scope, regex, as_text(replacement))
+    text, parts = as_text(replacement), []
+    if len(pattern) + len(text) <= _LONGEST_REMEMBERED:
+        parts = _remembered_template(pattern, text)
+    else:
+        for part in _template(regex, text):
+            scope.spend(1)
+            parts.append(part)
     return replace_matches(
         scope, regex, data, lambda match: (part if type(part) is bytes else match[part] or b"" for part in parts)
     )
 
 
-def _template(scope: Scope, regex: Any, replacement: str) -> list[bytes | int]:
+def _template(regex: Any, replacement: str) -> Iterator[bytes | int]:
     """Text and group numbers. As in Go, `$1a` names the group `1a`, and a group that does not exist is empty."""
-    parts: list[bytes | int] = []
     position = 0
     for reference in _REFERENCE.finditer(replacement):
-        scope.spend(2)
-        parts.append((replacement[position : reference.start()] + (reference[1] or "")).encode())
+        yield (replacement[position : reference.start()] + (reference[1] or "")).encode()
         position = reference.end()
         if name := reference[2] or reference[3]:
             group = int(name) if _GROUP_NUMBER.fullmatch(name) else regex.groupindex.get(name.encode())
             if group is not None and group <= regex.groups:
-                parts.append(group)
-    return [*parts, replacement[position:].encode()]
+                yield group
+    yield replacement[position:].encode()
+
+
+@lru_cache(maxsize=256)
+def _remembered_template(pattern: str, replacement: str) -> list[bytes | int]:
+    return [part for part in _template(compiled(pattern), replacement) if part != b""]
 
 
 def replace_matches(scope: Scope, regex: Any, data: bytes, expand: Callable[[Any], Any], most: int = -1) -> str:

@@ -162,11 +162,13 @@ class _MergeFunction:
         else:
             existing = f"{self._const(plain.existing)}({current}, dict)"
             fields = self._assign(f"{current} if type({current}) is dict else {existing}")
-        merged = self._assign(fields)
-        self._each(patch.members, _MergeFunction._member, _Map(fields, merged, at, chosen_by))
+        may_stay_absent = not (at.is_map or patch.makes_its_map)
+        is_alone = len(patch.members) == 1 and patch.directive is Directive.MERGE
+        merged = self._assign(current if is_alone and may_stay_absent else fields)
+        self._each(patch.members, _MergeFunction._member, _Map(fields, merged, at, chosen_by, is_alone))
         if patch.directive is Directive.REPLACE:
             self._line(f"if {self._const(same)}({merged}, {current}): {merged} = {current}")
-        elif not (at.is_map or patch.makes_its_map):
+        elif may_stay_absent and not is_alone:
             self._line(f"if {merged} is {fields}: {merged} = {current}")
         return merged
 
@@ -233,7 +235,8 @@ class _MergeFunction:
                 self._write(key, text, to, may_remove=False)
 
     def _write(self, key: str, new: str, to: "_Map", may_remove: bool) -> None:
-        self._line(f"if {to.merged} is {to.fields}: {to.merged} = {to.fields}.copy()")
+        copy = f"{to.merged} = {to.fields}.copy()"
+        self._line(copy if to.has_one_member else f"if {to.merged} is {to.fields}: {copy}")
         if may_remove:
             self._line(f"if {new} is {self._const(MISSING)}: {to.merged}.pop({key}, None)")
         self._line(f"{'else: ' if may_remove else ''}{to.merged}[{key}] = {new}")
@@ -254,6 +257,7 @@ class _Map(NamedTuple):
     """The same map as `fields`, until a member changes it."""
     at: _At
     chosen_by: str
+    has_one_member: bool = False
 
 
 def _first(misfit: Conflict | None, *path: str) -> Conflict:
