@@ -36,7 +36,7 @@ from proxy.values.json import Json
 
 T = TypeVar("T")
 
-_POLICY: Final = attrgetter("rule.policy")
+_UNIT: Final = attrgetter("unit")
 _APPLIED: Final = (Status.PASS, Status.FAIL)
 _UNWANTED: Final = (Status.FAIL, Status.ERROR)
 _SKIP: Final = Status.SKIP
@@ -78,15 +78,14 @@ def mutate(steps: Sequence[Step], scope: Scope, keep_passes: bool = False, keep_
     """Each rule sees the work of those before it. The final object is `scope.object`."""
     results: list[Result] = []
     again: list[tuple[Policy, list[Step], Json]] = []
-    for policy, group in groupby(steps, key=_POLICY):
-        if policy.reinvoke:
-            own = list(group)
-            results += _mutate_by_policy(policy, own, scope, keep_passes, keep_changes)
-            again.append((policy, own, scope.object))
-        elif policy.namespace or not policy.fail_closed:
-            results += _mutate_by_policy(policy, group, scope, keep_passes, keep_changes)
-        else:
+    for policy, group in groupby(steps, key=_UNIT):
+        if policy is None:
             results += _mutate_in_turn(group, scope, keep_passes, keep_changes)
+            continue
+        own = list(group)
+        results += _mutate_by_policy(policy, own, scope, keep_passes, keep_changes)
+        if policy.reinvoke:
+            again.append((policy, own, scope.object))
     # Under `reinvocationPolicy: IfNeeded`, a policy runs once more if a later one changed the object. Its passes are
     # counted already, so only what goes wrong is added.
     for policy, own, left_behind in again:
@@ -117,19 +116,20 @@ def _mutate_in_turn(steps: Iterable[Step], scope: Scope, keep_passes: bool, keep
     results: list[Result] = []
     run = scope.run
     for step in steps:
-        rule = scope.rule = step.rule
+        scope.rule = step.rule
         scope.start_clock()
         try:
             body = step.run
             outcome = body(scope)
         except (Exception, Pending, Abort) as stop:
             outcome = _recover(step, scope, stop)
-        patched = None if outcome is None else outcome.patched
-        if patched is None:
-            is_kept = (outcome and outcome.status in _UNWANTED) or (step.otherwise and outcome is not PASS)
+        if outcome is None:
+            patched, is_kept = None, bool(step.otherwise)
+        elif (patched := outcome.patched) is None:
+            is_kept = keep_passes or outcome.status in _UNWANTED or bool(step.otherwise and outcome is not PASS)
         else:
-            is_kept = keep_changes or rule.policy.warns_of_mutations
-        if is_kept or keep_passes or (outcome and (outcome.exceptions or outcome.annotations)):
+            is_kept = keep_passes or keep_changes or step.rule.policy.warns_of_mutations
+        if is_kept or (outcome is not None and (outcome.exceptions or outcome.annotations)):
             found = _until_one_applies(step, scope, outcome, keep_passes)
             patched = found[-1].outcome.patched if found else None
             results += found

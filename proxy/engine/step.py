@@ -14,13 +14,16 @@ from proxy.policy.metadata import broken_body
 
 
 class Step:
-    __slots__ = ("otherwise", "rule", "run")
+    __slots__ = ("otherwise", "rule", "run", "unit")
 
     def __init__(self, rule: Rule, run: Body) -> None:
         self.rule = rule
         self.run = run
         self.otherwise: Sequence[Step] = ()
         """Under `applyRules: One`, the policy's later steps. Each runs only if none before it passed or failed."""
+        policy = rule.policy
+        self.unit = policy if policy.namespace or policy.reinvoke or not policy.fail_closed else None
+        """Its policy, if that one's mutations are timed, repeated or undone together."""
 
 
 def make_step(
