@@ -1,11 +1,13 @@
 """Hundreds of TLS connections at once, as from an API server that restarts, also while `serve` stops."""
 
+import json
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
 from proxy.server.http.listener import fit_open_files
+from tests.support import reviews
 from tests.support.callers import ANSWERED, Callers, throttled
 from tests.support.pki import Authority, new_key, rsa_key
 from tests.support.proxy import Proxy
@@ -46,3 +48,19 @@ def test_every_caller_who_has_connected_is_answered_during_sigterm_on_a_starved_
             assert proxy.process.wait(timeout=60) == 0
 
     assert Callers(proxy).run(BURST, stop) == {ANSWERED: BURST}
+
+
+def test_a_review_that_reaches_a_frozen_process_with_sigterm_is_answered(start):
+    proxy = start("P-256")
+    body = json.dumps(reviews.review(reviews.pod()))
+    with closing(proxy.connect()) as used, closing(proxy.connect()) as idle:
+        for connection in (used, idle):
+            connection.request("POST", "/validate", body)
+            connection.getresponse().read()
+        proxy.process.send_signal(signal.SIGSTOP)
+        used.request("POST", "/validate", body)
+        proxy.process.send_signal(signal.SIGTERM)
+        proxy.process.send_signal(signal.SIGCONT)
+        assert "response" in json.load(used.getresponse())
+        assert proxy.process.wait(timeout=60) == 0
+        assert idle.sock.recv(1) == b""
