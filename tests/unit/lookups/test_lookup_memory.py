@@ -146,11 +146,19 @@ async def test_a_list_that_cannot_fit_is_fetched_again_only_after_a_pause(servin
 
 async def test_a_long_list_outlasts_its_rule_to_find_that_it_cannot_fit(serving, monkeypatch):
     monkeypatch.setattr(live, "_MANY_PAGES", 1)
-    asked, go_on = threading.Event(), threading.Event()
+    add_page, page_is_read, go_on = live.Collection.add_page, asyncio.Event(), threading.Event()
+
+    # The next page is asked for ahead, so the server cannot tell when the first has been read.
+    async def and_say_so(*arguments):
+        async for kept in add_page(*arguments):
+            yield kept
+        page_is_read.set()
+
+    monkeypatch.setattr(live.Collection, "add_page", and_say_so)
     async with serving([ingress(number, "x" * 10_000) for number in range(300)], max_cache_size=2 * MIB) as rig:
-        rig.listing.before_page = lambda start: start and (asked.set(), go_on.wait(30))
+        rig.listing.before_page = lambda start: start and go_on.wait(30)
         first = asyncio.create_task(read(rig, call(INGRESSES)))
-        await soon(asked.is_set)
+        await soon(page_is_read.is_set)
         first.cancel()
         go_on.set()
         await soon(lambda: metric(rig, "lookup_cache_bytes") == 0)
