@@ -26,6 +26,7 @@ from proxy.values.json import text_at
 PER_WINDOW: Final = 600
 PER_NAMESPACE: Final = 120
 """Objects in a window, so that one namespace cannot silence the others."""
+_UNWANTED: Final = (Status.FAIL, Status.ERROR)
 _LONGEST_USER: Final = 512
 _LONGEST_GROUPS: Final = 2048
 
@@ -45,14 +46,12 @@ class AdmittedFindings:
         shape, uid = request.shape, text_at(request.object, "metadata", "uid")[:64]
         if request.dry_run or shape.subresource or shape.kind == "Event" or not uid:
             return
-        if any(result.denies for result in results):
-            return
         unseen = [
             result
             for result in results
-            if result.outcome.status in (Status.FAIL, Status.ERROR) and is_seen_only_at_admission(result.rule, shape)
+            if result.outcome.status in _UNWANTED and is_seen_only_at_admission(result.rule, shape, has_run=True)
         ]
-        if not unseen:
+        if not unseen or any(result.denies for result in results):
             return
         unseen.sort(key=lambda result: bool(result.rule.policy.namespace))  # A tenant's cannot crowd the others out.
         findings = [_finding_of(result, request) for result in unseen[:MOST_FINDINGS]]

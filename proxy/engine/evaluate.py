@@ -40,6 +40,7 @@ _UNIT: Final = attrgetter("unit")
 _APPLIED: Final = (Status.PASS, Status.FAIL)
 _UNWANTED: Final = (Status.FAIL, Status.ERROR)
 _SKIP: Final = Status.SKIP
+_NO_OUTCOME: Final = object()
 
 
 def validate(
@@ -47,7 +48,7 @@ def validate(
 ) -> list[Result]:
     """With `suspended`, a step that cannot finish in this scope is put there and the others go on."""
     results: list[Result] = []
-    run = scope.run
+    run, unkept = scope.run, _NO_OUTCOME if keep_passes else PASS
     for step in steps:
         scope.rule = step.rule  # `Scope.turn_to` is written out, as the call would cost more than many a rule.
         try:
@@ -57,7 +58,7 @@ def validate(
             except (Exception, Pending, Abort) as stop:
                 outcome = _recover(step, scope, stop)
             # A plain pass is by far the most common outcome, and the webhook makes no result for it.
-            if outcome is not PASS or keep_passes:
+            if outcome is not unkept:
                 if step.otherwise:
                     results += _until_one_applies(step, scope, outcome, keep_passes)
                 elif outcome is not None and (

@@ -8,7 +8,7 @@ from proxy.documents.fields import FieldError
 from proxy.model.errors import EvaluationError
 from proxy.model.request import Shape
 from proxy.model.result import Outcome, Status
-from proxy.model.rule import Body, PolicyException, Rule
+from proxy.model.rule import Body, BodyByOperation, PolicyException, Rule
 from proxy.model.scope import Scope, Test
 from proxy.policy.metadata import broken_body
 
@@ -44,6 +44,8 @@ def _body(rule: Rule, shape: Shape, exceptions: Sequence[PolicyException], expla
         body = rule.build()
     except FieldError as error:
         return broken_body(error.problem)
+    if isinstance(body, BodyByOperation):
+        body = body[shape.operation]
     if rule.for_update is None or shape.operation != "UPDATE":
         return body
     return rule.for_update(body, partial(_unless_excused, exceptions=exceptions, explain=explain))

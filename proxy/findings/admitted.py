@@ -41,12 +41,14 @@ class AdmittedFinding(NamedTuple):
         return self.policy_kind, self.policy, self.rule
 
 
-def is_seen_only_at_admission(rule: Rule, shape: Shape) -> bool:
-    """Whether a scan may miss what the rule finds in a write of this shape."""
+def is_seen_only_at_admission(rule: Rule, shape: Shape, has_run: bool = False) -> bool:
+    """Whether a scan may miss what the rule finds in a write of this shape. `has_run` says that it ran for one."""
     facts = scan_facts(rule.policy)
     if not (facts.reported and rule.policy.admission and rule.phase is Phase.VALIDATE):
         return False
-    return not facts.scanned or facts.reads_requester or not rule.match.covers(shape._replace(operation="CREATE"))
+    if not facts.scanned or facts.reads_requester:
+        return True
+    return not ((has_run and shape.operation == "CREATE") or rule.match.covers(shape._replace(operation="CREATE")))
 
 
 def encode_admitted(findings: Iterable[AdmittedFinding]) -> str:

@@ -16,6 +16,13 @@ Body = Callable[[Scope], Outcome | None]
 """None means that the rule has no result for this request."""
 
 
+class BodyByOperation(dict[str, Body]):
+    """A body for each operation. A plan is for one operation, so it chooses once."""
+
+    def __call__(self, scope: Scope) -> Outcome | None:
+        return self[scope.request.operation](scope)
+
+
 class Phase(StrEnum):
     MUTATE = "mutate"
     VALIDATE = "validate"

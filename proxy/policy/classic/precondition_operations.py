@@ -18,6 +18,16 @@ def rules_out_delete(preconditions: Json) -> bool:
     return any(map(_is_false_for_delete, every)) or (bool(some) and all(map(_is_false_for_delete, some)))
 
 
+def reads_only_the_operation(preconditions: Json) -> bool:
+    """Whether each compares the operation with a fixed value, and has no message."""
+    is_bare = type(preconditions) is list
+    conditions = preconditions if is_bare else [*list_at(preconditions, "any"), *list_at(preconditions, "all")]
+    return all(
+        _OPERATION.fullmatch(text_at(each, "key")) and "{{" not in str(dig(each, "value")) and not dig(each, "message")
+        for each in conditions
+    )
+
+
 def _is_false_for_delete(condition: Json) -> bool:
     operator, value = text_at(condition, "operator"), dig(condition, "value")
     named = value if type(value) is list else [value]

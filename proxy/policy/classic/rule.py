@@ -1,14 +1,19 @@
 """One classic rule: its context, its preconditions and its body."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
+from math import inf
 from typing import TYPE_CHECKING, Final
 
 from proxy.documents.fields import Field
+from proxy.model.errors import EvaluationError
+from proxy.model.request import OPERATIONS
 from proxy.model.result import Outcome, Status
-from proxy.model.rule import Body
-from proxy.model.scope import Scope
+from proxy.model.rule import Body, BodyByOperation
+from proxy.model.scope import Scope, StandaloneScope, Test
 from proxy.policy.classic.context import compile_context
+from proxy.policy.classic.precondition_operations import reads_only_the_operation
 from proxy.policy.classic.raw_rule import acts_on_other_objects
 from proxy.policy.classic.validate import compile_validation
 from proxy.policy.environment import Environment
@@ -99,7 +104,25 @@ def _compile_writing_body(rule: Field, env: Environment) -> Body:
 
 
 def _with_preconditions(body: Body, rule: Field, env: Environment) -> Body:
-    return _guarded(body, Conditions(rule["preconditions"], env.names)) if rule["preconditions"].value else body
+    if not rule["preconditions"].value:
+        return body
+    preconditions = Conditions(rule["preconditions"], env.names)
+    # A values file may set any operation, and an explanation shows each condition.
+    if not (env.names.offline or env.names.explain) and reads_only_the_operation(rule["preconditions"].value):
+        hold = preconditions.compile(True, False)
+        with suppress(EvaluationError):
+            return BodyByOperation({each: body if _holds_for(each, hold) else _skipped for each in OPERATIONS})
+    return _guarded(body, preconditions)
+
+
+def _holds_for(operation: str, hold: Test) -> bool:
+    scope = StandaloneScope(inf)
+    scope.replace_request_value({"operation": operation})
+    return hold(scope)
+
+
+def _skipped(_: Scope) -> Outcome:
+    return _UNMET
 
 
 def _guarded(body: Body, preconditions: Conditions) -> Body:

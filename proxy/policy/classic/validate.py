@@ -61,8 +61,12 @@ def _chosen(field: Field, kinds: Sequence[str]) -> str:
 
 
 class _ValidateCompiler:
-    def __init__(self, rule: str, message: Field, env: Environment, scoped: tuple[int, ...]) -> None:
-        """`scoped` lists the enclosing loops whose element a pattern may apply to, innermost first."""
+    def __init__(self, rule: str, message: Field, env: Environment, scoped: tuple[int, ...], prefix: str = "") -> None:
+        """`scoped` lists the enclosing loops whose element a pattern may apply to, innermost first.
+
+        `prefix` is what those loops put before the message of a failure.
+        """
+        self._prefix = prefix
         self._rule = rule
         self._message_field = message
         self._env = env
@@ -80,12 +84,13 @@ class _ValidateCompiler:
 
     def _deny(self, field: Field, message: Callable[[Scope], str], fixed: str | None) -> Body:
         conditions = Conditions(field["conditions"], self._env.names)
-        fallback = f"validation error: rule {self._rule} failed"
+        prefix, fallback = self._prefix, f"validation error: rule {self._rule} failed"
         if fixed is not None and not conditions.has_messages:
-            return conditions.choice(failure(fixed or fallback), PASS)
+            return conditions.choice(failure(prefix + (fixed or fallback)), PASS)
 
         def denied(scope: Scope) -> Outcome:
-            return failure("; ".join(filter(None, [message(scope), *conditions.reasons(scope, True)])) or fallback)
+            text = "; ".join(filter(None, [message(scope), *conditions.reasons(scope, True)]))
+            return failure(prefix + (text or fallback))
 
         return conditions.choice(denied, PASS)
 
@@ -122,7 +127,7 @@ class _ValidateCompiler:
 
     def _conclusion(self, message: Callable[[Scope], str], fixed: str | None) -> Callable[..., Outcome | None]:
         rule, scoped, path = self._rule, self._scoped, self._path
-        opening = None if fixed is None else _opening(fixed)
+        opening = None if fixed is None else self._prefix + _opening(fixed)
 
         def worded(scope: Scope, first: Mismatch, numbered: Sequence[Mismatch]) -> Outcome:
             if numbered:
@@ -134,7 +139,7 @@ class _ValidateCompiler:
                 places = "" if first.skip else f"rule {rule} failed at path {path(first, scope)}"
             if not places:
                 return skip(f"conditional anchor mismatch at path {path(first, scope)}")
-            return failure((opening or _opening(message(scope))) + places)
+            return failure((opening or self._prefix + _opening(message(scope))) + places)
 
         def conclude(scope: Scope, first: Mismatch, numbered: Sequence[Mismatch] = ()) -> Outcome | None:
             """`numbered` has the mismatch of each pattern of an `anyPattern`."""
@@ -150,6 +155,8 @@ class _ValidateCompiler:
 
     def _foreach(self, field: Field) -> Body:
         loops = [self._loop(item.only(*_CHECKS, *(set(LOOP_FIELDS) - {"order"}))) for item in field]
+        if len(loops) == 1:
+            return loops[0]
 
         def run(scope: Scope) -> Outcome | None:
             verdict = None
@@ -163,7 +170,7 @@ class _ValidateCompiler:
                 if outcome is PASS:
                     verdict = PASS
                 elif outcome is not None:
-                    return failure(f"validation failure: {outcome.message}")
+                    return outcome
             if stop is not None:
                 raise stop
             return verdict
@@ -172,7 +179,8 @@ class _ValidateCompiler:
 
     def _loop(self, field: Field) -> Body:
         def compile_visit(env: Environment) -> Body:
-            inner = _ValidateCompiler(self._rule, self._message_field, env, loop_scopes(field, self._env, self._scoped))
+            scoped, prefix = loop_scopes(field, self._env, self._scoped), f"{self._prefix}validation failure: "
+            inner = _ValidateCompiler(self._rule, self._message_field, env, scoped, prefix)
             return inner.body(field, _chosen(field, _CHECKS))
 
         return Loop(field, self._env, compile_visit).run

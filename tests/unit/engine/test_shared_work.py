@@ -1,5 +1,7 @@
 """Rules share some work within a review, and wording between reviews. Neither may change a result."""
 
+import pytest
+
 from proxy.policy.classic import validate
 from tests.support.engine import Engine, thing
 from tests.support.reviews import pod, policy, restricted_pod
@@ -41,3 +43,18 @@ def test_each_failure_names_its_own_place_and_few_wordings_are_kept():
         assert engine.outcome(resource).message.endswith(f"/spec/{index}/a/")
     assert len(validate._worded) <= 512
     assert all(len(outcome.message) < 1100 for outcome in validate._worded.values())
+
+
+@pytest.mark.parametrize("operation", ["CREATE", "UPDATE", "DELETE"])
+@pytest.mark.parametrize("explain", [False, True])
+def test_preconditions_on_the_operation_hold_for_each_plan_apart(operation, explain):
+    def rule(name, operator, value):
+        condition = {"key": "{{ request.operation || 'BACKGROUND' }}", "operator": operator, "value": value}
+        return policy(name, kinds=["Thing"], action="Audit", preconditions=[condition], validate={"deny": {}})
+
+    engine = Engine(rule("one", "Equals", "UPDATE"), rule("others", "AnyNotIn", ["UP*"]), explain=explain)
+    engine.results(thing())
+    results = engine.results(thing(), operation, old=thing())
+    failed = [result.rule.policy.name for result in results if result.outcome.status == "fail"]
+    assert failed == ["one" if operation == "UPDATE" else "others"]
+    assert len(results) == 2
