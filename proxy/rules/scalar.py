@@ -11,12 +11,10 @@ from proxy.values.go.duration import exact_duration
 from proxy.values.go.numbers import number_text, parse_number
 from proxy.values.json import Json
 from proxy.values.kubernetes.quantity import exact_quantity
-from proxy.values.wildcard import matcher
+from proxy.values.wildcard import RANGE, matcher
 
 ScalarTest = Callable[[Json], bool]
 
-_BOUND: Final = r"([-+]?[0-9]+(?:\.[0-9]+)?[A-Za-z]*)"
-_RANGE: Final = re.compile(f"{_BOUND}(!?)-{_BOUND}")
 _COMPARISONS: Final[dict[str, Callable[[Any, Any], bool]]] = {
     ">=": operator.ge,
     "<=": operator.le,
@@ -39,7 +37,7 @@ class Verbatim(str):
 
 def has_operators(text: str) -> bool:
     """Whether a pattern reads any of the text as a wildcard, an operator or a range."""
-    return bool(_OPERATOR.search(text) or _RANGE.fullmatch(text.strip(" ")))
+    return bool(_OPERATOR.search(text) or RANGE.fullmatch(text.strip(" ")))
 
 
 def is_anything(pattern: Json) -> bool:
@@ -63,7 +61,7 @@ def scalar_test(pattern: Json) -> ScalarTest:
 
 def is_range(text: str) -> bool:
     """Whether the text is `low-high`."""
-    match = _RANGE.fullmatch(text)
+    match = RANGE.fullmatch(text)
     return match is not None and not match[2]
 
 
@@ -95,7 +93,7 @@ _remembered_text_test: Final = lru_cache(maxsize=2048)(_text_test)
 
 
 def _term(term: str, pattern: str) -> ScalarTest:
-    if bounds := _RANGE.fullmatch(term):
+    if bounds := RANGE.fullmatch(term):
         low, outside, high = bounds.groups()
         if outside:
             below, above = _comparison("<", low, pattern), _comparison(">", high, pattern)

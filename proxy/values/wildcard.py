@@ -1,10 +1,14 @@
 """Kyverno's wildcards: `*` is any run of characters and `?` is exactly one. There is no escape."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Final
 
 _LONGEST_CACHED: Final = 512
+_BOUND: Final = r"([-+]?[0-9]+(?:\.[0-9]+)?[A-Za-z]*)"
+RANGE: Final = re.compile(f"{_BOUND}(!?)-{_BOUND}")
+"""`low-high`, which stands for many values as a wildcard does, or its opposite `low!-high`."""
 
 
 def has_wildcard(text: str) -> bool:

@@ -101,8 +101,8 @@ def hide_key(error: MissingKey) -> None:
 
 
 def with_stand_ins(text: str) -> str:
-    """The expression with STAND_IN for every value, for checks at load. It need not be valid."""
-    return "".join(_fill(token, lambda _: STAND_IN) for token in TOKEN.split(text))
+    """The expression with STAND_IN and six digits of its hole's number for every value. It need not be valid."""
+    return "".join(_fill(token, lambda hole: STAND_IN + hole[1].zfill(6)) for token in TOKEN.split(text))
 
 
 def _fill(token: str, value_of: Callable[[re.Match[str]], str]) -> str:

@@ -50,7 +50,7 @@ def split_template(field: Field, names: Names) -> list[str | Placeholder]:
     text = field.text()
     if "{{" not in text:
         return [text] if text else []
-    text, placeholders = _extract(field, names)
+    text, placeholders = extract_placeholders(field, names)
     parts = HOLE.split(_ESCAPED.sub("", text))
     return [placeholders[int(part)] if index % 2 else part for index, part in enumerate(parts) if part]
 
@@ -183,13 +183,13 @@ def shown(value: Json, taint: int) -> str:
 
 def compile_path(field: Field, names: Names, *, missing_is_null: bool = False) -> Reader:
     """A JMESPath expression over the rule's variables, written without braces. See `compile_expression`."""
-    text, placeholders = _extract(field, names)
+    text, placeholders = extract_placeholders(field, names)
     return _reader(field, text, placeholders, names.at(field.path), missing_is_null)
 
 
 def compile_list(field: Field, names: Names, *, missing_is_null: bool = False) -> Reader:
     """`compile_path`, where braces round the whole expression change nothing."""
-    text, placeholders = _extract(field, names)
+    text, placeholders = extract_placeholders(field, names)
     whole = HOLE.fullmatch(text.strip())
     if whole:
         return placeholders[int(whole[1])].read
@@ -208,13 +208,13 @@ def compile_filled(
     with_holes: Callable[..., Callable[..., Json]] = compile_spliced,
 ) -> Callable[..., Json]:
     """`compile_text` of an expression once its placeholders are filled. The result's last argument is the scope."""
-    text, placeholders = _extract(field, names)
+    text, placeholders = extract_placeholders(field, names)
     if not placeholders:
         return _compiled(field, text, compile_text)
     return with_holes(text, [placeholder.read for placeholder in placeholders], compile_text)
 
 
-def _extract(field: Field, names: Names) -> tuple[str, list[Placeholder]]:
+def extract_placeholders(field: Field, names: Names) -> tuple[str, list[Placeholder]]:
     """The text with a hole for each outermost placeholder, and what the holes are numbered by."""
     placeholders: list[Placeholder] = []
     known: dict[str, Placeholder] = {}

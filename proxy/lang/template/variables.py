@@ -11,6 +11,7 @@ from proxy.lang.inline import InlineReader
 from proxy.lang.jmespath.emitter import Use
 from proxy.lang.template.images import images_of
 from proxy.lang.template.known_names import ELEMENT, NameCheck, refuse_misspelt_member
+from proxy.lang.template.masking import AUTHORS, REQUESTERS, TextAuthorship
 from proxy.model.lookup import RolesRead
 from proxy.model.scope import Reader, Scope
 from proxy.values.json import MISSING, Json, text_at
@@ -48,8 +49,8 @@ class Names:
     own_root: str = "request.object"
     """The object that a patch is written over, where `{{ @ }}` is read."""
     others: NameCheck = field(default_factory=NameCheck)
-    requesters: frozenset[str | int] = frozenset()
-    """The entries, and the levels of the loops, whose text the requester wrote."""
+    authorships: Mapping[str | int, TextAuthorship] = field(default_factory=dict)
+    """Who wrote each entry, and the elements of the loop at each level."""
     place: FieldPath = field(default=(), compare=False)
     """The field whose expression is being compiled."""
     recorder: RolesRecorder | None = field(default=None, compare=False)
@@ -57,21 +58,22 @@ class Names:
     def __hash__(self) -> int:
         return hash((self.offline, tuple(self.entries.values()), self.loops, self.in_placeholder))
 
-    def with_entry(self, name: str, read: Reader, *, is_requesters: bool = False) -> "Names":
-        requesters = self.requesters | {name} if is_requesters else self.requesters - {name}
-        return replace(self, entries={**self.entries, name: read}, requesters=requesters)
+    def with_entry(self, name: str, read: Reader, authorship: TextAuthorship = AUTHORS) -> "Names":
+        return replace(self, entries={**self.entries, name: read}, authorships={**self.authorships, name: authorship})
 
-    def with_element(self, *, is_requesters: bool = False) -> "Names":
-        requesters = self.requesters | {self.loops} if is_requesters else self.requesters
-        return replace(self, loops=self.loops + 1, requesters=requesters)
+    def with_element(self, authorship: TextAuthorship = AUTHORS) -> "Names":
+        return replace(self, loops=self.loops + 1, authorships={**self.authorships, self.loops: authorship})
 
-    def is_requesters(self, name: str) -> bool | None:
-        """Whether the requester wrote this variable's text. None if no variable has the name."""
+    def authorship(self, name: str) -> TextAuthorship | None:
+        """None if no variable has the name."""
         if name in self.entries:
-            return name in self.requesters
+            return self.authorships.get(name, AUTHORS)
         if element := ELEMENT.fullmatch(name):
-            return (int(element["level"]) if element["level"] else self.loops - 1) in self.requesters
-        return True if name == "request" or name in _BUILT_IN else None
+            found = self.authorships.get(int(element["level"]) if element["level"] else self.loops - 1)
+            return REQUESTERS if found and found.masked and element["index"] else found
+        if name == "request" or name in _BUILT_IN:
+            return REQUESTERS
+        return AUTHORS if name in self.others.given else None
 
     def at(self, place: FieldPath) -> "Names":
         return replace(self, place=place)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Final
 
 from proxy.documents.fields import Field
+from proxy.lang.template.masking import REQUESTERS
 from proxy.model.facts import RuleFacts
 from proxy.model.result import Action, Outcome, Status
 from proxy.model.rule import Phase, Policy, Rule
@@ -51,7 +52,7 @@ def _compile_rule(spec: Field, env: Environment) -> Rule:
         if use.kind == "*":
             raise spec["match"].error("each filter must name the kinds to delete")
         StoredObjects(env).check(spec["match"], use)
-    names = env.names.with_entry("target", lambda scope: scope.object, is_requesters=True)
+    names = env.names.with_entry("target", lambda scope: scope.object, REQUESTERS)
     hold = compile_conditions(spec["conditions"], compile_context(spec["context"], env.with_names(names)).names)
 
     def run(scope: Scope) -> Outcome:

@@ -4,8 +4,9 @@ from typing import Final
 
 from proxy.documents.fields import Field
 from proxy.lang.inline import InlineReader, constant_reader
-from proxy.lang.template.authorship import gives_requesters_text, is_requesters_value
-from proxy.lang.template.placeholders import compile_filter, compile_path, compile_value, has_variables
+from proxy.lang.template.authorship import Part, of_fallback, of_filter, of_path, of_value
+from proxy.lang.template.masking import AUTHORS, Holds, TextAuthorship
+from proxy.lang.template.placeholders import compile_filter, compile_path, compile_tree, compile_value, has_variables
 from proxy.lang.template.references import resolve_references
 from proxy.lang.template.variables import EntryWithMembers
 from proxy.model.errors import EvaluationError, LookupFailed
@@ -13,7 +14,6 @@ from proxy.model.run import remembered
 from proxy.model.scope import Reader, Scope
 from proxy.policy.environment import Environment
 from proxy.values.json import Json
-from proxy.values.wildcard import has_wildcard
 
 _SOURCES: Final = ("variable", "configMap", "apiCall", "globalReference", "imageRegistry")
 
@@ -52,16 +52,35 @@ def compile_entries(field: Field, env: Environment) -> tuple[Environment, list[R
         read = compute if isinstance(compute, InlineReader) else remembered(compute, env.access.reveals(name))
         if members:
             read = EntryWithMembers(read, members)
-        env = env.with_names(env.names.with_entry(name, read, is_requesters=_is_requesters(entry["variable"], env)))
+        authorship = _authorship(entry, read, env)
+        if authorship.masked:
+            keys.append(authorship.masked)
+            authorship = authorship._replace(masked=remembered(authorship.masked, env.access.reveals(name)))
+        env = env.with_names(env.names.with_entry(name, read, authorship))
     return env, keys
 
 
-def _is_requesters(variable: Field, env: Environment) -> bool:
-    if not variable or has_wildcard(str(variable["default"].value)):
-        return False
-    if variable["value"]:
-        return is_requesters_value(variable["value"], env.names.with_fallback())
-    return gives_requesters_text(variable["jmesPath"].text(), env.names)
+def _authorship(entry: Field, read: Reader, env: Environment) -> TextAuthorship:
+    variable, names = entry["variable"], env.names.with_fallback()
+    if not variable:
+        selection = next(entry[source] for source in _SOURCES if entry[source])["jmesPath"]
+        return of_filter(selection, names, read) if has_variables(selection.value) else AUTHORS
+
+    def part(field: Field) -> Part:
+        resolved = Field(resolve_references(field), field.path)
+        return of_value(resolved, names), compile_tree(resolved, names)
+
+    if not any(has_variables(variable[key].value) for key in ("value", "jmesPath", "default")) and variable["value"]:
+        return AUTHORS
+    compute = _computation(variable, env.with_names(names)) if variable["default"] else read
+    if not variable["jmesPath"].text():
+        computed = part(variable["value"])[0]
+    elif variable["value"]:
+        computed = of_filter(variable["jmesPath"], names, compute, part(variable["value"]))
+    else:
+        computed = of_path(variable["jmesPath"], names, compute)
+    found = of_fallback((computed, compute), part(variable["default"]), read) if variable["default"] else computed
+    return found if Holds.REQUESTERS_TEXT in found.holds else AUTHORS
 
 
 def _variable(field: Field, name: str, env: Environment) -> Reader:

@@ -8,7 +8,7 @@ from proxy.lang.codegen import Source
 from proxy.lang.inline import InlineReader, emit_read
 from proxy.lang.jmespath.emitter import paced
 from proxy.lang.jmespath.errors import MissingKey, NullArgument
-from proxy.lang.template.authorship import gives_requesters_text, is_requesters_value
+from proxy.lang.template.authorship import of_element, of_list
 from proxy.lang.template.placeholders import compile_list, shown
 from proxy.model.errors import EvaluationError, Pending
 from proxy.model.result import PASS, Outcome, Status
@@ -37,10 +37,7 @@ class _LoopEmitter:
         self._needs_maps = field["elementScope"].flag()
         self._sees_entries = not all(isinstance(read, InlineReader) for read in env.names.entries.values())
         self._explain = env.names.explain
-        is_requesters = gives_requesters_text(self._expression, env.names) or is_requesters_value(
-            field["list"], env.names
-        )
-        names = env.names.with_element(is_requesters=is_requesters)
+        names = env.names.with_element(of_element(of_list(field["list"], env.names, self._list), env.names.loops))
         self.env, self._entries = compile_entries(field["context"], env.with_names(names))
         self._wanted = Conditions(field["preconditions"], self.env.names) if field["preconditions"] else None
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from proxy.documents.fields import Field
-from proxy.lang.template.authorship import requesters_placeholders
+from proxy.lang.template.authorship import requesters_inputs, requesters_parts
 from proxy.model.lookup import ApiPath
 from proxy.model.result import Outcome
 from proxy.model.rule import Body
@@ -46,17 +46,20 @@ class _NamePattern:
 
     def __init__(self, field: Field, env: Environment) -> None:
         self.part = NamePart(field, env)
-        self._requesters = requesters_placeholders(field, env.names)
+        self._parts, self._inputs = requesters_parts(field, env.names), requesters_inputs(field, env.names)
 
     def read(self, scope: Scope) -> tuple[str, Callable[[str], bool]]:
         """The one name that it selects, if there is only one, and a test of a name."""
         if not self.part.outline:
             return "", lambda _: True
         text = self.part(scope)
-        given = [str(read(scope)) for read in self._requesters]
-        if has_wildcard(text) and all(given) and not any(map(has_wildcard, given)):
+        if has_wildcard(text) and not self._is_widened(scope):
             return "", matcher(text)
         return text, text.__eq__
+
+    def _is_widened(self, scope: Scope) -> bool:
+        has_pattern = any(has_wildcard(str(read(scope))) for read in self._parts)
+        return has_pattern or any(read(scope) == "" for read in self._inputs)
 
 
 class _TargetEntry:

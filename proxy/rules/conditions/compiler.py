@@ -8,7 +8,8 @@ from typing import Final, TypeVar
 from proxy.documents.fields import Field
 from proxy.lang.codegen import Source
 from proxy.lang.inline import InlineReader
-from proxy.lang.template.authorship import is_requesters_value, may_be_requesters, requesters_placeholders
+from proxy.lang.template.authorship import held_by, requesters_inputs, requesters_parts
+from proxy.lang.template.masking import Holds, any_given
 from proxy.lang.template.placeholders import compile_message, compile_value, emit_value, has_variables, shown
 from proxy.lang.template.variables import Names
 from proxy.model.errors import EvaluationError
@@ -98,9 +99,13 @@ class Condition:
         call = f"{source.const(self._operator(self._wildcards))}({key}, {value}, scope)"
         return f"{verdict} if {test} else {call}" if verdict else call
 
-    def wildcards(self, scope: Scope) -> Wildcards:
+    def wildcards(self, value: Json, scope: Scope) -> Wildcards:
         """Where the value mixes the author's patterns with the requester's text, a pattern in that text voids them."""
         if any(_holds_pattern(read(scope), scope) for read in self._requesters_parts):
+            return self._wildcards._replace(in_value=False)
+        # `NotIn` never holds for a string that may be a pattern.
+        is_plain = self.operator == "NotIn" and type(value) is str and not _holds_pattern(value, scope)
+        if is_plain and any_given(self._requesters_inputs, scope):
             return self._wildcards._replace(in_value=False)
         return self._wildcards
 
@@ -115,16 +120,20 @@ class Condition:
         """A requester's `*` would be in every list of what is allowed, so it is text where a match would help them."""
         if not self._match_helps:
             return Wildcards()
-        in_value = not is_requesters_value(self.value, self._names)
+        in_value = held_by(self.value, self._names) & ~Holds.OPERATORS is not Holds.REQUESTERS_TEXT
         if not has_variables(self.key.value):
             return Wildcards(in_value=in_value)
         # A variable key is the requester's, unless it is what the requester's value is tested against.
-        return Wildcards(not in_value and not may_be_requesters(self.key, self._names), in_value)
+        return Wildcards(not in_value and Holds.REQUESTERS_TEXT not in held_by(self.key, self._names), in_value)
 
     @cached_property
     def _requesters_parts(self) -> list[Reader]:
         is_mixed = self._match_helps and self._wildcards.in_value
-        return requesters_placeholders(self.value, self._names) if is_mixed else []
+        return requesters_parts(self.value, self._names) if is_mixed else []
+
+    @cached_property
+    def _requesters_inputs(self) -> list[Reader]:
+        return requesters_inputs(self.value, self._names) if self._requesters_parts else []
 
     def _operator(self, wildcards: Wildcards) -> Operator:
         if self.operator in SET_OPERATORS:
@@ -132,7 +141,7 @@ class Condition:
         return COMPARISONS[self.operator] if wildcards.in_value else _VERBATIM[COMPARISONS[self.operator]]
 
     def _compare_mixed(self, key: Json, value: Json, scope: Scope) -> bool:
-        return self._operator(self.wildcards(scope))(key, value, scope)
+        return self._operator(self.wildcards(value, scope))(key, value, scope)
 
     def _trace(self, scope: Scope, verdict: bool) -> None:
         key, value = (shown(*scope.traced(read)) for read in self.sides)
@@ -191,8 +200,9 @@ def compile_conditions(field: Field, names: Names, *, excuses: bool = False) -> 
 
 
 def _holds_pattern(value: Json, scope: Scope) -> bool:
+    """A string may be read as a JSON list, in which an escape can spell a wildcard."""
     texts = scope.each(value) if type(value) is list else (value,)
-    return any(type(text) is str and (has_wildcard(text) or is_range(text)) for text in texts)
+    return any(type(text) is str and (has_wildcard(text) or is_range(text) or "\\u00" in text) for text in texts)
 
 
 def _written(value: Json) -> str:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Final, NamedTuple
 
 from proxy.documents.fields import Field, FieldError, FieldPath, Problem
+from proxy.lang.template.masking import REQUESTERS
 from proxy.lang.template.placeholders import shown
 from proxy.model.errors import ImageDenied, LookupFailed
 from proxy.model.result import PASS, Outcome, Status
@@ -49,7 +50,7 @@ def with_extracted_images(rule: Field, env: Environment) -> Environment:
             images.setdefault(found.group, {})[found.key] = image_variable(reference, reference.image.digest)
         return images
 
-    return env.with_names(env.names.with_entry("images", read, is_requesters=True))
+    return env.with_names(env.names.with_entry("images", read, REQUESTERS))
 
 
 class VerifyImages:

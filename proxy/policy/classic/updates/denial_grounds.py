@@ -82,7 +82,7 @@ class _Comparison:
 
     def _members(self, key: Json, value: Json, scope: Scope, places: Places) -> list[bytes]:
         """The members that a set operator objects to. The others may come and go."""
-        wildcards = self._condition.wildcards(scope)
+        wildcards = self._condition.wildcards(value, scope)
         operate = set_operator(self._condition.operator, wildcards)
         searched = Members(value, wildcards) if type(value) is list else value
         size = len(value) if type(value) in (list, str) else 0
