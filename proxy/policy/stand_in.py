@@ -32,6 +32,9 @@ class Claim(NamedTuple):
     """Whether a rule of it that cannot run refuses the request."""
 
 
+WIDEST_CLAIM: Final = Claim(frozenset({EVERYTHING, _WITH_SUBRESOURCES}), frozenset(OPERATIONS), True)
+
+
 def claim_of(policy: Json) -> Claim | None:
     """None for a policy that is not for admission."""
     spec = dig(policy, "spec")

@@ -57,8 +57,8 @@ def resources_meant(spec: Json) -> list[str]:
 
 
 def _kinds(block: Json) -> Iterator[str]:
-    if type(block) is list:
-        yield from (kind for each in _listed(block) for kind in _kinds(each))
+    if type(block) is list and block:
+        yield from (kind for each in block for kind in _kinds(each))
         return
     alternatives = field_like(block, "any")
     # Any filter of `all` that names kinds is a bound on the whole.

@@ -7,16 +7,19 @@ from sys import intern
 from typing import Final, NamedTuple
 
 import orjson
+import structlog
 
 from proxy.documents.fields import FieldError
 from proxy.documents.files import Document
 from proxy.model.memory_budget import Account, Holding
 from proxy.policy.meaning import meaning_of
 from proxy.policy.metadata import expiry
-from proxy.policy.stand_in import Claim, claim_of
+from proxy.policy.stand_in import WIDEST_CLAIM, Claim, claim_of
 from proxy.policy.weight import weigh
 from proxy.sources.cluster.stored_status import StoredStatus, summarize_status
 from proxy.values.json import Json, text_at
+
+log = structlog.get_logger()
 
 OBJECT_WEIGHT: Final = 1500
 """Bytes for a PolicyObject, its place in the watch and what became of it."""
@@ -121,7 +124,7 @@ def summarize(item: Json, before: PolicyObject | None, bodies: Bodies, *, counts
         earlier, claim = before.earlier, before.claim
     else:
         earlier = (before.version, *before.earlier)[:_EARLIER_VERSIONS] if before else ()
-        claim = claim_of(meaning) if counts and is_tenants(item) else None
+        claim = _claim_or_widest(meaning) if counts and is_tenants(item) else None
     return PolicyObject(
         metadata["uid"],
         intern(item["kind"]),
@@ -135,6 +138,15 @@ def summarize(item: Json, before: PolicyObject | None, bodies: Bodies, *, counts
         _expiry_of(item),
         summarize_status(item.get("status")),
     )
+
+
+def _claim_or_widest(meaning: Json) -> Claim | None:
+    try:
+        return claim_of(meaning)
+    except Exception:
+        # A watch that fails ends the process. One tenant's object must not do that to every replica.
+        log.exception("cannot tell what a policy matches", policy=as_document(meaning).source)
+        return WIDEST_CLAIM
 
 
 def _expiry_of(item: Json) -> float:

@@ -15,6 +15,7 @@ from proxy.model.rule import Phase
 from proxy.policy.kind_registry import POLICY_KINDS
 from proxy.policy.load import Loader
 from proxy.policy.options import CompileOptions
+from proxy.policy.stand_in import claim_of
 from proxy.policy.weight import weigh
 from proxy.sources.cluster.admission import Placement, PolicyCheck
 from proxy.sources.cluster.choice import Chooser
@@ -129,3 +130,17 @@ async def test_a_replica_does_not_start_on_what_a_failed_command_left_of_a_polic
     (tmp_path / "one.yaml").write_text(debris)
     with pytest.raises(InputError, match="holds no object"):
         await PolicyFiles([tmp_path], PolicyStore(CompileOptions()), DocumentLimits()).load()
+
+
+@pytest.mark.parametrize("match", [[], [[]], {"any": [[]]}, {"any": {"any": [[{"any": [[]]}]]}}])
+async def test_a_tenants_match_of_empty_lists_is_a_mistake_of_that_policy_alone(match):
+    replica, broken = Replica(8 * ONE, 50 * ONE), stored("p", "a", match=match)
+    assert "*" in claim_of(broken).kinds
+    assert await replica.running([broken, *LATE]) == {"a/p", "bystander/p0", "/p0"}
+    assert "nested too deeply" not in str(replica.stored["a/p"].problems)
+
+
+def test_a_fault_in_reading_a_tenants_policy_does_not_end_the_watch(monkeypatch):
+    monkeypatch.setattr("proxy.sources.cluster.policy_object.claim_of", lambda policy: 1 / 0)
+    claim = summarize(stored("p", "a"), None, Replica(ONE, ONE).bodies, counts=True).claim
+    assert claim.refuses and "*" in claim.kinds
