@@ -147,7 +147,8 @@ def store_provider_config(context: KubeContext, changes: Mapping[str, str]) -> N
 def _load(path: Path) -> Json:
     try:
         config = yaml.load(path.read_bytes(), yaml.CSafeLoader)
-    except yaml.YAMLError as error:  # Its text quotes the file, tokens included.
+    # A scalar that does not fit its tag gives any of the others. Each text quotes the file, tokens included.
+    except (yaml.YAMLError, AttributeError, LookupError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         raise ConfigError(f"{path} is not valid YAML" + (f" at line {mark.line + 1}" if mark else "")) from None
     if config is not None and type(config) is not dict:
@@ -158,7 +159,9 @@ def _load(path: Path) -> Json:
 def _entry(configs: Mapping[Path, Json], kind: str, name: str, fields: Mapping[str, type]) -> _Entry:
     """Entries are never mixed, and the paths in one start at the folder of its own file."""
     for path, config in configs.items():
-        found = [entry for entry in config.get(f"{kind}s") or () if text_at(entry, "name") == name]
+        if type(entries := config.get(f"{kind}s") or []) is not list:
+            raise ConfigError(f'its "{kind}s" must be a list')
+        found = [entry for entry in entries if text_at(entry, "name") == name]
         if len(found) > 1:
             raise ConfigError(f'it has more than one {kind} named "{name}"')
         if not found:
@@ -216,8 +219,11 @@ def _credentials(user: dict[str, Json], folder: Path) -> dict[str, Json]:
     if "auth-provider" in user:
         if text_at(user, "auth-provider", "name") not in ("oidc", "gcp"):
             raise ConfigError('the user\'s "auth-provider" is not supported: use an exec plugin')
-        options = user["auth-provider"].get("config") or {}
+        if type(options := user["auth-provider"].get("config") or {}) is not dict:
+            raise ConfigError('the auth-provider\'s "config" must be a map')
         if authority := options.get("idp-certificate-authority"):
+            if type(authority) is not str:
+                raise ConfigError('the auth-provider\'s "idp-certificate-authority" must be text')
             options["idp-certificate-authority"] = str(folder / authority)
     return user
 

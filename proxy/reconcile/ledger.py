@@ -213,7 +213,7 @@ class WriteLedger:
             for index, page in enumerate(pages):
                 for entry in page["marks"] if page else ():
                     self._load_mark(entry, index)
-        except (KeyError, TypeError, ValueError):
+        except (AttributeError, KeyError, TypeError, ValueError):
             raise InputError(f"the ledger in {self._head} or in one of its pages is damaged") from None
 
     def _load_mark(self, entry: Json, page: int) -> None:

@@ -1,5 +1,8 @@
 """The writer's own checks, which hold whatever a rule returns."""
 
+import json
+import zlib
+from base64 import b64encode
 from time import time
 from unittest.mock import patch
 
@@ -139,6 +142,19 @@ async def test_a_damaged_ledger_is_refused_and_not_replaced(ledger, client, clus
     await ledger.save()
     cluster.request("PATCH", f"/api/v1/namespaces/{namespace}/secrets/ours-ledger", {"data": {"ledger": "eA=="}})
     with pytest.raises(InputError, match="ours-ledger is damaged"):
+        await WriteLedger(client, Installation("ours", namespace)).load()
+
+
+@pytest.mark.parametrize(
+    "change", [{"rules": "a"}, {"marks": ["a"]}, {"marks": [{"firing": ["rule", *"abcdef"], "owned": [], "a": 1}]}]
+)
+async def test_a_ledger_of_the_wrong_shape_is_called_damaged(client, cluster, namespace, change):
+    rules = {"rule": dict.fromkeys(("group", "kind", "namespace", "policy", "name"), "")}
+    content = json.dumps({"format": 1, "key": "00", "deletes": {}, "rules": rules, "marks": []} | change)
+    data = {"ledger": b64encode(zlib.compress(content.encode())).decode()}
+    for name in ("ours-ledger", "ours-ledger-0"):
+        cluster.apply(config_map(namespace, name, data, kind="Secret"))
+    with pytest.raises(InputError, match="is damaged"):
         await WriteLedger(client, Installation("ours", namespace)).load()
 
 

@@ -15,6 +15,8 @@ from proxy.findings.admitted import AdmittedFinding, decode_admitted, encode_adm
 from proxy.kube.installation import Installation
 from proxy.migration.keep_crds import with_crds_kept
 from proxy.model.memory_budget import MemoryBudget, Tenure
+from proxy.policy.meaning import meaning_of
+from proxy.policy.stand_in import claim_of
 from proxy.reconcile.expiry import expiry_of
 from proxy.reconcile.ledger import Firing, Owned, RuleRecord, WriteLedger
 from proxy.reconcile.objects import OWNER_ANNOTATION, Locator
@@ -51,7 +53,7 @@ def annotation(data):
         assert Keyring.of(_annotated(KEYRING_ANNOTATION, keyring.annotation)) == keyring and keyring.prefix is not None
     proof_of(WriteLedger(None, HOME), _annotated(OWNER_ANNOTATION, text))
     assert decode_admitted(encode_admitted(found := decode_admitted(text))) == found, "findings change when stored"
-    FindingSeal("secret").open(text, "uid")
+    FindingSeal("secret").open(text.strip('["]'), "uid")
 
 
 def annotation_seeds():
@@ -61,7 +63,7 @@ def annotation_seeds():
         Keyring("a", "b", "c", 1, 2, 1, True, False).annotation,
         sign_proof(WriteLedger(None, HOME), Proof(FIRING, "epoch", ("a",), PLACE), PLACE, "uid"),
         encode_admitted(findings),
-        orjson.dumps(FindingSeal("secret").close(findings, "uid")).decode(),
+        orjson.dumps([FindingSeal("secret").close(findings, "uid")]).decode(),
     )
     return [text.encode() for text in texts]
 
@@ -119,11 +121,16 @@ def stored_policy(policy, status):
     metadata = {"name": "a", "namespace": "b", "uid": "c", "resourceVersion": "1"}
     if all(type(policy.get(key)) is str for key in ("apiVersion", "kind")):
         summarize(policy | {"metadata": metadata, "status": status}, None, bodies, counts=True)
+        claim_of(meaning_of(policy))  # `summarize` only logs what this raises.
 
 
 def stored_policy_seeds():
     status = {"conditions": [{"type": "Ready", "status": "True", "reason": "a"}], "rulecount": {"validate": 1}}
-    return [orjson.dumps([policy, status]) for policy, _ in seeds.cases()]
+    tenants = {"ClusterPolicy": "Policy"}
+    return [
+        orjson.dumps([policy | {"kind": tenants.get(policy["kind"], policy["kind"])}, status])
+        for policy, _ in seeds.cases()
+    ]
 
 
 _REPORT = {

@@ -35,12 +35,15 @@ from proxy.values.json import text_at
 from proxy.values.kubernetes.image import parse_image
 from proxy.values.kubernetes.quantity import parse_quantity
 from proxy.values.kubernetes.selector import parse_selector
+from proxy.values.nesting import cut_value
 from tests.fuzz import commands, connections, images, records, seeds
 from tests.fuzz.seeds import DEADLINE, on_pair
 from tests.support import cel, expressions, reviews
 from tests.support.scopes import lone_scope
 
 _WRITES = rb'"generate"|"targets"|mutateExisting|CleanupPolicy|DeletingPolicy'
+_SHALLOW, _SHORT = 20, 1000
+"""A policy of fewer levels and bytes is too small to fill the stack."""
 POD = reviews.restricted_pod(labels={"app": "web"})
 DATA = {**POD, "a": [3, 1.5, -2], "b": {"a": "x", "b": None}, "s": "text", "n": 7, "items": [POD, {}]}
 
@@ -66,7 +69,12 @@ class _Answering(Runtime):
 def run_policy(document, resource):
     try:
         compiled = compile_document(document, CompileOptions())
-    except (FieldError, RecursionError):  # The loader reports both.
+    except FieldError:
+        return
+    except RecursionError:
+        # The loader reports it as nesting, which would hide an endless recursion.
+        if cut_value(document, _SHALLOW) == document and len(orjson.dumps(document)) < _SHORT:
+            raise
         return
     if not isinstance(compiled, Policy) or type(resource) is not dict:
         return
