@@ -25,8 +25,6 @@ _COMPARISONS: Final[dict[str, Callable[[Any, Any], bool]]] = {
 }
 _LONGEST_REMEMBERED: Final = 512
 _OPERATOR: Final = re.compile(r"[*?|&]|^ *[!<>]")
-_WORD: Final = re.compile(r"[A-Za-z/][^*?|&\s]*")
-"""Neither a quantity nor a duration begins so."""
 
 
 class Verbatim(str):
@@ -63,13 +61,6 @@ def is_range(text: str) -> bool:
     """Whether the text is `low-high`."""
     match = RANGE.fullmatch(text)
     return match is not None and not match[2]
-
-
-def excluded_word(pattern: Json) -> str | None:
-    """For `!word`, the one string that does not match."""
-    if type(pattern) is not str or not pattern.startswith("!") or not _WORD.fullmatch(pattern, 1):
-        return None
-    return pattern[1:]
 
 
 def _text_test(pattern: str) -> ScalarTest:

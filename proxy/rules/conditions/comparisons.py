@@ -51,16 +51,16 @@ def is_plain_word(value: Json) -> bool:
     return exact_duration(value) is None and exact_quantity(value) is None and parse_number(value) is None
 
 
-def comparison_source(name: str, key: str, value: str, fixed: Json) -> tuple[str, str] | None:
-    """For a value that is fixed: a test of the key, and the Python that gives the operator's verdict if it holds."""
+def comparison_source(name: str, key: str, value: str, fixed: Json) -> list[tuple[str, str]]:
+    """For a fixed value: tests of the key, each with the Python for the verdict if it holds. An empty test does."""
     operate = COMPARISONS.get(name)
     is_equality = operate in (equals, not_equals)
     if is_equality and (type(fixed) is bool or is_plain_word(fixed)):
         same, other = ("is", "is not") if type(fixed) is bool else ("==", "!=")
-        return "", f"{key} {same} {value}" if operate is equals else f"{key} is not None and {key} {other} {value}"
+        return [("", f"{key} {same} {value}" if operate is equals else f"{key} is not None and {key} {other} {value}")]
     if type(fixed) in _NUMBERS and (is_equality or name in _SIGNS):
-        return f"type({key}) is int", f"{key} {_SIGNS.get(name, '==' if operate is equals else '!=')} {value}"
-    return None
+        return [(f"type({key}) is int", f"{key} {_SIGNS.get(name, '==' if operate is equals else '!=')} {value}")]
+    return []
 
 
 def _number(value: Json) -> "Exact | None":

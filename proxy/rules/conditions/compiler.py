@@ -23,7 +23,7 @@ from proxy.rules.conditions.comparisons import (
     not_equals,
     not_equals_verbatim,
 )
-from proxy.rules.conditions.sets import SET_OPERATORS, Members, Wildcards, set_operator
+from proxy.rules.conditions.sets import SET_OPERATORS, Members, Wildcards, set_operator, set_source
 from proxy.rules.scalar import is_range
 from proxy.values.json import MISSING, Json
 from proxy.values.suggest import suggestion
@@ -85,19 +85,22 @@ class Condition:
         if self._requesters_parts:
             return f"{source.const(self._compare_mixed)}({key}, {value}, scope)"
         fixed = source.constant_value(value, MISSING)
+        operate = self._operator(self._wildcards)
         if type(fixed) is list and self.operator in SET_OPERATORS:
             members = Members(fixed, self._wildcards)
             value = source.const(members)
-            usual = f"type({key}) is str and {key} in {source.const(members.texts)}", str("Not" not in self.operator)
-        elif type(fixed) is str and has_wildcard(fixed) and (operate := self._operator(self._wildcards)) in _VERBATIM:
-            usual = f"type({key}) is str", f"{'' if operate is equals else 'not '}{source.const(matcher(fixed))}({key})"
+            usual = set_source(self.operator, key, source.const(members.texts), is_fixed=True)
+        elif self.operator in SET_OPERATORS:
+            usual = set_source(self.operator, key, value, is_fixed=False) if fixed is MISSING else []
+        elif type(fixed) is str and has_wildcard(fixed) and operate in _VERBATIM:
+            matches = f"{source.const(matcher(fixed))}({key})"
+            usual = [(f"type({key}) is str", matches if operate is equals else f"not {matches}")]
         else:
-            usual = comparison_source(self.operator, key, value, fixed) or ("", "")
-        test, verdict = usual
-        if verdict and not test:
-            return verdict
-        call = f"{source.const(self._operator(self._wildcards))}({key}, {value}, scope)"
-        return f"{verdict} if {test} else {call}" if verdict else call
+            usual = comparison_source(self.operator, key, value, fixed)
+        code = f"{source.const(operate)}({key}, {value}, scope)"
+        for test, verdict in reversed(usual):
+            code = f"{verdict} if {test} else {code}" if test else verdict
+        return code
 
     def wildcards(self, value: Json, scope: Scope) -> Wildcards:
         """Where the value mixes the author's patterns with the requester's text, a pattern in that text voids them."""

@@ -173,6 +173,15 @@ def _older_operator(wildcards: Wildcards, *, wanted: bool) -> Operator:
 SET_OPERATORS: Final = ("AnyIn", "AllIn", "AnyNotIn", "AllNotIn", "In", "NotIn")
 
 
+def set_source(name: str, key: str, value: str, *, is_fixed: bool) -> list[tuple[str, str]]:
+    """Tests of the usual operands, each with the operator's verdict if it holds. A fixed value is `Members.texts`."""
+    is_searched = "" if is_fixed else f"type({value}) is list and len({value}) < {_SHORT_LIST} and "
+    usual = [(f"type({key}) is str and {is_searched}{key} in {value}", str("Not" not in name))]
+    if is_fixed and name.startswith(("Any", "All")):
+        usual.append((f"not {key} and type({key}) is list", str(name.startswith("All"))))
+    return usual
+
+
 @cache
 def set_operator(name: str, wildcards: Wildcards) -> Operator:
     wanted = not name.endswith("NotIn")

@@ -13,6 +13,7 @@ from proxy.model.scope import Reader, Scope
 from proxy.rules.anchor import Anchor
 from proxy.rules.pattern import runtime as walks
 from proxy.rules.pattern.mismatch import Found, Mismatch, Skip, index_of, joined, mismatch_of
+from proxy.rules.pattern.shortcuts import surely_passes
 from proxy.rules.pattern.tree import (
     PatternContext,
     PatternEntry,
@@ -23,7 +24,7 @@ from proxy.rules.pattern.tree import (
     with_variables,
 )
 from proxy.rules.pattern.verbatim import compile_pattern_variable
-from proxy.rules.scalar import excluded_word, is_anything, scalar_test
+from proxy.rules.scalar import is_anything, scalar_test
 from proxy.values.json import MISSING, Json
 from proxy.values.wildcard import has_wildcard, matcher
 
@@ -153,21 +154,10 @@ class _MatchFunction:
 
     def _scalar(self, pattern: Json, at: _At) -> None:
         test = scalar_test(pattern)
-        # What is known to pass costs no call.
-        unknown = [f"{at.value} is not {constant}" for constant in (False, True) if test(constant)]
-        choices = [choice.strip() for choice in pattern.split("|", 16)] if type(pattern) is str else []
-        literal = (choice for choice in choices if not (choice.startswith((">", "<", "!")) or has_wildcard(choice)))
-        if passing := tuple(filter(test, literal)):
-            unknown.append(f"{at.value} not in {self._const(passing)}")
-        if pattern == "?*":
-            unknown.append(f"(type({at.value}) is not str or not {at.value})")
-        elif (word := excluded_word(pattern)) is not None:
-            unknown.append(f"(type({at.value}) is not str or {at.value} == {self._const(word)})")
-        elif type(pattern) is int:
-            unknown.append(f"(type({at.value}) is not int or {at.value} != {self._const(pattern)})")
         each = f"{self._const(walks.all_pass)}({self._const(test)}, {at.value}, scope)"
-        unknown += [f"not {self._const(test)}({at.value})", f"(type({at.value}) is not list or not {each})"]
-        with self._block("if " + " and ".join(unknown)):
+        passes = surely_passes(self._source, at.value, pattern, test)
+        passes += [f"{self._const(test)}({at.value})", f"type({at.value}) is list and {each}"]
+        with self._block(f"if not ({' or '.join(passes)})"):
             if self._EXHAUSTIVE:
                 self._mismatch(
                     at, f"{self._const(walks.failing_part)}({self._const(test)}, {at.value}, scope)", pattern
@@ -293,11 +283,14 @@ class _MatchFunction:
         with self._block(f"for {item} in {items} if len({items}) < {_SHORT_LIST} else scope.each({items})"):
             yield _At(item, (*at.path, f"{self._const(index_of)}({items}, {item})"))
 
+    def _inner(self) -> "_MatchFunction":
+        return _MatchFunction(self._scope, tells_found=self._tells_found)
+
     def _function(self, pattern: Json, at: _At) -> PatternTest:
-        return type(self)(self._scope).of(lambda function, root: function.node(pattern, root), at.place)
+        return self._inner().of(lambda function, root: function.node(pattern, root), at.place)
 
     def _entries_function(self, entries: Sequence[PatternEntry], at: _At) -> PatternTest:
-        return type(self)(self._scope).of(lambda function, root: function._entries(entries, root), at.place)
+        return self._inner().of(lambda function, root: function._entries(entries, root), at.place)
 
     def _call(self, pattern: Json, at: _At) -> str:
         return self._assign(f"{self._const(self._function(pattern, at))}({at.value}, scope, variables)")
@@ -339,6 +332,9 @@ class _ExhaustiveFunction(_MatchFunction):
         super().__init__(scope)
         self._line("failures = []")
 
+    def _inner(self) -> "_ExhaustiveFunction":
+        return _ExhaustiveFunction(self._scope)
+
     def _match_variable(self, pattern: VariablePattern, at: _At) -> str:
         mismatch = super()._match_variable(pattern, at)
         return f"{self._const(walks.from_placeholder)}({mismatch}, {self._const(pattern.written)})"
@@ -348,7 +344,7 @@ class _ExhaustiveFunction(_MatchFunction):
             with self._block(f"if type({at.value}) is list"):
                 self._list(pattern, at)
         else:
-            test = type(self)(self._scope).of(lambda function, root: function._map(pattern, root), at.place)
+            test = self._inner().of(lambda function, root: function._map(pattern, root), at.place)
             with self._block(f"if type({at.value}) is dict"):
                 self.delegate(test, at)
             with self._block(f"elif {at.value} is None"):
