@@ -1,17 +1,21 @@
 """What is logged and counted of each decision."""
 
+import json
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Final
 
+import orjson
 import structlog
 
 from proxy.model.request import Request
 from proxy.model.result import Action, Result, Status
 from proxy.review.allowance import LimitExceeded
-from proxy.server.review_metrics import ReviewCounts
+from proxy.server.review_metrics import Count, ReviewCounts
 
 LONGEST_TEXT: Final = 1000
 """Of a message or a name in a log line. A requester can make either very long."""
+_MOST_KEPT_ENTRIES: Final = 512
 # Reading an enum's member is slow, and every result asks.
 _ERROR: Final = Status.ERROR
 _FAIL: Final = Status.FAIL
@@ -32,40 +36,34 @@ class DecisionLog:
         self._counts = counts
         self._shadow = shadow
         self._log = structlog.get_logger().bind(**({"shadow": True} if shadow else {}))
+        # Under Audit, a review may fail dozens of rules, and the next fails most of them in the same words.
+        self._entry = lru_cache(maxsize=_MOST_KEPT_ENTRIES)(self._make_entry)
 
     def decided(self, request: Request, decision: str, results: Sequence[Result], message: str = "") -> None:
-        rules, erred, unwanted, excepted = [], False, [], []
+        rules, erred, recorded, entry_of = [], False, [], self._entry
         for result in results:
             rule, outcome = result.rule, result.outcome
-            if outcome.status is _FAIL:
-                word = "fail"
-            elif outcome.status is _ERROR:
-                word, erred = "error", True
+            status, excused = outcome.status, False
+            if status is _FAIL:
+                pass
+            elif status is _ERROR:
+                erred = True
+                self._counts.timeouts += outcome.timed_out
             elif outcome.excused:
-                word, outcome = "fail", outcome._replace(status=_FAIL)
-                result = Result(rule, outcome, Action.AUDIT)
+                status, excused = _FAIL, True
+                result = Result(rule, outcome._replace(status=_FAIL), Action.AUDIT)
             else:
                 if outcome.exceptions:
                     self._counts.add_exceptions(outcome.exceptions)
-                    excepted.append(result)
+                    recorded.append(result)
                 continue
-            policy = rule.policy
-            entry: dict[str, str | bool] = {
-                "policy": policy.key if policy.namespace else policy.name,  # The property is a call.
-                "rule": rule.name,
-                "result": word,
-                "message": outcome.message[:LONGEST_TEXT],
-            }
-            if outcome.cause:
-                entry["cause"] = outcome.cause[:LONGEST_TEXT]
-            if outcome.excused:
-                entry["excused"] = True
+            policy, text, cause = rule.policy, outcome.message[:LONGEST_TEXT], outcome.cause[:LONGEST_TEXT]
+            entry, count = entry_of(policy.namespace, policy.name, rule.name, status, text, cause, excused)
+            count.value += 1
             rules.append(entry)
-            unwanted.append(result)
-        if unwanted:
-            self._counts.add_results(unwanted)
-        if self._on_violation is not None and (unwanted or excepted):
-            self._on_violation(request, unwanted + excepted)
+            recorded.append(result)
+        if recorded and self._on_violation is not None:
+            self._on_violation(request, recorded)
         notable = bool(rules) or decision == "denied" or (decision == "patched" and self._shadow)
         if notable or self.logs_all:
             write = self._log.warning if erred else self._log.info if notable else self._log.debug
@@ -81,6 +79,25 @@ class DecisionLog:
                 **({"message": message[:LONGEST_TEXT]} if message else {"rules": rules}),
             )
 
+    def _make_entry(
+        self, namespace: str, policy: str, rule: str, status: Status, message: str, cause: str, excused: bool
+    ) -> tuple[orjson.Fragment, Count]:
+        """One item of a line's `rules`, and the series that counts it."""
+        key = f"{namespace}/{policy}" if namespace else policy
+        entry: dict[str, str | bool] = {"policy": key, "rule": rule, "result": str(status), "message": message}
+        if cause:
+            entry["cause"] = cause
+        if excused:
+            entry["excused"] = True
+        return orjson.Fragment(_written(entry)), self._counts.of_results(namespace, policy, rule, status)
+
     def refused(self, uid: str, limit: LimitExceeded) -> None:
         self._counts.limits[limit.setting] += 1
         self._log.warning("refused", uid=uid[:LONGEST_TEXT], limit=limit.setting, message=str(limit))
+
+
+def _written(entry: dict[str, str | bool]) -> bytes:
+    try:
+        return orjson.dumps(entry)
+    except orjson.JSONEncodeError:
+        return json.dumps(entry).encode()  # A cause may name a file whose name is not UTF-8.

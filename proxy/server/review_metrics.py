@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING, Final
 
-from proxy.model.result import Result
 from proxy.model.sample import Sample
 
 if TYPE_CHECKING:
@@ -40,14 +39,21 @@ class EndpointCounts:
         self.seconds += seconds
 
 
+class Count:
+    __slots__ = ("value",)
+
+    def __init__(self) -> None:
+        self.value = 0
+
+
 class ReviewCounts:
     """Plain integers: a prometheus-client counter takes a lock for each step."""
 
     def __init__(self) -> None:
         self.endpoints = {name: EndpointCounts() for name in ENDPOINTS}
         self.limits = Counter(dict.fromkeys(LIMITS, 0))
-        self._results: dict[tuple[str, str, str], int] = {}
-        self._timeouts = 0
+        self._results: dict[tuple[str, str, str], Count] = {}
+        self.timeouts = 0
         self._exceptions: Counter[str] = Counter()
 
     def add_exceptions(self, keys: Iterable[str]) -> None:
@@ -55,22 +61,13 @@ class ReviewCounts:
             has_room = key in self._exceptions or len(self._exceptions) < MOST_RULE_SERIES
             self._exceptions[key if has_room else "(other)"] += 1
 
-    def add_results(self, results: Iterable[Result]) -> None:
-        """Of rules that failed or ended in an error."""
-        counts = self._results
-        for result in results:
-            rule, outcome = result.rule, result.outcome
-            policy = rule.policy
-            # Tenants choose the names of namespaced policies, so those share one series.
-            key = ("(namespaced)", "", outcome.status) if policy.namespace else (policy.name, rule.name, outcome.status)
-            try:
-                counts[key] += 1
-            except KeyError:
-                if len(counts) >= MOST_RULE_SERIES:
-                    key = ("(other)", "", outcome.status)
-                counts[key] = counts.get(key, 0) + 1
-            if outcome.timed_out:
-                self._timeouts += 1
+    def of_results(self, namespace: str, policy: str, rule: str, status: str) -> Count:
+        """The series for a rule's failures, or for its errors."""
+        # Tenants choose the names of namespaced policies, so those share one series.
+        key = ("(namespaced)", "", status) if namespace else (policy, rule, status)
+        if key not in self._results and len(self._results) >= MOST_RULE_SERIES:
+            key = ("(other)", "", status)
+        return self._results.setdefault(key, Count())
 
     def samples(self) -> Iterable[Sample]:
         for endpoint, counts in self.endpoints.items():
@@ -80,10 +77,10 @@ class ReviewCounts:
             yield Sample("limit_refusals", "counter", "Reviews refused by a limit.", count, {"limit": limit})
         for (policy, rule, status), count in self._results.items():
             labels = {"policy": policy, "rule": rule, "result": str(status)}
-            yield Sample("rule_results", "counter", "Rules that failed or ended in an error.", count, labels)
+            yield Sample("rule_results", "counter", "Rules that failed or ended in an error.", count.value, labels)
         for key, count in self._exceptions.items():
             yield Sample("exceptions_used", "counter", "Rules that an exception excused.", count, {"exception": key})
-        yield Sample("rule_timeouts", "counter", "Rules that ran out of time.", self._timeouts)
+        yield Sample("rule_timeouts", "counter", "Rules that ran out of time.", self.timeouts)
 
 
 class Exposition:
