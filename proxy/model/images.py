@@ -170,6 +170,15 @@ class SignatureFinding(NamedTuple):
     """The two sides of a mismatch. Either may have to be redacted."""
 
 
+class Signatory(NamedTuple):
+    """Who made a signature that counts. Both parts are digests."""
+
+    identity: bytes
+    """Of the key, or of whom the certificate names."""
+    claims: bytes
+    """Of the signed annotations and the certificate's extensions."""
+
+
 class Verification(NamedTuple):
     findings: tuple[SignatureFinding, ...]
     verified: bool
@@ -179,6 +188,7 @@ class Verification(NamedTuple):
     """Where nothing was found: a format that the image does have."""
     private: bool = False
     """Whether it was read with credentials, or from an address that is not public."""
+    signatories: frozenset[Signatory] = frozenset()
 
 
 class ImageFault(NamedTuple):

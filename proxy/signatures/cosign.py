@@ -7,10 +7,10 @@ from typing import Final
 from cryptography import x509
 
 from proxy.documents.fields import Field
-from proxy.model.images import Signer
+from proxy.model.images import Signatory, Signer
 from proxy.signatures.certificates import key_of, pem_certificates, signing_chain
 from proxy.signatures.cosign_formats import CosignSignature
-from proxy.signatures.identity import check_annotations, check_identity
+from proxy.signatures.identity import check_annotations, check_identity, signatory
 from proxy.signatures.keys import PublicKey, pem_keys, signed, signed_digest
 from proxy.signatures.log_records import check_record
 from proxy.signatures.reading import Rejected, json_object, reading
@@ -33,8 +33,8 @@ class NotLogged(Rejected):
 
 def verify(
     found: CosignSignature, digest: str, signer: Signer, trust: TrustedRoot, now: datetime, predicate_type: str = ""
-) -> Json:
-    """The signed statement, if it is one. Raises Rejected."""
+) -> tuple[Json, Signatory]:
+    """The signed statement, if it is one, and who signed. Raises Rejected."""
     certificates = pem_certificates(signer.certificate)[:1] if signer.certificate else found.certificates
     if not (signer.key or certificates):
         raise Rejected("the signature has no certificate")
@@ -59,7 +59,7 @@ def verify(
             raise Rejected("no time is proven for the signature, by the log or by a timestamp authority")
         _check_certificate(certificates, times or [now], signer, trust)
     check_annotations(annotations, signer.annotations)  # Last, since a mismatch quotes the signer's text.
-    return statement
+    return statement, signatory(key if signer.is_bare_key else certificates[0], annotations)
 
 
 def _made(key: PublicKey, found: CosignSignature, digest: str, hash_name: str) -> bool:

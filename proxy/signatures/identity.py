@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from hashlib import sha256
 from typing import Final
 
 from cryptography import x509
 
-from proxy.model.images import SignerIdentity
+from proxy.model.images import Signatory, SignerIdentity
 from proxy.signatures.certificates import extension_of
+from proxy.signatures.keys import PublicKey, der_of
 from proxy.signatures.reading import Rejected
 from proxy.values.go.regex import regex_test
 from proxy.values.json import Json
@@ -40,8 +42,7 @@ def extension_oid(name: str) -> str:
 def check_identity(
     certificate: x509.Certificate, identities: Sequence[SignerIdentity], extensions: Sequence[tuple[str, str]]
 ) -> None:
-    subjects = _subjects(certificate)
-    issuer = _extension(certificate, _ISSUER) or _extension(certificate, EXTENSION_OIDS["issuer"])
+    subjects, issuer = _subjects(certificate), _issuer(certificate)
     mismatches = [_mismatch(identity, subjects, issuer) for identity in identities]
     if mismatches and all(mismatches):
         raise next(filter(None, mismatches))
@@ -55,6 +56,22 @@ def check_annotations(signed: Mapping[str, Json], demanded: Sequence[tuple[str, 
     for name, wanted in demanded:
         if signed.get(name) != wanted:
             raise Rejected("annotations mismatch", f"{name}={wanted}", str(signed.get(name, "none")))
+
+
+def signatory(signer: PublicKey | x509.Certificate, annotations: Mapping[str, Json]) -> Signatory:
+    """A keyless signer has a new key and certificate each time, so a certificate is told by whom it names."""
+    identity: object
+    if isinstance(signer, x509.Certificate):
+        identity = _subjects(signer), signer.subject.public_bytes(), _issuer(signer) or signer.issuer.public_bytes()
+        extensions = [_extension(signer, oid) for oid in EXTENSION_OIDS.values()]
+    else:
+        identity, extensions = der_of(signer), []
+    claims = sorted(annotations.items()), extensions
+    return Signatory(*(sha256(ascii(part).encode()).digest() for part in (identity, claims)))
+
+
+def _issuer(certificate: x509.Certificate) -> str:
+    return _extension(certificate, _ISSUER) or _extension(certificate, EXTENSION_OIDS["issuer"])
 
 
 def _mismatch(identity: SignerIdentity, subjects: Sequence[str], issuer: str) -> Rejected | None:

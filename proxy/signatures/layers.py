@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from proxy.model.images import SignatureFormat, SignatureRead
+from proxy.model.images import Signatory, SignatureFormat, SignatureRead
 from proxy.signatures import cosign, cosign_formats, notary
 from proxy.signatures.log_records import parse_search_reply, search_query
 from proxy.signatures.oci import Descriptor
@@ -13,12 +13,11 @@ from proxy.values.json import Json
 
 def check_layer(
     read: SignatureRead, form: SignatureFormat, descriptor: Descriptor, layer: bytes, root: bytes, searched: bytes = b""
-) -> Json:
-    """The signed statement, if it is one. `searched` is the log's reply to the query of a SearchNeeded."""
+) -> tuple[Json, Signatory]:
+    """The signed statement, if it is one, and who signed. `searched` is the log's reply to a SearchNeeded."""
     now, signer = datetime.now(UTC), read.signer
     if form is SignatureFormat.NOTARY:
-        notary.verify(layer, descriptor.media_type, read.digest, signer, now)
-        return None
+        return None, notary.verify(layer, descriptor.media_type, read.digest, signer, now)
     if form is SignatureFormat.BUNDLE:
         found = cosign_formats.parse_bundle(layer)
     elif read.predicate_type:

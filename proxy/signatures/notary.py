@@ -9,9 +9,9 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa, utils
 
 from proxy.documents.fields import Field
-from proxy.model.images import Signer
+from proxy.model.images import Signatory, Signer
 from proxy.signatures.certificates import LONGEST_CHAIN, der_certificate, key_of, pem_certificates, signing_chain
-from proxy.signatures.identity import check_annotations
+from proxy.signatures.identity import check_annotations, signatory
 from proxy.signatures.keys import HASHES
 from proxy.signatures.reading import Rejected, decoded, json_object, reading
 from proxy.signatures.trusted_root import TrustedChain, parse_moment
@@ -43,7 +43,7 @@ class _Envelope(NamedTuple):
     timestamp: bytes
 
 
-def verify(layer: bytes, media_type: str, digest: str, signer: Signer, now: datetime) -> None:
+def verify(layer: bytes, media_type: str, digest: str, signer: Signer, now: datetime) -> Signatory:
     """Any certificate under the signer's roots will do. Raises Rejected."""
     if len(layer) > _LARGEST:
         raise Rejected(f"the signature is larger than {_LARGEST >> 10} KiB")
@@ -65,6 +65,7 @@ def verify(layer: bytes, media_type: str, digest: str, signer: Signer, now: date
         raise Rejected("the signature has expired")
     signing_chain(leaf, intermediates, pem_certificates(signer.roots), _signing_time(envelope, signer) or now)
     check_annotations(annotations, signer.annotations)
+    return signatory(leaf, annotations)
 
 
 def _signing_time(envelope: _Envelope, signer: Signer) -> datetime | None:

@@ -19,7 +19,7 @@ from proxy.lookups.registry.memory import ABSENCE, Fetch
 from proxy.lookups.registry.trusted_roots import TrustedRoots
 from proxy.lookups.registry.worker import RegistryWorker
 from proxy.model.errors import origin_of
-from proxy.model.images import SignatureFinding, SignatureFormat, SignatureRead, Verification
+from proxy.model.images import Signatory, SignatureFinding, SignatureFormat, SignatureRead, Verification
 from proxy.signatures.oci import Descriptor
 from proxy.signatures.reading import Rejected, SearchNeeded
 from proxy.values.json import Json
@@ -30,7 +30,7 @@ log = structlog.get_logger()
 
 _WORTH_SKIPPING: Final = 1 << 20
 _LONGEST_QUOTE: Final = 512
-_FINDING: Final = 400
+_FINDING: Final = 700
 _LONGEST_HINT: Final = 1.0
 _OTHER_FORMATS: Final = (SignatureFormat.LEGACY, SignatureFormat.BUNDLE, SignatureFormat.NOTARY)
 
@@ -39,6 +39,7 @@ class _Checked(NamedTuple):
     finding: SignatureFinding
     statement: Json = None
     outage: CallFailed | None = None
+    signatory: Signatory | None = None
 
 
 class _SignatureBudget:
@@ -75,7 +76,9 @@ class SignatureVerifier:
         statements = tuple(each.statement for each in counting if each.statement is not None)
         other = None if checked or read.artifact_type else await self._other_format(read, fetch)
         private, fetch.taint = bool(fetch.taint), 0  # The rule marks what it reads of it.
-        return Verification(tuple(each.finding for each in checked), bool(counting), statements, other, private)
+        findings = tuple(each.finding for each in checked)
+        signatories = frozenset(each.signatory for each in counting if each.signatory)
+        return Verification(findings, bool(counting), statements, other, private, signatories)
 
     async def _signatures(self, read: SignatureRead, fetch: Fetch, budget: _SignatureBudget) -> list[_Checked]:
         checked: list[_Checked] = []
@@ -103,6 +106,7 @@ class SignatureVerifier:
                 await self._content.blob(read.repository, artifact.layers[0], fetch), fetch
             )
             checked.append(best._replace(statement={"predicateType": kind, "predicate": payload}))
+            checked += [each for each in found if each.signatory and each is not best]  # A count needs each signer.
         return checked
 
     async def _check(self, read: SignatureRead, form: SignatureFormat, fetch: Fetch, layer: Descriptor) -> _Checked:
@@ -113,18 +117,20 @@ class SignatureVerifier:
         fetch.lease.buffer(4 * len(content))
         try:
             try:
-                statement = await self._worker.run(fetch, check)
+                statement, signatory = await self._worker.run(fetch, check)
             except SearchNeeded as needed:
-                statement = await self._worker.run(fetch, partial(check, await self._search(read, needed, fetch)))
+                statement, signatory = await self._worker.run(
+                    fetch, partial(check, await self._search(read, needed, fetch))
+                )
         except Rejected as error:
             quoted = error.expected[:_LONGEST_QUOTE], error.received[:_LONGEST_QUOTE]
             return _Checked(SignatureFinding(label, error.reason, *quoted))
         except CallFailed as error:
             return _Checked(SignatureFinding(label, "the transparency log could not be searched"), outage=error)
         if not read.predicate_type:
-            return _Checked(SignatureFinding(label))
+            return _Checked(SignatureFinding(label), signatory=signatory)
         fetch.lease.keep(await self._worker.run(fetch, lambda: weigh_json(dump_json(statement))))
-        return _Checked(SignatureFinding(label), statement)
+        return _Checked(SignatureFinding(label), statement, signatory=signatory)
 
     async def _search(self, read: SignatureRead, needed: SearchNeeded, fetch: Fetch) -> bytes:
         url = parse_url(f"{read.signer.log_url.rstrip('/')}/api/v1/log/entries/retrieve")
@@ -155,7 +161,7 @@ def _is_other(layer: Descriptor, read: SignatureRead) -> bool:
 
 def _check_layer(
     read: SignatureRead, form: SignatureFormat, layer: Descriptor, content: bytes, root: bytes, searched: bytes = b""
-) -> Json:
+) -> tuple[Json, Signatory]:
     from proxy.signatures.layers import check_layer  # The import takes long, so it too happens on this thread.
 
     try:

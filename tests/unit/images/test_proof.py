@@ -115,6 +115,38 @@ async def test_one_key_counts_once(rig, registry, key):
     assert (await rig.admit(pod)).allowed
 
 
+@pytest.mark.parametrize("kind", ["classic", "cel"])
+@pytest.mark.parametrize(
+    ("signers", "allowed"), [(["ann"], False), (["ann", "ann"], False), (["ann", "bob"], True), (["bob", "ann"], True)]
+)
+async def test_one_signer_counts_once_for_entries_that_overlap(registry, sigstore, tmp_path, kind, signers, allowed):
+    digest, glob, subjects = registry.push("app"), f"{registry.host}/*", (".", "ann$")
+    for name in signers:
+        registry.attach("app", digest, "sig", *sigstore.legacy(sigstore.identify(f"https://ci.example/{name}"), digest))
+    identities = [{"issuer": signing.ISSUER, "subjectRegExp": subject} for subject in subjects]
+    if kind == "classic":
+        entries = [{"keyless": each | {"rekor": {"url": registry.url}}} for each in identities]
+        policy = verifying(glob, attestors=[{"count": 2, "entries": entries}])
+    else:
+        attestors = [{"cosign": {"keyless": {"identities": [each]}}} for each in identities]
+        expression = "images.containers.all(i, verifyImageSignatures(i, [attestors.a, attestors.b]) >= 2)"
+        policy = image_policy(glob, dict(zip("ab", attestors, strict=True)), expression)
+    (tmp_path / "root.json").write_text(json.dumps(sigstore.trusted_root()))
+    async with image_rig(registry.url, trusted_root=tmp_path / "root.json") as rig:
+        rig.use(policy)
+        assert (await rig.admit(pod_of(f"{registry.host}/app:v1"))).allowed is allowed
+
+
+async def test_entries_that_ask_for_other_annotations_need_a_signature_each(rig, registry, key):
+    digest, pod = registry.push("app"), pod_of(f"{registry.host}/app:v1")
+    entries = [with_key(key), with_key(key, annotations={"stage": "qa"})]
+    rig.use(verifying(f"{registry.host}/*", attestors=[{"count": 2, "entries": entries}], useCache=False))
+    registry.sign("app", digest, key, annotations={"stage": "qa"})
+    assert not (await rig.admit(pod)).allowed
+    registry.sign("app", digest, key, annotations={"stage": "build"})
+    assert (await rig.admit(pod)).allowed
+
+
 @pytest.mark.parametrize(
     ("pattern", "image"),
     [

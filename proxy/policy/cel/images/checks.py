@@ -27,6 +27,7 @@ from proxy.policy.images.pinning import end_on_outage, enforces, patched, pinned
 from proxy.policy.images.references import written_registries
 from proxy.policy.images.registry_access import PINNED_TAG_AGE, RegistryAccess, located, marks_of
 from proxy.policy.images.rounds import try_each
+from proxy.policy.images.signer_count import SignerCount
 from proxy.values.json import Json, dig, list_at
 
 _SIGNATURE: Final = CelAttestation("", "", "")
@@ -185,7 +186,9 @@ class ImageChecks:
         if found.denials:
             known = evidence.objections.setdefault(text, [])
             known += [said for each in found.denials if (said := f"{_told(scope, text)}: {each}") not in known]
-        return len({each.signer(scope)[0].party for each in found.passed})
+        passed = [(each.signer(scope)[0], verification) for each, verification in found.passed.items()]
+        count = SignerCount(signer for signer, _ in passed)
+        return sum(map(count.add, {signer.party: each.signatories for signer, each in passed}.values()))
 
     def _verified(
         self, scope: Scope, text: str, digest: str, attestation: CelAttestation, attestor: CelAttestor

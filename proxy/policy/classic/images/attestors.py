@@ -1,26 +1,26 @@
 """Attestor sets as a rule runs: their variables filled in, their keys read, and their entries counted."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import lru_cache, partial
-from typing import TypeVar
 from weakref import ref
 
 from proxy.documents.fields import Field, FieldError, dotted
 from proxy.lang.template.placeholders import compile_value, has_variables
 from proxy.model.errors import EvaluationError, ImageDenied, LookupFailed
-from proxy.model.images import Signer
+from proxy.model.images import Signatory, Signer, Verification
 from proxy.model.lookup import LookupFailure
 from proxy.model.scope import Scope
 from proxy.model.taint import error_text
 from proxy.policy.classic.images.attestor_fields import Attestor, AttestorReader, AttestorSet
 from proxy.policy.environment import Environment
 from proxy.policy.images.rounds import try_each
+from proxy.policy.images.signer_count import SignerCount
 from proxy.policy.images.trust_material import MOST_FILLED
 from proxy.signatures.reading import decoded
 from proxy.values.json import Json
 from proxy.values.json_text import dump_json, load_json
 
-T = TypeVar("T")
+_Check = Callable[[Attestor], Verification]
 
 
 class TooFewAttestors(ImageDenied):
@@ -96,7 +96,7 @@ def _filled_sets(owner: ref[Attestors], text: bytes) -> tuple[AttestorSet, ...]:
     return attestors.read_filled(text)
 
 
-def satisfy(attestors: AttestorSet, check: Callable[[Attestor], T], signer_of: Callable[[Attestor], Signer]) -> T:
+def satisfy(attestors: AttestorSet, check: _Check, signer_of: Callable[[Attestor], Signer]) -> Verification:
     """What `check` gave for the first entry that passed. An outage counts only if it could have changed the verdict."""
     if len(attestors.entries) == attestors.count == 1:  # As is usual, so there is nothing to count.
         try:
@@ -104,19 +104,24 @@ def satisfy(attestors: AttestorSet, check: Callable[[Attestor], T], signer_of: C
         except ImageDenied as denial:
             raise TooFewAttestors(denial.message, 0, 1) from None
     counted: set[Hashable] = set()
+    count = SignerCount(_signers(attestors))
 
-    def count_once(entry: Attestor | AttestorSet) -> T:
+    def count_once(entry: Attestor | AttestorSet) -> Verification:
         signers: set[Hashable] = set()
+        signatories: set[Signatory] = set()
 
-        def check_new(attestor: Attestor) -> T:
+        def check_new(attestor: Attestor) -> Verification:
             party = signer_of(attestor).party
             if party in counted:
                 raise ImageDenied("its signer has been counted already")
             result = check(attestor)
             signers.add(party)
+            signatories.update(result.signatories)
             return result
 
         result = _entry(check_new, signer_of, entry)
+        if not count.add(signatories):
+            raise ImageDenied(f"{entry.path}: its signer has been counted already")
         counted.update(signers)
         return result
 
@@ -129,7 +134,12 @@ def satisfy(attestors: AttestorSet, check: Callable[[Attestor], T], signer_of: C
     raise TooFewAttestors("; ".join(found.denials), len(found.passed), attestors.count)
 
 
-def _entry(check: Callable[[Attestor], T], signer_of: Callable[[Attestor], Signer], entry: Attestor | AttestorSet) -> T:
+def _signers(attestors: AttestorSet) -> Iterator[Signer]:
+    for entry in attestors.entries:
+        yield from _signers(entry) if isinstance(entry, AttestorSet) else (entry.signer,)
+
+
+def _entry(check: _Check, signer_of: Callable[[Attestor], Signer], entry: Attestor | AttestorSet) -> Verification:
     if isinstance(entry, AttestorSet):
         return satisfy(entry, check, signer_of)
     try:

@@ -129,18 +129,18 @@ class ImageVerification:
         sets, marks = attestation.attestors.sets(scope)
         image = image_variable(subject.reference, subject.digest)
 
-        def check(attestor: Attestor) -> Predicate:
+        def check(attestor: Attestor) -> Verification:
             found = self._signed(scope, subject, attestation.attestors, attestation.kind, marks, attestor)
             for statement in scope.each(found.statements):
                 attestation.conditions.require(scope, statement, image, marks_of(found))
-            return Predicate(dig(found.statements[0], "predicate"), marks_of(found))
+            return found
 
         try:
             first, *_ = [satisfy(each, check, partial(attestation.attestors.signer, scope, marks)) for each in sets]
         except TooFewAttestors as few:
             counts = f"verifiedCount: {few.verified}, requiredCount: {few.required}"
             raise ImageDenied(f"image attestations verification failed, {counts}, error: {few.message}") from None
-        return first
+        return Predicate(dig(first.statements[0], "predicate"), marks_of(first))
 
     def _signed(
         self, scope: Scope, subject: _ResolvedImage, owner: Attestors, kind: str, marks: int, attestor: Attestor
