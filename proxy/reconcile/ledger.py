@@ -100,6 +100,10 @@ class RuleRecord:
     synchronize: bool = False
     follows_trigger: bool = False
     orphans: bool = False
+    generation: int = 0
+    """The latest of its policy that is known to have had the rule."""
+    gone_at: int = 0
+    """The generation at which it was seen to go, with no edit missed before. Else 0."""
     hides_names: bool = False
     """Whether it fetches data, which the names of its objects may then be made of."""
     kinds: list[list[str]] = field(default_factory=list)

@@ -2,10 +2,12 @@
 
 import secrets
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from time import time
 from typing import Final
+
+import structlog
 
 from proxy.control.policy_conditions import Trouble
 from proxy.kube.client import KubeClient, parse_reply
@@ -18,7 +20,7 @@ from proxy.model.writes import WriteFacts
 from proxy.policy.kind_registry import CLASSIC_POLICY_KINDS, POLICY_RESOURCES
 from proxy.policy.meaning import authored_text
 from proxy.policy.metadata import max_deletes_of
-from proxy.policy.writes.last_wish import rules_that_keep_objects
+from proxy.policy.writes.last_wish import keeps_objects
 from proxy.reconcile.ledger import RuleRecord, WriteLedger
 from proxy.reconcile.moment import ClusterMoment, present_moment
 from proxy.reconcile.objects import Locator, changed_at, created_at, revision_of, uid_of
@@ -33,6 +35,10 @@ from proxy.sources.store import PolicyStore
 from proxy.values.json import Json, dig, list_at, text_at
 from proxy.values.wildcard import matches
 
+log = structlog.get_logger()
+
+_RECALL: Final = 5
+"""Seconds for the API server to tell the past versions of a policy."""
 _SEEN_IN_STORED: Final = {"": ("CREATE", "UPDATE", "DELETE"), "status": ("UPDATE",), "binding": ("CREATE",)}
 """The requests that a watch shows, by subresource."""
 _CONNECTIONS: Final = ("attach", "exec", "portforward", "proxy")
@@ -105,8 +111,7 @@ class Rulebook:
         self._resources: list[Resource] = []
         if stored:
             stored.watch.on_version = self._note_version
-        self._keeping: dict[str, frozenset[str]] = {}
-        """By a policy's uid, the rules whose objects outlive it according to its latest version."""
+            stored.watch.on_deletion = partial(self._note_version, is_deleted=True)
 
     async def refresh(self) -> list[ActiveRule]:
         """Gives the rules that are new or have changed. Raises a KubeError, and then changes nothing."""
@@ -137,27 +142,48 @@ class Rulebook:
             if name not in self.active and name not in self.retired:
                 deletes = await self._fate_of(record)
                 if deletes is not None:
-                    record.orphans = record.orphans or record.name in self._keeping.get(record.uid, ())
-                    self.retired[name] = deletes and record.synchronize and not record.orphans
+                    self.retired[name] = deletes and await self._objects_go_with(record)
                     found.append(name)
-        for uid in self._keeping.keys() - {record.uid for record in self._ledger.rules.values()}:
-            del self._keeping[uid]
         return found
 
-    def _note_version(self, policy: Json) -> None:
-        """To keep the objects, users edit a policy and then delete it at once, before the edit is in force."""
-        if any(record.uid == uid_of(policy) for record in self._ledger.rules.values()):
-            self._keeping[uid_of(policy)] = rules_that_keep_objects(policy)
+    async def _objects_go_with(self, record: RuleRecord) -> bool:
+        """Not if an edit that we missed may have orphaned them."""
+        if not record.synchronize or record.orphans:
+            return False
+        if record.uid and not _was_seen_to_go(record):
+            await self._recall_versions(record)
+            if not (record.orphans or _was_seen_to_go(record)):
+                event = "objects are kept, since the last version of their rule is unknown"
+                log.warning(event, policy=str(record.location), rule=record.name)
+                return False
+        return not record.orphans
 
-    async def _recall_last_version(self, record: RuleRecord, resource: Resource) -> None:
-        """For an edit and a deletion that no watch of ours saw, for as far as the API server has them."""
+    def _note_version(self, policy: Json, *, is_deleted: bool = False) -> None:
+        """To keep the objects, users edit a policy and then delete it at once, before the edit is in force."""
+        records = [record for record in self._ledger.rules.values() if record.uid == uid_of(policy)]
+        generation, keeps = dig(policy, "metadata", "generation") or 0, keeps_objects(policy) if records else {}
+        for record in records:
+            if record.name in keeps and generation > record.generation:
+                record.generation, record.orphans = generation, record.orphans or keeps[record.name]
+            if is_deleted if record.name in keeps else generation == record.generation + 1:
+                record.gone_at = generation
+
+    async def _recall_versions(self, record: RuleRecord) -> None:
+        """For the edits and the deletion that no watch of ours saw, if the API server still has them."""
+        resource = self._served.at(record.location)
+        if resource is None:
+            return
         path, query = path_of(resource, record.namespace), {"fieldSelector": name_selector(record.policy)}
-        with suppress(ApiError):
-            async with self._client.watch(path, str(record.since_revision), query=query, seconds=1) as lines:
+        try:
+            async with self._client.watch(path, str(record.since_revision), query=query, seconds=_RECALL) as lines:
                 async for event in (parse_reply(line) async for line in lines):
-                    if dig(event, "type") == "DELETED" and uid_of(event["object"]) == record.uid:
-                        self._note_version(event["object"])
+                    if uid_of(dig(event, "object")) == record.uid:
+                        self._note_version(event["object"], is_deleted=event["type"] == "DELETED")
+                    if _was_seen_to_go(record):
                         return
+        except ApiError as error:
+            if error.status != 410:
+                raise
 
     @property
     def has_doubts(self) -> bool:
@@ -178,8 +204,8 @@ class Rulebook:
         if live is None and record.uid in self._unserved:
             return False
         self._unserved.discard(record.uid)
-        if uid_of(live) != record.uid and record.synchronize and not record.orphans:
-            await self._recall_last_version(record, resource)
+        if live is not None:
+            self._note_version(live)
         if live is None:
             try:
                 return await self._writer.has_gone(record.location, record.uid, known_since=record.since)
@@ -187,10 +213,9 @@ class Rulebook:
                 if error.status != 404:
                     raise
                 return None
-        stored = self._stored.stored.get(uid_of(live)) if self._stored else None
-        is_current = stored and not stored.is_fallback and stored.item.generation == dig(live, "metadata", "generation")
-        is_running = stored and stored.running and policy and policy.is_compiled_from(stored.running.document.value)
-        return True if is_current and is_running else None
+        if policy is None or policy.uid != uid_of(live):
+            return None
+        return True if self._generation_of(policy) == dig(live, "metadata", "generation") else None
 
     async def _activate(self, name: str, rule: Rule) -> ActiveRule | None:
         facts, location = rule.facts.writes, _location_of(rule.policy)
@@ -203,7 +228,7 @@ class Rulebook:
             if not uid:
                 record.since, record.since_revision = self._start or await present_moment(self._client)
             # With no ledger, nothing shows that a run was missed, and one at the wrong hour cannot be undone.
-            record.uid = uid
+            record.uid, record.generation, record.gone_at = uid, 0, 0
             record.last_run = max(record.last_run, record.since, self._began if self._ledger.is_new else 0)
         record.last_run = record.last_run or self._began
         record.max_deletes = max_deletes_of(rule.policy.annotations)
@@ -211,10 +236,24 @@ class Rulebook:
         fate = (facts.synchronize, facts.follows_trigger)
         if not is_broken and (not record.epoch or fate != (record.synchronize, record.follows_trigger)):
             record.epoch, record.synchronize, record.follows_trigger = secrets.token_hex(4), *fate
-        record.orphans = facts.orphans
+        generation = self._generation_of(rule.policy)
+        record.orphans = facts.orphans or (record.orphans and generation < record.generation)
+        record.generation = max(record.generation, generation)
         self._ledger.rules[name] = record
         revision = self._ledger.digest(uid, authored_text(rule.policy))
         return ActiveRule(name, rule, facts, record, revision, self._operations_of(rule), is_new)
+
+    def _generation_of(self, policy: Policy) -> int:
+        """0 unless it was compiled from the stored version that we know as the latest."""
+        stored = self._stored.stored.get(policy.uid) if self._stored else None
+        if (
+            stored
+            and stored.running
+            and not stored.is_fallback
+            and policy.is_compiled_from(stored.running.document.value)
+        ):
+            return int(stored.item.generation or 0)
+        return 0
 
     def _is_stored(self, policy: Policy) -> bool:
         return bool(policy.uid) and not any(
@@ -278,6 +317,10 @@ class Rulebook:
             is_named(target) and (matches(target.kind, resource.kind) or matches(target.kind, resource.plural))
             for target in rule.match.targets
         )
+
+
+def _was_seen_to_go(record: RuleRecord) -> bool:
+    return bool(record.gone_at) and record.gone_at >= record.generation
 
 
 def _matched_operations(rule: Rule, resource: Resource, subresource: str) -> frozenset[str]:

@@ -50,6 +50,38 @@ def test_objects_stay_if_their_policy_was_told_so_just_before_it_was_deleted(clu
     assert [name for name in edits if stored(cluster, namespace, name)] == ["orphaned", "loose"]
 
 
+def test_objects_stay_if_the_last_version_of_their_rule_is_unknown(cluster, namespace):
+    orphaning = {"orphanDownstreamOnPolicyDelete": True}
+    names = ["deleted", "removed", "removed-at-once", "watched", "watched-removed"]
+
+    def policy(name, *, rule="make", **edit):
+        made = generating(f"{namespace}-{name}", namespace, ECHO | {"name": name} | edit)
+        made["spec"]["rules"][0]["name"] = rule
+        return made
+
+    def without_rule(name):
+        other = policy(name, rule="other", synchronize=False)
+        other["spec"]["rules"][0]["match"]["any"][0]["resources"]["names"] = ["absent"]
+        return other
+
+    with Reconciling(cluster, cluster.new_namespace()) as process:
+        applied = {name: cluster.apply(policy(name)) for name in names}
+        trigger(cluster, namespace)
+        eventually(lambda: all(stored(cluster, namespace, name) for name in names))
+        process.stop()
+        cluster.delete(cluster.apply(policy("deleted", **orphaning)))
+        cluster.apply(policy("removed", **orphaning))
+        for name in ("removed", "removed-at-once"):
+            cluster.apply(without_rule(name))
+        cluster.restart_apiserver()  # It forgets the versions that it could have told.
+        process.start()
+        cluster.delete(applied["watched"])
+        cluster.apply(without_rule("watched-removed"))
+        eventually(lambda: process.metric("reconcile_objects") == 0)
+        assert [name for name in names if stored(cluster, namespace, name)] == ["deleted", "removed"]
+        assert len(process.logs("objects are kept, since the last version of their rule is unknown")) == 2
+
+
 def test_no_policy_copies_the_ledger(cluster, namespace):
     home = cluster.new_namespace()
     cluster.apply(config_map(home, "registry", {"a": "eA=="}, kind="Secret"))

@@ -41,10 +41,21 @@ class _Summaries(Informer):
     """Holds no object whole, since tenants can store any amount."""
 
     def __init__(
-        self, client: KubeClient, path: str, query: Query, summarize: Summarize, on_change: Callable[[], None]
+        self,
+        client: KubeClient,
+        path: str,
+        query: Query,
+        summarize: Summarize,
+        on_change: Callable[[], None],
+        on_deletion: Callable[[Json], None],
     ) -> None:
         super().__init__(client, path, query=query, on_change=on_change)
-        self._summarize = summarize
+        self._summarize, self._on_deletion = summarize, on_deletion
+
+    def _apply(self, event: Json) -> None:
+        super()._apply(event)
+        if event.get("type") == "DELETED":
+            self._on_deletion(event["object"])
 
     def _keep(self, key: Key, item: Json) -> Json:
         return self._summarize(super()._keep(key, item), self.items.get(key))
@@ -101,6 +112,8 @@ class PolicyWatch:
         """Whether every kind has been read at least once."""
         self.on_version: Callable[[Json], None] = lambda _: None
         """It is told each version that a watch brings, even one that is gone before it can be compiled."""
+        self.on_deletion: Callable[[Json], None] = lambda _: None
+        """It is told the last version of an object that a watch sees go. A new list does not show that."""
         self.reconciler = Reconciler("watch", self._follow, rest=0)
         self._client = client
         self._served = served
@@ -175,6 +188,7 @@ class PolicyWatch:
                 self._query(kind),
                 self._take,
                 self.reconciler.wake,
+                lambda item: self.on_deletion(item),
             )
             self._watches[kind] = _KindWatch(wanted[kind], informer, self._group.create_task(informer.run()))
 
