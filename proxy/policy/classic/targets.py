@@ -84,7 +84,9 @@ class _TargetEntry:
         )
         names = replace(env.names.with_entry("target", _read_target), own_root="target")
         env = compile_context(field["context"], env.with_names(names))
-        self._wanted = compile_conditions(field["preconditions"], env.names) if field["preconditions"].value else None
+        wanted = field["preconditions"]
+        # They select targets as the name does, so no wildcard of the requester's may make them hold.
+        self._wanted = compile_conditions(wanted, env.names, excuses=True) if wanted.value else None
         self._patch = compile_patch(mutate, env)
 
     def run(self, scope: Scope, changes: TargetChanges) -> None:

@@ -13,7 +13,7 @@ from tests.support import signing
 from tests.support.bundles import DIGEST
 from tests.support.engine import problems_of
 from tests.support.pki import new_key
-from tests.support.registry import cosign_key, image_policy, image_rig, pod_of, verifying, with_key
+from tests.support.registry import SCAN, cosign_key, image_policy, image_rig, pod_of, verifying, with_key
 from tests.support.signing import CODE_SIGNING, b64, issue, public_pem
 from tests.unit.images.test_registry_client import IGNORING, answering, config_for, paper  # noqa: F401
 from tests.unit.images.test_signatures import LEGACY, NOTARY, objection
@@ -135,6 +135,39 @@ async def test_one_signer_counts_once_for_entries_that_overlap(registry, sigstor
     async with image_rig(registry.url, trusted_root=tmp_path / "root.json") as rig:
         rig.use(policy)
         assert (await rig.admit(pod_of(f"{registry.host}/app:v1"))).allowed is allowed
+
+
+@pytest.mark.parametrize(
+    ("keyless", "right", "wide"),
+    [
+        ({"subject": "https://*/{{ request.object.spec.given }}"}, "ann", "*"),
+        ({"subject": "{{ request.object.spec.given || 'https://*/bob' }}"}, "https://ci.example/ann", "*"),
+        ({"subject": "*", "issuer": "{{ request.object.spec.given }}"}, signing.ISSUER, "*"),
+        (
+            {"subject": "*", "additionalExtensions": {"githubWorkflowTrigger": "{{request.object.spec.given}}"}},
+            "push",
+            "*",
+        ),
+        ({"subjectRegExp": "^https://(ci|cd)[.]example/{{ request.object.spec.given }}$"}, "ann", "bob|"),
+        ({"subjectRegExp": "/{{ request.object.spec.given || '(ann|bob)' }}$"}, None, ".+"),
+    ],
+)
+async def test_a_requesters_wildcard_names_no_signer(registry, sigstore, tmp_path, keyless, right, wide):
+    digest, image = registry.push("app"), f"{registry.host}/app:v1"
+    registry.attach("app", digest, "sig", *sigstore.legacy(sigstore.identify("https://ci.example/ann"), digest))
+    (tmp_path / "root.json").write_text(json.dumps(sigstore.trusted_root()))
+    async with image_rig(registry.url, trusted_root=tmp_path / "root.json") as rig:
+        rig.use(verifying(f"{registry.host}/*", {"keyless": keyless | {"rekor": {"url": registry.url}}}))
+        assert [(await rig.admit(pod_of(image, given=given))).allowed for given in (right, wide)] == [True, False]
+
+
+async def test_a_requesters_wildcard_meets_no_condition_on_an_attestation(rig, registry, key):
+    registry.attest("app", registry.push("app"), key, {"team": "shop"})
+    same = {"key": "{{ team }}", "operator": "Equals", "value": "{{ request.object.spec.given }}"}
+    attestation = {"type": SCAN, "attestors": [{"entries": [with_key(key)]}], "conditions": [{"all": [same]}]}
+    rig.use(verifying(f"{registry.host}/*", attestations=[attestation]))
+    pods = [pod_of(f"{registry.host}/app:v1", given=given) for given in ("shop", "*")]
+    assert [(await rig.admit(pod)).allowed for pod in pods] == [True, False]
 
 
 async def test_entries_that_ask_for_other_annotations_need_a_signature_each(rig, registry, key):

@@ -12,6 +12,7 @@ from proxy.model.lookup import LookupFailure
 from proxy.model.scope import Scope
 from proxy.model.taint import error_text
 from proxy.policy.classic.images.attestor_fields import Attestor, AttestorReader, AttestorSet
+from proxy.policy.classic.images.requesters_patterns import compile_pattern_test
 from proxy.policy.environment import Environment
 from proxy.policy.images.rounds import try_each
 from proxy.policy.images.signer_count import SignerCount
@@ -37,6 +38,7 @@ class Attestors:
         self._field, self._prefix, self._reader, self._access = field, prefix, reader, env.access
         self.written = reader.sets(field, prefix)
         self._fill = compile_value(field, env.names) if has_variables(field.value) else None
+        self._has_requesters_pattern = compile_pattern_test(field, env.names)
 
     @property
     def plain_signers(self) -> list[Signer] | None:
@@ -57,6 +59,8 @@ class Attestors:
             raise
         except EvaluationError as error:
             raise ImageDenied(f"{self._prefix}.attestors: {error_text(error, scope.run.taint)}") from None
+        if self._has_requesters_pattern(scope):
+            raise ImageDenied(f"{self._prefix}.attestors: the request puts a pattern in the identity of a signer")
         text = dump_json(value)
         if len(text) > MOST_FILLED:
             raise ImageDenied(f"{self._prefix}.attestors: with its variables it is larger than {MOST_FILLED >> 10} KiB")

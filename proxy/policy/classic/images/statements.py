@@ -30,9 +30,12 @@ def image_variable(reference: Reference, digest: str) -> Json:
 class StatementConditions:
     """Within them, each of the given values is a variable, unless the rule has a context entry of its name."""
 
-    def __init__(self, groups: Sequence[Field], message: Field, names: Names) -> None:
+    def __init__(self, groups: Sequence[Field], message: Field, names: Names, *, admits: bool = False) -> None:
+        """`admits` says that an image passes if they hold, as with `require`."""
         names = _StatementNames(**{each.name: getattr(names, each.name) for each in fields(names)}).opened()
-        self._groups = [(each := Conditions(group, names), each.compile(True, False)) for group in groups]
+        self._groups = [
+            (each := Conditions(group, names, excuses=admits), each.compile(True, False)) for group in groups
+        ]
         self._message = compile_message(message, names)
 
     def require(self, scope: Scope, statement: Json, image: Json, marks: int) -> None:

@@ -170,7 +170,7 @@ class ImageVerification:
             older = list(_ANY_KEYLESS_SIGNER)
             self._env.recorder.note_warning(field, "with no attestors of its own, anyone's attestation is trusted")
         attestors = self._read_attestors(field["attestors"], older, f".attestations[{field.path[-1]}]", reader)
-        conditions = StatementConditions(list(field["conditions"]), Field(None), self._env.names)
+        conditions = StatementConditions(list(field["conditions"]), Field(None), self._env.names, admits=True)
         return _Attestation(kind, field["name"].text(), attestors, conditions)
 
     def _read_attestors(self, field: Field, added: list[object], prefix: str, reader: AttestorReader) -> Attestors:

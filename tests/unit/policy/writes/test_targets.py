@@ -13,6 +13,7 @@ SECRETS = [
     stored("Secret", "other/db", {"a": "old"}),
 ]
 NAMESPACES = [stored("Namespace", "team", labels={"tier": "gold"})]
+NAMED = {"key": "{{ target.metadata.name }}", "operator": "Equals"}
 SETS_VALUE = {"patchStrategicMerge": {"data": {"a": "{{ request.object.data.value }}"}}}
 
 
@@ -34,6 +35,8 @@ def mutating(*targets, patch=SETS_VALUE, namespace=""):
             {"preconditions": [{"key": "{{ target.metadata.name }}", "operator": "Equals", "value": "web"}]},
             ["team/web"],
         ),
+        ({"preconditions": [NAMED | {"value": "{{ request.object.data.star }}"}]}, []),
+        ({"preconditions": [NAMED | {"value": "{{ request.object.data.absent || 'w*' }}"}]}, ["team/web"]),
         ({"namespace": "team", "name": "absent"}, []),
         ({"namespace": "{{ request.object.data.star }}"}, []),
         ({"namespace": "{{ request.object.data.empty }}"}, []),
