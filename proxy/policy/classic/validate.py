@@ -233,7 +233,7 @@ def _subject_element(scope: Scope, scoped: tuple[int, ...]) -> Element | None:
 
 def _keep_words(key: tuple[str, str, object], outcome: Outcome) -> Outcome:
     # A key holds the paths of skipped patterns too, which its message leaves out.
-    if len(repr(key)) <= _LONGEST_KEPT:
+    if len(outcome.message) <= _LONGEST_KEPT and len(repr(key)) <= _LONGEST_KEPT:
         if len(_worded) >= _MOST_KEPT:
             _worded.clear()
         _worded[key] = outcome

@@ -16,6 +16,8 @@ from proxy.values.json import Json
 from proxy.values.wildcard import matches
 
 _SHORT_LIST: Final = 32
+_LONGEST_JOINED: Final = 1 << 16
+"""No budget counts the copy."""
 _OPENS_JSON: Final = re.compile(r'\s*+(?:[-0-9"\[{]|true|false|null)')
 
 
@@ -35,14 +37,14 @@ class Members:
         # A list with variables is made ready anew for each request, so the work on each item is left to C.
         try:
             texts = frozenset(items)
-            joined, self.only_strings = "".join(texts), True
+            length, self.only_strings = sum(map(len, texts)), True  # Of all that JSON can hash, only they have one.
         except TypeError:
             texts = frozenset(map(number_text, items))
-            joined, self.only_strings = "".join(texts), False
+            length, self.only_strings = sum(map(len, texts)), False
         self.texts = texts
         self._key_may_be_pattern = wildcards.in_key
         self._patterns: Sequence[str] | None = None
-        if ("*" in joined or "?" in joined) and wildcards.in_value:
+        if wildcards.in_value and (length > _LONGEST_JOINED or "*" in (joined := "".join(texts)) or "?" in joined):
             self._sort_patterns([text for text in texts if "*" in text or "?" in text])
 
     def _sort_patterns(self, patterns: list[str]) -> None:

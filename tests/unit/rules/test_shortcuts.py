@@ -1,5 +1,6 @@
 """Generated code decides the usual values by itself. It must agree with the functions that decide the rest."""
 
+import tracemalloc
 from itertools import product
 
 import pytest
@@ -9,7 +10,7 @@ from proxy.lang.template.variables import Names
 from proxy.model.scope import StandaloneScope
 from proxy.rules.conditions.comparisons import COMPARISONS
 from proxy.rules.conditions.compiler import Condition
-from proxy.rules.conditions.sets import SET_OPERATORS, set_operator
+from proxy.rules.conditions.sets import SET_OPERATORS, Members, Wildcards, set_operator
 from proxy.rules.pattern.compiler import compile_pattern
 from proxy.rules.scalar import scalar_test
 
@@ -42,3 +43,15 @@ def test_conditions(operator):
                 operate = set_operator(operator, wildcards) if operator in SET_OPERATORS else COMPARISONS[operator]
                 if wildcards.in_value or operator in SET_OPERATORS:
                     assert condition.holds(scope) == operate(key, value, scope), (key, written, value)
+
+
+def test_a_list_of_long_texts_is_searched_without_a_copy():
+    items = ["a" * 2**20, "b" * 2**20, "\N{GRINNING FACE}*"]
+    tracemalloc.start()
+    try:
+        members = Members(items, Wildcards())
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 2**20
+    assert members.has("\N{GRINNING FACE}!", StandaloneScope(600))
