@@ -44,16 +44,17 @@ def _annotated(key, text):
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
 
 
-def annotation(data):
+@on_pair
+def annotation(value, _):
     """Each reader gives nothing for a text that we did not write, and never raises."""
-    text = data.decode(errors="ignore")
+    text = value if type(value) is str else orjson.dumps(value).decode()
     if stamp := SignedClaims.parse(text):
         assert len(stamp.key) == 16, "a stamp's key has another length than ours"
     if keyring := Keyring.of(_annotated(KEYRING_ANNOTATION, text)):
         assert Keyring.of(_annotated(KEYRING_ANNOTATION, keyring.annotation)) == keyring and keyring.prefix is not None
     proof_of(WriteLedger(None, HOME), _annotated(OWNER_ANNOTATION, text))
     assert decode_admitted(encode_admitted(found := decode_admitted(text))) == found, "findings change when stored"
-    FindingSeal("secret").open(text.strip('["]'), "uid")
+    FindingSeal("secret").open(text, "uid")
 
 
 def annotation_seeds():
@@ -63,9 +64,9 @@ def annotation_seeds():
         Keyring("a", "b", "c", 1, 2, 1, True, False).annotation,
         sign_proof(WriteLedger(None, HOME), Proof(FIRING, "epoch", ("a",), PLACE), PLACE, "uid"),
         encode_admitted(findings),
-        orjson.dumps([FindingSeal("secret").close(findings, "uid")]).decode(),
     )
-    return [text.encode() for text in texts]
+    sealed = FindingSeal("secret").close(findings, "uid")
+    return [orjson.dumps([value, 0]) for value in (*map(orjson.loads, texts), sealed)]
 
 
 class _Secrets:
