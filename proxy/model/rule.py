@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Final, NamedTuple, Protocol
 
-from proxy.documents.fields import Problem
+from proxy.documents.fields import FieldPath, Problem
 from proxy.model.facts import NO_FACTS, RuleFacts, ScanFacts
 from proxy.model.request import Shape
 from proxy.model.result import Action, Outcome, Status
@@ -105,6 +105,10 @@ class Policy:
     @property
     def uid(self) -> str:
         return text_at(self.document, "metadata", "uid")
+
+    def path_of_rule(self, name: str) -> FieldPath:
+        """Where it is written, for a message."""
+        return ("spec", "rules", self.rule_names.index(name)) if name in self.rule_names else ("spec",)
 
     def is_compiled_from(self, document: Json) -> bool:
         """Whether from this very object, and not from an equal one."""

@@ -87,8 +87,7 @@ def _unreached(policy: Policy, reach: SidecarReach, known: Sequence[Problem]) ->
         verdicts.setdefault(rule.generated_from or rule.name, []).append(reach.problem(rule))
     for name, found in verdicts.items():
         if (first := found[0]) and all(found) and not any(problem.rule in ("", name) for problem in known):
-            path = ("spec", "rules", policy.rule_names.index(name)) if name in policy.rule_names else ("spec",)
-            yield first._replace(rule=name, path=path)
+            yield first._replace(rule=name, path=policy.path_of_rule(name))
 
 
 def _rows(

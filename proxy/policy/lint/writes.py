@@ -16,9 +16,7 @@ def check_write_rules(notebook: Notebook, policy: Policy, tenant_writes: Sequenc
     for rule in policy.write_rules:
         facts, notebook.rule = rule.facts.writes, rule.name
         assert facts is not None
-        place = Field(
-            None, ("spec", "rules", policy.rule_names.index(rule.name)) if rule.name in policy.rule_names else ("spec",)
-        )
+        place = Field(None, policy.path_of_rule(rule.name))
         operations = {operation for target in rule.match.targets for operation in target.operations}
         if facts.on_requests and any("CONNECT" in each.operations and each.subresource for each in rule.match.targets):
             notebook.warn(Topic.BEST_EFFORT, place, f"nothing is stored of a CONNECT, so {_NOT_STORED}")

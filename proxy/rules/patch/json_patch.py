@@ -132,7 +132,7 @@ class _NoSuchPath(_Refused):
     """The path names nothing."""
 
 
-class _Path(NamedTuple):
+class _Pointer(NamedTuple):
     segments: tuple[str, ...]
     way: tuple[str | int, ...]
     """A guess of the key or index at each step to the parent. Nearly every small number is an index."""
@@ -179,7 +179,7 @@ class _Editor:
             if not (self._lenient and name == "remove" and type(refusal) is _NoSuchPath):
                 raise _Refused(f"{name} {operation['path']}: {refusal}") from None
 
-    def _add(self, path: _Path, value: Json, create: bool = False) -> None:
+    def _add(self, path: _Pointer, value: Json, create: bool = False) -> None:
         if not (segments := path.segments):
             self.root = value
             return
@@ -191,14 +191,14 @@ class _Editor:
         else:
             parent.insert(self._index(key, len(parent) + 1), value)
 
-    def _remove(self, path: _Path) -> None:
+    def _remove(self, path: _Pointer) -> None:
         if not (segments := path.segments):
             raise _Refused("the whole document cannot be removed")
         self._get(segments)  # Nothing is copied for a path that is absent.
         parent = self._parent(path)
         del parent[self._place(parent, segments[-1])]
 
-    def _replace(self, path: _Path, value: Json) -> None:
+    def _replace(self, path: _Pointer, value: Json) -> None:
         if segments := path.segments:
             parent = self._parent(path)
             new_key_allowed = self._api_server and type(parent) is dict
@@ -213,7 +213,7 @@ class _Editor:
         if not same(found, expected):
             raise FailedTest("a JSON patch test failed", f"{pointer} holds another value")
 
-    def _transfer(self, source: _Path, path: _Path, *, move: bool) -> None:
+    def _transfer(self, source: _Pointer, path: _Pointer, *, move: bool) -> None:
         value, depth = self._get(source.segments), len(source.segments)
         if not move:
             self._share(value)
@@ -247,7 +247,7 @@ class _Editor:
             value = value[segment if is_key else self._place(value, segment)]
         return value
 
-    def _parent(self, path: _Path, create: bool = False) -> Json:
+    def _parent(self, path: _Pointer, create: bool = False) -> Json:
         """Our own copy of the map or list that holds the path's last segment."""
         node = self.root = self._own(self.root)
         copies = self._copies
@@ -315,14 +315,14 @@ def _number(segment: str) -> int | None:
     return int(segment) if digits.isascii() and digits.isdigit() and len(digits) < 19 else None
 
 
-def _path_in(operation: dict[str, Json], member: str) -> _Path:
+def _path_in(operation: dict[str, Json], member: str) -> _Pointer:
     pointer = operation.get(member)
     if type(pointer) is str and len(pointer) <= _LONGEST_REMEMBERED:
         return _remembered_path(pointer, member)
     return _path(pointer, member)
 
 
-def _path(pointer: Json, member: str) -> _Path:
+def _path(pointer: Json, member: str) -> _Pointer:
     if type(pointer) is not str or pointer[:1] not in ("", "/"):
         raise _Refused(f'{member} must be a string that starts with "/"')
     segments = pointer.split("/")[1:]
@@ -330,7 +330,7 @@ def _path(pointer: Json, member: str) -> _Path:
         raise _Refused(f"{member} is more than {MAX_PATH_DEPTH} levels deep")
     if "~" in pointer:
         segments = [segment.replace("~1", "/").replace("~0", "~") for segment in segments]
-    return _Path(tuple(segments), tuple([_SMALL_NUMBERS.get(segment, segment) for segment in segments[:-1]]))
+    return _Pointer(tuple(segments), tuple([_SMALL_NUMBERS.get(segment, segment) for segment in segments[:-1]]))
 
 
 _remembered_path: Final = lru_cache(maxsize=256)(_path)

@@ -12,7 +12,7 @@ from proxy.lang.template.variables import Names
 from proxy.model.scope import Reader, Scope
 from proxy.rules.anchor import Anchor, anchor_of, parse_anchor
 from proxy.rules.patch.merge.emitter import merge_function, patch_function
-from proxy.rules.patch.merge.lists import WORD, Edit, Entry, ListPatch
+from proxy.rules.patch.merge.lists import WORD, Edit, ListPatch, PlainEntry
 from proxy.rules.patch.merge.parts import (
     UNMET,
     UNMET_GLOBAL,
@@ -173,7 +173,7 @@ class _MergeCompiler:
             if type(entry.value) is dict and list(entry.value) == [_DIRECTIVE]:
                 patch.directive = _directive(entry)
             elif not anchors and not _is_idle(entry.value):
-                patch.entries.append(Entry(self.part(entry, in_item=_chooses_by_variable(entry.value))))
+                patch.entries.append(PlainEntry(self.part(entry, in_item=_chooses_by_variable(entry.value))))
             elif type(entry.value) is not dict:
                 raise entry.error("anchors cannot stand in a list of lists")
             elif Anchor.GLOBAL in anchors:

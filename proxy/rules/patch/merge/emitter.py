@@ -48,7 +48,7 @@ def patch_function(part: Part, written: Reader | None, compared: Reader | None) 
     if compared:
         source.line(f"values = (*values, *{source.const(compared)}(scope)[::-1])")
     source.line(f"schema = {source.const(schema_of)}(current)")
-    merged = function.part(part, _At("current"))
+    merged = function.part(part, _Position("current"))
     if type(part) is not MapPatch:
         source.line(f"if {merged} is {source.const(MISSING)}: raise {source.const(_null_patch)}()")
     return function.finish(merged)
@@ -57,13 +57,13 @@ def patch_function(part: Part, written: Reader | None, compared: Reader | None) 
 def merge_function(part: Part) -> Merge:
     """Its first argument is `Values`."""
     function = _MergeFunction(*_PARAMETERS)
-    return function.finish(function.part(part, _At("current")))
+    return function.finish(function.part(part, _Position("current")))
 
 
 def edit_function(patch: MapPatch) -> Callable[..., Json]:
     """`merge_function` with one more argument: the keys that chose the item, which are not written."""
     function = _MergeFunction(*_PARAMETERS, "chosen_by")
-    return function.finish(function.map(patch, _At("current", is_map=True), "chosen_by"))
+    return function.finish(function.map(patch, _Position("current", is_map=True), "chosen_by"))
 
 
 def item_function(written: Json) -> Merge:
@@ -75,7 +75,7 @@ def item_function(written: Json) -> Merge:
     return merge_function(Operand(written, ())) if _has_fixed_keys(written) else plain.merge_value
 
 
-class _At(NamedTuple):
+class _Position(NamedTuple):
     """Where the generated code stands in the object."""
 
     value: str
@@ -114,17 +114,17 @@ class _MergeFunction:
         steps = "".join(f"[{step if type(step) is int else self._const(step)}]" for step in operand.path)
         return self._assign(f"values{steps}")
 
-    def _schema(self, at: _At) -> str:
+    def _schema(self, at: _Position) -> str:
         return "schema" + "".join(f".field({key})" for key in at.path)
 
-    def _call(self, merge: Callable[..., Json], patch: str, at: _At) -> str:
+    def _call(self, merge: Callable[..., Json], patch: str, at: _Position) -> str:
         return self._assign(f"{self._const(merge)}({patch}, {self._schema(at)}, scope, {at.value})")
 
     def _pass_on_unmet(self, result: str) -> None:
         unmet = f"{result} is {self._const(UNMET)} or {result} is {self._const(UNMET_GLOBAL)}"
         self._line(f"if {unmet}: return {self._unmet.format(result) or result}")
 
-    def part(self, part: Part, at: _At) -> str:
+    def part(self, part: Part, at: _Position) -> str:
         """Gives the name of the merged value."""
         if isinstance(part, Operand):
             return self._plain(part, at)
@@ -137,7 +137,7 @@ class _MergeFunction:
     def _has_room(self) -> bool:
         return self.source.depth < MAX_DEPTH - 2 and self._steps < _STEPS_A_FUNCTION
 
-    def _plain(self, operand: Operand, at: _At) -> str:
+    def _plain(self, operand: Operand, at: _Position) -> str:
         written = operand.written
         if _has_fixed_keys(written) and self._has_room() and _is_small(written):
             return self.map(MapPatch([], [Member(Operand(key), operand.under(key)) for key in written]), at)
@@ -147,7 +147,7 @@ class _MergeFunction:
             return self._call(plain.merge_list, f"{patch}, {merges}", at)
         return self._call(plain.merge_value, patch, at)
 
-    def map(self, patch: MapPatch, at: _At, chosen_by: str = "") -> str:
+    def map(self, patch: MapPatch, at: _Position, chosen_by: str = "") -> str:
         current = at.value
         if patch.conditions:
             empty = self._const(EMPTY)
@@ -185,7 +185,7 @@ class _MergeFunction:
         self._steps += _STEPS_A_FUNCTION
         for start in range(0, len(steps), size):
             batch = _MergeFunction("values", "schema", "scope", "fields", "merged", "chosen_by", unmet="{}, None")
-            batch._each(steps[start : start + size], emit, _Map("fields", "merged", _At(""), "chosen_by"))
+            batch._each(steps[start : start + size], emit, _Map("fields", "merged", _Position(""), "chosen_by"))
             function = self._const(batch._built("merged, misfit"))
             arguments = f"values, {self._schema(to.at)}, scope, {to.fields}, {to.merged}, {to.chosen_by or '()'}"
             self._line(f"{to.merged}, conflict = {function}({arguments})")
@@ -214,7 +214,7 @@ class _MergeFunction:
     def _field(self, key: str, member: Member, to: "_Map") -> None:
         part, missing = member.part, self._const(MISSING)
         old = missing if member.only_if_absent else self._assign(f"{to.fields}.get({key}, {missing})")
-        at = _At(old, (*to.at.path, key))
+        at = _Position(old, (*to.at.path, key))
         if not (isinstance(part, Operand) and type(part.written) is str):
             self._attempt(lambda: self.part(part, at), at, to, _may_remove(part))
             return
@@ -241,7 +241,7 @@ class _MergeFunction:
             self._line(f"if {new} is {self._const(MISSING)}: {to.merged}.pop({key}, None)")
         self._line(f"{'else: ' if may_remove else ''}{to.merged}[{key}] = {new}")
 
-    def _attempt(self, merge: Callable[[], str], at: _At, to: "_Map", may_remove: bool) -> None:
+    def _attempt(self, merge: Callable[[], str], at: _Position, to: "_Map", may_remove: bool) -> None:
         with self._block("try"):
             new = merge()
             with self._block(f"if {new} is not {at.value}"):
@@ -255,7 +255,7 @@ class _Map(NamedTuple):
     fields: str
     merged: str
     """The same map as `fields`, until a member changes it."""
-    at: _At
+    at: _Position
     chosen_by: str
     has_one_member: bool = False
 

@@ -23,7 +23,7 @@ _MERGE: Final = Directive.MERGE
 _DELETE: Final = Directive.DELETE
 
 
-class Entry:
+class PlainEntry:
     """An entry without anchors. It is merged with the item that has its key, or else added."""
 
     __slots__ = ("_fields", "_merge", "deletes", "plain")
@@ -101,7 +101,7 @@ class ListPatch:
         self.requirements: list[Merge] = []
         """Entries with a global anchor. They change nothing."""
         self.edits: list[Edit] = []
-        self.entries: list[Entry] = []
+        self.entries: list[PlainEntry] = []
         self.directive = _MERGE
 
     def merge(self, values: Values, schema: Schema, scope: Scope, current: Json) -> Json:
