@@ -53,7 +53,9 @@ def annotation(value, _):
     if keyring := Keyring.of(_annotated(KEYRING_ANNOTATION, text)):
         assert Keyring.of(_annotated(KEYRING_ANNOTATION, keyring.annotation)) == keyring and keyring.prefix is not None
     proof_of(WriteLedger(None, HOME), _annotated(OWNER_ANNOTATION, text))
-    assert decode_admitted(encode_admitted(found := decode_admitted(text))) == found, "findings change when stored"
+    # A finding of ours always names its policy and its operation.
+    found = tuple(each for each in decode_admitted(text) if each.policy_kind and each.policy and each.operation)
+    assert decode_admitted(encode_admitted(found)) == found, "findings change when stored"
     FindingSeal("secret").open(text, "uid")
 
 

@@ -15,7 +15,7 @@ from proxy.lang.cel.errors import CompileError
 from proxy.lang.cel.library.export import to_json
 from proxy.lang.jmespath.errors import ExpressionError
 from proxy.model.errors import Abort, EvaluationError
-from proxy.model.lookup import HOLE, Reply, RolesRead
+from proxy.model.lookup import HOLE, LookupFailure, RegistryRead, Reply, RolesRead
 from proxy.model.request import MalformedRequest, Request
 from proxy.model.rule import ADMISSION_PHASES, Policy
 from proxy.model.scope import Runtime
@@ -63,6 +63,8 @@ class InternalError(Exception):
 
 class _Answering(Runtime):
     def peek(self, lookup, scope):
+        if isinstance(lookup, RegistryRead):
+            return Reply(failure=LookupFailure.UNAVAILABLE)
         return Reply({"roles": [], "clusterRoles": ["admin"]} if isinstance(lookup, RolesRead) else DATA)
 
 
