@@ -75,9 +75,9 @@ class ReviewCounts:
                 yield Sample("reviews", "counter", "Reviews.", count, {"endpoint": endpoint, "decision": decision})
         for limit, count in self.limits.items():
             yield Sample("limit_refusals", "counter", "Reviews refused by a limit.", count, {"limit": limit})
-        for (policy, rule, status), count in self._results.items():
+        for (policy, rule, status), results in self._results.items():
             labels = {"policy": policy, "rule": rule, "result": str(status)}
-            yield Sample("rule_results", "counter", "Rules that failed or ended in an error.", count.value, labels)
+            yield Sample("rule_results", "counter", "Rules that failed or ended in an error.", results.value, labels)
         for key, count in self._exceptions.items():
             yield Sample("exceptions_used", "counter", "Rules that an exception excused.", count, {"exception": key})
         yield Sample("rule_timeouts", "counter", "Rules that ran out of time.", self.timeouts)
