@@ -373,19 +373,19 @@ class ReportStore:
         return stored
 
     async def _update(self, collection: str, document: Json, report: ObjectReport) -> Json:
-        """None if it does not exist."""
+        """None if it does not exist, or goes before it is written."""
         path = f"{collection}/{document['metadata']['name']}"
         try:
             stored = await self._client.request("GET", path)
+            successor = succeeding(stored, document, report, int(time()))
+            is_labelled = dig(stored, "metadata", "labels", OWNER_LABEL) == self.style.install_name
+            if is_labelled and content_digest(successor) == content_digest(stored):
+                return stored
+            stored = await self._client.request("PUT", path, body=successor)
         except ApiError as error:
             if error.status != 404:
                 raise
             return None
-        successor = succeeding(stored, document, report, int(time()))
-        is_labelled = dig(stored, "metadata", "labels", OWNER_LABEL) == self.style.install_name
-        if is_labelled and content_digest(successor) == content_digest(stored):
-            return stored
-        stored = await self._client.request("PUT", path, body=successor)
         self.writes["update"] += 1
         return stored
 
