@@ -7,13 +7,14 @@ from statistics import median
 from tests.bench.harness import Row
 
 LEVELS = {
-    "memory in MB": ("process_resident_memory_bytes", 1e6, min, 3),
+    "memory in MB": ("process_resident_memory_bytes", 1e6, median, 3),
     "tasks": ("admission_proxy_tasks", 1, min, 4),
     "file descriptors": ("process_open_fds", 1, median, 10),
 }
 """The metric, its unit, its level in a quarter of the run, and how far that may rise from the second to the last.
 
 Faults make peaks, and a leak raises the floor between them. Descriptors have no floor, since an outage closes most.
+Nor has memory, which dips by several MB if it is trimmed just then.
 """
 
 
