@@ -10,6 +10,7 @@ from proxy.impact.known_lookups import A_NAMESPACE, KnownLookups
 from proxy.impact.pod_templates import next_rollout, rolls_out
 from proxy.impact.tally import EffectTally, Workload
 from proxy.model.rule import Rule
+from proxy.offline.requests import Subject, without_stray_namespace
 from proxy.review.partial import Gap
 from proxy.schemas.defaults import with_defaults
 from proxy.schemas.wire_form import wire_form
@@ -87,12 +88,8 @@ class Assessment:
     def _creation(self, value: Json, requester: Mapping[str, Json]) -> Attempt:
         kinds, group = self._lookups.kinds, value["apiVersion"].rpartition("/")[0]
         kinds.learn(value)
-        metadata = dict(value.get("metadata") or {})
-        namespace = metadata.pop("namespace", "")
-        if kinds.is_namespaced(group, value["kind"]):
-            metadata["namespace"] = namespace or "default"
         plural = kinds.plural(group, value["kind"])
-        sent = with_defaults(wire_form({**value, "metadata": metadata}))
+        sent = with_defaults(wire_form(without_stray_namespace(Subject.from_file(value).value, kinds)))
         return creation(sent, plural, Passage.MANIFEST, self._now, requester)
 
     def _learn_namespace(self, attempt: Attempt) -> None:

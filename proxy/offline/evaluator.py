@@ -8,7 +8,7 @@ from proxy.model.result import Result
 from proxy.model.rule import WRITE_PHASES, Phase, Policy, Rule
 from proxy.offline.file_lookups import FileLookups, LiveSource
 from proxy.offline.mock_inputs import MockInputs, Variables, overlay
-from proxy.offline.requests import Identity, Subject, build_request
+from proxy.offline.requests import Identity, Subject, build_request, without_stray_namespace
 from proxy.offline.static_discovery import StaticDiscovery
 from proxy.offline.variable_overrides import VariableOverrides
 from proxy.offline.written_form import as_written
@@ -93,7 +93,8 @@ class Evaluator:
         results: list[Result] = []
         outputs: dict[Policy, Json] = {}
         written = subject.value
-        current = sent = wire_form(written) if subject.identity.kind and not subject.is_stored else written
+        is_manifest = bool(subject.identity.kind) and not subject.is_stored
+        current = sent = wire_form(without_stray_namespace(written, self.kinds)) if is_manifest else written
         for stage in self._stages:
             if stage.mutates:
                 review = self._review(stage, _MUTATION, subject.identity, current)
@@ -103,7 +104,7 @@ class Evaluator:
             if len(stage.policies) == 1:
                 outputs[stage.policies[0]] = as_written(written, sent, current)
         judged = stored = written if subject.is_stored else current
-        if subject.identity.kind and not subject.is_stored:
+        if is_manifest:
             # The API server decodes what mutations made, and fills in defaults again.
             judged = with_defaults(sent if current is sent else wire_form(current))
         for stage in self._stages:

@@ -61,6 +61,14 @@ class Subject(NamedTuple):
         return cls(Identity("", "", "", name), value)
 
 
+def without_stray_namespace(resource: Json, kinds: StaticDiscovery) -> Json:
+    """The API server drops the namespace of a cluster-scoped object before any webhook sees it."""
+    if kinds.is_namespaced(split_api_version(text_at(resource, "apiVersion")).group, text_at(resource, "kind")):
+        return resource
+    metadata = {key: value for key, value in map_at(resource, "metadata").items() if key != "namespace"}
+    return {**resource, "metadata": metadata}
+
+
 def build_request(
     identity: Identity, value: Json, variables: Variables, mocks: MockInputs, kinds: StaticDiscovery
 ) -> Request:
@@ -75,6 +83,7 @@ def build_request(
         group, version, kinds.plural(group, identity.kind), ""
     )
     resource = {"group": sent_to.group, "version": sent_to.version, "resource": sent_to.resource}
+    namespace = identity.namespace if kinds.is_namespaced(group, identity.kind) else ""
     raw = {
         "uid": "",
         "kind": kind,
@@ -82,7 +91,7 @@ def build_request(
         "requestKind": kind,
         "requestResource": resource,
         "name": identity.name,
-        "namespace": identity.name if (group, identity.kind) == ("", "Namespace") else identity.namespace,
+        "namespace": identity.name if (group, identity.kind) == ("", "Namespace") else namespace,
         "operation": operation,
         "object": None if operation == "DELETE" else value,
         "oldObject": value if operation in ("UPDATE", "DELETE") else None,

@@ -3,6 +3,8 @@
 import pytest
 import yaml
 
+from proxy.offline.requests import without_stray_namespace
+from proxy.offline.static_discovery import StaticDiscovery
 from proxy.schemas import defaults
 from proxy.schemas.wire_form import wire_form
 from proxy.values.kubernetes.workloads import TEMPLATE_PATHS
@@ -112,3 +114,10 @@ def test_the_older_field_names_the_account_and_a_volume_with_no_source_is_an_emp
         each["spec"]["template"]["spec"] for each in (defaults.with_defaults(wire_form(manifest)), send(manifest))
     )
     assert (ours["serviceAccountName"], ours["volumes"]) == (real["serviceAccountName"], real["volumes"])
+
+
+def test_the_namespace_of_a_cluster_scoped_object_is_dropped(send):
+    metadata = {"name": "a", "namespace": "default"}
+    manifest = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": metadata}
+    for each in (send(manifest), without_stray_namespace(manifest, StaticDiscovery())):
+        assert each["metadata"].keys() - {"managedFields", "creationTimestamp"} == {"name"}

@@ -9,20 +9,16 @@ from urllib.parse import quote
 
 from proxy.documents.files import InputError, dump_yaml
 from proxy.offline.evaluator import Evaluation
-from proxy.offline.static_discovery import StaticDiscovery, split_api_version
-from proxy.values.json import Json, map_at
+from proxy.offline.requests import without_stray_namespace
+from proxy.offline.static_discovery import StaticDiscovery
 
 _MAX_STEM: Final = 200
 
 
 def manifest(evaluation: Evaluation, kinds: StaticDiscovery) -> str:
-    """A YAML document. A kind that has no namespace loses the one that it was evaluated with."""
-    identity = evaluation.subject.identity
-    value: Json = evaluation.patched
-    if not kinds.is_namespaced(split_api_version(identity.api_version).group, identity.kind):
-        metadata = {key: item for key, item in map_at(value, "metadata").items() if key != "namespace"}
-        value = {**value, "metadata": metadata}
-    return f"---\n{dump_yaml(value)}"
+    """A YAML document. A kind that has no namespace loses the one that it was read with."""
+    value, is_object = evaluation.patched, bool(evaluation.subject.identity.kind)
+    return f"---\n{dump_yaml(without_stray_namespace(value, kinds) if is_object else value)}"
 
 
 class ManifestFiles:

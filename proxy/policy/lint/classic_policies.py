@@ -33,7 +33,6 @@ _SUCCESSORS: Final = {
     **{f"duration{name.lower()}": name for name in _ORDERS},
 }
 _SCALARS: Final = {"string", "enum", "integer", "number", "boolean", "quantity", "int-or-string"}
-_OWN_NAMESPACE: Final = re.compile(r"\{\{ *request\.object\.metadata\.namespace *\}\}")
 _OBJECT_PATH: Final = re.compile(r"\.?(?:object|metadata|spec|status)\.[\w.\[\]*\"/-]+")
 
 
@@ -218,9 +217,6 @@ class _RuleCheck:
         for key in ("name", "namespace", "data", "clone"):
             visible.tree(holder[key])
         check_tree(self._notebook, holder["data"], made, writes=True)
-        if self._objects.label == "Namespace" and _OWN_NAMESPACE.fullmatch(holder["namespace"].text()):
-            message = "a Namespace is in no namespace; did you mean request.object.metadata.name?"
-            self._notebook.warn(Topic.FIELD, holder["namespace"], message)
         for loop in holder["foreach"]:
             self._generation(loop, self._loop(loop, visible, 0))
 

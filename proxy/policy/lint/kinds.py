@@ -162,7 +162,15 @@ class KindCheck:
             return UNKNOWN
         self._notebook.unexplored.update((each.group, each.plural) for each in having if each.type == "any")
         label = f"{having[0].kind}/{subresource}".removesuffix("/")
-        return either(self._catalog.place(each.subresources.get(subresource, each.type), label) for each in having)
+        return either(self._place(each, subresource, label) for each in having)
+
+    def _place(self, resource: KnownResource, subresource: str, label: str) -> Place:
+        place = self._catalog.place(resource.subresources.get(subresource, resource.type), label)
+        metadata = None if resource.namespaced else place.field("metadata")
+        if metadata is None or place.forms | metadata.forms != {"fields"}:
+            return place
+        kept = {name: each for name, each in metadata.parts("fields")[0].items() if name != "namespace"}
+        return self._catalog.place({"fields": {**place.parts("fields")[0], "metadata": {"fields": kept}}}, label)
 
     @property
     def _where(self) -> str:

@@ -7,6 +7,7 @@ from proxy.documents.fields import Field, FieldError
 from proxy.model.lookup import HOLE
 from proxy.model.rule import Policy
 from proxy.policy.kind_registry import CLASSIC_GROUP
+from proxy.policy.lint.deletes import check_deletes
 from proxy.policy.lint.kinds import KindCheck
 from proxy.policy.lint.notebook import Mistake, Notebook, NotebookFull, Topic
 from proxy.policy.lint.writes import check_write_rules
@@ -44,6 +45,7 @@ def _examine(
             check_cel_policy(notebook, kinds, Field(document))
         if compiled is not None:
             _check_lookups(notebook, kinds, compiled)
+            check_deletes(notebook, compiled)
             check_write_rules(notebook, compiled, tenant_writes)
     return notebook
 

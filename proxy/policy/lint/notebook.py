@@ -31,6 +31,7 @@ class Topic(StrEnum):
     IMAGES = "image-verification"
     UNREACHED = "never-matches"
     FOREGONE = "same-answer"
+    DELETES = "refuses-deletes"
     EXCEPTION = "exception"
 
 
@@ -123,6 +124,8 @@ def described(place: Place) -> str:
 def _why_absent(place: Place, name: str, advice: str) -> str:
     if "fields" in place.forms:
         names = place.field_names()
+        if name == "namespace" and "generateName" in names:
+            return f'{place.label} has no field "namespace", since the kind is cluster-scoped; did you mean "name"?'
         same_letters = [each for each in names if each.lower() == name.lower()]
         elsewhere = "" if same_letters else next(place.paths_to(name), "")
         hint = f"; there is one at {elsewhere}" if elsewhere else near(name, names)

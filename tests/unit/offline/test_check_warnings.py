@@ -8,7 +8,9 @@ import yaml
 from proxy.offline.sidecar_reach import DEFAULT_RULES
 from proxy.policy.lint.notebook import MOST_WARNINGS
 from tests.support.cel import mutating, named, validating
+from tests.support.engine import Engine
 from tests.support.offline import command, needs_team, policy, rule, write
+from tests.support.reviews import pod
 from tests.tools.programs import ROOT
 
 FETCHED = [{"name": "limits", "configMap": {"name": "limits", "namespace": "default"}}]
@@ -46,9 +48,11 @@ def pattern(tree, kind="Pod"):
     return policy("p", rule("r", kind, validate={"pattern": tree}))
 
 
-def deny(key, operator="Equals", value="x", kind="Pod", message="", **more):
+def deny(key, operator="Equals", value="x", kind="Pod", message="", operations=("CREATE", "UPDATE"), **more):
     conditions = {"all": [{"key": key, "operator": operator, "value": value}]}
-    return policy("p", rule("r", kind, validate={"message": message, "deny": {"conditions": conditions}}, **more))
+    denying = rule("r", kind, validate={"message": message, "deny": {"conditions": conditions}}, **more)
+    denying["match"]["any"][0]["resources"]["operations"] = list(operations)
+    return policy("p", denying)
 
 
 def merge(tree):
@@ -106,6 +110,9 @@ def test_a_mistake_is_named_with_its_line_and_fails_only_under_strict(name, line
         (pattern({"spec": {"containers": {"image": "a"}}}), 'is a list, so it has no field "image"; its items have'),
         (pattern({"spec": {"securityContext": [{"a": 1}]}}), "Pod.spec.securityContext is a map, not a list"),
         (pattern({"spec": {"type": "!nodeport"}}, "Service"), 'never "nodeport"; did you mean "NodePort"?'),
+        (pattern({"metadata": {"namespace": "!default"}}, "Namespace"), "since the kind is cluster-scoped"),
+        (deny("{{ request.object.metadata.namespace }}", kind="ClusterRole"), "since the kind is cluster-scoped"),
+        (cel_for([""], ["v1"], ["nodes"], "object.metadata.namespace != 'a'"), "since the kind is cluster-scoped"),
         (deny("{{ request.object.spec.containers[].imgae }}"), 'containers[] has no field "imgae"'),
         (deny("{{ request.object.spec.containers[?nme == 'a'] }}"), 'no field "nme"'),
         (deny("{{ request.object.metadata.labels.acme.team || '' }}"), "in double quotes"),
@@ -152,6 +159,8 @@ def test_mistakes(document, words):
         *(pattern({"spec": {"x": 1}}, kind) for kind in ("serving.knative.dev/v1/Service", "Pod/exec", "Pod*")),
         pattern({"x": 1}, "authorization.openshift.io/v1/ClusterRole"),
         pattern({"spec": {"replicas": "<3"}}, "Deployment/scale"),
+        pattern({"metadata": {"name": "a"}, "subjects": [{"namespace": "a"}]}, "ClusterRoleBinding"),
+        cel_for([""], ["v1"], ["nodes", "pods"], "has(object.metadata.namespace)"),
         pattern({"metadata": {"labels": {"request.name": "?*", "a/*": "b"}}}, "pods"),
         pattern({"spec": {"type": "!NodePort & !Load*"}}, "Service"),
         deny("{{ request.operation || 'BACKGROUND' }}", "AnyIn", ["BACKGROUND", "DELETE"]),
@@ -176,6 +185,35 @@ def test_mistakes(document, words):
 )
 def test_what_can_be_right_gets_no_warning(document):
     assert warnings(document) == ""
+
+
+HOST_PID = {"key": "{{ request.object.spec.hostPID }}", "value": True}
+NOT_DELETE = {"key": "{{ request.operation }}", "operator": "NotEquals", "value": "DELETE"}
+ASKS_HOST_PID = {
+    "context": [{"name": "shares", "variable": {"jmesPath": "request.object.spec.hostPID", "default": False}}],
+    "preconditions": [{"key": "{{ shares }}", "operator": "Equals", "value": True}],
+}
+
+
+@pytest.mark.parametrize(
+    ("fields", "action", "refuses", "warns"),
+    [
+        (HOST_PID, "Enforce", True, True),
+        (HOST_PID, "Audit", False, False),
+        (HOST_PID | {"operations": ["CREATE", "UPDATE"]}, "Enforce", False, False),
+        (HOST_PID | {"preconditions": [NOT_DELETE]}, "Enforce", False, False),
+        (HOST_PID | ASKS_HOST_PID, "Enforce", False, False),
+        (HOST_PID | {"operations": ["CREATE", "DELETE"]}, "Enforce", True, False),
+        (HOST_PID | {"message": "It may not be made or deleted."}, "Enforce", True, False),
+        ({"key": "{{ request.object.metadata.name }}", "value": "*"}, "Enforce", True, False),
+        ({"key": "{{ request.oldObject.spec.hostPID }}", "value": True}, "Enforce", True, False),
+    ],
+)
+def test_a_deny_on_content_is_named_if_it_refuses_a_delete_by_accident(fields, action, refuses, warns):
+    document = deny(**{"operations": (), **fields})
+    document["spec"]["validationFailureAction"] = action
+    assert any(each.denies for each in Engine(document).results(pod(hostPID=True), "DELETE")) is refuses
+    assert ("also refuses the DELETE" in warnings(document)) is warns
 
 
 def test_the_bundled_policies_pass_under_strict():

@@ -31,7 +31,7 @@ WORDS = {
     "list-written-as-map": "its items have one",
     "lower-case-operation": 'did you mean "DELETE"?',
     "merge-without-name": 'is merged by "name"',
-    "namespace-of-a-namespace": "did you mean request.object.metadata.name?",
+    "namespace-of-a-namespace": 'the kind is cluster-scoped; did you mean "name"?',
     "namespaces-on-cluster-kind": "ClusterRole is cluster-scoped",
     "namespaces-with-commas": 'no namespace can be called "prod,staging"',
     "negations-joined-by-or": "join them with &",

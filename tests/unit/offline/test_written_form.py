@@ -1,5 +1,7 @@
 """Rules see an object's wire form, and `apply` prints it as it was written but for what they changed."""
 
+import pytest
+
 from tests.support.offline import command, counts, needs_team, pod, policy, rule, write
 
 
@@ -85,3 +87,18 @@ def test_a_namespace_among_the_manifests_has_its_labels_for_the_objects_after_it
     selected["match"]["any"][0]["resources"]["namespaceSelector"] = {"matchLabels": {"tier": "prod"}}
     files = write("p.yaml", policy("p", selected)), "-r", write("r.yaml", namespace, pod("a", "shop"), pod("b", "lab"))
     assert command("apply", *files).last_line == counts(fail=1)
+
+
+@pytest.mark.parametrize("named", [{}, {"namespace": "default"}])
+def test_a_cluster_scoped_object_is_in_no_namespace(named):
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "a", **named}}
+    check = demands("ClusterRole", "!has(object.metadata.namespace) && request.namespace == ''")
+    assert verdict("apply", role, check).last_line == counts(passed=1)
+    assert verdict("impact", role, check).status == 0
+
+    in_default = needs_team(kind="ClusterRole")
+    in_default["match"]["any"][0]["resources"]["namespaces"] = ["default"]
+    assert verdict("apply", role, in_default).last_line == counts()
+
+    copies = {"metadata": {"labels": {"from": "{{ request.object.metadata.namespace || 'nowhere' }}"}}}
+    assert mutated(role, copies, "ClusterRole")["metadata"] == {"name": "a", "labels": {"from": "nowhere"}}
