@@ -204,8 +204,6 @@ class Rulebook:
         if live is None and record.uid in self._unserved:
             return False
         self._unserved.discard(record.uid)
-        if live is not None:
-            self._note_version(live)
         if live is None:
             try:
                 return await self._writer.has_gone(record.location, record.uid, known_since=record.since)
@@ -213,6 +211,7 @@ class Rulebook:
                 if error.status != 404:
                     raise
                 return None
+        self._note_version(live)
         if policy is None or policy.uid != uid_of(live):
             return None
         return True if self._generation_of(policy) == dig(live, "metadata", "generation") else None

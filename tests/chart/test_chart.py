@@ -65,6 +65,13 @@ def test_every_pod_gets_the_labels_and_annotations_that_other_webhooks_may_deman
     assert len({each["labels"]["app.kubernetes.io/component"] for each in pods}) == 4
 
 
+def test_labels_and_annotations_that_are_left_blank_add_nothing(tmp_path):
+    (tmp_path / "values.yaml").write_text("podLabels:\npodAnnotations:\n")
+    assert render("--set=reconcile.enabled=true", f"--values={tmp_path / 'values.yaml'}") == render(
+        "--set=reconcile.enabled=true"
+    )
+
+
 def test_helm_lint_passes():
     helm("lint", "--strict", "--kube-version=1.34.0", CHART)
 

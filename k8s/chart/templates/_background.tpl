@@ -58,7 +58,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (deepCopy $selector) $values.podLabels | toYaml | nindent 8 }}
+        {{- merge (deepCopy $selector) (default dict $values.podLabels) | toYaml | nindent 8 }}
       {{- with $values.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}

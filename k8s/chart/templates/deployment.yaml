@@ -35,7 +35,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "selector" . | fromYaml) (default dict .Values.podLabels) | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}

@@ -13,7 +13,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (dict "app.kubernetes.io/component" "unregister") (include "labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (dict "app.kubernetes.io/component" "unregister") (include "labels" . | fromYaml) (default dict .Values.podLabels) | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
