@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Final
 
 from proxy.lang.jmespath.errors import ExpressionError, MissingKey
 from proxy.lang.jmespath.syntax import HOLE, MAX_LENGTH, TOO_LONG, hole
 from proxy.lang.template import tree_source as tree
 from proxy.lang.template.nested import TOKEN, compile_spliced, hide_key, invalid_once_filled
-from proxy.model.scope import Reader
+from proxy.model.scope import Reader, Scope
 from proxy.values.json import Json
 
 _UNESCAPED_NAME: Final = re.compile(r'"[^\\\x00-\x1f]*"')
@@ -28,7 +29,7 @@ def compile_with_parameters(
         return compile_spliced(text, readers, compile_text)
     read_texts = tree.reader_of(tree.list_of(tree.text_of(_pieces(each, readers)) for each in parameters))
     bare = [position for position, each in enumerate(parameters) if each in bare_holes]
-    spliced = compile_spliced(text, readers, compile_text) if bare else evaluate
+    spliced = _spliced_from_texts(expression, len(parameters), bare, compile_text) if bare else evaluate
 
     def fill_and_evaluate(*arguments: Json) -> Json:
         scope = arguments[-1]
@@ -37,14 +38,26 @@ def compile_with_parameters(
             if scope.run.filled and sum(map(len, texts)) > MAX_LENGTH:
                 raise invalid_once_filled(TOO_LONG)
             # Outside quotes, a value may be a path of several steps.
-            if not (bare and any("." in texts[position] or "[" in texts[position] for position in bare)):
-                return scope.run.with_texts(texts, evaluate, arguments)
+            has_path = bare and any("." in texts[position] or "[" in texts[position] for position in bare)
+            return scope.run.with_texts(texts, spliced if has_path else evaluate, arguments)
         except MissingKey as error:
             hide_key(error)
             raise
-        return spliced(*arguments)
 
     return fill_and_evaluate
+
+
+def _spliced_from_texts(
+    expression: str, count: int, bare: list[int], compile_text: Callable[[str], Callable[..., Json]]
+) -> Callable[..., Json]:
+    """To read the placeholders again would double the work at each level of nesting."""
+    unquoted = {f'"{hole(number)}"': hole(number) for number in bare}
+    text = "".join(unquoted.get(token, token) for token in TOKEN.split(expression))
+    return compile_spliced(text, [partial(_text_at, number) for number in range(count)], compile_text)
+
+
+def _text_at(number: int, scope: Scope) -> str:
+    return scope.run.texts[number]
 
 
 def _with_plain_quotes(text: str) -> tuple[str, set[str]]:

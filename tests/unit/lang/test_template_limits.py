@@ -85,3 +85,9 @@ def test_a_wide_tree_compiles_in_little_memory_and_keeps_its_order(form):
         tracemalloc.stop()
     assert peak < 4 << 20
     assert json.dumps(engine.mutated(thing())[0]["a"]) == json.dumps(WIDE[form]("one"))
+
+
+def test_nested_placeholders_that_give_paths_are_each_read_once():
+    key = "{{ request.object.spec." * 40 + "start" + " }}" * 40
+    engine = Engine(policy(kinds=["Thing"], validate=denying(key)))
+    assert engine.status(thing({"start": "a.b", "a": {"b": "a.b"}})) == "pass"
