@@ -90,7 +90,7 @@ class _MergeFunction:
     def __init__(self, *parameters: str, unmet: str = "") -> None:
         self.source = Source(*parameters)
         self._line, self._block, self._assign = self.source.line, self.source.block, self.source.assign
-        self._names: dict[int, str] = {}
+        self._const = self.source.const
         self._unmet = unmet
         self._steps = 0
         self._line("misfit = None")
@@ -102,11 +102,6 @@ class _MergeFunction:
     def _built(self, result: str) -> Callable[..., Json]:
         self._line(f"return {result}")
         return self.source.build()
-
-    def _const(self, value: object) -> str:
-        if id(value) not in self._names:
-            self._names[id(value)] = self.source.const(value)
-        return self._names[id(value)]
 
     def _operand(self, operand: Operand) -> str:
         if operand.path is None:
