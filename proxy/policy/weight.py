@@ -16,6 +16,7 @@ from proxy.values.json import Json, dig, list_at, text_at
 
 _POLICY: Final = 5000
 _RULE: Final = 2500
+_LOOP: Final = 1200
 _TARGET: Final = 160
 _BYTE: Final = 8
 _WITH_AUTOGEN: Final = 3
@@ -43,6 +44,9 @@ _EXPRESSIONS: Final = frozenset({"expression", "messageExpression", "valueExpres
 _EXPRESSION_MARK: Final = 1400
 _EXPRESSION_SPACE: Final = 250
 _TEMPLATE_MARK: Final = 450
+_MASKED_MARK: Final = 1500
+"""More, where the template may be compiled again to tell the requester's wildcards from the author's."""
+_NEVER_MASKED: Final = frozenset({"message", "key", "patchesJson6902", "urlPath"})
 _PATTERN_TEMPLATE: Final = 1500
 _PATTERN_MARK: Final = 750
 _TEXT_MARK: Final = 100
@@ -62,7 +66,7 @@ def weigh(document: Json, most: float = float("inf")) -> int:
     while stack and fixed + weight * copies <= most:
         key, value, part = stack.pop()
         if type(value) is dict:
-            weight += part.value
+            weight += part.value + (_LOOP if part is _CompiledForm.LOGIC and "list" in value else 0)
             for name, child in value.items():
                 weight += _text("", name, part)
                 stack.append((name, child, _PARTS.get(name, part) if part is _CompiledForm.LOGIC else part))
@@ -82,14 +86,15 @@ def _text(key: str, text: str, part: _CompiledForm) -> int:
         return 0
     data = text.encode()
     marks = len(data) - len(data.translate(None, _MARKS))
+    # A dot or a quote generates far less code than an operator, and indentation generates none.
+    light = sum(map(text.count, ".'\"_/"))
     if key in _EXPRESSIONS:
-        # A dot or a quote generates far less code than an operator, and indentation generates none.
-        light = sum(map(text.count, ".'\"_/"))
         return (marks - light) * _EXPRESSION_MARK + (light + len(text.split())) * _EXPRESSION_SPACE
     if "((" in text and key == "value":  # The template of a GeneratingPolicy, which may be all expressions.
         return marks * _EXPRESSION_MARK
     if "{{" in text or "$(" in text:
-        return marks * _TEMPLATE_MARK + (_PATTERN_TEMPLATE if part is _CompiledForm.PATTERN else 0)
+        masked = 0 if key in _NEVER_MASKED or part is _CompiledForm.PATCH else (marks - light) * _MASKED_MARK
+        return marks * _TEMPLATE_MARK + masked + (_PATTERN_TEMPLATE if part is _CompiledForm.PATTERN else 0)
     return marks * _TEXT_MARK + (sum(map(text.count, _PATTERN_MARKS)) * _PATTERN_MARK if key != "message" else 0)
 
 

@@ -1,7 +1,7 @@
 """Who wrote the text of a template, an expression or a loop's element: the requester, the policy's author, or both."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import or_
@@ -10,7 +10,7 @@ from typing import Final
 from proxy.documents.fields import Field
 from proxy.lang.jmespath import analysis
 from proxy.lang.jmespath.errors import ExpressionError
-from proxy.lang.jmespath.syntax import HOLE, JmesPathNode, parse
+from proxy.lang.jmespath.syntax import JmesPathNode, parse
 from proxy.lang.template.flow import Flow
 from proxy.lang.template.masking import (
     AUTHORS,
@@ -18,6 +18,7 @@ from proxy.lang.template.masking import (
     Holds,
     TextAuthorship,
     any_given,
+    gathered,
     mask,
     mask_key,
     mixed,
@@ -25,7 +26,7 @@ from proxy.lang.template.masking import (
     written_by_author,
 )
 from proxy.lang.template.nested import STAND_IN, as_text, compile_spliced, filled_text, with_stand_ins
-from proxy.lang.template.placeholders import Placeholder, compile_tree, extract_placeholders, split_template
+from proxy.lang.template.placeholders import Placeholder, by_hole, compile_tree, extract_placeholders, split_template
 from proxy.lang.template.variables import Names
 from proxy.model.errors import EvaluationError
 from proxy.model.scope import Reader, Scope
@@ -68,7 +69,7 @@ def of_value(field: Field, names: Names) -> TextAuthorship:
 
 def of_path(field: Field, names: Names, read: Reader) -> TextAuthorship:
     """For an expression that `compile_path` reads."""
-    return _of_expression(field.text(), names, read, parse)
+    return _of_field(field, names, read, parse)
 
 
 def of_list(field: Field, names: Names, read: Reader) -> TextAuthorship:
@@ -87,7 +88,7 @@ def of_filter(field: Field, names: Names, read: Reader, data: Part | None = None
 
     who, read_data = data or (AUTHORS, lambda _: None)
     masked = None if data else AUTHORS.masked_reader(read)
-    return _of_expression(field.text(), names.with_entry(_DATA, read_data, who), read, parse_filter, masked)
+    return _of_field(field, names.with_entry(_DATA, read_data, who), read, parse_filter, masked)
 
 
 def of_fallback(first: Part, fallback: Part, read: Reader) -> TextAuthorship:
@@ -135,15 +136,32 @@ def _together(several: Sequence[Holds]) -> Holds:
 
 
 def _of_placeholder(placeholder: Placeholder, names: Names) -> TextAuthorship:
-    return _of_expression(placeholder.expression, names.for_placeholder(), placeholder.read, parse)
+    names = _unchecked(names).for_placeholder()
+    return _of_expression(placeholder.text, placeholder.inner, names, placeholder.read, parse)
+
+
+def _of_field(
+    field: Field, names: Names, read: Reader, parse_text: Callable[[str], JmesPathNode], masked: Reader | None = None
+) -> TextAuthorship:
+    names = _unchecked(names)
+    text, placeholders = extract_placeholders(Field(field.text()), names)
+    return _of_expression(text, by_hole(text, placeholders), names, read, parse_text, masked)
+
+
+def _unchecked(names: Names) -> Names:
+    """What an expression reads was checked and recorded when it compiled."""
+    return replace(names.opened().with_fallback(), recorder=None)
 
 
 def _of_expression(
-    written: str, names: Names, read: Reader, parse_text: Callable[[str], JmesPathNode], masked: Reader | None = None
+    text: str,
+    inner: Mapping[int, Placeholder],
+    names: Names,
+    read: Reader,
+    parse_text: Callable[[str], JmesPathNode],
+    masked: Reader | None = None,
 ) -> TextAuthorship:
-    names = replace(names.opened().with_fallback(), recorder=None)
-    text, inner = extract_placeholders(Field(written), names) if "{{" in written else (written, [])
-    of_inner = {int(number): _of_placeholder(inner[int(number)], names) for number in HOLE.findall(text)}
+    of_inner = {number: _of_placeholder(placeholder, names) for number, placeholder in inner.items()}
     flowing: set[int] = set()
 
     def of_literal(value: Json) -> Holds:
@@ -168,27 +186,17 @@ def _of_expression(
     of_filled = (lambda _: holds) if theirs else written_by_author
 
     def when_filled(compile_flow: Callable[[Flow], Reader]) -> Reader:
-        readers = [placeholder.read for placeholder in inner]
+        readers = {number: placeholder.read for number, placeholder in inner.items()}
         return compile_spliced(text, readers, lambda filled: compile_flow(Flow(parse_text(filled), names, of_filled)))
 
-    return _with_inner_parts(holds, read, masked or when_filled(Flow.masked_reader), when_filled(_first_input), theirs)
+    own_input = when_filled(lambda flow: gathered(flow.input_readers()))
+    return _with_inner_parts(holds, read, masked or when_filled(Flow.masked_reader), own_input, theirs)
 
 
 def _of_choice(tree: JmesPathNode, names: Names) -> Holds:
     """A number, a verdict or a plain word is the requester's if the request decides it."""
     variables = (names.authorship(node.value) for node in analysis.walk(tree) if node.kind == "field")
     return Holds.REQUESTERS_TEXT if REQUESTERS in variables else Holds.NOTHING
-
-
-def _first_input(flow: Flow) -> Reader:
-    """An empty one comes first, since it can widen a pattern too."""
-    readers = flow.input_readers()
-
-    def read(scope: Scope) -> Json:
-        given = [value for each in readers if (value := each(scope)) is not None]
-        return "" if "" in given else next(iter(given), None)
-
-    return read
 
 
 def _with_inner_parts(
@@ -199,9 +207,7 @@ def _with_inner_parts(
 
     def compute_masked(scope: Scope) -> Json:
         values = [part(scope) for part in parts]
-        return (
-            masked(scope) if mask(values, scope.each) == values and "\\" not in "".join(map(as_text, values)) else None
-        )
+        return masked(scope) if mask(values, scope) == values and "\\" not in "".join(map(as_text, values)) else None
 
     inputs = [each for who, reader in theirs for each in who.input_readers(reader)]
     return mixed(holds, read, compute_masked, [or_null(own_input), *inputs])

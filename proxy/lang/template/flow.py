@@ -10,8 +10,9 @@ from proxy.lang.jmespath import analysis
 from proxy.lang.jmespath.emitter import ROOT, JmesPathEmitter, Use
 from proxy.lang.jmespath.functions.catalog import FUNCTIONS
 from proxy.lang.jmespath.syntax import JmesPathNode
-from proxy.lang.template.masking import AUTHORS, Holds, mask, mask_key, or_null, written_by_author
+from proxy.lang.template.masking import AUTHORS, Holds, as_one_input, mask, mask_key, or_null, written_by_author
 from proxy.lang.template.variables import Names
+from proxy.model.errors import EvaluationError
 from proxy.model.scope import Reader
 from proxy.values.json import Json
 
@@ -43,7 +44,9 @@ class Flow:
         return self._compiled(self._masked)
 
     def input_readers(self) -> list[Reader]:
-        return [self._compiled(each) if isinstance(each, JmesPathNode) else each for each in self._inputs]
+        nodes = [each for each in self._inputs if isinstance(each, JmesPathNode)]
+        of_variables = [each for each in self._inputs if not isinstance(each, JmesPathNode)]
+        return [self._compiled_inputs(nodes), *of_variables] if nodes else of_variables
 
     def check(self, path: tuple[str, ...], use: Use) -> None:
         """The names were checked when the expression itself compiled."""
@@ -51,10 +54,24 @@ class Flow:
     def reader(self, path: tuple[str, ...]) -> tuple[Reader, int]:
         return (self._stand_ins[path[0]](), 1) if path and path[0] in self._stand_ins else self._names.reader(path)
 
+    def _compiled_inputs(self, nodes: list[JmesPathNode]) -> Reader:
+        """One function reads them all, since a function takes far more memory than an input's code."""
+        source = Source("scope")
+        source.line("values = []")
+        for node in nodes:
+            with source.block("try"):
+                source.line(f"values.append({self._emit(source, node)})")
+            source.line(f"except {source.const(EvaluationError)}: pass")
+        source.line(f"return {source.const(as_one_input)}(values)")
+        return source.build()
+
+    def _emit(self, source: Source, node: JmesPathNode) -> str:
+        return JmesPathEmitter(source, self, source.variable()).emit_whole(node, ROOT)
+
     def _compiled(self, node: JmesPathNode) -> Reader:
         """A failure gives null."""
         source = Source("scope")
-        source.line(f"return {JmesPathEmitter(source, self, source.variable()).emit_whole(node, ROOT)}")
+        source.line(f"return {self._emit(source, node)}")
         return or_null(source.build())
 
     def _stand_in(self, make_reader: Callable[[], Reader]) -> JmesPathNode:

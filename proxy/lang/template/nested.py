@@ -3,7 +3,7 @@
 import re
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, Final
 
 import orjson
@@ -60,7 +60,7 @@ def filled_text(value: Json, scope: Scope) -> str:
 
 
 def compile_spliced(
-    text: str, readers: Sequence[Reader], compile_text: Callable[[str], Callable[..., Json]]
+    text: str, readers: Sequence[Reader] | Mapping[int, Reader], compile_text: Callable[[str], Callable[..., Json]]
 ) -> Callable[..., Json]:
     """Like `compile_text(text)`, with the values that the holes have in the scope, which is its last argument."""
     tokens = TOKEN.split(text)

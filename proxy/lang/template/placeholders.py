@@ -35,6 +35,9 @@ _LONGEST_SHOWN: Final = 4096
 class Placeholder(NamedTuple):
     expression: str
     read: Reader
+    text: str
+    """The expression with a hole for each placeholder in `inner`."""
+    inner: dict[int, "Placeholder"]
 
 
 def has_variables(value: Json) -> bool:
@@ -229,12 +232,18 @@ def extract_placeholders(field: Field, names: Names) -> tuple[str, list[Placehol
 
     def compile_one(text: str) -> Placeholder:
         written = HOLE.sub(lambda inner: f"{{{{ {placeholders[int(inner[1])].expression} }}}}", text)
-        return Placeholder(written, _reader(field, text, placeholders, names.for_placeholder(field.path)))
+        read = _reader(field, text, placeholders, names.for_placeholder(field.path))
+        return Placeholder(written, read, text, by_hole(text, placeholders))
 
     text, count = field.text(), 1
     while count:
         text, count = _INNERMOST.subn(extract, text)
     return text, placeholders
+
+
+def by_hole(text: str, placeholders: list[Placeholder]) -> dict[int, Placeholder]:
+    """Those that have a hole in the text, by its number."""
+    return {number: placeholders[number] for number in map(int, HOLE.findall(text))}
 
 
 def _expression_of(placeholder: re.Match[str], field: Field, names: Names) -> str:

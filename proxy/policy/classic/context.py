@@ -5,7 +5,7 @@ from typing import Final
 from proxy.documents.fields import Field
 from proxy.lang.inline import InlineReader, constant_reader
 from proxy.lang.template.authorship import Part, of_fallback, of_filter, of_path, of_value
-from proxy.lang.template.masking import AUTHORS, Holds, TextAuthorship
+from proxy.lang.template.masking import AUTHORS, Holds, TextAuthorship, gathered
 from proxy.lang.template.placeholders import compile_filter, compile_path, compile_tree, compile_value, has_variables
 from proxy.lang.template.references import resolve_references
 from proxy.lang.template.variables import EntryWithMembers
@@ -54,8 +54,11 @@ def compile_entries(field: Field, env: Environment) -> tuple[Environment, list[R
             read = EntryWithMembers(read, members)
         authorship = _authorship(entry, read, env)
         if authorship.masked:
-            keys.append(authorship.masked)
-            authorship = authorship._replace(masked=remembered(authorship.masked, env.access.reveals(name)))
+            # Entries that read each other would otherwise compute these twice as often at each link.
+            both = authorship.masked, gathered(authorship.inputs)
+            keys += both
+            masked, inputs = (remembered(each, env.access.reveals(name)) for each in both)
+            authorship = authorship._replace(masked=masked, inputs=(inputs,))
         env = env.with_names(env.names.with_entry(name, read, authorship))
     return env, keys
 

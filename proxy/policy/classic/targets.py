@@ -6,6 +6,7 @@ from functools import partial
 
 from proxy.documents.fields import Field
 from proxy.lang.template.authorship import requesters_inputs, requesters_parts
+from proxy.lang.template.masking import given_values
 from proxy.model.lookup import ApiPath
 from proxy.model.result import Outcome
 from proxy.model.rule import Body
@@ -59,7 +60,7 @@ class _NamePattern:
 
     def _is_widened(self, scope: Scope) -> bool:
         has_pattern = any(has_wildcard(str(read(scope))) for read in self._parts)
-        return has_pattern or any(read(scope) == "" for read in self._inputs)
+        return has_pattern or "" in given_values(self._inputs, scope)
 
 
 class _TargetEntry:

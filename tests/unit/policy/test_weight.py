@@ -41,6 +41,10 @@ def cel(*expressions, **lists):
     }
 
 
+def not_in(value):
+    return validate(deny={"conditions": [{"key": "a", "operator": "NotIn", "value": value}]})
+
+
 N = range(30)
 NAMES = [f"v{n}" for n in range(15)]
 COSTLY = {
@@ -52,6 +56,16 @@ COSTLY = {
     "variables": validate(pattern={f"k{n}": f"{{{{request.object.a{n}}}}}" for n in N}),
     "message": validate(deny={}, message="".join(f"{{{{request.object.a{n}[*].b[?c].d}}}}" for n in N)),
     "conditions": validate(deny={"conditions": [{"key": n, "operator": "In", "value": ["a*"]} for n in N]}),
+    "mixed text": not_in("{{[" + "@," * 100 + "'*']}}"),
+    "nested mixed text": not_in("{{request.a||'" * 20 + "*'}}" * 20),
+    "mixed entry": classic(
+        {
+            "context": [
+                {"name": "v", "variable": {"value": "".join(f"*{{{{request.a{n}}}}}" for n in N), "default": "*"}}
+            ],
+            "validate": {"deny": {}},
+        }
+    ),
     "loops": validate(foreach=[{"list": f"request.object.a{n}", "deny": {}} for n in N]),
     "filters": classic(
         {

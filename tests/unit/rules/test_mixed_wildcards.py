@@ -2,8 +2,12 @@
 
 import pytest
 
+from proxy.documents.fields import Field
+from proxy.lang.template.variables import Names
+from proxy.policy.classic.images.requesters_patterns import compile_pattern_test
 from tests.support.engine import Engine, thing
 from tests.support.reviews import policy
+from tests.support.scopes import lone_scope
 from tests.support.writes import Writes, stored
 
 GIVEN = "request.object.spec.given"
@@ -197,3 +201,28 @@ def test_an_inner_loop_is_judged_anew_for_each_outer_element():
     validate = {"foreach": [{"list": GIVEN, "foreach": [inner]}]}
     assert admits(validate, given=[{}, {}], found="team-7")
     assert not admits(validate, given=[{}, {"hosts": ["*"]}], found="team-7")
+
+
+@pytest.mark.parametrize("given", ["é" * 100_000, {"é" * 100_000: 1}], ids=["text", "key"])
+def test_masking_a_long_text_keeps_to_the_deadline(given):
+    rule = policy(kinds=["Thing"], validate=unless("NotEquals", "{{ " + GIVEN + " || 'team-*' }}"))
+    engine = Engine(rule, rule_timeout=1e-9)
+    assert engine.status(thing({"given": "short", "found": "a"})) == "fail"
+    assert engine.outcome(thing({"given": given, "found": "a"})).timed_out
+
+
+def test_entries_that_read_each_other_twice_do_not_double_the_work():
+    context = [variable("v0", jmesPath=f"{GIVEN} || 'team-*'")]
+    context += [variable(f"v{n + 1}", jmesPath=f"v{n} || '{{{{ v{n} }}}}'") for n in range(30)]
+    engine = Engine(policy(kinds=["Thing"], context=context, validate=unless("NotEquals", "{{ v30 }}")))
+    assert engine.status(thing({"given": "*", "found": "team-7"})) == "fail"
+    assert engine.status(thing({"found": "team-7"})) == "pass"
+
+
+@pytest.mark.parametrize(("second", "expected"), [("b", False), ("(.+)", True)])
+def test_each_input_of_a_signers_regular_expression_is_looked_at(second, expected):
+    expression = "{{ join('', [request.first, request.second, '{{ `1` }}.*']) }}"
+    test = compile_pattern_test(Field({"keyless": {"subjectRegExp": expression}}), Names())
+    scope = lone_scope()
+    scope.replace_request_value({"first": "a", "second": second})
+    assert test(scope) is expected

@@ -1,14 +1,16 @@
 """Keeps a requester's text from acting as a pattern in the fields that say whom an attestor trusts."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 from proxy.documents.fields import Field
 from proxy.lang.template.authorship import requesters_inputs, requesters_parts
+from proxy.lang.template.masking import given_values
 from proxy.lang.template.nested import as_text
 from proxy.lang.template.variables import Names
-from proxy.model.scope import Reader, Scope, Test
+from proxy.model.scope import Scope, Test
+from proxy.values.json import Json
 from proxy.values.wildcard import has_wildcard
 
 _WILDCARD_FIELDS: Final = ("subject", "issuer", "additionalExtensions")
@@ -30,14 +32,15 @@ def compile_pattern_test(attestors: Field, names: Names) -> Test:
 
     def test(scope: Scope) -> bool:
         return any(has_wildcard(as_text(read(scope))) for read in texts) or any(
-            _has_syntax(parts, scope) and _has_syntax(inputs, scope) for parts, inputs in regexes
+            _has_syntax(read(scope) for read in parts) and _has_syntax(given_values(inputs, scope))
+            for parts, inputs in regexes
         )
 
     return test
 
 
-def _has_syntax(readers: list[Reader], scope: Scope) -> bool:
-    return any(_REGEX_SYNTAX.search(as_text(read(scope))) for read in readers)
+def _has_syntax(values: Iterable[Json]) -> bool:
+    return any(_REGEX_SYNTAX.search(as_text(value)) for value in values)
 
 
 def _keyless(field: Field) -> Iterator[Field]:
