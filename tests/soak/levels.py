@@ -2,19 +2,21 @@
 
 import re
 from collections import defaultdict
+from pathlib import Path
 from statistics import median
 
 from tests.bench.harness import Row
 
 LEVELS = {
-    "memory in MB": ("process_resident_memory_bytes", 1e6, median, 3),
+    "memory in MB": ("RssAnon:", 1e6 / 1024, median, 3),
     "tasks": ("admission_proxy_tasks", 1, min, 4),
     "file descriptors": ("process_open_fds", 1, median, 10),
 }
 """The metric, its unit, its level in a quarter of the run, and how far that may rise from the second to the last.
 
 Faults make peaks, and a leak raises the floor between them. Descriptors have no floor, since an outage closes most.
-Nor has memory, which dips by several MB if it is trimmed just then.
+Nor has memory, which dips by several MB if it is trimmed just then. It leaves out the pages of files, which
+the kernel may take back at any time.
 """
 
 
@@ -25,9 +27,9 @@ class Levels:
 
     def sample(self):
         for command, process in self._processes.items():
-            page = process.get("/metrics").text
+            page = process.get("/metrics").text + Path(f"/proc/{process.process.pid}/status").read_text()
             for name, (metric, unit, *_) in LEVELS.items():
-                self._samples[command, name].append(float(re.search(rf"(?m)^{metric} (\S+)", page)[1]) / unit)
+                self._samples[command, name].append(float(re.search(rf"(?m)^{metric}\s+(\S+)", page)[1]) / unit)
 
     def latest(self):
         return "; ".join(
