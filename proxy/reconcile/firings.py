@@ -1,4 +1,4 @@
-"""One rule and one trigger: which request the stored state stands for, and what follows from the rule's answer.
+"""One rule and one trigger: running the rule for what has happened, and what follows from its answer.
 
 It is level-triggered. A watch only wakes a firing, which compares the trigger with its mark in the ledger.
 """
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 from time import time
-from typing import Final, NamedTuple
+from typing import Final
 
 from proxy.kube.discovery import Resource
 from proxy.kube.errors import ApiError
@@ -16,13 +16,14 @@ from proxy.model.request import Request
 from proxy.model.result import Outcome, Status
 from proxy.model.rule import Phase
 from proxy.model.writes import NOTHING_WANTED
+from proxy.reconcile.causes import Cause, Situation, causes_of
 from proxy.reconcile.delete_budget import DeletesPaused
 from proxy.reconcile.effects import Effects, NotYet, rule_error
-from proxy.reconcile.evaluation import Outdated, RuleEvaluator, is_read_of_source, node_of, request_for
+from proxy.reconcile.evaluation import Outdated, RuleEvaluator, is_read_of_source, request_for
 from proxy.reconcile.generation import Generator, Occasion
-from proxy.reconcile.ledger import TENANT_SHARE, Firing, Mark, WriteLedger
+from proxy.reconcile.ledger import TENANT_SHARE, Firing, WriteLedger
 from proxy.reconcile.objects import Locator, uid_of
-from proxy.reconcile.own_writes import Authorship, OwnWrites
+from proxy.reconcile.own_writes import OwnWrites
 from proxy.reconcile.rulebook import ActiveRule, Rulebook
 from proxy.reconcile.served import ServedKinds
 from proxy.reconcile.sources import SourceWatches
@@ -36,52 +37,11 @@ _SOON: Final = 0.25
 _LOOK_AGAIN: Final = 30.0
 
 
-class Cause(NamedTuple):
-    """A request that a rule is run for."""
-
-    operation: str
-    at: float
-    fires: bool
-    """False when it is only run again, for what it has fired for before."""
-    is_write: bool = False
-    """Whether it is a write of the trigger, and not the rule's own beginning or the passing of time."""
-
-
-@dataclass(slots=True)
-class Situation:
-    active: ActiveRule
-    firing: Firing
-    resource: Resource
-    trigger: Trigger
-    value: Json
-    before: Json
-    """The trigger before its latest changes, if a watch saw that."""
-    mark: Mark
-    seen: str
-    authorship: Authorship
-
-    @property
-    def operations(self) -> frozenset[str]:
-        return self.active.operations.get((self.resource, self.firing.subresource), frozenset())
-
-    @property
-    def is_new(self) -> bool:
-        record = self.active.record
-        return (self.trigger.created, self.trigger.revision) > (record.since, record.since_revision)
-
-
 def _is_the_answer(outcome: Outcome, phase: Phase) -> bool:
     """False if its conditions do not hold, or it has nothing to change. With no source yet, a rule still applies."""
     if outcome.status is not Status.SKIP or outcome.wanted is None:
         return True
     return phase is Phase.GENERATE and outcome.wanted is not NOTHING_WANTED
-
-
-def _is_our_doing(cause: Cause, situation: Situation) -> bool:
-    authorship = situation.authorship
-    if not cause.is_write:
-        return authorship.is_generated and situation.active.rule.phase is Phase.GENERATE
-    return authorship.is_generated if cause.operation == "CREATE" else authorship.is_as_we_left_it
 
 
 @dataclass(eq=False, kw_only=True)
@@ -260,7 +220,8 @@ class FiringHandler:
             raise Hindrance("NotAllowed", f"one namespace's policies may have {TENANT_SHARE} triggers and objects")
         authorship = await self.own_writes.authorship_of(value, since=None if firing.subresource else mark.seen)
         situation = Situation(active, firing, resource, trigger, value, old, mark, seen, authorship)
-        causes = await self._with_requester(situation, self._causes(situation))
+        possible = causes_of(situation, self._lineage(active), is_due_again=firing in self.due_again)
+        causes = await self._with_requester(situation, possible)
         was = (mark.seen, mark.revision, mark.operation, mark.at, mark.cause, mark.lacks_source)
         is_notable = False
         if causes:
@@ -273,42 +234,6 @@ class FiringHandler:
         is_notable = is_notable or authorship.is_as_we_left_it or bool(mark.operation) or self.ledger.is_kept(firing)
         if is_notable and was != (mark.seen, mark.revision, mark.operation, mark.at, mark.cause, mark.lacks_source):
             self.ledger.keep(firing)
-
-    def _causes(self, situation: Situation) -> list[Cause]:
-        """The requests to try, of which the first that the rule applies to counts."""
-        active, mark, trigger = situation.active, situation.mark, situation.trigger
-        facts, authorship = active.facts, situation.authorship
-        causes = [each._replace(is_write=True) for each in self._requests(situation) if facts.on_requests]
-        usual = "CREATE" if "CREATE" in situation.operations else "UPDATE"
-        if facts.on_existing and (mark.revision != active.revision or situation.firing in self.due_again):
-            at = mark.at if mark.revision == active.revision else max(trigger.changed, active.record.since)
-            causes.insert(
-                0 if mark.seen and authorship.is_as_we_left_it else len(causes),
-                Cause(usual, at, fires=mark.revision != active.revision or not mark.operation),
-            )
-        if facts.skips_own_writes and self._lineage(active) not in authorship.ancestry:
-            causes = [each for each in causes if not _is_our_doing(each, situation)]
-        causes = [each for each in causes if each.operation in situation.operations]
-        if (facts.synchronize and (mark.operation or mark.owned)) or mark.lacks_source:
-            causes.append(Cause(mark.operation or usual, mark.at or trigger.created, fires=False))
-        return causes
-
-    def _requests(self, situation: Situation) -> list[Cause]:
-        """The writes of the trigger that have not been handled. Several of them merge into one."""
-        mark, trigger, subresource = situation.mark, situation.trigger, situation.firing.subresource
-        if mark.seen == situation.seen:
-            return []
-        changed = trigger.status_changed if subresource == "status" else trigger.changed
-        is_changed = bool(mark.seen or situation.before) or changed > max(
-            trigger.created, situation.active.record.since
-        )
-        if subresource == "binding":
-            is_bound = node_of(situation.value) and (situation.is_new or mark.seen or situation.before)
-            return [Cause("CREATE", trigger.created, fires=True)] if is_bound else []
-        created = [Cause("CREATE", trigger.created, fires=True)] if situation.is_new and not mark.seen else []
-        # Managed fields keep their time when a write only removes something.
-        at = changed if changed > mark.at else time()
-        return created + ([Cause("UPDATE", at, fires=True)] if is_changed else [])
 
     async def _with_requester(self, situation: Situation, causes: list[Cause]) -> list[Cause]:
         """Only a CREATE has a known requester, and only if its stamp is ours."""
