@@ -77,8 +77,7 @@ def describe_exception(error: BaseException) -> str:
 
 
 def _render(_: object, level: str, event: MutableMapping[str, Any]) -> bytes:
-    if "exc_info" in event:
-        given = event.pop("exc_info")
+    if given := event.pop("exc_info", None):
         error = given if isinstance(given, BaseException) else sys.exception()
         if error is not None:
             event["exception"] = describe_exception(error)
