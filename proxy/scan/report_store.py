@@ -68,7 +68,7 @@ class _ReportWatch(Informer):
         return StoredReport.of(item)
 
     def _listed(self) -> None:
-        self._store.relisted(self.kind, self.items)
+        self._store.relisted(self.kind, self.items, self.version)
         self.items = {}  # The store holds them, with its own writes.
         super()._listed()
 
@@ -76,7 +76,7 @@ class _ReportWatch(Informer):
         self._store.watched(key, item)
 
     def _remove(self, key: Key) -> None:
-        self._store.observed(key, None)
+        self._store.missed(key, self.version)
 
 
 class ReportStore:
@@ -229,9 +229,9 @@ class ReportStore:
     def watch_changed(self) -> None:
         self._watch_changed.set()
 
-    def relisted(self, kind: ReportKind, found: dict[Key, StoredReport]) -> None:
+    def relisted(self, kind: ReportKind, found: dict[Key, StoredReport], version: str) -> None:
         for key in [key for key in self._stored if bool(_namespace_in(key)) == kind.namespaced and key not in found]:
-            self.observed(key, None)
+            self.missed(key, version)
         for key, report in found.items():
             self.observed(key, report)
         self._queue.retry_now()  # Their CRD may have come back.
@@ -243,6 +243,11 @@ class ReportStore:
         if is_stranger:
             self._discard(key, is_urgent=True)
             self._on_tampered(report.subject)  # It may yet be wanted, as the last write of an earlier leader is.
+
+    def missed(self, key: Key, version: str) -> None:
+        """The report did not exist at this version, which may be from before we wrote it."""
+        if (stored := self._stored.get(key)) and not _is_older(version, stored.version):
+            self.observed(key, None)
 
     def observed(self, key: Key, report: StoredReport | None) -> None:
         before = self._stored.get(key)

@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from proxy.kube.errors import ApiError
 from proxy.scan.report import ObjectReport
 from proxy.scan.report_store import ReportStore, StoredReport
@@ -33,3 +35,42 @@ async def test_a_report_that_goes_between_its_read_and_its_update_is_no_failure(
     await soon(lambda: not store.waiting)
     writing.cancel()
     assert (client.calls, store.problem) == (["GET", "PUT", "POST"], "")
+
+
+class Recording:
+    """An API server that stores each report as version 20."""
+
+    def __init__(self):
+        self.calls, self.listed = [], {"metadata": {"resourceVersion": "10"}, "items": []}
+
+    async def request(self, method, path, body=None):
+        self.calls.append(method)
+        self.report = body and body | {"metadata": body["metadata"] | {"resourceVersion": "20"}}
+        return self.report
+
+    async def list_pages(self, path, **_):
+        yield self.listed
+
+
+@pytest.mark.parametrize("news", ["a list", "an event"])
+async def test_news_from_before_our_write_does_not_have_the_report_deleted(news):
+    client, tampered = Recording(), []
+    store = ReportStore(client, ScanSettings(), STYLE, tampered.append)
+    store.keep(ObjectReport(POD, [result("a", "fail", "new")]), is_urgent=True)
+    writing = asyncio.create_task(store._queue.run())
+    await soon(lambda: not store.waiting)
+    watch, report = next(each for each in store._watches if each.kind.namespaced), client.report
+
+    def deleted_at(version):
+        return {"type": "DELETED", "object": report | {"metadata": report["metadata"] | {"resourceVersion": version}}}
+
+    if news == "a list":
+        await watch._list()
+    else:
+        watch._apply(deleted_at("10"))
+    watch._apply({"type": "ADDED", "object": report})
+    await soon(lambda: not store.waiting)
+    writing.cancel()
+    assert (client.calls, tampered) == (["POST"], [])
+    watch._apply(deleted_at("21"))
+    assert tampered == [POD]
