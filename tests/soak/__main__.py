@@ -82,10 +82,10 @@ class Soak:
             f"{command}: {line}"
             for command, process in self._site.processes.items()
             for line in process.logs()
-            if not line.get("exception", "ApiUnreachable").startswith("ApiUnreachable")
+            if _is_unexpected(line)
         ]
         _show("Logged", unexpected)
-        yield Row("unexpected exceptions in the logs", str(len(unexpected)), "none", not unexpected)
+        yield Row("unexpected failures in the logs", str(len(unexpected)), "none", not unexpected)
 
     def _verdict_rows(self):
         checked, wrong, starved = self._traffic.checked.total(), self._traffic.wrong, self._traffic.starved
@@ -106,6 +106,11 @@ class Soak:
         writes = ", ".join(f"{counts[command]:,} by {command}" for command in self._site.processes)
         is_clean = not strays and all(counts[command] for command in self._site.processes)
         yield Row("writes", f"{writes}; {len(strays)} stray", "none stray", is_clean)
+
+
+def _is_unexpected(line):
+    is_retry = line["event"].endswith("; retrying")
+    return "exception" in line or (is_retry and not line["cause"].startswith("the API server cannot be reached"))
 
 
 def _show(title, lines):

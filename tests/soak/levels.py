@@ -8,15 +8,14 @@ from statistics import median
 from tests.bench.harness import Row
 
 LEVELS = {
-    "memory in MB": ("RssAnon:", 1e6 / 1024, median, 3),
-    "tasks": ("admission_proxy_tasks", 1, min, 4),
-    "file descriptors": ("process_open_fds", 1, median, 10),
+    "memory in MB": ("RssAnon:", 1e6 / 1024, 3),
+    "tasks": ("admission_proxy_tasks", 1, 4),
+    "file descriptors": ("process_open_fds", 1, 10),
 }
-"""The metric, its unit, its level in a quarter of the run, and how far that may rise from the second to the last.
+"""The metric, its unit, and how far its median may rise from the second quarter of the run to the last.
 
-Faults make peaks, and a leak raises the floor between them. Descriptors have no floor, since an outage closes most.
-Nor has memory, which dips by several MB if it is trimmed just then. It leaves out the pages of files, which
-the kernel may take back at any time.
+The median, since faults make both peaks and dips: an outage ends most watches and closes most descriptors.
+Memory leaves out the pages of files, which the kernel may take back at any time.
 """
 
 
@@ -28,7 +27,7 @@ class Levels:
     def sample(self):
         for command, process in self._processes.items():
             page = process.get("/metrics").text + Path(f"/proc/{process.process.pid}/status").read_text()
-            for name, (metric, unit, *_) in LEVELS.items():
+            for name, (metric, unit, _) in LEVELS.items():
                 self._samples[command, name].append(float(re.search(rf"(?m)^{metric}\s+(\S+)", page)[1]) / unit)
 
     def latest(self):
@@ -40,7 +39,7 @@ class Levels:
     def rows(self):
         for (command, name), values in self._samples.items():
             if quarter := len(values) // 4:
-                level, allowed = LEVELS[name][2:]
-                early, late = level(values[quarter : 2 * quarter]), level(values[-quarter:])
-                measured = f"{level.__name__} {early:.4g}, then {late:.4g}; at most {max(values):.4g}"
+                *_, allowed = LEVELS[name]
+                early, late = median(values[quarter : 2 * quarter]), median(values[-quarter:])
+                measured = f"median {early:.4g}, then {late:.4g}; at most {max(values):.4g}"
                 yield Row(f"{command}: {name}", measured, f"rises by {allowed} at most", late - early <= allowed)
