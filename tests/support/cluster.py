@@ -36,7 +36,7 @@ class Reply(NamedTuple):
 class Cluster:
     """Keeps its files in `folder`. The kubeconfig has the contexts `admin` and `alice`, who has no rights."""
 
-    def __init__(self, folder, *, controllers=False, apiserver_flags=()):
+    def __init__(self, folder, *, controllers=False, apiserver_flags=(), fsync=False):
         self.folder = Path(folder).resolve()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.port = free_port()
@@ -50,6 +50,7 @@ class Cluster:
         self.etcd = f"http://127.0.0.1:{free_port()}"
         self._controllers = controllers
         self._apiserver_flags = apiserver_flags
+        self._fsync = fsync
         self._processes = {}
         self._resources = {}
 
@@ -76,8 +77,8 @@ class Cluster:
             "etcd",
             f"--data-dir={self.folder / 'etcd'}",
             "--logger=zap",
-            # A busy disk would hold up every write, at times for seconds.
-            "--unsafe-no-fsync",
+            # A busy disk would hold up a test's writes, at times for seconds. Timed writes pay, as in a real cluster.
+            f"--unsafe-no-fsync={not self._fsync}",
             # This etcd cannot report progress on demand. Without periodic reports some watches end in a 504.
             "--experimental-watch-progress-notify-interval=1s",
             f"--listen-client-urls={self.etcd}",

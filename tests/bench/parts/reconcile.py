@@ -89,7 +89,7 @@ def run(bench):
     pinned = os.sched_getaffinity(0)
     os.sched_setaffinity(0, bench.cores)  # The API server does most of the work, for both.
     try:
-        with Cluster(bench.folder / "reconcile") as cluster:
+        with Cluster(bench.folder / "reconcile", fsync=True) as cluster:
             measure(bench, cluster)
     finally:
         os.sched_setaffinity(0, pinned)

@@ -129,7 +129,7 @@ def seconds_to_clear(bench, cluster, samples):
 
 def run(bench):
     rules = bench.rule_sets[-1]
-    with Cluster(bench.folder / "scan") as cluster:
+    with Cluster(bench.folder / "scan", fsync=True) as cluster:
         samples = sample_pods(cluster, bench.seed)
         scan(bench, cluster, 0)  # It creates the CRDs, and compiles our bytecode.
         # Both must find the same, which is checked at a size that Kyverno is sure to finish.
