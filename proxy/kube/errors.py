@@ -4,6 +4,9 @@
 class KubeError(Exception):
     """`str()` never holds text from a reply, so it may be logged."""
 
+    detail = ""
+    """More about the cause, for the log alone."""
+
 
 class ConfigError(KubeError):
     """There are no usable credentials."""

@@ -189,6 +189,8 @@ class WorkQueue(Generic[K]):
         self._errors += 1
         if key not in self._retry_delays:
             # The API server's own message is left out, since it may quote a user's object.
-            expected = isinstance(error, KubeError)
-            cause = str(error) if expected else type(error).__name__
-            log.warning("work failed; retrying", queue=self._name, key=str(key), cause=cause, exc_info=not expected)
+            if isinstance(error, KubeError):
+                why: dict[str, object] = {"cause": str(error), "detail": error.detail}
+            else:
+                why = {"cause": type(error).__name__, "exc_info": True}
+            log.warning("work failed; retrying", queue=self._name, key=str(key), **why)

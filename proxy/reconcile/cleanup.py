@@ -57,7 +57,7 @@ class Cleaner:
             self.troubles.report(name, record, pause.reason, str(pause))
             return pause.again
         except Hindrance as hindrance:
-            self.troubles.report(name, record, hindrance.reason, str(hindrance))
+            self.troubles.report(name, record, hindrance.reason, str(hindrance), hindrance.detail)
         if self.writer.is_dry:
             return None
         record.last_run = began
@@ -110,5 +110,6 @@ class Cleaner:
         outcome = await self.evaluator.run(active.rule, request, live=live)
         if outcome and outcome.status is Status.ERROR:
             location = Locator.of(item)
-            raise Hindrance("RuleError", f"for {location}: {rule_error(outcome, location)}")
+            error = rule_error(outcome, location)
+            raise Hindrance(error.reason, f"for {location}: {error}", error.detail)
         return bool(outcome and outcome.wanted and outcome.wanted.deletes)

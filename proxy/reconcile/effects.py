@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
+from typing import Final
 
 from proxy.kube.errors import KubeError
 from proxy.model.result import Outcome, Status
@@ -14,6 +15,8 @@ from proxy.reconcile.mutation import Mutator
 from proxy.reconcile.objects import Locator
 from proxy.reconcile.troubles import Hindrance, Troubles
 from proxy.reconcile.writer import Writer
+
+_LONGEST_DETAIL: Final = 1000
 
 
 class NotYet(Exception):
@@ -34,7 +37,9 @@ async def attempt_all(attempts: Iterable[Callable[[], Awaitable[None]]]) -> None
 
 def rule_error(outcome: Outcome, trigger: Locator) -> Hindrance:
     # A rule's message may quote its trigger, and those who read a policy's status may not read Secrets.
-    return Hindrance("RuleError", "the rule failed" if trigger.kind == "Secret" else outcome.message)
+    if trigger.kind == "Secret":
+        return Hindrance("RuleError", "the rule failed")
+    return Hindrance("RuleError", outcome.message, outcome.cause[:_LONGEST_DETAIL])
 
 
 class Effects:

@@ -197,9 +197,8 @@ class FiringHandler:
             self.ledger.forget(firing)
         if outcome.status is Status.ERROR:
             # It is not tried again, since no edit of the trigger could ever end the attempts.
-            self.troubles.tell(
-                active.record, "RuleError", f"for {firing.trigger}: {rule_error(outcome, firing.trigger)}"
-            )
+            error = rule_error(outcome, firing.trigger)
+            self.troubles.tell(active.record, error.reason, f"for {firing.trigger}: {error}", error.detail)
 
     async def _trigger_is_there(
         self, active: ActiveRule, firing: Firing, resource: Resource, trigger: Trigger, before: Trigger | None

@@ -32,9 +32,10 @@ _DEEDS: Final = {
 class Hindrance(KubeError):
     """Something that a rule wants cannot be done for now. The text holds no fetched data."""
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: str, message: str, detail: str = "") -> None:
         super().__init__(message)
         self.reason = reason
+        self.detail = detail
 
 
 class _Reported(NamedTuple):
@@ -54,11 +55,11 @@ class Troubles:
         self._window_ends = 0.0
         self._told: Counter[str] = Counter()
 
-    def report(self, subject: Hashable, rule: RuleRecord, reason: str, message: str) -> None:
+    def report(self, subject: Hashable, rule: RuleRecord, reason: str, message: str, detail: str = "") -> None:
         trouble = Trouble(reason, f"rule {rule.name}: {message}" if rule.name else message)
         if subject not in self._entries or self._entries[subject].trouble != trouble:
             self._entries[subject] = _Reported(rule, trouble)
-            self.tell(rule, *trouble)
+            self.tell(rule, *trouble, detail)
             self._on_change()
 
     def __contains__(self, subject: Hashable) -> bool:
@@ -73,14 +74,14 @@ class Troubles:
         for subject in [subject for subject, entry in self._entries.items() if id(entry.rule) not in present]:
             self.clear(subject)
 
-    def tell(self, rule: RuleRecord, reason: str, message: str) -> None:
+    def tell(self, rule: RuleRecord, reason: str, message: str, detail: str = "") -> None:
         """A Warning Event on the policy, which leaves its status alone."""
-        self.tell_about(_reference_to_policy(rule), reason, message)
+        self.tell_about(_reference_to_policy(rule), reason, message, detail)
 
-    def tell_about(self, reference: Json, reason: str, message: str) -> None:
+    def tell_about(self, reference: Json, reason: str, message: str, detail: str = "") -> None:
         if self._may_tell("warning", reference):
             about = "/".join(filter(None, (reference["kind"], reference["namespace"], reference["name"])))
-            log.warning("not reconciled", object=about, reason=reason, cause=message)
+            log.warning("not reconciled", object=about, reason=reason, cause=message, detail=detail)
             if self._events and reference["uid"]:
                 self._events.record(reference, reason, message)
 

@@ -99,6 +99,16 @@ def test_no_policy_copies_the_ledger(cluster, namespace):
     assert [each["metadata"]["name"] for each in copies] == ["registry"]
 
 
+def test_the_log_says_why_a_lookup_failed(cluster, namespace):
+    home = cluster.new_namespace()
+    clone = {"kind": "Secret", "clone": {"namespace": home, "name": "admission-proxy-ledger"}}
+    with Reconciling(cluster, home, policies=[generating("named", namespace, clone)]) as process:
+        trigger(cluster, namespace)
+        retry = process.wait_for_log("work failed")
+    assert retry["cause"] == 'lookup "clone" failed (forbidden)'
+    assert retry["detail"] == "no policy may read our own Secrets"
+
+
 def test_labels_are_believed_only_up_to_the_moment_that_the_operator_names(cluster, namespace):
     labels = {"generate.kyverno.io/policy-name": "switch"}
     home, policies = cluster.new_namespace(), [generating("switch", namespace, ECHO)]

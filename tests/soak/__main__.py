@@ -110,7 +110,8 @@ class Soak:
 
 def _is_unexpected(line):
     is_retry = line["event"].endswith("; retrying")
-    return "exception" in line or (is_retry and not line["cause"].startswith("the API server cannot be reached"))
+    root_cause = line.get("detail") or line.get("cause", "")
+    return "exception" in line or (is_retry and not root_cause.startswith("the API server cannot be reached"))
 
 
 def _show(title, lines):
