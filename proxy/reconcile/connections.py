@@ -49,7 +49,7 @@ class Connections:
                 except Outdated:
                     return 0.1
                 except Hindrance as hindrance:
-                    handler.troubles.tell(active.record, hindrance.reason, f"for {location}: {hindrance}")
+                    handler.troubles.tell_for(active.record, location, hindrance)
         if not handler.writer.is_dry:
             with suppress(ApiError):  # It expires by itself.
                 await self._client.request("DELETE", f"{self.notes.path}/{text_at(event, 'metadata', 'name')}")

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Final
 
 from proxy.kube.errors import KubeError
 from proxy.model.result import Outcome, Status
@@ -15,8 +14,7 @@ from proxy.reconcile.mutation import Mutator
 from proxy.reconcile.objects import Locator
 from proxy.reconcile.troubles import Hindrance, Troubles
 from proxy.reconcile.writer import Writer
-
-_LONGEST_DETAIL: Final = 1000
+from proxy.telemetry.logs import LONGEST_TEXT
 
 
 class NotYet(Exception):
@@ -39,7 +37,7 @@ def rule_error(outcome: Outcome, trigger: Locator) -> Hindrance:
     # A rule's message may quote its trigger, and those who read a policy's status may not read Secrets.
     if trigger.kind == "Secret":
         return Hindrance("RuleError", "the rule failed")
-    return Hindrance("RuleError", outcome.message, outcome.cause[:_LONGEST_DETAIL])
+    return Hindrance("RuleError", outcome.message, outcome.cause[:LONGEST_TEXT])
 
 
 class Effects:

@@ -192,13 +192,12 @@ class FiringHandler:
         except Hindrance as hindrance:
             if hindrance.reason == "Forbidden":
                 raise
-            self.troubles.tell(active.record, hindrance.reason, f"for {firing.trigger}: {hindrance}")
+            self.troubles.tell_for(active.record, firing.trigger, hindrance)
         finally:
             self.ledger.forget(firing)
         if outcome.status is Status.ERROR:
             # It is not tried again, since no edit of the trigger could ever end the attempts.
-            error = rule_error(outcome, firing.trigger)
-            self.troubles.tell(active.record, error.reason, f"for {firing.trigger}: {error}", error.detail)
+            self.troubles.tell_for(active.record, firing.trigger, rule_error(outcome, firing.trigger))
 
     async def _trigger_is_there(
         self, active: ActiveRule, firing: Firing, resource: Resource, trigger: Trigger, before: Trigger | None

@@ -15,6 +15,7 @@ from proxy.model.rule import Phase
 from proxy.model.sample import Sample
 from proxy.policy.kind_registry import CEL_GROUP, CLASSIC_POLICY_KINDS
 from proxy.reconcile.ledger import RuleRecord
+from proxy.reconcile.objects import Locator
 from proxy.values.json import Json, text_at
 
 log = structlog.get_logger()
@@ -77,6 +78,9 @@ class Troubles:
     def tell(self, rule: RuleRecord, reason: str, message: str, detail: str = "") -> None:
         """A Warning Event on the policy, which leaves its status alone."""
         self.tell_about(_reference_to_policy(rule), reason, message, detail)
+
+    def tell_for(self, rule: RuleRecord, trigger: Locator, hindrance: Hindrance) -> None:
+        self.tell(rule, hindrance.reason, f"for {trigger}: {hindrance}", hindrance.detail)
 
     def tell_about(self, reference: Json, reason: str, message: str, detail: str = "") -> None:
         if self._may_tell("warning", reference):

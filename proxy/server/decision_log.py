@@ -12,9 +12,8 @@ from proxy.model.request import Request
 from proxy.model.result import Action, Result, Status
 from proxy.review.allowance import LimitExceeded
 from proxy.server.review_metrics import Count, ReviewCounts
+from proxy.telemetry.logs import LONGEST_TEXT
 
-LONGEST_TEXT: Final = 1000
-"""Of a message or a name in a log line. A requester can make either very long."""
 _MOST_KEPT_ENTRIES: Final = 512
 # Reading an enum's member is slow, and every result asks.
 _ERROR: Final = Status.ERROR

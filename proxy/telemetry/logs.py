@@ -17,6 +17,8 @@ from proxy.model.sample import Sample
 
 STANDARD_ERROR: Final = 2
 MOST_UNWRITTEN: Final = 4 << 20
+LONGEST_TEXT: Final = 1000
+"""Of a message or a name in a log line. A requester can make either very long."""
 
 
 class _Sink:
